@@ -1,0 +1,1 @@
+"""Tillwatch, a self-hosted crypto payment gateway."""

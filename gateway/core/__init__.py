@@ -1,0 +1,1 @@
+"""Money, ids, errors and the clock. No I/O."""

@@ -1,0 +1,1 @@
+"""Settings, database, leased work, events, outbound HTTP and secrets."""

@@ -1,0 +1,250 @@
+"""PostgreSQL access.
+
+Round trips are the cost, so a `Unit` gathers its writes and sends them as one statement,
+and opens a transaction only when it needs to hold a lock. Rows travel as JSON in both
+directions: msgspec turns them into typed structs much faster than a row factory would.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any, TypeVar
+
+import msgspec
+import psycopg
+from psycopg import AsyncConnection, errors
+from psycopg.pq import TransactionStatus
+from psycopg_pool import AsyncConnectionPool, PoolTimeout, TooManyRequests
+
+T = TypeVar("T")
+
+WAKE_CHANNEL = "tillwatch"
+WAKE_SPACING_SECONDS = 0.02
+RACE_ATTEMPTS = 10
+
+SESSION_SETUP = """
+    SET timezone = 'UTC';
+    SET client_encoding = 'UTF8';
+    -- A frozen process must not keep its locks.
+    SET idle_in_transaction_session_timeout = '20s';
+    -- Statements are prepared, and the queues go from empty to thousands of rows between
+    -- two runs of ANALYZE. A plan made for the empty table has to suit the full one.
+    SET enable_seqscan = off;
+    SET jit = off;
+    -- A server tuned to commit lazily would lose payments that were already reported.
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off';
+"""
+
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass(frozen=True, eq=False)
+class Write:
+    """One or more CTEs, without the WITH, that take their rows as JSON from `%(name)s`."""
+
+    name: str
+    sql: str
+
+
+class LostRace(Exception):
+    """Another process got there first. Running the unit again will see its work."""
+
+
+class Unit:
+    """One all-or-nothing piece of work. Services add to it; `Database` commits it."""
+
+    def __init__(self, connection: AsyncConnection[Any]) -> None:
+        self._connection = connection
+        self._writes: dict[Write, list[object]] = {}
+        self.wakes: set[str] = set()
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._connection.pgconn.transaction_status != TransactionStatus.IDLE
+
+    async def begin(self) -> None:
+        """From here on, locks are held and statements are undone together."""
+        if not self.in_transaction:
+            await self._connection.execute("BEGIN")
+
+    async def lock(self, name: str) -> None:
+        """Holds a named lock until the unit ends."""
+        await self.begin()
+        await self.execute("SELECT pg_advisory_xact_lock(hashtextextended(%(name)s, 0))", name=name)
+
+    async def execute(self, sql: str, /, **params: object) -> int:
+        cursor = await self._connection.execute(sql, params)
+        return cursor.rowcount
+
+    async def rows(self, shape: type[T], sql: str, /, **params: object) -> list[T]:
+        return await self.rows_after("", shape, sql, **params)
+
+    async def rows_after(self, cte: str, shape: type[T], sql: str, /, **params: object) -> list[T]:
+        """`sql` may read from `cte`, which may write: PostgreSQL does not let those nest."""
+        cursor = await self._connection.execute(_as_json(cte, sql), params)
+        (document,) = await cursor.fetchone() or (None,)
+        return _decoder(shape).decode(document) if document else []
+
+    async def row(self, shape: type[T], sql: str, /, **params: object) -> T | None:
+        rows = await self.rows(shape, sql, **params)
+        return rows[0] if rows else None
+
+    async def column(self, shape: type[T], sql: str, /, **params: object) -> list[T]:
+        cursor = await self._connection.execute(sql, params)
+        return [row[0] for row in await cursor.fetchall()]
+
+    def add(self, write: Write, *rows: object) -> None:
+        """The rows are written at the end, and the unit's own reads do not see them."""
+        if rows:
+            self._writes.setdefault(write, []).extend(rows)
+
+    async def flush(self) -> None:
+        """Writes what was added so far. One statement's writes happen in no set order."""
+        if self._writes:
+            writes, self._writes = self._writes, {}
+            params = {write.name: as_json(rows) for write, rows in writes.items()}
+            await self._connection.execute(_combined(tuple(writes)), params)
+
+    async def commit(self) -> None:
+        await self.flush()
+        if self.in_transaction:
+            await self._connection.execute("COMMIT")
+
+    async def discard(self) -> None:
+        self._writes = {}
+        if self.in_transaction:
+            await self._connection.execute("ROLLBACK")
+
+
+def as_json(value: object) -> str:
+    return _encode(value).decode()
+
+
+@lru_cache(maxsize=512)
+def _as_json(cte: str, sql: str) -> str:
+    return f"WITH {cte}{cte and ','} found AS ({sql}) SELECT json_agg(found)::text FROM found"
+
+
+@cache
+def _combined(writes: Sequence[Write]) -> str:
+    return "WITH " + ",".join(write.sql for write in writes) + " SELECT"
+
+
+@cache
+def _cached_decoder(shape: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(list[shape])
+
+
+def _decoder(shape: type[T]) -> msgspec.json.Decoder[list[T]]:
+    key: Any = shape
+    return _cached_decoder(key)
+
+
+class Database:
+    def __init__(self, url: str, max_connections: int = 8) -> None:
+        self._url = url
+        self._pool = AsyncConnectionPool(
+            url,
+            min_size=1,
+            max_size=max_connections,
+            kwargs={"autocommit": True},
+            configure=_set_up_session,
+            timeout=10,
+            max_waiting=2000,
+            # Giving up soon lets the next request try at once, instead of backing off for minutes.
+            reconnect_timeout=2,
+            open=False,
+        )
+        self._wakes: set[str] = set()
+        self._waker: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> "Database":
+        await self._pool.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._waker:
+            await self._waker
+        await self._pool.close()
+
+    @asynccontextmanager
+    async def unit(self) -> AsyncIterator[Unit]:
+        connection = await self._pool.getconn()
+        unit = Unit(connection)
+        try:
+            yield unit
+            await unit.commit()
+        except Exception as error:
+            if connection.broken:
+                # The server went away, and took the idle connections with it.
+                await self._pool.drain()
+            else:
+                await unit.discard()
+            if _is_lost_race(error):
+                raise LostRace(str(error)) from error
+            raise
+        finally:
+            await self._pool.putconn(connection)
+        if unit.wakes:
+            self._wake(unit.wakes)
+
+    async def run(self, work: Callable[[Unit], Awaitable[T]]) -> T:
+        """Runs `work` in a unit, and again from the start if it loses a race."""
+        for _ in range(RACE_ATTEMPTS - 1):
+            with suppress(LostRace):
+                async with self.unit() as unit:
+                    return await work(unit)
+        async with self.unit() as unit:
+            return await work(unit)
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[AsyncConnection[Any]]:
+        """A connection outside the pool, for LISTEN and for locks that outlast a unit."""
+        async with await AsyncConnection.connect(self._url, autocommit=True) as connection:
+            yield connection
+
+    def _wake(self, topics: set[str]) -> None:
+        # Sent after the commit and in bunches: a NOTIFY inside each transaction would make
+        # all commits queue for one lock. It is only a hint, as every listener also polls.
+        self._wakes |= topics
+        if self._waker is None or self._waker.done():
+            self._waker = asyncio.create_task(self._send_wakes())
+
+    async def _send_wakes(self) -> None:
+        while self._wakes:
+            topics, self._wakes = self._wakes, set()
+            with suppress(*OUTAGE):
+                async with self.unit() as unit:
+                    await unit.execute(
+                        "SELECT pg_notify(%(channel)s, %(topics)s)",
+                        channel=WAKE_CHANNEL,
+                        topics=" ".join(topics),
+                    )
+            await asyncio.sleep(WAKE_SPACING_SECONDS)
+
+
+# The database is down or overloaded, which passes.
+OUTAGE = (
+    psycopg.OperationalError,
+    errors.IdleInTransactionSessionTimeout,
+    PoolTimeout,
+    TooManyRequests,
+)
+
+
+async def _set_up_session(connection: AsyncConnection[Any]) -> None:
+    await connection.execute(SESSION_SETUP)
+
+
+def _is_lost_race(error: Exception) -> bool:
+    if isinstance(error, errors.NotNullViolation):
+        # An update under a version check writes NULL where the version has moved.
+        return error.diag.column_name == "version"
+    return isinstance(error, errors.UniqueViolation | errors.DeadlockDetected)
+
+
+def first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]

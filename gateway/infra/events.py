@@ -1,0 +1,100 @@
+"""Writes events, and their deliveries, in the same statement as the change they report."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.clock import unix_microseconds
+from gateway.core.ids import new_id
+from gateway.infra.database import Unit, Write, as_json
+
+DELIVERY = "delivery"
+
+EVENT_TYPES = (
+    "payment.created",
+    "payment.progress",
+    "payment.filled",
+    "payment.over_filled",
+    "payment.cancelled",
+    "payment.replaced",
+    "payment.reversed",
+    "follow_up.opened",
+    "follow_up.resolved",
+    "alert.delivery_failed",
+    "alert.expired_unchecked",
+    "endpoint.test",
+)
+
+
+class Event(Struct, omit_defaults=True):
+    id: str
+    store_id: str
+    type: str
+    body: str
+    payment_id: str | None = None
+    sequence: int | None = None
+    # Retried on the short schedule, as a later event will outdate it.
+    brief: bool = False
+    says_paid: bool = False
+    only_endpoint_id: str | None = None
+
+
+_APPEND = Write(
+    "events",
+    f"""
+    new_event AS (
+        SELECT * FROM json_to_recordset(%(events)s) AS event (
+            id text, store_id text, type text, body text, payment_id text, sequence int,
+            brief bool, says_paid bool, only_endpoint_id text
+        )
+    ),
+    stored_event AS (
+        INSERT INTO event (id, store_id, type, payment_id, sequence, body)
+        SELECT id, store_id, type, payment_id, sequence, body FROM new_event
+    ),
+    new_delivery AS (
+        INSERT INTO delivery (
+            id, store_id, endpoint_id, event_id, payment_id, format, brief, says_paid
+        )
+        SELECT 'dlv' || substr(event.id, 4) || to_hex(endpoint.number),
+               event.store_id, endpoint.id, event.id, event.payment_id, endpoint.format,
+               event.brief IS TRUE, event.says_paid IS TRUE
+        FROM new_event AS event
+        JOIN endpoint ON endpoint.store_id = event.store_id AND endpoint.deleted_at IS NULL
+        WHERE coalesce(
+            endpoint.id = event.only_endpoint_id,
+            endpoint.events && ARRAY[event.type, split_part(event.type, '.', 1) || '.*'],
+            true
+        )
+        RETURNING id, endpoint_id
+    ),
+    delivery_work AS (
+        INSERT INTO work (kind, lane, id)
+        SELECT '{DELIVERY}', endpoint_id, id FROM new_delivery
+    )
+    """,
+)
+
+
+def new_event(
+    store_id: str, event_type: str, subject: Struct | Mapping[str, object], moment: datetime
+) -> Event:
+    """The body is the subject's fields, flat, with the event's own."""
+    event_id = new_id("evt", moment)
+    timestamp_ms = unix_microseconds(moment) // 1000
+    fields = msgspec.structs.asdict(subject) if isinstance(subject, Struct) else subject
+    body = {
+        "event": event_type,
+        "event_id": event_id,
+        "timestamp": timestamp_ms // 1000,
+        "timestamp_ms": timestamp_ms,
+        **fields,
+    }
+    return Event(event_id, store_id, event_type, as_json(body))
+
+
+def append(unit: Unit, event: Event) -> None:
+    unit.add(_APPEND, event)
+    unit.wakes.add(DELIVERY)

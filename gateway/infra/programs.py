@@ -1,0 +1,44 @@
+"""Finds the outside programs that the gateway runs, or says how to install them."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from gateway.core.errors import SetupError
+
+_ON_MAC = sys.platform == "darwin"
+
+_INSTALL = {
+    "postgres": "brew install postgresql@17" if _ON_MAC else "sudo apt-get install postgresql",
+    "litecoind": "brew install litecoin" if _ON_MAC else "sudo apt-get install litecoind",
+    "anvil": "npm install --global @foundry-rs/anvil",
+}
+
+# Debian and Homebrew keep the server's programs off the PATH.
+_POSTGRES_FOLDERS = (
+    "usr/lib/postgresql/*/bin",
+    "opt/homebrew/opt/postgresql@*/bin",
+    "usr/local/opt/postgresql@*/bin",
+)
+
+
+def not_installed(name: str) -> str:
+    return f"{name} is not installed. Install it with: {_INSTALL[name]}"
+
+
+def find_program(name: str) -> str:
+    if path := shutil.which(name):
+        return path
+    raise SetupError(not_installed(name))
+
+
+def postgres_folders() -> list[Path]:
+    """Each folder with a PostgreSQL server in it: the PATH's first, then the newest."""
+    versioned = [folder for pattern in _POSTGRES_FOLDERS for folder in Path("/").glob(pattern)]
+    versioned.sort(key=lambda folder: (len(str(folder)), folder), reverse=True)
+    on_path = [Path(found).resolve().parent for found in [shutil.which("initdb")] if found]
+    folders = [folder for folder in on_path + versioned if os.access(folder / "initdb", os.X_OK)]
+    if not folders:
+        raise SetupError(not_installed("postgres"))
+    return folders

@@ -1,0 +1,31 @@
+"""What the features' `tables` modules share. Migrations are tested against these tables."""
+
+from typing import Any
+
+from sqlalchemy import CheckConstraint, Column, DateTime, MetaData, Text
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pk",
+        "fk": "%(table_name)s_%(column_0_name)s_fk",
+        "uq": "%(table_name)s_%(column_0_N_name)s_key",
+        "ck": "%(table_name)s_%(constraint_name)s",
+    }
+)
+
+# Ids must sort by their bytes, whatever the database's locale.
+Id = Text(collation="C")
+Moment = DateTime(timezone=True)
+
+
+def required(name: str, *kind: Any, **options: Any) -> Column[Any]:
+    return Column(name, *kind, nullable=False, **options)
+
+
+def optional(name: str, *kind: Any, **options: Any) -> Column[Any]:
+    return Column(name, *kind, nullable=True, **options)
+
+
+def one_of(column: str, *values: str) -> CheckConstraint:
+    listed = ", ".join(f"'{value}'" for value in values)
+    return CheckConstraint(f"{column} IN ({listed})", name=f"known_{column}")

@@ -1,0 +1,36 @@
+"""The start-up check that the database is there and fits this release."""
+
+import psycopg
+
+from gateway.core.errors import Invalid, SetupError
+
+# A test holds this to the newest revision in migrations/.
+SCHEMA_REVISION = "0001"
+
+
+def check_reachable(url: str) -> None:
+    try:
+        with psycopg.connect(url, connect_timeout=10) as connection:
+            encoding = connection.info.parameter_status("server_encoding")
+    except psycopg.ProgrammingError:
+        # libpq's own message would repeat the URL, password and all.
+        raise Invalid(
+            "database_url", "must look like postgresql://user:password@host/name"
+        ) from None
+    except psycopg.OperationalError as error:
+        raise Invalid("database_url", str(error).splitlines()[0]) from None
+    if encoding != "UTF8":
+        raise Invalid("database_url", f"the database's encoding is {encoding}, and must be UTF8")
+
+
+def check_schema(url: str) -> None:
+    check_reachable(url)
+    with psycopg.connect(url) as connection:
+        try:
+            found = connection.execute("SELECT version_num FROM alembic_version").fetchone()
+        except psycopg.errors.UndefinedTable:
+            found = None
+    if found and found[0] > SCHEMA_REVISION:
+        raise SetupError("The database belongs to a newer Tillwatch.")
+    if found != (SCHEMA_REVISION,):
+        raise SetupError("The database is not up to date. Run: tillwatch migrate")

@@ -1,0 +1,55 @@
+"""The typed settings. `settings_file` reads them; `docs/configuration.md` explains them."""
+
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class WebSettings(Section, frozen=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=1, le=65_535)] = 8000
+
+
+class WebhookSettings(Section, frozen=True):
+    allow: tuple[str, ...] = ()
+    timeout_seconds: Seconds = 60
+    concurrency: Annotated[int, Meta(ge=1, le=512)] = 32
+    progress_retry_seconds: tuple[Seconds, ...] = (2, 4)
+    retry_seconds: tuple[Seconds, ...] = (2, 4, 1800, 3600, 7200, 14_400, 28_800, 86_400, 172_800)
+    early_retry_seconds: Seconds = 60
+    rotation_overlap_seconds: Seconds = 86_400
+
+
+class RateSettings(Section, frozen=True):
+    fixed: dict[str, Decimal] = field(default_factory=dict)
+    refresh_seconds: Seconds = 30
+    max_age_seconds: Seconds = 300
+
+
+class Settings(Section, frozen=True):
+    public_url: str = ""
+    data_dir: str = "tillwatch-data"
+    database_url: str | None = None
+    secret_key: str | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    lease_seconds: Seconds = 10
+    web: WebSettings = WebSettings()
+    webhooks: WebhookSettings = WebhookSettings()
+    rates: RateSettings = field(default_factory=RateSettings)
+    # Each chain family checks its own sections.
+    networks: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def data_path(self) -> Path:
+        return Path(self.data_dir)
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # They hold secrets.

@@ -1,0 +1,69 @@
+"""Reads the settings from one TOML file and `TILLWATCH_*` variables, which win."""
+
+import logging
+import re
+import tomllib
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from gateway.core.errors import Invalid, SetupError
+from gateway.core.validation import check_url, convert
+from gateway.infra.settings import Settings
+
+log = logging.getLogger(__name__)
+
+PREFIX = "TILLWATCH_"
+CONFIG_VARIABLE = "TILLWATCH_CONFIG"
+
+
+def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
+    """With no path, the variables alone count, and `data_dir` is relative to here."""
+    try:
+        data = tomllib.loads(path.read_text("utf-8-sig"), parse_float=Decimal) if path else {}
+    except FileNotFoundError:
+        raise SetupError(f"{path} does not exist. Create it with: tillwatch init") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise SetupError(f"{path}: {error}") from None
+    for name, value in environ.items():
+        if name.startswith(PREFIX) and name != CONFIG_VARIABLE and value.strip():
+            _override(data, name, value.strip())
+
+    settings = convert(data, Settings, from_text=True)
+    public_url = settings.public_url or f"http://127.0.0.1:{settings.web.port}"
+    public_url = check_url("public_url", public_url).rstrip("/")
+    if re.search("[?#@]", public_url):
+        raise Invalid("public_url", "must not have a query, a fragment or a login")
+    folder = path.parent if path else Path()
+    data_dir = (folder / Path(settings.data_dir).expanduser()).absolute()
+    return replace(settings, public_url=public_url, data_dir=str(data_dir))
+
+
+def _override(data: dict[str, Any], variable: str, text: str) -> None:
+    """`TILLWATCH_NETWORKS__DEV_A__RPC_URL` sets `rpc_url` of `[networks.dev-a]`."""
+    *sections, key = names = variable.removeprefix(PREFIX).lower().split("__")
+    if names[0] not in Settings.__struct_fields__:
+        # Not an error: Kubernetes sets TILLWATCH_PORT and more for a service of that name.
+        log.warning("%s is not a setting, and is ignored", variable)
+        return
+    if len(sections) > 1 and sections[0] == "networks":
+        sections[1] = sections[1].replace("_", "-")
+    for section in sections:
+        data = data.setdefault(_as_spelled_in(data, section), {})
+        if not isinstance(data, dict):
+            raise Invalid(variable, f"{section} is not a section")
+    try:
+        is_collection = text[0] in "[{"
+        value = tomllib.loads(f"v = {text}", parse_float=Decimal)["v"] if is_collection else text
+    except tomllib.TOMLDecodeError:
+        raise Invalid(variable, 'is not a TOML list or table, such as ["a", "b"]') from None
+    data[_as_spelled_in(data, key)] = value
+
+
+def _as_spelled_in(section: Mapping[str, Any], name: str) -> str:
+    return next((key for key in section if key.lower() == name), name)

@@ -1,0 +1,122 @@
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    Table,
+    Text,
+    Uuid,
+    text,
+)
+
+from gateway.infra.schema import Id, Moment, metadata, one_of, optional, required
+
+installation = Table(
+    "installation",
+    metadata,
+    required("single", Boolean, primary_key=True, server_default="true"),
+    required("key_check", Text),
+    CheckConstraint("single", name="one_row"),
+)
+
+event = Table(
+    "event",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("store_id", Id),
+    required("type", Text),
+    optional("payment_id", Id),
+    optional("sequence", Integer),
+    required("body", Text),
+    required("written", BigInteger, Identity()),
+    optional("position", BigInteger),
+    Index(
+        "event_gapless",
+        "payment_id",
+        "sequence",
+        unique=True,
+        postgresql_where=text("payment_id IS NOT NULL"),
+    ),
+    Index(
+        "event_paid_once",
+        "payment_id",
+        unique=True,
+        postgresql_where=text("type IN ('payment.filled', 'payment.over_filled')"),
+    ),
+    Index("event_unplaced", "store_id", "written", postgresql_where=text("position IS NULL")),
+    Index(
+        "event_feed",
+        "store_id",
+        "position",
+        unique=True,
+        postgresql_where=text("position IS NOT NULL"),
+    ),
+)
+
+endpoint = Table(
+    "endpoint",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("number", Integer, Identity()),
+    required("store_id", Id, ForeignKey("store.id")),
+    required("url", Text),
+    optional("events", ARRAY(Text)),
+    required("format", Text),
+    required("sealed_secret", Text),
+    optional("sealed_old_secret", Text),
+    optional("old_secret_expires_at", Moment),
+    required("failing", Boolean, server_default="false"),
+    required("created_at", Moment),
+    optional("deleted_at", Moment),
+    one_of("format", "standard", "coldtill"),
+    Index("endpoint_of_store", "store_id", "id"),
+)
+
+delivery = Table(
+    "delivery",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("store_id", Id),
+    required("endpoint_id", Id),
+    required("event_id", Id),
+    optional("payment_id", Id),
+    required("format", Text),
+    required("brief", Boolean),
+    required("says_paid", Boolean),
+    required("status", Text, server_default="pending"),
+    required("created_at", Moment, server_default=text("now()")),
+    one_of("status", "pending", "delivered", "failed", "dropped"),
+    Index("delivery_of_store", "store_id", "id"),
+    Index("delivery_of_payment", "payment_id"),
+    # Leaves room on the page, so that recording the outcome touches no index.
+    postgresql_with={"fillfactor": 80},
+)
+
+work = Table(
+    "work",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("kind", Id),
+    required("lane", Id),
+    required("due_at", Moment, server_default=text("now()")),
+    required("scheduled_at", Moment, server_default=text("now()")),
+    required("failures", Integer, server_default="0"),
+    optional("lease", Uuid),
+    optional("tried_early_at", Moment),
+    Index("work_due", "kind", "lane", "due_at"),
+)
+
+idempotent_answer = Table(
+    "idempotent_answer",
+    metadata,
+    required("store_id", Id, primary_key=True),
+    required("key", Id, primary_key=True),
+    required("fingerprint", Text),
+    required("sealed_body", Text),
+    required("expires_at", Moment),
+    Index("idempotent_answer_expiry", "expires_at"),
+)

@@ -1,0 +1,465 @@
+"""The first schema."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+ID = sa.Text(collation="C")
+MOMENT = sa.DateTime(timezone=True)
+
+
+def upgrade() -> None:
+    op.create_table(
+        "account",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("email", sa.Text(), nullable=False),
+        sa.Column("password_hash", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="account_pk"),
+        sa.UniqueConstraint("email", name="account_email_key"),
+    )
+    op.create_table(
+        "block",
+        sa.Column("network", ID, nullable=False),
+        sa.Column("height", sa.BigInteger(), nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("parent_hash", sa.Text(), nullable=False),
+        sa.Column("time", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("network", "height", name="block_pk"),
+    )
+    op.create_table("chain_change", sa.Column("payment_id", ID, nullable=False))
+    op.create_index("chain_change_of_payment", "chain_change", ["payment_id"])
+    op.create_table(
+        "delivery",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("endpoint_id", ID, nullable=False),
+        sa.Column("event_id", ID, nullable=False),
+        sa.Column("payment_id", ID, nullable=True),
+        sa.Column("format", sa.Text(), nullable=False),
+        sa.Column("brief", sa.Boolean(), nullable=False),
+        sa.Column("says_paid", sa.Boolean(), nullable=False),
+        sa.Column("status", sa.Text(), server_default="pending", nullable=False),
+        sa.Column("created_at", MOMENT, server_default=sa.text("now()"), nullable=False),
+        sa.CheckConstraint(
+            "status IN ('pending', 'delivered', 'failed', 'dropped')", name="delivery_known_status"
+        ),
+        sa.PrimaryKeyConstraint("id", name="delivery_pk"),
+        postgresql_with={"fillfactor": 80},
+    )
+    op.create_index("delivery_of_payment", "delivery", ["payment_id"])
+    op.create_index("delivery_of_store", "delivery", ["store_id", "id"])
+    op.create_table(
+        "delivery_attempt",
+        sa.Column("delivery_id", ID, nullable=False),
+        sa.Column("started_at", MOMENT, nullable=False),
+        sa.Column("duration_ms", sa.Integer(), nullable=False),
+        sa.Column("early", sa.Boolean(), nullable=False),
+        sa.Column("status_code", sa.Integer(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("response", sa.Text(), nullable=True),
+    )
+    op.create_index("attempt_of_delivery", "delivery_attempt", ["delivery_id"])
+    op.create_table(
+        "deposit",
+        sa.Column("payment_id", ID, nullable=False),
+        sa.Column("id", ID, nullable=False),
+        sa.Column("network", sa.Text(), nullable=False),
+        sa.Column("asset", sa.Text(), nullable=False),
+        sa.Column("amount", sa.Numeric(), nullable=False),
+        sa.Column("tx_hash", sa.Text(), nullable=True),
+        sa.Column("block_hash", sa.Text(), nullable=True),
+        sa.Column("block_height", sa.BigInteger(), nullable=True),
+        sa.Column("required_confirmations", sa.Integer(), nullable=False),
+        sa.Column("time", MOMENT, nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("late", sa.Boolean(), nullable=False),
+        sa.Column("excluded", sa.Text(), nullable=True),
+        sa.Column("rate", sa.Numeric(), nullable=True),
+        sa.Column("usd_rate", sa.Numeric(), nullable=True),
+        sa.Column("rate_is_final", sa.Boolean(), nullable=False),
+        sa.Column("noted", sa.Boolean(), nullable=False),
+        sa.CheckConstraint(
+            "status <> 'confirmed' OR (block_hash IS NOT NULL AND rate_is_final AND rate IS "
+            "NOT NULL)",
+            name="deposit_confirmed_is_mined_and_valued",
+        ),
+        sa.CheckConstraint(
+            "status IN ('seen', 'confirming', 'confirmed', 'orphaned')", name="deposit_known_status"
+        ),
+        sa.CheckConstraint("amount > 0 AND rate > 0", name="deposit_positive"),
+        sa.PrimaryKeyConstraint("payment_id", "id", name="deposit_pk"),
+    )
+    op.create_table(
+        "deposit_address",
+        sa.Column("scope", ID, nullable=False),
+        sa.Column("match_key", ID, nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("payment_id", ID, nullable=False),
+        sa.Column("wallet_id", ID, nullable=False),
+        sa.Column("index", sa.BigInteger(), nullable=False),
+        sa.Column("derivation", sa.JSON(), nullable=False),
+        sa.Column("issued_at", MOMENT, nullable=False),
+        sa.Column(
+            "issued_by",
+            sa.BigInteger(),
+            server_default=sa.text("pg_current_xact_id()::text::bigint"),
+            nullable=False,
+        ),
+        sa.PrimaryKeyConstraint("scope", "match_key", name="deposit_address_pk"),
+        sa.UniqueConstraint("payment_id", "scope", name="deposit_address_payment_id_scope_key"),
+        sa.UniqueConstraint("wallet_id", "index", name="deposit_address_wallet_id_index_key"),
+    )
+    op.create_index("deposit_address_news", "deposit_address", ["issued_by"])
+    op.create_table(
+        "event",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("type", sa.Text(), nullable=False),
+        sa.Column("payment_id", ID, nullable=True),
+        sa.Column("sequence", sa.Integer(), nullable=True),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.Column("written", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name="event_pk"),
+    )
+    op.create_index(
+        "event_feed",
+        "event",
+        ["store_id", "position"],
+        unique=True,
+        postgresql_where=sa.text("position IS NOT NULL"),
+    )
+    op.create_index(
+        "event_gapless",
+        "event",
+        ["payment_id", "sequence"],
+        unique=True,
+        postgresql_where=sa.text("payment_id IS NOT NULL"),
+    )
+    op.create_index(
+        "event_paid_once",
+        "event",
+        ["payment_id"],
+        unique=True,
+        postgresql_where=sa.text("type IN ('payment.filled', 'payment.over_filled')"),
+    )
+    op.create_index(
+        "event_unplaced",
+        "event",
+        ["store_id", "written"],
+        postgresql_where=sa.text("position IS NULL"),
+    )
+    op.create_table(
+        "idempotent_answer",
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("key", ID, nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("sealed_body", sa.Text(), nullable=False),
+        sa.Column("expires_at", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("store_id", "key", name="idempotent_answer_pk"),
+    )
+    op.create_index("idempotent_answer_expiry", "idempotent_answer", ["expires_at"])
+    op.create_table(
+        "installation",
+        sa.Column("single", sa.Boolean(), server_default="true", nullable=False),
+        sa.Column("key_check", sa.Text(), nullable=False),
+        sa.CheckConstraint("single", name="installation_one_row"),
+        sa.PrimaryKeyConstraint("single", name="installation_pk"),
+    )
+    op.create_table(
+        "password_attempt",
+        sa.Column("email", sa.Text(), nullable=False),
+        sa.Column("made_at", MOMENT, nullable=False),
+    )
+    op.create_index("password_attempt_of_email", "password_attempt", ["email", "made_at"])
+    op.create_table(
+        "payment",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("livemode", sa.Boolean(), nullable=False),
+        sa.Column("amount", sa.Numeric(), nullable=False),
+        sa.Column("currency", sa.Text(), nullable=False),
+        sa.Column("decimals", sa.Integer(), nullable=False),
+        sa.Column("tolerance", sa.Numeric(), nullable=False),
+        sa.Column("invoice_id", ID, nullable=True),
+        sa.Column("customer_id", ID, nullable=True),
+        sa.Column("customer_email", sa.Text(), nullable=True),
+        sa.Column("description", sa.Text(), nullable=True),
+        sa.Column("metadata", sa.JSON(), nullable=True),
+        sa.Column("return_url", sa.Text(), nullable=True),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("expires_at", MOMENT, nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("closed_reason", sa.Text(), nullable=True),
+        sa.Column("closed_at", MOMENT, nullable=True),
+        sa.Column("paid_floor", sa.Numeric(), nullable=True),
+        sa.Column("shipping", sa.Text(), nullable=False),
+        sa.Column("sequence", sa.Integer(), nullable=False),
+        sa.Column("event_at", MOMENT, nullable=False),
+        sa.Column("choice", sa.JSON(), nullable=True),
+        sa.Column("quoted_networks", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("review_at", MOMENT, nullable=True),
+        sa.CheckConstraint(
+            "(closed_at IS NULL) = (status IN ('PENDING', 'PARTIALLY_FILLED'))",
+            name="payment_closed_has_time",
+        ),
+        sa.CheckConstraint(
+            "(closed_reason IS NOT NULL) = (status = 'CANCELLED')",
+            name="payment_cancelled_has_reason",
+        ),
+        sa.CheckConstraint(
+            "status IN ('PENDING', 'PARTIALLY_FILLED', 'FILLED', 'OVER_FILLED', 'CANCELLED', "
+            "'REPLACED')",
+            name="payment_known_status",
+        ),
+        sa.CheckConstraint(
+            "amount > 0 AND tolerance >= 0 AND tolerance < amount", name="payment_sane_amount"
+        ),
+        sa.PrimaryKeyConstraint("id", name="payment_pk"),
+    )
+    op.create_index(
+        "payment_by_customer",
+        "payment",
+        ["store_id", "customer_id", "id"],
+        postgresql_where=sa.text("customer_id IS NOT NULL"),
+    )
+    op.create_index(
+        "payment_by_invoice",
+        "payment",
+        ["store_id", "invoice_id", "id"],
+        postgresql_where=sa.text("invoice_id IS NOT NULL"),
+    )
+    op.create_index("payment_by_status", "payment", ["store_id", "status", "id"])
+    op.create_index("payment_of_store", "payment", ["store_id", "id"])
+    op.create_index(
+        "payment_one_open_per_customer",
+        "payment",
+        ["store_id", "customer_id"],
+        unique=True,
+        postgresql_where=sa.text("customer_id IS NOT NULL AND closed_at IS NULL"),
+    )
+    op.create_index(
+        "payment_review_due",
+        "payment",
+        ["review_at"],
+        postgresql_where=sa.text("review_at IS NOT NULL"),
+    )
+    op.create_table(
+        "quote",
+        sa.Column("payment_id", ID, nullable=False),
+        sa.Column("asset", ID, nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("expires_at", MOMENT, nullable=False),
+        sa.Column("rate", sa.Numeric(), nullable=False),
+        sa.Column("usd_rate", sa.Numeric(), nullable=False),
+        sa.Column("decimals", sa.Integer(), nullable=False),
+        sa.CheckConstraint("rate > 0 AND usd_rate > 0", name="quote_positive"),
+        sa.PrimaryKeyConstraint("payment_id", "asset", "created_at", name="quote_pk"),
+    )
+    op.create_table(
+        "rate",
+        sa.Column("symbol", ID, nullable=False),
+        sa.Column("since", MOMENT, nullable=False),
+        sa.Column("checked_at", MOMENT, nullable=False),
+        sa.Column("usd", sa.Numeric(), nullable=False),
+        sa.Column("sources", sa.ARRAY(sa.Text()), nullable=False),
+        sa.CheckConstraint("usd > 0", name="rate_positive"),
+        sa.PrimaryKeyConstraint("symbol", "since", name="rate_pk"),
+    )
+    op.create_table(
+        "store",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("livemode", sa.Boolean(), nullable=False),
+        sa.Column("currency", sa.Text(), nullable=False),
+        sa.Column("tolerance_percent", sa.Numeric(), nullable=False),
+        sa.Column("tolerance_cap", sa.Numeric(), nullable=True),
+        sa.Column("assets", sa.ARRAY(sa.Text()), nullable=True),
+        sa.Column("address_secret", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.CheckConstraint("tolerance_cap >= 0", name="store_sane_tolerance_cap"),
+        sa.CheckConstraint("tolerance_percent BETWEEN 0 AND 50", name="store_sane_tolerance"),
+        sa.PrimaryKeyConstraint("id", name="store_pk"),
+    )
+    op.create_table(
+        "tip",
+        sa.Column("network", ID, nullable=False),
+        sa.Column("height", sa.BigInteger(), nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("confirmed_height", sa.BigInteger(), nullable=False),
+        sa.Column("synced_at", MOMENT, nullable=True),
+        sa.Column("fault", sa.Text(), nullable=True),
+        sa.CheckConstraint("confirmed_height <= height", name="tip_confirmed_is_read"),
+        sa.PrimaryKeyConstraint("network", name="tip_pk"),
+    )
+    op.create_table(
+        "transfer",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("network", ID, nullable=False),
+        sa.Column("payment_id", ID, nullable=False),
+        sa.Column("match_key", ID, nullable=False),
+        sa.Column("asset", sa.Text(), nullable=False),
+        sa.Column("decimals", sa.Integer(), nullable=False),
+        sa.Column("units", sa.Numeric(precision=78, scale=0), nullable=False),
+        sa.Column("tx_hash", ID, nullable=True),
+        sa.Column("spends", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("maturity", sa.Integer(), nullable=False),
+        sa.Column("first_seen_at", MOMENT, nullable=False),
+        sa.Column("absent_at", MOMENT, nullable=True),
+        sa.Column("sent_at", MOMENT, nullable=False),
+        sa.Column("block_hash", sa.Text(), nullable=True),
+        sa.Column("block_height", sa.BigInteger(), nullable=True),
+        sa.Column("block_time", MOMENT, nullable=True),
+        sa.Column("blockless_since", MOMENT, nullable=True),
+        sa.Column("lost_height", sa.BigInteger(), nullable=True),
+        sa.Column("displaced_height", sa.BigInteger(), nullable=True),
+        sa.Column("unknown_since", MOMENT, nullable=True),
+        sa.CheckConstraint(
+            "num_nulls(block_hash, block_height, block_time) = CASE WHEN blockless_since IS "
+            "NULL THEN 0 ELSE 3 END",
+            name="transfer_in_a_block_or_not",
+        ),
+        sa.CheckConstraint("units > 0", name="transfer_positive"),
+        sa.PrimaryKeyConstraint("id", name="transfer_pk"),
+    )
+    op.create_index("transfer_by_height", "transfer", ["network", "block_height"])
+    op.create_index(
+        "transfer_maturing", "transfer", ["network"], postgresql_where=sa.text("maturity > 0")
+    )
+    op.create_index("transfer_of_payment", "transfer", ["payment_id"])
+    op.create_table(
+        "work",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("kind", ID, nullable=False),
+        sa.Column("lane", ID, nullable=False),
+        sa.Column("due_at", MOMENT, server_default=sa.text("now()"), nullable=False),
+        sa.Column("scheduled_at", MOMENT, server_default=sa.text("now()"), nullable=False),
+        sa.Column("failures", sa.Integer(), server_default="0", nullable=False),
+        sa.Column("lease", sa.Uuid(), nullable=True),
+        sa.Column("tried_early_at", MOMENT, nullable=True),
+        sa.PrimaryKeyConstraint("id", name="work_pk"),
+    )
+    op.create_index("work_due", "work", ["kind", "lane", "due_at"])
+    op.create_table(
+        "api_key",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("digest", ID, nullable=False),
+        sa.Column("last_characters", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("revoked_at", MOMENT, nullable=True),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="api_key_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="api_key_pk"),
+        sa.UniqueConstraint("digest", name="api_key_digest_key"),
+    )
+    op.create_table(
+        "endpoint",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("number", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("events", sa.ARRAY(sa.Text()), nullable=True),
+        sa.Column("format", sa.Text(), nullable=False),
+        sa.Column("sealed_secret", sa.Text(), nullable=False),
+        sa.Column("sealed_old_secret", sa.Text(), nullable=True),
+        sa.Column("old_secret_expires_at", MOMENT, nullable=True),
+        sa.Column("failing", sa.Boolean(), server_default="false", nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("deleted_at", MOMENT, nullable=True),
+        sa.CheckConstraint("format IN ('standard', 'coldtill')", name="endpoint_known_format"),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="endpoint_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="endpoint_pk"),
+    )
+    op.create_index("endpoint_of_store", "endpoint", ["store_id", "id"])
+    op.create_table(
+        "follow_up",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("livemode", sa.Boolean(), nullable=False),
+        sa.Column("reference_id", ID, nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("amount", sa.Numeric(), nullable=False),
+        sa.Column("currency", sa.Text(), nullable=False),
+        sa.Column("deposit_id", sa.Text(), nullable=True),
+        sa.Column("network", sa.Text(), nullable=True),
+        sa.Column("tx_hash", sa.Text(), nullable=True),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("resolved_at", MOMENT, nullable=True),
+        sa.Column("resolved_by", sa.Text(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.CheckConstraint(
+            "status = 'open' OR num_nulls(resolved_at, resolved_by, note) = 0",
+            name="follow_up_who_and_why",
+        ),
+        sa.CheckConstraint(
+            "status IN ('open', 'accepted', 'closed')", name="follow_up_known_status"
+        ),
+        sa.ForeignKeyConstraint(["reference_id"], ["payment.id"], name="follow_up_reference_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="follow_up_pk"),
+    )
+    op.create_index("follow_up_by_status", "follow_up", ["store_id", "status", "id"])
+    op.create_index("follow_up_of_payment", "follow_up", ["reference_id"])
+    op.create_index("follow_up_of_store", "follow_up", ["store_id", "id"])
+    op.create_table(
+        "membership",
+        sa.Column("account_id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.CheckConstraint("role IN ('owner')", name="membership_known_role"),
+        sa.ForeignKeyConstraint(["account_id"], ["account.id"], name="membership_account_id_fk"),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="membership_store_id_fk"),
+        sa.PrimaryKeyConstraint("account_id", "store_id", name="membership_pk"),
+    )
+    op.create_table(
+        "sign_in",
+        sa.Column("digest", ID, nullable=False),
+        sa.Column("account_id", ID, nullable=False),
+        sa.Column("expires_at", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(["account_id"], ["account.id"], name="sign_in_account_id_fk"),
+        sa.PrimaryKeyConstraint("digest", name="sign_in_pk"),
+    )
+    op.create_table(
+        "wallet",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("destination", sa.Text(), nullable=False),
+        sa.Column("active", sa.Boolean(), nullable=False),
+        sa.Column("next_index", sa.BigInteger(), server_default="0", nullable=False),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="wallet_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="wallet_pk"),
+        sa.UniqueConstraint(
+            "store_id", "scope", "destination", name="wallet_store_id_scope_destination_key"
+        ),
+    )
+    op.create_index(
+        "wallet_one_active",
+        "wallet",
+        ["store_id", "scope"],
+        unique=True,
+        postgresql_where=sa.text("active"),
+    )
+    op.create_table(
+        "wallet_check",
+        sa.Column("wallet_id", ID, nullable=False),
+        sa.Column("network", sa.Text(), nullable=False),
+        sa.Column("is_contract", sa.Boolean(), nullable=False),
+        sa.Column("checked_at", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(["wallet_id"], ["wallet.id"], name="wallet_check_wallet_id_fk"),
+        sa.PrimaryKeyConstraint("wallet_id", "network", name="wallet_check_pk"),
+    )
+    op.create_table(
+        "wallet_confirmation",
+        sa.Column("wallet_id", ID, nullable=False),
+        sa.Column("network", sa.Text(), nullable=False),
+        sa.Column("confirmed_at", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["wallet_id"], ["wallet.id"], name="wallet_confirmation_wallet_id_fk"
+        ),
+        sa.PrimaryKeyConstraint("wallet_id", "network", name="wallet_confirmation_pk"),
+    )
