@@ -1,0 +1,1 @@
+"""A subpackage per chain family: settings, addresses, URIs, node client, contracts."""

@@ -1,0 +1,51 @@
+"""The configured networks."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from gateway.core.currencies import FIAT_DECIMALS
+from gateway.core.errors import Invalid
+from gateway.networks.evm.network import EvmNetwork
+from gateway.networks.network import Network
+
+FAMILIES: dict[str, Callable[[str, Mapping[str, Any]], Network]] = {
+    EvmNetwork.family: EvmNetwork.from_section,
+}
+
+
+class Catalog(Mapping[str, Network]):
+    def __init__(self, sections: Mapping[str, Mapping[str, Any]]) -> None:
+        self._networks = {name: _build(name, section) for name, section in sections.items()}
+        # An amount priced in an asset has to be payable on each network that has the asset.
+        self.asset_decimals: dict[str, int] = {}
+        for network in self._networks.values():
+            for symbol, asset in network.assets.items():
+                if symbol in FIAT_DECIMALS:
+                    raise Invalid(f"networks.{network.name}", f"{symbol} is a currency's code")
+                fewest = self.asset_decimals.get(symbol, asset.decimals)
+                self.asset_decimals[symbol] = min(fewest, asset.decimals)
+
+    def __getitem__(self, name: str) -> Network:
+        return self._networks[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._networks)
+
+    def __len__(self) -> int:
+        return len(self._networks)
+
+    def named(self, text: str) -> Network:
+        """The network that a person or a program asked for."""
+        if network := self._networks.get(text.strip().lower()):
+            return network
+        raise Invalid("network", f"must be one of: {', '.join(self) or 'none is configured'}")
+
+
+def _build(name: str, section: Mapping[str, Any]) -> Network:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,39}", name):
+        raise Invalid(f"networks.{name}", "a name has only lower-case letters, digits and hyphens")
+    family = FAMILIES.get(str(section.get("family")).strip().lower())
+    if family is None:
+        raise Invalid(f"networks.{name}.family", f"must be one of: {', '.join(FAMILIES)}")
+    return family(name, section)

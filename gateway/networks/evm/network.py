@@ -1,0 +1,99 @@
+"""An EVM network: its settings, assets, addresses and payment URIs."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Annotated, Any
+
+from msgspec import Meta, field
+
+from gateway.core.errors import Invalid
+from gateway.core.money import to_base_units
+from gateway.core.validation import check_url, convert
+from gateway.infra.settings import Section
+from gateway.networks.evm import addresses
+from gateway.networks.network import Asset, Confirmations, Derived, Network, NetworkSettings
+
+COIN_DECIMALS = 18
+
+
+class TokenSettings(Section, frozen=True):
+    contract: str
+    decimals: Annotated[int, Meta(ge=0, le=36)]
+
+
+class EvmSettings(NetworkSettings, frozen=True, kw_only=True):
+    chain_id: Annotated[int, Meta(ge=1)]
+    rpc_url: str
+    ws_url: str | None = None
+    confirmations: Confirmations
+    coin: str = "ETH"
+    tokens: dict[str, TokenSettings] = field(default_factory=dict)
+
+
+class EvmNetwork(Network):
+    family = "evm"
+    scope = "evm"
+    needs_gapless_addresses = False
+    needs_wallet_check = True
+
+    def __init__(self, name: str, settings: EvmSettings) -> None:
+        super().__init__(name, settings)
+        where = f"networks.{name}"
+        self.chain_id = settings.chain_id
+        self.confirmations = settings.confirmations
+        self.rpc_url = check_url(f"{where}.rpc_url", settings.rpc_url)
+        self.ws_url = settings.ws_url and check_url(
+            f"{where}.ws_url", settings.ws_url, ("ws", "wss")
+        )
+        self.coin = Asset(_symbol(f"{where}.coin", settings.coin), COIN_DECIMALS)
+        self.tokens: dict[str, Asset] = {}
+        assets = {self.coin.symbol: self.coin}
+        for key, token in settings.tokens.items():
+            symbol = _symbol(f"{where}.tokens.{key}", key)
+            contract = addresses.parse_address(f"{where}.tokens.{key}.contract", token.contract)
+            if symbol in assets or contract.lower() in self.tokens:
+                raise Invalid(f"{where}.tokens.{key}", "repeats another asset's symbol or contract")
+            assets[symbol] = self.tokens[contract.lower()] = Asset(symbol, token.decimals, contract)
+        self.assets = assets
+
+    @classmethod
+    def from_section(cls, name: str, section: Mapping[str, Any]) -> "EvmNetwork":
+        return cls(name, convert(section, EvmSettings, f"networks.{name}", from_text=True))
+
+    def read_wallet(self, text: str) -> str:
+        address = addresses.parse_address("cold wallet", text)
+        if int(address, 16) < 2**32 or address in (addresses.FACTORY, addresses.DEPLOYMENT_PROXY):
+            raise Invalid("cold wallet", "nobody can spend from this address")
+        if token := self.tokens.get(address.lower()):
+            raise Invalid("cold wallet", f"is the contract of {token.symbol}, not a wallet")
+        return address
+
+    def derive(self, destination: str, store_secret: bytes, index: int) -> Derived:
+        salt = addresses.deposit_salt(store_secret, index)
+        address = addresses.deposit_address(destination, salt)
+        derivation = {
+            "factory": addresses.FACTORY,
+            "cold_wallet": destination,
+            "salt": "0x" + salt.hex(),
+        }
+        return Derived(address, address.lower(), derivation)
+
+    def payment_uri(self, address: str, asset: Asset, amount: Decimal) -> str:
+        """EIP-681."""
+        units = to_base_units(amount, asset.decimals)
+        if asset.contract:
+            call = f"transfer?address={address}&uint256={units}"
+            return f"ethereum:{asset.contract}@{self.chain_id}/{call}"
+        return f"ethereum:{address}@{self.chain_id}?value={units}"
+
+    def qr_text(self, address: str, asset: Asset, amount: Decimal) -> str:
+        # Some wallets pay the first address of a URI, which for a token is its contract.
+        return address if asset.contract else self.payment_uri(address, asset, amount)
+
+
+def _symbol(where: str, text: str) -> str:
+    symbol = text.strip().upper()
+    if not re.fullmatch(r"[A-Z0-9][A-Z0-9.]{1,11}", symbol):
+        raise Invalid(where, "a symbol has 2 to 12 letters, digits and dots")
+    return symbol
