@@ -1,0 +1,82 @@
+"""Chain facts, in terms that fit every family."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec import Struct
+
+from gateway.networks.network import Network
+
+
+class Header(Struct, frozen=True):
+    height: int
+    hash: str
+    parent_hash: str
+    time: datetime
+
+
+class Sighting(Struct, frozen=True):
+    """Money moving to one of our addresses."""
+
+    tx_hash: str
+    match_key: str
+    asset: str
+    units: int
+    # What the transaction uses up. Two transactions that share an entry cannot both be mined.
+    spends: tuple[str, ...] = ()
+    # Confirmations that the protocol wants before the money can be spent.
+    maturity: int = 0
+
+
+class Block(Struct, frozen=True):
+    header: Header
+    sightings: Sequence[Sighting] = ()
+    # Those of the spends asked about that this block uses up.
+    spent: Sequence[str] = ()
+
+
+class Tip(Struct, frozen=True):
+    """How far a network has been read."""
+
+    network: str
+    height: int
+    hash: str
+    confirmed_height: int
+    # When the last poll began that reached a healthy node's head.
+    synced_at: datetime | None = None
+    fault: str | None = None
+
+    def synced_after(self, moment: datetime) -> bool:
+        return self.synced_at is not None and self.synced_at > moment
+
+
+def is_lagging(network: Network, tip: Tip | None, now: datetime) -> bool:
+    return tip is None or not tip.synced_after(now - network.lag_after)
+
+
+class Transfer(Struct, frozen=True, kw_only=True):
+    """A sighting, and where it stands on the chain as it is now."""
+
+    id: str
+    network: str
+    match_key: str
+    asset: str
+    decimals: int
+    units: int
+    tx_hash: str | None
+    spends: tuple[str, ...] = ()
+    maturity: int = 0
+    first_seen_at: datetime
+    # The last time, before that, when the watcher was at the head and had not seen it.
+    absent_at: datetime | None = None
+    # The earliest of the first sighting and the times of the blocks that have held it.
+    sent_at: datetime
+    block_hash: str | None = None
+    block_height: int | None = None
+    block_time: datetime | None = None
+    # The rest is set only while it has no block.
+    blockless_since: datetime | None = None
+    lost_height: int | None = None
+    # Where its spends were used up without it: by a rival, or by its own transaction.
+    displaced_height: int | None = None
+    unknown_since: datetime | None = None

@@ -1,0 +1,96 @@
+from sqlalchemy import (
+    ARRAY,
+    JSON,
+    BigInteger,
+    CheckConstraint,
+    Index,
+    Integer,
+    Numeric,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+from gateway.infra.schema import Id, Moment, metadata, optional, required
+
+deposit_address = Table(
+    "deposit_address",
+    metadata,
+    required("scope", Id, primary_key=True),
+    required("match_key", Id, primary_key=True),
+    required("address", Text),
+    required("payment_id", Id),
+    required("wallet_id", Id),
+    required("index", BigInteger),
+    required("derivation", JSON),
+    required("issued_at", Moment),
+    # Lets a watcher pick up new addresses without missing one that commits late.
+    required("issued_by", BigInteger, server_default=text("pg_current_xact_id()::text::bigint")),
+    UniqueConstraint("payment_id", "scope"),
+    UniqueConstraint("wallet_id", "index"),
+    Index("deposit_address_news", "issued_by"),
+)
+
+tip = Table(
+    "tip",
+    metadata,
+    required("network", Id, primary_key=True),
+    required("height", BigInteger),
+    required("hash", Text),
+    required("confirmed_height", BigInteger),
+    optional("synced_at", Moment),
+    optional("fault", Text),
+    CheckConstraint("confirmed_height <= height", name="confirmed_is_read"),
+)
+
+block = Table(
+    "block",
+    metadata,
+    required("network", Id, primary_key=True),
+    required("height", BigInteger, primary_key=True),
+    required("hash", Text),
+    required("parent_hash", Text),
+    required("time", Moment),
+)
+
+transfer = Table(
+    "transfer",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("network", Id),
+    required("payment_id", Id),
+    required("match_key", Id),
+    required("asset", Text),
+    required("decimals", Integer),
+    required("units", Numeric(78, 0)),
+    optional("tx_hash", Id),
+    required("spends", ARRAY(Text)),
+    required("maturity", Integer),
+    required("first_seen_at", Moment),
+    optional("absent_at", Moment),
+    required("sent_at", Moment),
+    optional("block_hash", Text),
+    optional("block_height", BigInteger),
+    optional("block_time", Moment),
+    optional("blockless_since", Moment),
+    optional("lost_height", BigInteger),
+    optional("displaced_height", BigInteger),
+    optional("unknown_since", Moment),
+    CheckConstraint("units > 0", name="positive"),
+    CheckConstraint(
+        "num_nulls(block_hash, block_height, block_time) = "
+        "CASE WHEN blockless_since IS NULL THEN 0 ELSE 3 END",
+        name="in_a_block_or_not",
+    ),
+    Index("transfer_of_payment", "payment_id"),
+    Index("transfer_by_height", "network", "block_height"),
+    Index("transfer_maturing", "network", postgresql_where=text("maturity > 0")),
+)
+
+chain_change = Table(
+    "chain_change",
+    metadata,
+    required("payment_id", Id),
+    Index("chain_change_of_payment", "payment_id"),
+)

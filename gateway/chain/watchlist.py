@@ -1,0 +1,93 @@
+"""Tells which of a block's recipients are ours, at a cost that the count of ours barely moves.
+
+A 16 MB bit map rules out nearly everyone, and the database settles the few that remain.
+"""
+
+import mmap
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from gateway.infra.database import Database, Unit, as_json
+
+# With a million addresses, fewer than one stranger in a hundred gets past the map.
+_MASK = 2**27 - 1
+_PAGE = 50_000
+
+
+class _News(Struct):
+    settled_before: int
+    match_keys: list[str]
+
+
+class Watchlist:
+    def __init__(self, database: Database, scope: str) -> None:
+        self._database = database
+        self._scope = scope
+        self._bits = mmap.mmap(-1, (_MASK + 1) // 8)
+        # Every transaction below this had ended when we last looked.
+        self._settled_before: int | None = None
+
+    async def ours(self, match_keys: Iterable[str]) -> set[str]:
+        """Call it after fetching a block: an address that the block pays is stored by then."""
+        async with self._database.unit() as unit:
+            await self._catch_up(unit)
+            bits = self._bits
+            likely = [
+                key for key in match_keys if bits[(n := hash(key) & _MASK) >> 3] >> (n & 7) & 1
+            ]
+            if not likely:
+                return set()
+            found = await unit.column(
+                str,
+                """
+                SELECT match_key FROM deposit_address
+                WHERE scope = %(scope)s
+                  AND match_key = ANY(ARRAY(SELECT json_array_elements_text(%(keys)s)))
+                """,
+                scope=self._scope,
+                keys=as_json(likely),
+            )
+        return set(found)
+
+    async def _catch_up(self, unit: Unit) -> None:
+        # The upper bound skips numbers from another cluster, which a restored dump holds.
+        (news,) = await unit.rows(
+            _News,
+            """
+            SELECT pg_snapshot_xmin(snapshot)::text::bigint AS settled_before, ARRAY(
+                SELECT match_key FROM deposit_address
+                WHERE issued_by >= %(since)s
+                  AND issued_by < pg_snapshot_xmax(snapshot)::text::bigint
+            ) AS match_keys
+            FROM pg_current_snapshot() AS snapshot
+            """,
+            since=self._settled_before,
+        )
+        # A step back means that the URL now leads to another cluster.
+        if self._settled_before is None or news.settled_before < self._settled_before:
+            await self._load_all(unit)
+        self._add(news.match_keys)
+        self._settled_before = news.settled_before
+
+    async def _load_all(self, unit: Unit) -> None:
+        last = ""
+        while keys := await unit.column(
+            str,
+            """
+            SELECT match_key FROM deposit_address
+            WHERE scope = %(scope)s AND match_key > %(last)s
+            ORDER BY match_key
+            LIMIT %(page)s
+            """,
+            scope=self._scope,
+            last=last,
+            page=_PAGE,
+        ):
+            self._add(keys)
+            last = keys[-1]
+
+    def _add(self, match_keys: Iterable[str]) -> None:
+        for key in match_keys:
+            number = hash(key) & _MASK
+            self._bits[number >> 3] |= 1 << (number & 7)

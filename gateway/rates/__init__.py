@@ -1,0 +1,1 @@
+"""Prices: where they come from, and what they were at a given time."""

@@ -1,0 +1,1 @@
+"""Stores, their users, API keys and wallets."""

@@ -1,0 +1,128 @@
+"""A store, with what decides which money counts for it."""
+
+import secrets
+from datetime import datetime
+from decimal import Decimal
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from gateway.core.currencies import FIAT_DECIMALS
+from gateway.core.errors import Invalid
+from gateway.core.ids import new_id
+from gateway.infra.database import Unit
+from gateway.networks.network import Network
+
+
+class Wallet(Struct, frozen=True):
+    id: str
+    scope: str
+    destination: str
+    active: bool
+    confirmed_on: frozenset[str]
+    contract_on: frozenset[str]
+    codeless_on: frozenset[str]
+
+    def can_receive_on(self, network: str) -> bool:
+        """A contract on one network is nobody's on a network where it has no code."""
+        missing = bool(self.contract_on) and network in self.codeless_on
+        return network in self.confirmed_on and not missing
+
+
+class Store(Struct, frozen=True):
+    id: str
+    name: str
+    livemode: bool
+    currency: str
+    tolerance_percent: Decimal
+    tolerance_cap: Decimal | None
+    # None accepts every asset of its networks.
+    assets: frozenset[str] | None
+    address_secret: str
+    wallets: tuple[Wallet, ...]
+
+    def accepts(self, asset: str) -> bool:
+        return self.assets is None or asset in self.assets
+
+    def wallet_for(self, network: Network) -> Wallet | None:
+        """The wallet that new addresses on this network would pay."""
+        for wallet in self.wallets:
+            if wallet.active and wallet.scope == network.scope:
+                return wallet
+        return None
+
+    def wallet(self, wallet_id: str) -> Wallet:
+        return next(wallet for wallet in self.wallets if wallet.id == wallet_id)
+
+
+async def load_store(unit: Unit, store_id: str) -> Store:
+    (store,) = await unit.rows(
+        Store,
+        """
+        SELECT store.*, ARRAY(
+            SELECT json_build_object(
+                'id', id, 'scope', scope, 'destination', destination, 'active', active,
+                'confirmed_on', ARRAY(
+                    SELECT network FROM wallet_confirmation WHERE wallet_id = wallet.id
+                ),
+                'contract_on', ARRAY(
+                    SELECT network FROM wallet_check WHERE wallet_id = wallet.id AND is_contract
+                ),
+                'codeless_on', ARRAY(
+                    SELECT network FROM wallet_check WHERE wallet_id = wallet.id AND NOT is_contract
+                )
+            )
+            FROM wallet WHERE store_id = store.id
+        ) AS wallets
+        FROM store
+        WHERE id = %(id)s
+        """,
+        id=store_id,
+    )
+    return store
+
+
+async def store_ids(unit: Unit) -> list[str]:
+    return await unit.column(str, "SELECT id FROM store ORDER BY id")
+
+
+class NewStore(Struct):
+    name: str
+    livemode: bool
+    currency: str = "USD"
+    tolerance_percent: Decimal = Decimal(1)
+    # In the store's currency.
+    tolerance_cap: Decimal | None = None
+    assets: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        self.name, self.currency = " ".join(self.name.split()), self.currency.strip().upper()
+        if not 0 < len(self.name) <= 100:
+            raise Invalid("store name", "must have 1 to 100 characters")
+        if self.currency not in FIAT_DECIMALS:
+            raise Invalid("currency", "must be an ISO 4217 code, such as USD")
+        if not 0 <= self.tolerance_percent <= 50:
+            raise Invalid("tolerance", "must be between 0 and 50 percent")
+        if self.tolerance_cap is not None and self.tolerance_cap < 0:
+            raise Invalid("tolerance cap", "must not be negative")
+
+
+async def create_store(unit: Unit, store: NewStore, now: datetime) -> str:
+    store_id = new_id("sto", now)
+    await unit.begin()
+    await unit.execute(
+        """
+        INSERT INTO store (
+            id, name, livemode, currency, tolerance_percent, tolerance_cap, assets,
+            address_secret, created_at
+        ) VALUES (
+            %(id)s, %(name)s, %(livemode)s, %(currency)s, %(tolerance_percent)s,
+            %(tolerance_cap)s, %(assets)s, %(secret)s, %(now)s
+        )
+        """,
+        id=store_id,
+        **asdict(store),
+        secret=secrets.token_hex(32),
+        now=now,
+    )
+    return store_id

@@ -1,0 +1,1 @@
+"""One follow loop, and a source per protocol."""
