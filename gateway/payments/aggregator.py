@@ -1,0 +1,301 @@
+"""The one rule that moves a payment from its last state to its next. No I/O.
+
+Nothing is added to a running total: each evaluation starts from all the facts, so reorgs,
+replays and duplicates take the same path as a plain payment. `docs/payments.md` has the rules.
+"""
+
+import math
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.core.errors import Conflict
+from gateway.core.money import ZERO
+from gateway.payments.deposits import WATCHER_PATIENCE, deposits_of, orphan_deadline
+from gateway.payments.model import (
+    PAID,
+    Choice,
+    ClosedReason,
+    Deposit,
+    Facts,
+    FollowUpReason,
+    Payment,
+    Quote,
+    Shipping,
+    Status,
+)
+from gateway.payments.quoting import rounding_allowance
+
+LAG_BLOCKS_CLOSING_FOR = timedelta(minutes=15)
+PRICE_WAIT = timedelta(seconds=10)
+SHORTEST_WAIT = timedelta(seconds=0.5)
+LONGEST_WAIT = timedelta(minutes=1)
+MILLISECOND = timedelta(milliseconds=1)
+
+
+class Choose(Struct, frozen=True):
+    choice: Choice
+    quote: Quote
+
+
+class Cancel(Struct, frozen=True):
+    pass
+
+
+class Replace(Struct, frozen=True):
+    pass
+
+
+class Accept(Struct, frozen=True):
+    pass
+
+
+Command = Choose | Cancel | Replace | Accept
+
+
+class Concern(Struct, frozen=True):
+    """Something for the merchant to follow up. The amount is in the payment's currency."""
+
+    reason: FollowUpReason
+    amount: Decimal
+    deposit: Deposit | None = None
+
+
+class Step(Struct, frozen=True):
+    payment: Payment
+    event: str | None
+    concerns: tuple[Concern, ...]
+    # The networks that had not been read when it expired all the same.
+    unread_networks: tuple[str, ...]
+
+
+def evaluate(last: Payment, facts: Facts, now: datetime, command: Command | None = None) -> Step:
+    """Raises `Conflict` if the command cannot be carried out."""
+    payment = replace(last, deposits=deposits_of(last, facts, now))
+    if payment.is_open:
+        payment = _expire_if_due(_fill(payment, now), facts, now)
+    elif payment.status in PAID:
+        payment = _reverse_if_short(payment)
+    if command is not None:
+        payment = _obey(payment, command, facts, now)
+
+    concerns = _concerns(last, payment)
+    event = _event(last, payment)
+    just_expired = last.is_open and payment.closed_reason == "expired"
+    payment = replace(
+        payment,
+        deposits=tuple([_noted(deposit) for deposit in payment.deposits]),
+        shipping=_shipping(payment),
+        review_at=_next_review(payment, facts, now),
+    )
+    if event:
+        event_at = max(now, last.event_at + MILLISECOND) if last.sequence else now
+        payment = replace(payment, sequence=last.sequence + 1, event_at=event_at)
+    if payment != last:
+        payment = replace(payment, version=last.version + 1)
+    return Step(payment, event, concerns, _unread_networks(payment, facts) if just_expired else ())
+
+
+def _fill(payment: Payment, now: datetime) -> Payment:
+    floor = payment.amount - payment.tolerance
+    if _filled_in_time(payment) < floor:
+        return replace(
+            payment, status=Status.PARTIALLY_FILLED if payment.filled else Status.PENDING
+        )
+    over = _is_over(payment, _filled_in_time(payment))
+    status = Status.OVER_FILLED if over else Status.FILLED
+    return replace(payment, status=status, closed_at=now, paid_floor=floor)
+
+
+def _filled_in_time(payment: Payment) -> Decimal:
+    return sum([each.value for each in payment.deposits if each.fills and not each.late], ZERO)
+
+
+def _is_over(payment: Payment, filled: Decimal) -> bool:
+    excess = filled - payment.amount
+    return excess > payment.tolerance and excess >= rounding_allowance(payment)
+
+
+def _expire_if_due(payment: Payment, facts: Facts, now: datetime) -> Payment:
+    if not payment.is_open or now < payment.expires_at or _awaits_timely_deposit(payment):
+        return payment
+    if _unread_networks(payment, facts) and now < payment.expires_at + WATCHER_PATIENCE:
+        return payment
+    return _cancelled(payment, "expired", now)
+
+
+def _awaits_timely_deposit(payment: Payment) -> bool:
+    return any(deposit.is_on_its_way and not deposit.late for deposit in payment.deposits)
+
+
+def _unread_networks(payment: Payment, facts: Facts) -> tuple[str, ...]:
+    return tuple(
+        name
+        for name in payment.quoted_networks
+        if not facts.networks[name].tip.synced_after(payment.expires_at)
+    )
+
+
+def _reverse_if_short(payment: Payment) -> Payment:
+    # Money that once confirmed may come back until it is orphaned. New money does not put
+    # the verdict off, or a payer could stall it with a transaction that is never mined.
+    standing = [each for each in payment.deposits if each.status != "orphaned" and each.counts]
+    at_best = sum([each.value for each in standing if each.rate_is_final], ZERO)
+    if payment.paid_floor is not None and at_best < payment.paid_floor:
+        return replace(payment, status=Status.CANCELLED, closed_reason="reversed")
+    return payment
+
+
+def _cancelled(payment: Payment, reason: ClosedReason, now: datetime) -> Payment:
+    return replace(payment, status=Status.CANCELLED, closed_reason=reason, closed_at=now)
+
+
+def _obey(payment: Payment, command: Command, facts: Facts, now: datetime) -> Payment:
+    match command:
+        case Choose():
+            return _choose(payment, command, now)
+        case Accept():
+            return _accept(payment, now)
+        case Cancel() if payment.is_open:
+            _refuse_while_money_may_be_coming(payment, facts, now)
+            return _cancelled(payment, "merchant", now)
+        case Cancel() if payment.status is not Status.CANCELLED:
+            raise Conflict("payment_closed", f"The payment is already {payment.status}.")
+        case Replace() if payment.is_open:
+            _refuse_while_money_may_be_coming(payment, facts, now)
+            return replace(payment, status=Status.REPLACED, closed_at=now)
+    return payment
+
+
+def refuse_unless_payable(payment: Payment, now: datetime) -> None:
+    if not payment.is_open:
+        raise Conflict("payment_closed", f"The payment is already {payment.status}.")
+    if now >= payment.expires_at:
+        raise Conflict("payment_closed", "The time to pay is over.")
+
+
+def _choose(payment: Payment, command: Choose, now: datetime) -> Payment:
+    refuse_unless_payable(payment, now)
+    is_new = command.quote not in payment.quotes
+    return replace(
+        payment,
+        choice=command.choice,
+        quotes=(*payment.quotes, command.quote) if is_new else payment.quotes,
+        quoted_networks=tuple(sorted({*payment.quoted_networks, command.choice.network})),
+    )
+
+
+def _accept(payment: Payment, now: datetime) -> Payment:
+    if payment.paid_floor is not None:
+        raise Conflict("already_paid_once", "The payment has been reported as paid before.")
+    if not payment.filled:
+        raise Conflict("nothing_to_accept", "The payment has no confirmed money.")
+    return replace(
+        payment,
+        status=Status.FILLED,
+        closed_reason=None,
+        closed_at=payment.closed_at or now,
+        paid_floor=min(payment.filled, payment.amount - payment.tolerance),
+    )
+
+
+def _refuse_while_money_may_be_coming(payment: Payment, facts: Facts, now: datetime) -> None:
+    for deposit in payment.deposits:
+        if deposit.is_on_its_way:
+            network = facts.networks[deposit.network]
+            to_go = deposit.required_confirmations - deposit.confirmations(network.tip.height)
+            raise Conflict(
+                "deposit_confirming",
+                f"Payment {payment.id} has a deposit on its way.",
+                retry_after_seconds=min(math.ceil(max(to_go, 1) * network.block_seconds), 600),
+            )
+    for name in payment.quoted_networks:
+        network = facts.networks[name]
+        lags_from = (network.tip.synced_at or payment.created_at) + network.lag_after
+        if lags_from <= now < lags_from + LAG_BLOCKS_CLOSING_FOR:
+            raise Conflict(
+                "deposit_confirming",
+                f"Payment {payment.id} may have a deposit on {name}, which is not up to date.",
+                retry_after_seconds=30,
+            )
+
+
+def _concerns(last: Payment, payment: Payment) -> tuple[Concern, ...]:
+    concerns = []
+    excess = payment.filled - payment.amount
+    for deposit in payment.deposits:
+        if deposit.status != "confirmed" or deposit.noted or deposit.is_dust:
+            continue
+        if deposit.excluded:
+            concerns.append(Concern(deposit.excluded, deposit.value, deposit))
+        elif deposit.late or (not last.is_open and payment.status not in PAID):
+            concerns.append(Concern("late", deposit.value, deposit))
+        elif not last.is_open and excess > 0 and _is_over(payment, payment.filled):
+            concerns.append(Concern("excess", min(deposit.value, excess), deposit))
+            excess -= deposit.value
+
+    if last.is_open and not payment.is_open and (in_time := _filled_in_time(payment)):
+        if payment.status is Status.OVER_FILLED:
+            concerns.append(Concern("excess", in_time - payment.amount))
+        elif payment.status is not Status.FILLED:
+            concerns.append(Concern("short", in_time))
+    if payment.closed_reason == "reversed" and last.closed_reason != "reversed":
+        concerns.append(Concern("reversed", payment.amount - payment.filled))
+    return tuple(concerns)
+
+
+def _noted(deposit: Deposit) -> Deposit:
+    """An orphan that returns is news again."""
+    noted = deposit.status == "confirmed" or (deposit.noted and deposit.status != "orphaned")
+    return deposit if noted == deposit.noted else replace(deposit, noted=noted)
+
+
+def _event(last: Payment, payment: Payment) -> str | None:
+    if last.sequence == 0:
+        return "payment.created"
+    if payment.status is not last.status and not payment.is_open:
+        if payment.closed_reason == "reversed":
+            return "payment.reversed"
+        return f"payment.{payment.status.lower()}"
+    return "payment.progress" if _progress(payment) != _progress(last) else None
+
+
+def _progress(payment: Payment) -> object:
+    deposits = {
+        (each.id, each.status, each.amount, each.tx_hash, each.block_hash)
+        for each in payment.deposits
+        if each.counts
+    }
+    return payment.status, payment.choice, len(payment.quotes), deposits
+
+
+def _shipping(payment: Payment) -> Shipping:
+    if payment.closed_reason == "reversed":
+        return "stop"
+    return "hold" if payment.paid_floor and payment.filled < payment.paid_floor else "go"
+
+
+def _next_review(payment: Payment, facts: Facts, now: datetime) -> datetime | None:
+    deadlines = []
+    if payment.is_open and (now < payment.expires_at or not _awaits_timely_deposit(payment)):
+        deadlines.append(payment.expires_at)
+    if any(deposit.status == "seen" for deposit in payment.deposits):
+        waiting = {deposit.tx_hash for deposit in payment.deposits if deposit.status == "seen"}
+        transfers = [each.transfer for each in facts.transfers if each.transfer.tx_hash in waiting]
+        deadlines += filter(None, map(orphan_deadline, transfers))
+    # One that has passed is waiting for a watcher: look again, ever less often.
+    times = [
+        due if due > now else now + min(max((now - due) / 4, SHORTEST_WAIT), LONGEST_WAIT)
+        for due in deadlines
+    ]
+    if any(_awaits_price(deposit, facts) for deposit in payment.deposits):
+        times.append(now + PRICE_WAIT)
+    return min(times, default=None)
+
+
+def _awaits_price(deposit: Deposit, facts: Facts) -> bool:
+    if deposit.rate_is_final or deposit.block_height is None:
+        return False
+    return deposit.block_height <= facts.networks[deposit.network].tip.confirmed_height

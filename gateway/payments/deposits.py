@@ -1,0 +1,177 @@
+"""What each transfer is to a payment: its time, its status and its value. No I/O."""
+
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from msgspec.structs import replace
+
+from gateway.chain.model import Tip, Transfer
+from gateway.core.money import from_base_units
+from gateway.payments import fee_bumps
+from gateway.payments.model import (
+    Deposit,
+    DepositStatus,
+    Exclusion,
+    Facts,
+    Payment,
+    Quote,
+    Rate,
+    Status,
+    ValuedTransfer,
+)
+
+UNKNOWN_LIMIT = timedelta(hours=1)
+BLOCKLESS_LIMIT = timedelta(hours=72)
+# How long a decision waits for a watcher that has stopped reporting.
+WATCHER_PATIENCE = timedelta(hours=24)
+
+SLOW_AFTER = timedelta(hours=1)
+SLOW_RATE_FLOOR = Decimal("0.98")
+
+# A Bitcoin block's time can be this far out.
+BLOCK_CLOCK_ERROR = timedelta(hours=2)
+# A block's time is that of its slot, which can begin before a quote that its transfer pays.
+SLOT_ERROR = timedelta(seconds=15)
+
+
+def sent_time(transfer: Transfer, address_issued_at: datetime) -> datetime:
+    return max(transfer.sent_at, address_issued_at)
+
+
+def mined_time(transfer: Transfer, address_issued_at: datetime) -> datetime | None:
+    return transfer.block_time and max(transfer.block_time, address_issued_at)
+
+
+def deposits_of(payment: Payment, facts: Facts, now: datetime) -> tuple[Deposit, ...]:
+    """Worked out afresh from the facts. Only a final rate and an exclusion carry over."""
+    earlier = {deposit.id: deposit for deposit in payment.deposits}
+    deposits = [
+        _deposit(payment, part, earlier.pop(part.id, None), facts, now)
+        for part in fee_bumps.parts(facts.transfers)
+    ]
+    # What is left was replaced by a transaction that pays less.
+    deposits += [
+        replace(gone, status="orphaned", block_hash=None, block_height=None)
+        for gone in earlier.values()
+    ]
+    return tuple(sorted(deposits, key=in_order_of_time))
+
+
+def in_order_of_time(deposit: Deposit) -> tuple[datetime, str]:
+    return deposit.time, deposit.id
+
+
+def orphan_deadline(transfer: Transfer) -> datetime | None:
+    """When time alone orphans it."""
+    if transfer.blockless_since is None:
+        return None
+    deadline = transfer.blockless_since + BLOCKLESS_LIMIT
+    if transfer.unknown_since and transfer.lost_height is None:
+        return min(deadline, transfer.unknown_since + UNKNOWN_LIMIT)
+    return deadline
+
+
+def _deposit(
+    payment: Payment, part: fee_bumps.Part, before: Deposit | None, facts: Facts, now: datetime
+) -> Deposit:
+    transfer = part.current.transfer
+    network = facts.networks[transfer.network]
+    time = sent_time(part.original.transfer, part.original.address_issued_at)
+    status = _status(transfer, network.tip, before, now)
+
+    if before and before.rate_is_final:
+        rate, usd_rate, is_final = before.rate, before.usd_rate, True
+    else:
+        found, certain = _rate(payment, part, time)
+        rate, usd_rate = (found.in_currency, found.in_usd) if found else (None, None)
+        is_final = certain and status == "confirmed"
+        if status == "confirmed" and not is_final:
+            status = "confirming"  # It waits for a price.
+
+    return Deposit(
+        payment_id=payment.id,
+        id=part.id,
+        network=transfer.network,
+        asset=transfer.asset,
+        amount=from_base_units(part.units, transfer.decimals),
+        tx_hash=transfer.tx_hash,
+        block_hash=transfer.block_hash,
+        block_height=transfer.block_height,
+        required_confirmations=max(network.confirmations, transfer.maturity),
+        time=time,
+        status=status,
+        late=_is_late(payment, part.original.transfer, time, before),
+        excluded=before.excluded if before else _exclusion(part.original),
+        rate=rate,
+        usd_rate=usd_rate,
+        rate_is_final=is_final,
+        noted=before is not None and before.noted,
+    )
+
+
+def _status(transfer: Transfer, tip: Tip, before: Deposit | None, now: datetime) -> DepositStatus:
+    if (height := transfer.block_height) is not None:
+        # A reorg above its block can lower the count for a moment, and takes nothing back.
+        if before and before.status == "confirmed" and before.block_hash == transfer.block_hash:
+            return "confirmed"
+        deep_enough = (
+            height <= tip.confirmed_height and tip.height - height + 1 >= transfer.maturity
+        )
+        return "confirmed" if deep_enough else "confirming"
+    if transfer.displaced_height is not None and transfer.displaced_height <= tip.confirmed_height:
+        return "orphaned"
+    lost_height = transfer.lost_height
+    if transfer.unknown_since and lost_height is not None and lost_height < tip.confirmed_height:
+        return "orphaned"
+    # By the watcher's clock: while it is down, the transaction may well have been mined.
+    deadline = orphan_deadline(transfer)
+    if deadline and (tip.synced_after(deadline) or now >= deadline + WATCHER_PATIENCE):
+        return "orphaned"
+    return "seen"
+
+
+def _is_late(payment: Payment, transfer: Transfer, time: datetime, before: Deposit | None) -> bool:
+    if before and not before.late:
+        return False
+    if time > payment.expires_at:
+        return True
+    # A block's clock may put it just before a close that it followed. Our own clock knows better.
+    if payment.closed_reason == "expired":
+        return transfer.absent_at is not None and transfer.absent_at > payment.expires_at
+    withdrawn = payment.closed_reason == "merchant" or payment.status is Status.REPLACED
+    if withdrawn and payment.closed_at:
+        return transfer.first_seen_at > payment.closed_at
+    # Acceptance changes the status, and does not make late money timely.
+    return before is not None and before.time == time
+
+
+def _exclusion(valued: ValuedTransfer) -> Exclusion | None:
+    transfer = valued.transfer
+    earliest = max(transfer.sent_at, transfer.absent_at or transfer.sent_at)
+    if earliest + BLOCK_CLOCK_ERROR < valued.address_issued_at:
+        return "predates_payment"
+    return None if valued.sweepable else "unsupported_network"
+
+
+def _rate(payment: Payment, part: fee_bumps.Part, time: datetime) -> tuple[Rate | None, bool]:
+    """The best rate known, and whether it is the one that the deposit is to keep."""
+    quote = _quote_at(payment, part.original.transfer, time)
+    if quote is None:
+        return part.original.market_when_sent, part.original.market_when_sent is not None
+    locked = Rate(quote.rate, quote.usd_rate)
+    mined_at = part.current.transfer.block_time
+    if mined_at is None or mined_at <= quote.expires_at + SLOW_AFTER:
+        return locked, True
+    market = part.current.market_when_mined
+    if market is None:
+        return locked, False
+    return (locked if market.in_currency >= quote.rate * SLOW_RATE_FLOOR else market), True
+
+
+def _quote_at(payment: Payment, transfer: Transfer, time: datetime) -> Quote | None:
+    latest_start = max(time, min(time + SLOT_ERROR, transfer.first_seen_at))
+    for quote in payment.quotes:
+        in_force = quote.created_at <= latest_start and time <= quote.expires_at
+        if in_force and quote.asset == transfer.asset:
+            return quote
+    return None

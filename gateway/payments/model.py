@@ -1,0 +1,183 @@
+"""A payment, and the facts that it is judged on."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Raw, Struct
+
+from gateway.chain.model import Tip, Transfer
+from gateway.core.money import ZERO
+
+DUST_USD = Decimal("0.01")
+
+
+class Status(StrEnum):
+    PENDING = "PENDING"
+    PARTIALLY_FILLED = "PARTIALLY_FILLED"
+    FILLED = "FILLED"
+    OVER_FILLED = "OVER_FILLED"
+    CANCELLED = "CANCELLED"
+    REPLACED = "REPLACED"
+
+
+PAID = (Status.FILLED, Status.OVER_FILLED)
+
+ClosedReason = Literal["expired", "merchant", "reversed"]
+DepositStatus = Literal["seen", "confirming", "confirmed", "orphaned"]
+# Why money that reached the address does not count.
+Exclusion = Literal["unsupported_network", "predates_payment"]
+FollowUpReason = Literal["late", "short", "excess", "reversed", Exclusion]
+# Whether a body with a paid status may go to the shop.
+Shipping = Literal["go", "hold", "stop"]
+
+
+class Rate(Struct, frozen=True):
+    """What one whole unit of an asset is worth."""
+
+    in_currency: Decimal
+    in_usd: Decimal
+
+
+class Quote(Struct, frozen=True):
+    payment_id: str
+    asset: str
+    created_at: datetime
+    expires_at: datetime
+    rate: Decimal
+    usd_rate: Decimal
+    # The places that amounts to send are rounded up to.
+    decimals: int
+
+
+class Choice(Struct, frozen=True):
+    """What the payer last picked."""
+
+    network: str
+    asset: str
+    address: str
+
+
+class Deposit(Struct, frozen=True, kw_only=True):
+    payment_id: str
+    id: str
+    network: str
+    asset: str
+    amount: Decimal
+    tx_hash: str | None
+    block_hash: str | None
+    block_height: int | None
+    required_confirmations: int
+    time: datetime
+    status: DepositStatus
+    late: bool
+    excluded: Exclusion | None
+    rate: Decimal | None
+    usd_rate: Decimal | None
+    # Set when it first confirms. Until then the rates are an estimate.
+    rate_is_final: bool
+    # Its confirmation has been acted on, with a follow-up if it called for one.
+    noted: bool
+
+    @property
+    def value(self) -> Decimal:
+        return self.amount * (self.rate or ZERO)
+
+    @property
+    def is_dust(self) -> bool:
+        return self.usd_rate is not None and self.amount * self.usd_rate < DUST_USD
+
+    @property
+    def counts(self) -> bool:
+        return self.excluded is None and not self.is_dust
+
+    @property
+    def is_on_its_way(self) -> bool:
+        return self.status in ("seen", "confirming") and self.counts
+
+    @property
+    def fills(self) -> bool:
+        return self.status == "confirmed" and self.counts
+
+    def confirmations(self, tip_height: int) -> int:
+        return 0 if self.block_height is None else max(tip_height - self.block_height + 1, 0)
+
+
+class Terms(Struct, frozen=True, kw_only=True):
+    """What never changes."""
+
+    id: str
+    store_id: str
+    livemode: bool
+    amount: Decimal
+    currency: str
+    decimals: int
+    tolerance: Decimal
+    invoice_id: str | None = None
+    customer_id: str | None = None
+    customer_email: str | None = None
+    description: str | None = None
+    metadata: Raw = Raw(b"null")
+    return_url: str | None = None
+    created_at: datetime
+    expires_at: datetime
+
+
+class Payment(Terms, frozen=True, kw_only=True):
+    """The terms and the last state."""
+
+    # Rises with each write; `sequence` rises only with an event.
+    version: int = 0
+    status: Status = Status.PENDING
+    closed_reason: ClosedReason | None = None
+    closed_at: datetime | None = None
+    # Set for good once it has been paid: below this it is short again.
+    paid_floor: Decimal | None = None
+    shipping: Shipping = "go"
+    sequence: int = 0
+    event_at: datetime
+    choice: Choice | None = None
+    quoted_networks: tuple[str, ...] = ()
+    quotes: tuple[Quote, ...] = ()
+    deposits: tuple[Deposit, ...] = ()
+    # When the passing of time alone may change it.
+    review_at: datetime | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.closed_at is None
+
+    @property
+    def filled(self) -> Decimal:
+        return sum([deposit.value for deposit in self.deposits if deposit.fills], ZERO)
+
+    @property
+    def confirming(self) -> Decimal:
+        return sum([deposit.value for deposit in self.deposits if deposit.is_on_its_way], ZERO)
+
+    def latest_quote(self, asset: str) -> Quote | None:
+        return next((quote for quote in reversed(self.quotes) if quote.asset == asset), None)
+
+
+class ValuedTransfer(Struct, frozen=True):
+    transfer: Transfer
+    address_issued_at: datetime
+    # False where the store's wallet could not receive it.
+    sweepable: bool = True
+    # None while no price is known.
+    market_when_sent: Rate | None = None
+    market_when_mined: Rate | None = None
+
+
+class NetworkState(Struct, frozen=True):
+    tip: Tip
+    confirmations: int
+    block_seconds: float
+    lag_after: timedelta
+
+
+class Facts(Struct, frozen=True):
+    transfers: Sequence[ValuedTransfer]
+    networks: Mapping[str, NetworkState]

@@ -1,0 +1,55 @@
+"""How much to ask the payer for. No I/O."""
+
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from gateway.core.money import ZERO, round_up
+from gateway.payments.model import DUST_USD, PAID, Payment, Quote, Rate
+
+QUOTE_LIFETIME = timedelta(minutes=15)
+MAX_ROUNDING_SHARE = Decimal("0.001")
+
+
+def quote_in_force(payment: Payment, asset: str, now: datetime) -> Quote | None:
+    quote = payment.latest_quote(asset)
+    return quote if quote and now < quote.expires_at else None
+
+
+def new_quote(
+    payment: Payment, asset: str, asset_decimals: int, rate: Rate, now: datetime
+) -> Quote:
+    # The fewest places at which rounding up costs neither a cent nor a thousandth of the total.
+    step = min(DUST_USD / rate.in_usd, payment.amount / rate.in_currency * MAX_ROUNDING_SHARE)
+    decimals = min(max(-step.adjusted(), 0), asset_decimals)
+    return Quote(
+        payment.id,
+        asset,
+        now,
+        min(now + QUOTE_LIFETIME, payment.expires_at),
+        rate.in_currency,
+        rate.in_usd,
+        asset_decimals if asset == payment.currency else decimals,
+    )
+
+
+def still_owed(payment: Payment) -> Decimal:
+    """Nothing, once what is confirmed or on its way would be enough."""
+    missing = payment.amount - payment.filled - payment.confirming
+    return ZERO if missing <= payment.tolerance or payment.status in PAID else missing
+
+
+def amount_to_send(payment: Payment, quote: Quote) -> Decimal:
+    owed = still_owed(payment)
+    if not owed or not payment.is_open:
+        return ZERO
+    return max(round_up(owed / quote.rate, quote.decimals), _least_to_send(quote))
+
+
+def rounding_allowance(payment: Payment) -> Decimal:
+    """Paying what a quote asks overshoots by less than this, and so is no overpayment."""
+    return max([_least_to_send(quote) * quote.rate for quote in payment.quotes], default=ZERO)
+
+
+def _least_to_send(quote: Quote) -> Decimal:
+    """Anything less would be dust, which does not count."""
+    return round_up(DUST_USD / quote.usd_rate, quote.decimals)

@@ -1,0 +1,133 @@
+"""Writes a step: the new version, its event and its follow-ups, all or nothing."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+
+from msgspec import Struct
+
+from gateway.infra import events
+from gateway.infra.alerts import raise_alert
+from gateway.infra.database import Unit, Write
+from gateway.payments.aggregator import Step
+from gateway.payments.follow_ups import open_follow_up
+from gateway.payments.model import PAID, Choice, Payment
+from gateway.payments.view import PaymentObject, Presenter
+
+
+class _State(Struct):
+    id: str
+    version: int
+    status: str
+    closed_reason: str | None
+    closed_at: datetime | None
+    paid_floor: Decimal | None
+    shipping: str
+    sequence: int
+    event_at: datetime
+    choice: Choice | None
+    quoted_networks: tuple[str, ...]
+    review_at: datetime | None
+
+
+_INSERT = Write(
+    "new_payments",
+    """
+    new_payment AS (
+        INSERT INTO payment SELECT * FROM json_populate_recordset(NULL::payment, %(new_payments)s)
+    )
+    """,
+)
+
+# A version that has moved becomes NULL, which fails the whole statement as a lost race.
+_UPDATE = Write(
+    "states",
+    """
+    next_state AS MATERIALIZED (SELECT * FROM json_populate_recordset(NULL::payment, %(states)s)),
+    changed_payment AS (
+        UPDATE payment
+        SET version = CASE WHEN payment.version + 1 = next.version THEN next.version END,
+            status = next.status,
+            closed_reason = next.closed_reason,
+            closed_at = next.closed_at,
+            paid_floor = next.paid_floor,
+            shipping = next.shipping,
+            sequence = next.sequence,
+            event_at = next.event_at,
+            choice = next.choice,
+            quoted_networks = next.quoted_networks,
+            review_at = next.review_at
+        FROM next_state AS next
+        WHERE payment.id = next.id
+    )
+    """,
+)
+
+_QUOTES = Write(
+    "quotes",
+    """
+    new_quote AS (INSERT INTO quote SELECT * FROM json_populate_recordset(NULL::quote, %(quotes)s))
+    """,
+)
+
+_DEPOSITS = Write(
+    "deposits",
+    """
+    changed_deposit AS (
+        INSERT INTO deposit SELECT * FROM json_populate_recordset(NULL::deposit, %(deposits)s)
+        ON CONFLICT (payment_id, id) DO UPDATE
+        SET amount = excluded.amount,
+            tx_hash = excluded.tx_hash,
+            block_hash = excluded.block_hash,
+            block_height = excluded.block_height,
+            required_confirmations = excluded.required_confirmations,
+            time = excluded.time,
+            status = excluded.status,
+            late = excluded.late,
+            rate = excluded.rate,
+            usd_rate = excluded.usd_rate,
+            rate_is_final = excluded.rate_is_final,
+            noted = excluded.noted
+    )
+    """,
+)
+
+
+def save(
+    unit: Unit,
+    last: Payment,
+    step: Step,
+    presenter: Presenter,
+    tip_heights: Mapping[str, int],
+    now: datetime,
+) -> PaymentObject:
+    payment = step.payment
+    shown = presenter.show(payment, tip_heights)
+    if payment.version == last.version:
+        return shown
+
+    if last.version == 0:
+        unit.add(_INSERT, payment)
+    else:
+        unit.add(_UPDATE, _State(*[getattr(payment, name) for name in _State.__struct_fields__]))
+    unit.add(_QUOTES, *payment.quotes[len(last.quotes) :])
+    unchanged = set(last.deposits)
+    unit.add(_DEPOSITS, *[deposit for deposit in payment.deposits if deposit not in unchanged])
+
+    if step.event:
+        event = events.new_event(payment.store_id, step.event, shown, payment.event_at)
+        event.payment_id = payment.id
+        event.sequence = payment.sequence
+        event.brief = step.event == "payment.progress" and payment.is_open
+        event.says_paid = payment.status in PAID
+        events.append(unit, event)
+    for concern in step.concerns:
+        open_follow_up(unit, payment, concern, now)
+    if step.unread_networks:
+        message = (
+            f"Payment {payment.id} expired although {', '.join(step.unread_networks)} could not "
+            "be read for 24 hours. Money sent in time would show up as a follow-up."
+        )
+        store, livemode = payment.store_id, payment.livemode
+        raise_alert(unit, store, livemode, "expired_unchecked", message, now, payment_id=payment.id)
+    return shown

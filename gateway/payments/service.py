@@ -1,0 +1,134 @@
+"""What can be done to a payment. Each action loads rows, asks the aggregator, and writes."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from gateway.chain.changes import take_changed_payments
+from gateway.core.errors import Conflict, Invalid, NotFound
+from gateway.infra.database import Unit
+from gateway.infra.events import DELIVERY
+from gateway.infra.settings import Settings
+from gateway.networks.catalog import Catalog
+from gateway.payments import follow_ups, loading
+from gateway.payments.aggregator import (
+    Accept,
+    Cancel,
+    Command,
+    Replace,
+    evaluate,
+    refuse_unless_payable,
+)
+from gateway.payments.choosing import Chooser
+from gateway.payments.facts import gather_facts
+from gateway.payments.follow_ups import FollowUpObject, Resolution
+from gateway.payments.loading import Case
+from gateway.payments.model import Facts, Payment
+from gateway.payments.offers import Offers
+from gateway.payments.orders import Order, draft_payment, tidy
+from gateway.payments.saving import save
+from gateway.payments.view import PaymentObject, Presenter
+from gateway.stores.stores import Store
+
+REVIEW_BATCH = 200
+
+_NO_FACTS = Facts((), {})
+
+
+class Payments:
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._max_price_age = timedelta(seconds=settings.rates.max_age_seconds)
+        self.offers = Offers(catalog, self._max_price_age)
+        self._chooser = Chooser(self.offers)
+        self.presenter = Presenter(settings.public_url, catalog)
+
+    async def create(self, unit: Unit, store: Store, order: Order, now: datetime) -> PaymentObject:
+        payment = await draft_payment(unit, self.offers, store, order, now)
+        network, asset = tidy(order.network), tidy(order.asset)
+        command = None
+        if network and asset:
+            command = await self._chooser.choose(unit, store, payment, [], network, asset, now)
+        elif network or asset:
+            raise Invalid(
+                "asset" if network else "network", "give both network and asset, or neither"
+            )
+        if payment.customer_id:
+            await self._replace_open_payment(unit, store, payment.customer_id, now)
+        return self._apply(unit, payment, _NO_FACTS, now, command)
+
+    async def show(self, unit: Unit, store_id: str, ids: Sequence[str]) -> list[PaymentObject]:
+        return [
+            self.presenter.show(each.payment, each.tip_heights)
+            for each in await loading.load_shown(unit, ids)
+            if each.payment.store_id == store_id
+        ]
+
+    async def quote(
+        self, unit: Unit, store: Store, payment_id: str, network: str, asset: str, now: datetime
+    ) -> PaymentObject:
+        case, facts = await self._lock(unit, store.id, payment_id)
+        refuse_unless_payable(case.payment, now)
+        command = await self._chooser.choose(
+            unit, store, case.payment, case.addresses, network, asset, now
+        )
+        return self._apply(unit, case.payment, facts, now, command)
+
+    async def cancel(
+        self, unit: Unit, store_id: str, payment_id: str, now: datetime
+    ) -> PaymentObject:
+        case, facts = await self._lock(unit, store_id, payment_id)
+        return self._apply(unit, case.payment, facts, now, Cancel())
+
+    async def resolve_follow_up(
+        self, unit: Unit, store_id: str, follow_up_id: str, resolution: Resolution, now: datetime
+    ) -> FollowUpObject:
+        payment_id = (await follow_ups.find_follow_up(unit, store_id, follow_up_id)).reference_id
+        case, facts = await self._lock(unit, store_id, payment_id)
+        follow_up = await follow_ups.find_follow_up(unit, store_id, follow_up_id)
+        if follow_up.status != "open":
+            raise Conflict("already_resolved", f"The follow-up is already {follow_up.status}.")
+        if resolution.status == "accepted":
+            if follow_up.reason not in ("short", "late"):
+                raise Conflict("nothing_to_accept", "Only short or late money can be accepted.")
+            self._apply(unit, case.payment, facts, now, Accept())
+        return await follow_ups.resolve(unit, store_id, follow_up, resolution, now)
+
+    async def review(self, unit: Unit, now: datetime) -> bool:
+        """Looks again at a batch that the chain or the clock has touched. True if there is more."""
+        changed = await take_changed_payments(unit, REVIEW_BATCH)
+        due = await loading.due_for_review(unit, now, REVIEW_BATCH)
+        if ids := {*changed, *due}:
+            for case, facts in await self._lock_all(unit, ids):
+                self._apply(unit, case.payment, facts, now)
+            # Paid deliveries wait for this look, even if it changed nothing.
+            unit.wakes.add(DELIVERY)
+        return REVIEW_BATCH in (len(changed), len(due))
+
+    def _apply(
+        self, unit: Unit, last: Payment, facts: Facts, now: datetime, command: Command | None = None
+    ) -> PaymentObject:
+        heights = {name: network.tip.height for name, network in facts.networks.items()}
+        return save(unit, last, evaluate(last, facts, now, command), self.presenter, heights, now)
+
+    async def _lock_all(self, unit: Unit, ids: set[str]) -> list[tuple[Case, Facts]]:
+        loaded = await loading.lock_cases(unit, ids)
+        facts = await gather_facts(unit, loaded, self._catalog, self._max_price_age)
+        return list(zip(loaded.cases, facts, strict=True))
+
+    async def _lock(self, unit: Unit, store_id: str, payment_id: str) -> tuple[Case, Facts]:
+        for case, facts in await self._lock_all(unit, {payment_id}):
+            if case.payment.store_id == store_id:
+                return case, facts
+        raise NotFound("payment")
+
+    async def _replace_open_payment(
+        self, unit: Unit, store: Store, customer_id: str, now: datetime
+    ) -> None:
+        # Most customers have none, and need no lock: a unique index catches a race.
+        if await loading.open_payment_of(unit, store.id, customer_id) is None:
+            return
+        await unit.lock(f"customer {store.id} {customer_id}")
+        if payment_id := await loading.open_payment_of(unit, store.id, customer_id):
+            case, facts = await self._lock(unit, store.id, payment_id)
+            self._apply(unit, case.payment, facts, now, Replace())
+            await unit.flush()

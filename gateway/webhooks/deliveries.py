@@ -1,0 +1,130 @@
+"""Deliveries as the merchant sees them, and resending."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Select, Text, literal_column, select
+
+from gateway.core.errors import NotFound
+from gateway.infra.database import Unit
+from gateway.infra.events import DELIVERY
+from gateway.infra.paging import matching, newest_first
+from gateway.infra.tables import delivery, endpoint, event, work
+from gateway.infra.work import Lane
+from gateway.stores.tables import store
+from gateway.webhooks.sender import GATE
+
+DeliveryStatus = Literal["pending", "held", "delivered", "failed", "dropped"]
+
+
+class AttemptObject(Struct):
+    started_at: datetime
+    duration_ms: int
+    early: bool
+    status_code: int | None
+    error: str | None
+    response: str | None
+
+
+class DeliveryObject(Struct):
+    id: str
+    livemode: bool
+    endpoint_id: str
+    event_id: str
+    event: str
+    reference_id: str | None
+    status: DeliveryStatus
+    created_at: datetime
+    next_attempt_at: datetime | None
+    attempts: list[AttemptObject]
+
+
+_STATUS = literal_column(
+    f"""
+    CASE WHEN delivery.status <> 'pending' THEN delivery.status ELSE
+        CASE {GATE} WHEN 'hold' THEN 'held' WHEN 'stop' THEN 'dropped' ELSE 'pending' END
+    END
+    """,
+    Text,
+)
+_ATTEMPTS = literal_column(
+    """
+    ARRAY(
+        SELECT delivery_attempt FROM delivery_attempt
+        WHERE delivery_id = delivery.id
+        ORDER BY started_at
+    )
+    """,
+    Text,
+)
+
+
+def _deliveries(*conditions: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
+    return (
+        select(
+            delivery.c.id,
+            store.c.livemode,
+            delivery.c.endpoint_id,
+            delivery.c.event_id,
+            event.c.type.label("event"),
+            delivery.c.payment_id.label("reference_id"),
+            _STATUS.label("status"),
+            delivery.c.created_at,
+            work.c.due_at.label("next_attempt_at"),
+            _ATTEMPTS.label("attempts"),
+        )
+        .select_from(delivery)
+        .join(store, store.c.id == delivery.c.store_id)
+        .join(endpoint, endpoint.c.id == delivery.c.endpoint_id)
+        .join(event, event.c.id == delivery.c.event_id)
+        .outerjoin(work, work.c.id == delivery.c.id)
+        .where(*conditions)
+    )
+
+
+async def list_deliveries(
+    unit: Unit,
+    store_id: str,
+    after: str | None,
+    limit: int,
+    *,
+    delivery_id: str | None = None,
+    status: str | None = None,
+    endpoint_id: str | None = None,
+    event_id: str | None = None,
+    reference_id: str | None = None,
+) -> list[DeliveryObject]:
+    conditions = matching(
+        (delivery.c.store_id, store_id),
+        (delivery.c.id, delivery_id),
+        (_STATUS, status),
+        (delivery.c.endpoint_id, endpoint_id),
+        (delivery.c.payment_id, reference_id),
+    )
+    if event_id:
+        # A delivery's id begins with its event's, so no index is needed for this.
+        prefix = "dlv" + event_id[3:]
+        conditions += [delivery.c.id.between(prefix, prefix + "z"), delivery.c.event_id == event_id]
+    found = await newest_first(
+        unit, DeliveryObject, _deliveries(*conditions), delivery.c.id, after, limit
+    )
+    for each in found:
+        if each.status != "pending":
+            each.next_attempt_at = None
+    return found
+
+
+async def find_delivery(unit: Unit, store_id: str, delivery_id: str) -> DeliveryObject:
+    for found in await list_deliveries(unit, store_id, None, 1, delivery_id=delivery_id):
+        return found
+    raise NotFound("delivery")
+
+
+async def resend(unit: Unit, store_id: str, delivery_id: str) -> DeliveryObject:
+    """The same id and the same bytes. One that had ended starts its schedule afresh."""
+    found = await find_delivery(unit, store_id, delivery_id)
+    await unit.begin()
+    await Lane(DELIVERY, found.endpoint_id).run_now(unit, delivery_id)
+    await unit.execute("UPDATE delivery SET status = 'pending' WHERE id = %(id)s", id=delivery_id)
+    return await find_delivery(unit, store_id, delivery_id)

@@ -1,0 +1,206 @@
+"""A store's webhook endpoints."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import httpx
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from gateway.core.errors import Conflict, Invalid, NotFound
+from gateway.core.ids import new_id
+from gateway.core.validation import check_url
+from gateway.infra import events
+from gateway.infra.address_policy import AddressPolicy
+from gateway.infra.database import Unit
+from gateway.infra.secrets import Vault
+from gateway.infra.settings import WebhookSettings
+from gateway.infra.work import Lane
+from gateway.stores.stores import Store
+from gateway.webhooks.signing import Format, new_secret
+
+MAX_ENDPOINTS = 100
+
+_SUBSCRIPTIONS = {*events.EVENT_TYPES, *(f"{name.split('.')[0]}.*" for name in events.EVENT_TYPES)}
+_COLUMNS = """
+    id, (SELECT livemode FROM store WHERE store.id = store_id), url, events, format, failing,
+    old_secret_expires_at, created_at
+"""
+_OF_STORE = "id = %(id)s AND store_id = %(store_id)s AND deleted_at IS NULL"
+
+
+class EndpointObject(Struct):
+    id: str
+    livemode: bool
+    url: str
+    events: list[str] | None
+    format: Format
+    failing: bool
+    old_secret_expires_at: datetime | None
+    created_at: datetime
+
+
+class EndpointWithSecret(EndpointObject):
+    secret: str
+
+
+class Endpoints:
+    def __init__(self, settings: WebhookSettings, vault: Vault) -> None:
+        self._settings = settings
+        self._vault = vault
+        self._policy = AddressPolicy(settings.allow, "webhooks.allow")
+
+    async def create(
+        self,
+        unit: Unit,
+        store_id: str,
+        url: str,
+        event_types: Sequence[str] | None,
+        webhook_format: Format,
+        now: datetime,
+    ) -> EndpointWithSecret:
+        url, event_types = self._checked_url(url), _checked_events(event_types)
+        await unit.lock(f"endpoints {store_id}")
+        if len(await self.newest_first(unit, store_id, None, MAX_ENDPOINTS)) == MAX_ENDPOINTS:
+            raise Conflict("too_many_endpoints", f"A store has at most {MAX_ENDPOINTS} endpoints.")
+        endpoint_id, secret = new_id("whe", now), new_secret()
+        endpoint = await _one(
+            unit,
+            f"""
+            INSERT INTO endpoint (id, store_id, url, events, format, sealed_secret, created_at)
+            VALUES (%(id)s, %(store_id)s, %(url)s, %(events)s, %(format)s, %(sealed)s, %(now)s)
+            RETURNING {_COLUMNS}
+            """,
+            id=endpoint_id,
+            store_id=store_id,
+            url=url,
+            events=event_types,
+            format=webhook_format,
+            sealed=self._vault.seal(secret.encode(), endpoint_id),
+            now=now,
+        )
+        return EndpointWithSecret(**asdict(endpoint), secret=secret)
+
+    async def find(self, unit: Unit, store_id: str, endpoint_id: str) -> EndpointObject:
+        sql = f"SELECT {_COLUMNS} FROM endpoint WHERE {_OF_STORE}"
+        return await _one(unit, sql, id=endpoint_id, store_id=store_id)
+
+    async def newest_first(
+        self, unit: Unit, store_id: str, after: str | None, limit: int
+    ) -> list[EndpointObject]:
+        return await unit.rows(
+            EndpointObject,
+            f"""
+            SELECT {_COLUMNS} FROM endpoint
+            WHERE store_id = %(store_id)s AND deleted_at IS NULL AND coalesce(id < %(after)s, true)
+            ORDER BY id DESC
+            LIMIT %(limit)s
+            """,
+            store_id=store_id,
+            after=after,
+            limit=limit,
+        )
+
+    async def change(
+        self,
+        unit: Unit,
+        store_id: str,
+        endpoint_id: str,
+        url: str | None,
+        event_types: Sequence[str] | None,
+        webhook_format: Format | None,
+    ) -> EndpointObject:
+        """What is None stays as it is. Waiting deliveries go to the new URL, and at once."""
+        await unit.begin()
+        endpoint = await _one(
+            unit,
+            f"""
+            UPDATE endpoint
+            SET url = coalesce(%(url)s, url),
+                format = coalesce(%(format)s, format),
+                events = CASE WHEN %(keep_events)s THEN events ELSE %(events)s END
+            WHERE {_OF_STORE}
+            RETURNING {_COLUMNS}
+            """,
+            id=endpoint_id,
+            store_id=store_id,
+            url=None if url is None else self._checked_url(url),
+            format=webhook_format,
+            keep_events=event_types is None,
+            events=_checked_events(event_types),
+        )
+        if url is not None:
+            await Lane(events.DELIVERY, endpoint_id).hurry(unit, self._settings.early_retry_seconds)
+        return endpoint
+
+    async def delete(self, unit: Unit, store_id: str, endpoint_id: str, now: datetime) -> None:
+        """The row stays for the sake of its deliveries. Those that wait are dropped."""
+        sql = f"UPDATE endpoint SET deleted_at = %(now)s WHERE {_OF_STORE} RETURNING {_COLUMNS}"
+        await _one(unit, sql, id=endpoint_id, store_id=store_id, now=now)
+
+    async def rotate(
+        self, unit: Unit, store_id: str, endpoint_id: str, now: datetime
+    ) -> EndpointWithSecret:
+        secret = new_secret()
+        await unit.begin()
+        endpoint = await _one(
+            unit,
+            f"""
+            UPDATE endpoint
+            SET sealed_secret = %(sealed)s,
+                sealed_old_secret = sealed_secret,
+                old_secret_expires_at = %(overlap_ends)s
+            WHERE {_OF_STORE}
+            RETURNING {_COLUMNS}
+            """,
+            id=endpoint_id,
+            store_id=store_id,
+            sealed=self._vault.seal(secret.encode(), endpoint_id),
+            overlap_ends=now + timedelta(seconds=self._settings.rotation_overlap_seconds),
+        )
+        return EndpointWithSecret(**asdict(endpoint), secret=secret)
+
+    async def send_test(self, unit: Unit, store: Store, endpoint_id: str, now: datetime) -> str:
+        """Returns the event's id."""
+        await self.find(unit, store.id, endpoint_id)
+        subject = {"livemode": store.livemode, "endpoint_id": endpoint_id}
+        event = events.new_event(store.id, "endpoint.test", subject, now)
+        event.only_endpoint_id = endpoint_id
+        event.brief = True
+        events.append(unit, event)
+        return event.id
+
+    def _checked_url(self, text: str) -> str:
+        """Catches the plain cases early. The check that counts is made at each connection."""
+        url = check_url("url", text)
+        try:
+            host = httpx.URL(url).host
+        except (httpx.InvalidURL, ValueError):
+            raise Invalid("url", "has no valid host name") from None
+        with suppress(ValueError):
+            if not self._policy.allows_address(host):
+                cause = (
+                    f"{host} is not a public address; the operator can list it in webhooks.allow"
+                )
+                raise Invalid("url", cause)
+        return url
+
+
+async def _one(unit: Unit, sql: str, **params: object) -> EndpointObject:
+    if endpoint := await unit.row(EndpointObject, sql, **params):
+        return endpoint
+    raise NotFound("webhook endpoint")
+
+
+def _checked_events(names: Sequence[str] | None) -> list[str] | None:
+    """None stands for all events."""
+    if names is None:
+        return None
+    wanted = {name.strip().lower() for name in names}
+    if not wanted:
+        raise Invalid("events", 'is empty. Leave it out, or give ["*"], for all events')
+    if unknown := wanted - _SUBSCRIPTIONS - {"*"}:
+        known = ", ".join(sorted(_SUBSCRIPTIONS))
+        raise Invalid("events", f"{min(unknown)[:50]!r} is not one of: {known}")
+    return None if "*" in wanted else sorted(wanted)

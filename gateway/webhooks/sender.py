@@ -1,0 +1,221 @@
+"""Delivers webhooks, as a handler of the work queue."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.core import clock
+from gateway.infra import work
+from gateway.infra.alerts import raise_alert
+from gateway.infra.database import Database, Unit, Write
+from gateway.infra.events import DELIVERY
+from gateway.infra.outbound import HttpClient, NoReply
+from gateway.infra.secrets import Vault
+from gateway.infra.settings import WebhookSettings
+from gateway.webhooks.signing import Format, body_for, headers_for
+
+KEPT_REPLY_BYTES = 1024
+HELD_RECHECK_SECONDS = 1
+UNREVIEWED_RECHECK_SECONDS = 0.1
+
+# What stands between a delivery and its endpoint, if anything.
+GATE = """
+    CASE
+        WHEN endpoint.deleted_at IS NOT NULL THEN 'stop'
+        WHEN delivery.says_paid THEN (SELECT shipping FROM payment WHERE id = delivery.payment_id)
+        ELSE 'go'
+    END
+"""
+
+
+class DueDelivery(work.Claim):
+    store_id: str
+    event_type: str
+    body: str
+    format: Format
+    brief: bool
+    gate: Literal["go", "hold", "stop"]
+    unreviewed: bool
+    url: str
+    endpoint_id: str
+    sealed_secrets: list[str]
+    endpoint_failing: bool
+
+
+class Attempt(Struct):
+    delivery_id: str
+    started_at: datetime
+    duration_ms: int
+    early: bool
+    status_code: int | None
+    error: str | None
+    response: str | None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status_code is not None and 200 <= self.status_code < 300
+
+
+@dataclass(slots=True)
+class Outcome:
+    delivery: DueDelivery
+    verdict: work.Verdict
+    attempt: Attempt | None = None
+
+    @property
+    def status(self) -> str:
+        if self.attempt is None:
+            return "dropped"
+        return "delivered" if self.attempt.succeeded else "failed"
+
+
+_ATTEMPTS = Write(
+    "attempts",
+    """
+    new_attempt AS (
+        INSERT INTO delivery_attempt
+        SELECT * FROM json_populate_recordset(NULL::delivery_attempt, %(attempts)s)
+    )
+    """,
+)
+
+_ENDINGS = Write(
+    "endings",
+    """
+    ended_delivery AS (
+        UPDATE delivery SET status = ending.status
+        FROM json_to_recordset(%(endings)s) AS ending (id text, status text)
+        WHERE delivery.id = ending.id
+    )
+    """,
+)
+
+
+class Sender:
+    kind = DELIVERY
+    claim_shape = DueDelivery
+    # A reorg that the watcher has stored may not have reached the payment yet: `unreviewed`.
+    claim_details = f"""
+        SELECT claimed.*, delivery.store_id, delivery.format, delivery.brief, delivery.endpoint_id,
+               event.type AS event_type, event.body,
+               {GATE} AS gate,
+               delivery.says_paid AND (
+                   SELECT true FROM chain_change WHERE payment_id = delivery.payment_id LIMIT 1
+               ) IS NOT NULL AS unreviewed,
+               endpoint.url, endpoint.failing AS endpoint_failing,
+               CASE WHEN old_secret_expires_at > now()
+                   THEN ARRAY[sealed_secret, sealed_old_secret]
+                   ELSE ARRAY[sealed_secret]
+               END AS sealed_secrets
+        FROM claimed
+        JOIN delivery ON delivery.id = claimed.id
+        JOIN event ON event.id = delivery.event_id
+        JOIN endpoint ON endpoint.id = delivery.endpoint_id
+        ORDER BY claimed.id
+    """
+
+    def __init__(self, settings: WebhookSettings, vault: Vault, client: HttpClient) -> None:
+        self.slots_per_lane = settings.concurrency
+        self._settings = settings
+        self._client = client
+        self._unseal = lru_cache(maxsize=1024)(vault.unseal)
+
+    async def perform(self, claim: DueDelivery) -> Outcome:
+        if claim.gate == "stop":
+            return Outcome(claim, work.finished(claim))
+        if claim.gate == "hold":
+            return Outcome(claim, work.postponed(claim, HELD_RECHECK_SECONDS))
+        if claim.unreviewed:
+            return Outcome(claim, work.postponed(claim, UNREVIEWED_RECHECK_SECONDS))
+        attempt = await self._attempt(claim)
+        if attempt.succeeded:
+            return Outcome(claim, work.finished(claim), attempt)
+        settings = self._settings
+        schedule = settings.progress_retry_seconds if claim.brief else settings.retry_seconds
+        return Outcome(claim, work.failed(claim, schedule), attempt)
+
+    async def record(
+        self, unit: Unit, lane: work.Lane, outcomes: Sequence[Outcome], still_ours: set[str]
+    ) -> None:
+        # An attempt was made whether or not the lease has held.
+        unit.add(_ATTEMPTS, *[outcome.attempt for outcome in outcomes if outcome.attempt])
+        for outcome in outcomes:
+            if outcome.verdict.finished and outcome.delivery.id in still_ours:
+                unit.add(_ENDINGS, {"id": outcome.delivery.id, "status": outcome.status})
+                if outcome.status == "failed":
+                    await _alert_of_failure(unit, outcome.delivery)
+        await self._track_health(unit, lane, outcomes)
+
+    async def _attempt(self, delivery: DueDelivery) -> Attempt:
+        started_at, started = clock.now(), time.monotonic()
+        body = body_for(delivery.format, delivery.body)
+        secrets = [
+            self._unseal(sealed, delivery.endpoint_id).decode()
+            for sealed in delivery.sealed_secrets
+        ]
+        timestamp = int(started_at.timestamp())
+        headers = headers_for(
+            delivery.format, delivery.id, delivery.event_type, body, secrets, timestamp
+        )
+        status_code = error = response = None
+        try:
+            reply = await self._client.request(
+                delivery.url,
+                body,
+                headers,
+                seconds=self._settings.timeout_seconds,
+                max_bytes=KEPT_REPLY_BYTES,
+            )
+            status_code = reply.status
+            # PostgreSQL's text cannot hold a NUL.
+            response = reply.body.replace(b"\0", b"").decode(errors="replace")
+        except NoReply as no_reply:
+            error = str(no_reply)
+        duration_ms = round((time.monotonic() - started) * 1000)
+        return Attempt(
+            delivery.id, started_at, duration_ms, delivery.early, status_code, error, response
+        )
+
+    async def _track_health(self, unit: Unit, lane: work.Lane, outcomes: Sequence[Outcome]) -> None:
+        tried = [(each.delivery, each.attempt.succeeded) for each in outcomes if each.attempt]
+        if all(succeeded and not delivery.endpoint_failing for delivery, succeeded in tried):
+            return
+        failing = not tried[-1][1]
+        changed = await unit.execute(
+            "UPDATE endpoint SET failing = NOT failing WHERE id = %(id)s AND failing <> %(new)s",
+            id=lane.name,
+            new=failing,
+        )
+        if changed and not failing:
+            await lane.hurry(unit, self._settings.early_retry_seconds)
+
+
+async def _alert_of_failure(unit: Unit, delivery: DueDelivery) -> None:
+    # An alert about an alert would go round for ever.
+    if delivery.brief or delivery.event_type == "alert.delivery_failed":
+        return
+    (livemode,) = await unit.column(
+        bool, "SELECT livemode FROM store WHERE id = %(id)s", id=delivery.store_id
+    )
+    raise_alert(
+        unit,
+        delivery.store_id,
+        livemode,
+        "delivery_failed",
+        f"Delivery {delivery.id} of {delivery.event_type} has run out of retries.",
+        clock.now(),
+        delivery_id=delivery.id,
+        endpoint_id=delivery.endpoint_id,
+    )
+
+
+async def try_oldest_early(database: Database, settings: WebhookSettings) -> None:
+    """Finds out whether a shop that was down is back, without waiting for the schedule."""
+    async with database.unit() as unit:
+        for state in await work.lanes_with_work(unit, DELIVERY):
+            await work.Lane(DELIVERY, state.lane).hurry(unit, settings.early_retry_seconds, count=1)
