@@ -1,0 +1,1 @@
+"""The payer's page. It takes plain data and knows nothing of the gateway."""

@@ -1,0 +1,1 @@
+"""The HTTP edge: merchant API, checkout and dashboard."""

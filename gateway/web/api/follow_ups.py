@@ -1,0 +1,58 @@
+from typing import Annotated
+
+from msgspec import Meta
+
+from gateway.payments import listing
+from gateway.payments.follow_ups import FollowUpObject, FollowUpStatus, Resolution, find_follow_up
+from gateway.payments.model import FollowUpReason
+from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
+
+operations = Operations()
+
+
+class FollowUpQuery(PageQuery):
+    reference_id: str | None = None
+    reason: FollowUpReason | None = None
+    status: FollowUpStatus | None = None
+
+
+class Decision(Input):
+    note: Annotated[str, Meta(max_length=2000, pattern=r"\S", description="Why, for the record.")]
+
+
+@operations.add("GET", "/follow-up")
+async def list_follow_ups(call: Call, query: FollowUpQuery) -> Page[FollowUpObject]:
+    """List money that needs a decision, newest first."""
+    found = await listing.follow_ups(
+        call.unit,
+        call.store.id,
+        query.after,
+        query.limit + 1,
+        reference_id=query.reference_id,
+        reason=query.reason,
+        status=query.status,
+    )
+    return page_of(found, query, lambda follow_up: follow_up.id)
+
+
+@operations.add("GET", "/follow-up/{id}")
+async def get_follow_up(call: Call) -> FollowUpObject:
+    """Read a follow-up."""
+    return await find_follow_up(call.unit, call.store.id, call.id)
+
+
+@operations.add("POST", "/follow-up/{id}/accept")
+async def accept_follow_up(call: Call, body: Decision) -> FollowUpObject:
+    """Accept short or late money as payment in full. The payment becomes FILLED."""
+    return await _resolve(call, Resolution("accepted", call.key_id, body.note.strip()))
+
+
+@operations.add("POST", "/follow-up/{id}/close")
+async def close_follow_up(call: Call, body: Decision) -> FollowUpObject:
+    """Close a follow-up, leaving the payment as it is."""
+    return await _resolve(call, Resolution("closed", call.key_id, body.note.strip()))
+
+
+async def _resolve(call: Call, resolution: Resolution) -> FollowUpObject:
+    payments = call.services.payments
+    return await payments.resolve_follow_up(call.unit, call.store.id, call.id, resolution, call.now)

@@ -1,0 +1,77 @@
+"""One description of each API call, from which come its route and its OpenAPI entry."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Generic, TypeVar, get_type_hints
+
+from msgspec import Meta, Struct
+
+from gateway.infra.database import Unit
+from gateway.stores.stores import Store
+from gateway.web.services import Services
+
+T = TypeVar("T")
+HandlerT = TypeVar("HandlerT", bound=Callable[..., Awaitable[Any]])
+
+
+@dataclass(slots=True)
+class Call:
+    services: Services
+    unit: Unit
+    store: Store
+    key_id: str
+    now: datetime
+    # The id in the path, where there is one.
+    id: str
+
+
+class Input(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class PageQuery(Input, kw_only=True):
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    after: Annotated[str, Meta(description="`next`, or the id of the last item read.")] | None = (
+        None
+    )
+
+
+class Page(Struct, Generic[T]):
+    items: list[T]
+    next: str | None
+
+
+def page_of(found: Sequence[T], query: PageQuery, cursor: Callable[[T], str]) -> Page[T]:
+    """`found` was asked for with one more than the limit, which tells whether more follow."""
+    items = list(found[: query.limit])
+    return Page(items, cursor(items[-1]) if len(found) > query.limit else None)
+
+
+@dataclass(frozen=True)
+class Operation:
+    method: str
+    path: str
+    status: int
+    handler: Callable[..., Awaitable[Any]]
+    # The query string of a GET, or else the JSON body.
+    input: type[Struct] | None
+    output: Any
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.handler) or ""
+
+
+class Operations(list[Operation]):
+    def add(self, method: str, path: str, status: int = 200) -> Callable[[HandlerT], HandlerT]:
+        """The handler takes a `Call`, then its input as `body` or `query` if it has any."""
+
+        def register(handler: HandlerT) -> HandlerT:
+            hints = get_type_hints(handler)
+            shape = hints.get("body") or hints.get("query")
+            self.append(Operation(method, path, status, handler, shape, hints["return"]))
+            return handler
+
+        return register

@@ -1,0 +1,88 @@
+from datetime import UTC, datetime
+from typing import Annotated
+
+from msgspec import Meta
+
+from gateway.core.errors import Invalid, NotFound
+from gateway.payments import listing
+from gateway.payments.model import Status
+from gateway.payments.orders import Order, Symbol
+from gateway.payments.view import PaymentObject
+from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
+
+operations = Operations()
+
+Moment = Annotated[str, Meta(description="An ISO 8601 date or time; UTC unless it has a zone.")]
+
+
+class QuoteRequest(Input):
+    network: Symbol
+    asset: Symbol
+
+
+class PaymentQuery(PageQuery):
+    status: Annotated[str, Meta(description=", ".join(Status))] | None = None
+    invoice_id: str | None = None
+    customer_id: str | None = None
+    created_from: Moment | None = None
+    created_before: Moment | None = None
+
+
+@operations.add("POST", "/payment", 201)
+async def create_payment(call: Call, body: Order) -> PaymentObject:
+    """Create a payment. It replaces the customer's open one, if there is one."""
+    return await call.services.payments.create(call.unit, call.store, body, call.now)
+
+
+@operations.add("GET", "/payment/reference/{reference_id}")
+async def get_payment(call: Call) -> PaymentObject:
+    """Read a payment."""
+    for payment in await call.services.payments.show(call.unit, call.store.id, [call.id]):
+        return payment
+    raise NotFound("payment")
+
+
+@operations.add("POST", "/payment/reference/{reference_id}/quote")
+async def quote_payment(call: Call, body: QuoteRequest) -> PaymentObject:
+    """Choose a network and an asset, as the payer does on the checkout."""
+    payments = call.services.payments
+    return await payments.quote(call.unit, call.store, call.id, body.network, body.asset, call.now)
+
+
+@operations.add("POST", "/payment/reference/{reference_id}/cancel")
+async def cancel_payment(call: Call) -> PaymentObject:
+    """Cancel an open payment. Refused while a deposit is on its way."""
+    return await call.services.payments.cancel(call.unit, call.store.id, call.id, call.now)
+
+
+@operations.add("GET", "/payment")
+async def list_payments(call: Call, query: PaymentQuery) -> Page[PaymentObject]:
+    """List payments, newest first."""
+    status = query.status and query.status.upper()
+    if status and status not in Status.__members__:
+        raise Invalid("status", f"must be one of: {', '.join(Status)}")
+    ids = await listing.payment_ids(
+        call.unit,
+        call.store.id,
+        query.after,
+        query.limit + 1,
+        status=status,
+        invoice_id=query.invoice_id,
+        customer_id=query.customer_id,
+        created_from=_moment("created_from", query.created_from),
+        created_before=_moment("created_before", query.created_before),
+    )
+    found = await call.services.payments.show(call.unit, call.store.id, ids)
+    return page_of(found, query, lambda payment: payment.reference_id)
+
+
+def _moment(field: str, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise Invalid(
+            field, "must be an ISO 8601 date or time, such as 2030-01-31; write a + as %2B"
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,0 +1,133 @@
+"""What every API call goes through: authentication, input, idempotency and one commit."""
+
+import hashlib
+import re
+from typing import Any
+
+import msgspec
+from litestar import Request, Response, Router, get, route
+from litestar.handlers import HTTPRouteHandler
+
+from gateway.core import clock
+from gateway.core.errors import Invalid, Refusal, Unauthorized
+from gateway.core.validation import convert
+from gateway.infra.cache import BriefCache
+from gateway.infra.database import Unit
+from gateway.infra.idempotency import IdempotentRequest
+from gateway.stores.api_keys import Caller, find_caller
+from gateway.web import inputs
+from gateway.web.api import events, follow_ups, networks, payments, webhooks
+from gateway.web.api.openapi import openapi_document
+from gateway.web.api.operations import Call, Input, Operation
+from gateway.web.problems import problem_response
+from gateway.web.services import Services
+
+PREFIX = "/api/v1"
+OPERATIONS = [
+    *payments.operations,
+    *events.operations,
+    *follow_ups.operations,
+    *webhooks.operations,
+    *networks.operations,
+]
+
+_encode = msgspec.json.Encoder().encode
+_canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
+
+
+def api_router(services: Services) -> Router:
+    callers = BriefCache(find_caller)
+    document = _encode(openapi_document(OPERATIONS, PREFIX, services.settings.public_url))
+
+    @get("/openapi.json")
+    async def openapi() -> Response[bytes]:
+        return Response(document, media_type="application/json")
+
+    handlers = [_handler(operation, services, callers) for operation in OPERATIONS]
+    return Router(
+        PREFIX,
+        route_handlers=[openapi, *handlers],
+        exception_handlers={Exception: problem_response},
+    )
+
+
+def _handler(
+    operation: Operation, services: Services, callers: BriefCache[Caller]
+) -> HTTPRouteHandler:
+    method: Any = operation.method
+
+    @route(operation.path.replace("}", ":str}"), http_method=method, status_code=200)
+    async def handle(request: Request[Any, Any, Any]) -> Response[bytes]:
+        # Read first, so that a slow sender holds no database connection.
+        raw = request.scope["query_string"] if method == "GET" else await request.body()
+        exchange = _Exchange(operation, services, callers, request, raw)
+        body = await services.database.run(exchange.answer)
+        return Response(body, status_code=operation.status, media_type="application/json")
+
+    return handle
+
+
+class _Exchange:
+    def __init__(
+        self,
+        operation: Operation,
+        services: Services,
+        callers: BriefCache[Caller],
+        request: Request[Any, Any, Any],
+        raw_input: bytes,
+    ) -> None:
+        self._operation = operation
+        self._services = services
+        self._callers = callers
+        self._headers = dict(request.scope["headers"])
+        self._path_id = next(iter(request.scope["path_params"].values()), None)
+        self._raw_input = raw_input
+        self._tried = False
+
+    async def answer(self, unit: Unit) -> bytes:
+        """Runs again after a lost race, which is how a repeat finds its first answer."""
+        operation, now = self._operation, clock.now()
+        caller = await self._authenticate(unit)
+        is_query = operation.method == "GET"
+        fields = (inputs.form_fields if is_query else inputs.json_fields)(self._raw_input)
+        object_id = "" if self._path_id is None else inputs.path_id(self._path_id)
+        repeatable = self._idempotent_request(caller, object_id, fields)
+        if repeatable and self._tried and (first := await repeatable.first_answer(unit, now)):
+            return first
+        self._tried = True
+
+        call = Call(self._services, unit, caller.store, caller.key_id, now, object_id)
+        try:
+            given = convert(fields, operation.input or Input, from_text=True)
+            result = await operation.handler(*((call, given) if operation.input else (call,)))
+        except Refusal:
+            # What refuses it now may be the very effect of its first run.
+            if repeatable and (first := await repeatable.first_answer(unit, now)):
+                await unit.discard()
+                return first
+            raise
+        body = b"" if result is None else _encode(result)
+        if repeatable:
+            repeatable.remember(unit, body, now)
+        return body
+
+    async def _authenticate(self, unit: Unit) -> Caller:
+        scheme, _, key = self._headers.get(b"authorization", b"").strip().partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise Unauthorized("unauthorized", "Authorization: must be Bearer and an API key")
+        caller = await self._callers.get(unit, key.strip().decode("latin-1"))
+        if caller is None:
+            raise Unauthorized("unauthorized", "Authorization: the API key is not known")
+        return caller
+
+    def _idempotent_request(
+        self, caller: Caller, object_id: str, fields: object
+    ) -> IdempotentRequest | None:
+        key = self._headers.get(b"idempotency-key", b"").strip()
+        if not key or self._operation.method != "POST":
+            return None
+        if not re.fullmatch(rb"[ -~]{1,255}", key):
+            raise Invalid("Idempotency-Key", "must have at most 255 printable ASCII characters")
+        fingerprint = hashlib.sha256(_canonical([self._operation.path, object_id, fields]))
+        vault = self._services.vault
+        return IdempotentRequest(vault, caller.store.id, key.decode(), fingerprint.hexdigest())

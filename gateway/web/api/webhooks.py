@@ -1,0 +1,116 @@
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
+from gateway.webhooks import deliveries
+from gateway.webhooks.deliveries import DeliveryObject, DeliveryStatus
+from gateway.webhooks.endpoints import EndpointObject, EndpointWithSecret
+from gateway.webhooks.signing import Format
+
+operations = Operations()
+
+Url = Annotated[str, Meta(max_length=2000)]
+EventTypes = Annotated[
+    list[str], Meta(description="Names such as `payment.filled` or `payment.*`; `*` is all.")
+]
+
+
+class NewEndpoint(Input):
+    url: Url
+    events: EventTypes | None = None
+    format: Format | None = None
+
+
+class EndpointChange(Input):
+    url: Url | None = None
+    events: EventTypes | None = None
+    format: Format | None = None
+
+
+class TestEvent(Struct):
+    event_id: str
+
+
+class DeliveryQuery(PageQuery):
+    status: DeliveryStatus | None = None
+    endpoint_id: str | None = None
+    event_id: str | None = None
+    reference_id: str | None = None
+
+
+@operations.add("POST", "/webhook-endpoint", 201)
+async def create_endpoint(call: Call, body: NewEndpoint) -> EndpointWithSecret:
+    """Add an endpoint. Its secret is shown this once."""
+    return await call.services.endpoints.create(
+        call.unit, call.store.id, body.url, body.events, body.format or "standard", call.now
+    )
+
+
+@operations.add("GET", "/webhook-endpoint")
+async def list_endpoints(call: Call, query: PageQuery) -> Page[EndpointObject]:
+    """List endpoints, newest first."""
+    endpoints = call.services.endpoints
+    found = await endpoints.newest_first(call.unit, call.store.id, query.after, query.limit + 1)
+    return page_of(found, query, lambda endpoint: endpoint.id)
+
+
+@operations.add("GET", "/webhook-endpoint/{id}")
+async def get_endpoint(call: Call) -> EndpointObject:
+    """Read an endpoint."""
+    return await call.services.endpoints.find(call.unit, call.store.id, call.id)
+
+
+@operations.add("PATCH", "/webhook-endpoint/{id}")
+async def change_endpoint(call: Call, body: EndpointChange) -> EndpointObject:
+    """Change the fields that are given."""
+    return await call.services.endpoints.change(
+        call.unit, call.store.id, call.id, body.url, body.events, body.format
+    )
+
+
+@operations.add("DELETE", "/webhook-endpoint/{id}", 204)
+async def delete_endpoint(call: Call) -> None:
+    """Delete an endpoint. Its waiting deliveries are dropped."""
+    await call.services.endpoints.delete(call.unit, call.store.id, call.id, call.now)
+
+
+@operations.add("POST", "/webhook-endpoint/{id}/rotate")
+async def rotate_secret(call: Call) -> EndpointWithSecret:
+    """Make a new secret. The old one signs as well until `old_secret_expires_at`."""
+    return await call.services.endpoints.rotate(call.unit, call.store.id, call.id, call.now)
+
+
+@operations.add("POST", "/webhook-endpoint/{id}/test")
+async def test_endpoint(call: Call) -> TestEvent:
+    """Send an `endpoint.test` event to this endpoint alone."""
+    endpoints = call.services.endpoints
+    return TestEvent(await endpoints.send_test(call.unit, call.store, call.id, call.now))
+
+
+@operations.add("GET", "/delivery")
+async def list_deliveries(call: Call, query: DeliveryQuery) -> Page[DeliveryObject]:
+    """List deliveries with their attempts, newest first."""
+    found = await deliveries.list_deliveries(
+        call.unit,
+        call.store.id,
+        query.after,
+        query.limit + 1,
+        status=query.status,
+        endpoint_id=query.endpoint_id,
+        event_id=query.event_id,
+        reference_id=query.reference_id,
+    )
+    return page_of(found, query, lambda delivery: delivery.id)
+
+
+@operations.add("GET", "/delivery/{id}")
+async def get_delivery(call: Call) -> DeliveryObject:
+    """Read a delivery."""
+    return await deliveries.find_delivery(call.unit, call.store.id, call.id)
+
+
+@operations.add("POST", "/delivery/{id}/resend")
+async def resend_delivery(call: Call) -> DeliveryObject:
+    """Send it again, with the same id and body and a fresh signature."""
+    return await deliveries.resend(call.unit, call.store.id, call.id)

@@ -1,0 +1,63 @@
+"""Reads what a request carries: an id in its path, a query string, a JSON body."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from gateway.core.errors import Invalid, NotFound
+
+MAX_NESTING = 32
+
+_ID = re.compile(r"[a-z0-9_]{1,80}")
+# A JSON number is read as it was written, never through a float.
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+def path_id(text: str) -> str:
+    cleaned = text.strip().lower()
+    if not _ID.fullmatch(cleaned):
+        raise NotFound("object")
+    return cleaned
+
+
+def form_fields(encoded: bytes) -> dict[str, str]:
+    """Of a query string or a form. A blank field is an absent one."""
+    fields: dict[str, str] = {}
+    for name, value in parse_qsl(encoded.decode(errors="replace")):
+        _check(name, value, 0)
+        if value.strip() and fields.setdefault(name, value.strip()) != value.strip():
+            raise Invalid(name[:100], "is given twice")
+    return fields
+
+
+def json_fields(body: bytes) -> dict[str, Any]:
+    """A null field is an absent one, and no body is an empty object."""
+    try:
+        document = _decode(body.removeprefix(codecs.BOM_UTF8).strip() or b"{}")
+    except RecursionError:
+        raise Invalid("body", f"is nested more than {MAX_NESTING} deep") from None
+    except InvalidOperation:
+        raise Invalid("body", "has a number that is out of range") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Invalid("body", f"must be JSON in UTF-8. {error}") from None
+    if not isinstance(document, dict):
+        raise Invalid("body", "must be a JSON object")
+    for name, value in document.items():
+        _check(name, value, 1)
+    return {name: value for name, value in document.items() if value is not None}
+
+
+def _check(field: str, value: object, depth: int) -> None:
+    if isinstance(value, str):
+        if "\0" in value:
+            raise Invalid(field[:100], "must not contain a NUL character")
+    elif isinstance(value, Mapping | list):
+        if depth >= MAX_NESTING:
+            raise Invalid(field[:100], f"is nested more than {MAX_NESTING} deep")
+        for inner in [*value, *value.values()] if isinstance(value, Mapping) else value:
+            _check(field, inner, depth + 1)

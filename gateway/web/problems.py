@@ -1,0 +1,72 @@
+"""Errors as RFC 9457 problem documents."""
+
+import logging
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from litestar import Request, Response
+from litestar.exceptions import HTTPException
+from msgspec import Struct
+
+from gateway.core.errors import (
+    Conflict,
+    Invalid,
+    NotFound,
+    Refusal,
+    Unauthorized,
+    Unavailable,
+)
+from gateway.infra.database import OUTAGE, LostRace, first_line
+
+log = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+MAX_BODY_BYTES = 64 * 1024
+
+_STATUS: dict[type[Refusal], int] = {
+    Invalid: 400,
+    Unauthorized: 401,
+    NotFound: 404,
+    Conflict: 409,
+    Unavailable: 503,
+}
+
+
+class Problem(Struct):
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+
+
+def describe(error: Exception) -> tuple[Problem, dict[str, str]]:
+    """The problem, and the headers that go with it."""
+    headers = {}
+    if isinstance(error, (*OUTAGE, LostRace)):
+        log.warning("A request was turned away: %s", first_line(error))
+        error = Unavailable("unavailable", "The gateway cannot answer just now. Try again.", 1)
+
+    if isinstance(error, Refusal):
+        status, code, detail = _STATUS[type(error)], error.code, error.detail
+        if error.retry_after_seconds:
+            headers["Retry-After"] = str(error.retry_after_seconds)
+        if status == 401:
+            headers["WWW-Authenticate"] = "Bearer"
+    elif isinstance(error, HTTPException) and error.status_code == 413:
+        status, code, detail = 413, "body_too_large", f"body: is over {MAX_BODY_BYTES} bytes"
+    elif isinstance(error, HTTPException) and error.status_code < 500:
+        status, detail = error.status_code, error.detail
+        code = HTTPStatus(status).name.lower()
+        headers.update(error.headers or {})
+    else:
+        log.error("A request failed", exc_info=error)
+        status, code, detail = 500, "internal_error", "The gateway failed. Its log says why."
+    return Problem("about:blank", HTTPStatus(status).phrase, status, code, detail), headers
+
+
+def problem_response(_: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    problem, headers = describe(error)
+    body = msgspec.json.encode(problem)
+    return Response(body, status_code=problem.status, media_type=MEDIA_TYPE, headers=headers)

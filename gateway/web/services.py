@@ -1,0 +1,27 @@
+"""What the routes work with. The CLI puts it together."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import urlsplit
+
+from gateway.infra.database import Database
+from gateway.infra.secrets import Vault
+from gateway.infra.settings import Settings
+from gateway.networks.catalog import Catalog
+from gateway.payments.service import Payments
+from gateway.webhooks.endpoints import Endpoints
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    database: Database
+    vault: Vault
+    catalog: Catalog
+    payments: Payments
+    endpoints: Endpoints
+
+    @cached_property
+    def base_path(self) -> str:
+        """What a proxy takes off the front of each path, and so what each link begins with."""
+        return urlsplit(self.settings.public_url).path
