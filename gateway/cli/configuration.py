@@ -1,0 +1,20 @@
+"""Loads the settings and checks all of them, so that every command fails the same way."""
+
+import os
+from pathlib import Path
+
+from gateway.infra.address_policy import AddressPolicy
+from gateway.infra.logs import configure_logging
+from gateway.infra.settings import Settings
+from gateway.infra.settings_file import load_settings
+from gateway.networks.catalog import Catalog
+from gateway.rates.fixed import FixedRates
+
+
+def configure(config: Path | None, role: str) -> tuple[Settings, Catalog]:
+    configure_logging(role, "info")
+    settings = load_settings(config, os.environ)
+    configure_logging(role, settings.log_level)
+    FixedRates(settings.rates.fixed)
+    AddressPolicy(settings.webhooks.allow, "webhooks.allow")
+    return settings, Catalog(settings.networks)

@@ -1,0 +1,113 @@
+"""The `init` command. It never overwrites a config, a key or a store, so it can be run again."""
+
+import secrets
+import sys
+from dataclasses import dataclass
+from decimal import Decimal
+from importlib.resources import files
+from pathlib import Path
+
+import click
+import tomlkit
+
+from gateway.cli.configuration import configure
+from gateway.cli.runtime import Runtime, run_with
+from gateway.core import clock
+from gateway.core.errors import SetupError
+from gateway.core.validation import check_url
+from gateway.infra.cluster import database_url
+from gateway.infra.database import Unit
+from gateway.infra.migrate import upgrade_schema
+from gateway.infra.schema_version import check_reachable
+from gateway.infra.secrets import create_key_file
+from gateway.stores.accounts import clean_email, create_owner, hash_password
+from gateway.stores.api_keys import create_api_key
+from gateway.stores.stores import NewStore, create_store, store_ids
+
+
+@dataclass(frozen=True)
+class InitOptions:
+    store_name: str | None
+    email: str | None
+    password: str | None
+    live: bool | None
+    currency: str
+    tolerance_percent: Decimal
+    tolerance_cap: Decimal | None
+    assets: tuple[str, ...]
+    public_url: str | None
+    database_url: str | None
+
+
+def run_init(config: Path, options: InitOptions) -> None:
+    name = options.store_name or _ask("--store-name", "Store name")
+    email = clean_email(options.email or _ask("--email", "Owner's email"))
+    live = options.live
+    if live is None:
+        live = sys.stdin.isatty() and click.confirm("Will this store take real money?")
+    assets = [asset.strip().upper() for asset in options.assets] or None
+    store = NewStore(
+        name, live, options.currency, options.tolerance_percent, options.tolerance_cap, assets
+    )
+    password = options.password or secrets.token_urlsafe(15)
+    password_hash = hash_password(password)
+
+    async def create(runtime: Runtime) -> str:
+        async with runtime.database.unit() as unit:
+            await unit.lock("init")
+            if await store_ids(unit):
+                raise SetupError("This gateway already has a store. Nothing was changed.")
+            return (await create_first_store(unit, store, email, password_hash))[1]
+
+    _write_config(config, options)
+    settings, catalog = configure(config, "init")
+    create_key_file(settings)
+    with database_url(settings) as url:
+        upgrade_schema(url)
+        api_key = run_with(settings, catalog, url, create)
+
+    click.echo(f"Created the {'live' if live else 'test'} store {store.name}.\n")
+    click.echo(f"  Config    {config}")
+    click.echo(f"  Owner     {email}")
+    if not options.password:
+        click.echo(f"  Password  {password}")
+    click.echo(f"  API key   {api_key}\n")
+    click.echo(
+        "Save the key now: it is not shown again. Next, add a network to the config, and run"
+    )
+    click.echo("  tillwatch wallet NETWORK WALLET\n  tillwatch serve")
+
+
+async def create_first_store(
+    unit: Unit, store: NewStore, email: str, password_hash: str
+) -> tuple[str, str]:
+    """Returns the store's id and its API key."""
+    now = clock.now()
+    store_id = await create_store(unit, store, now)
+    await create_owner(unit, store_id, email, password_hash, now)
+    return store_id, await create_api_key(unit, store_id, store.livemode, now)
+
+
+def _ask(option: str, question: str) -> str:
+    if not sys.stdin.isatty():
+        raise SetupError(f"{option} is required when there is no terminal to ask at.")
+    return str(click.prompt(question))
+
+
+def _write_config(config: Path, options: InitOptions) -> None:
+    if config.exists():
+        if options.public_url or options.database_url:
+            raise SetupError(
+                f"{config} exists. Set public_url and database_url there, not by flag."
+            )
+        return
+    document = tomlkit.parse((files("gateway.cli") / "tillwatch.toml").read_text())
+    if options.public_url:
+        document["public_url"] = check_url("--public-url", options.public_url)
+    if options.database_url:
+        check_reachable(options.database_url)
+        document["database_url"] = options.database_url
+    config.parent.mkdir(parents=True, exist_ok=True)
+    # It will hold RPC URLs with keys.
+    config.touch(mode=0o600)
+    config.write_text(tomlkit.dumps(document), "utf-8")

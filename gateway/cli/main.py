@@ -1,0 +1,177 @@
+"""The commands and their options. Each imports what it needs, so that `--help` is quick."""
+
+import os
+import sys
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from gateway.core.errors import Refusal, SetupError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DEFAULT_CONFIG = Path("tillwatch.toml")
+
+
+def config_option(command: F) -> F:
+    """It is accepted both before and after the command's name."""
+
+    def remember(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+        if path:
+            context.meta["config"] = path
+
+    return click.option(
+        "--config",
+        type=click.Path(dir_okay=False, path_type=Path),
+        callback=remember,
+        expose_value=False,
+        help=f"The settings file.  [default: $TILLWATCH_CONFIG or {DEFAULT_CONFIG}]",
+    )(command)
+
+
+def named_config() -> Path | None:
+    named = click.get_current_context().meta.get("config") or os.environ.get("TILLWATCH_CONFIG")
+    return Path(named).absolute() if named else None
+
+
+def config_path() -> Path | None:
+    """None where the environment alone configures the gateway."""
+    if os.environ.get("TILLWATCH_DATABASE_URL") and not DEFAULT_CONFIG.exists():
+        return named_config()
+    return named_config() or DEFAULT_CONFIG.absolute()
+
+
+def number(text: str) -> Decimal:
+    try:
+        if (parsed := Decimal(text.strip().removesuffix("%"))).is_finite():
+            return parsed
+    except InvalidOperation:
+        pass
+    raise ValueError(f"{text!r} is not a number such as 0.5")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tillwatch")
+@config_option
+def tillwatch() -> None:
+    """A self-hosted crypto payment gateway."""
+
+
+@tillwatch.command()
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep the demo's data here.  [default: a temporary folder]",
+)
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+@click.option(
+    "--block-time",
+    type=click.FloatRange(0, 3600),
+    default=2,
+    show_default=True,
+    help="Seconds between blocks. With 0, a block is mined for each transaction.",
+)
+def demo(data_dir: Path | None, port: int, block_time: float) -> None:
+    """Run the gateway on local dev chains, with a sample shop."""
+    from gateway.demo.run import run_demo
+
+    run_demo(data_dir, port, block_time)
+
+
+@tillwatch.command()
+@config_option
+@click.option("--store-name", help="What payers see on the checkout.")
+@click.option("--email", help="The owner's, for signing in.")
+@click.option("--password", help="The owner's.  [default: a random one, which is printed]")
+@click.option("--live/--test", default=None, help="The store's kind, which never changes.")
+@click.option("--currency", default="USD", show_default=True, help="Of payments that name none.")
+@click.option("--tolerance-percent", type=number, default="1", show_default=True)
+@click.option("--tolerance-cap", type=number, help="The most it may be, in the store's currency.")
+@click.option("--asset", "assets", multiple=True, help="Take only these.  [default: all]")
+@click.option("--public-url", help="Where payers reach the gateway. For a new config.")
+@click.option("--database-url", help="For a new config.  [default: a private PostgreSQL]")
+def init(**options: Any) -> None:
+    """Write a config and secrets; create the first store, owner and API key."""
+    from gateway.cli.init import InitOptions, run_init
+
+    run_init(named_config() or DEFAULT_CONFIG.absolute(), InitOptions(**options))
+
+
+@tillwatch.command()
+@config_option
+@click.argument("network")
+@click.argument("wallet")
+def wallet(network: str, wallet: str) -> None:
+    """Confirm that WALLET is yours on NETWORK, and take payments there."""
+    from gateway.cli.wallet import run_wallet
+
+    run_wallet(config_path(), network, wallet)
+
+
+@tillwatch.command()
+@config_option
+def serve() -> None:
+    """Migrate, then run every role, and restart one that dies."""
+    from gateway.cli.serve import run_serve
+
+    run_serve(config_path())
+
+
+@tillwatch.command()
+@config_option
+def migrate() -> None:
+    """Bring the database's schema up to date."""
+    from gateway.cli.migrate import run_migrate
+
+    run_migrate(config_path())
+
+
+@tillwatch.command()
+@config_option
+def web() -> None:
+    """Serve the API, the checkout and the dashboard."""
+    from gateway.cli.runtime import run_role
+    from gateway.cli.web import serve_web
+
+    run_role(config_path(), "web", serve_web)
+
+
+@tillwatch.command()
+@config_option
+def worker() -> None:
+    """Update payments, deliver webhooks and refresh rates."""
+    from gateway.cli.runtime import run_role
+    from gateway.cli.worker import work
+
+    run_role(config_path(), "worker", work)
+
+
+@tillwatch.command()
+@config_option
+@click.argument("network")
+def watch(network: str) -> None:
+    """Follow one network's blocks."""
+    from importlib.metadata import entry_points
+
+    from gateway.cli.runtime import Runtime, run_role
+
+    # The watchers import the gateway, and never the other way round.
+    (entry,) = entry_points(group="tillwatch.roles", name="watch")
+    follow = entry.load()
+
+    async def role(runtime: Runtime) -> None:
+        await follow(runtime.settings, runtime.database, runtime.catalog.named(network))
+
+    run_role(config_path(), network, role)
+
+
+def main() -> None:
+    try:
+        tillwatch(prog_name="tillwatch")
+    except (SetupError, Refusal) as error:
+        sys.exit(f"tillwatch: {error}")
+    except PermissionError as error:
+        sys.exit(f"tillwatch: {error.filename}: {error.strerror}")

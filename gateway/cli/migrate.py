@@ -1,0 +1,22 @@
+"""The `migrate` command."""
+
+import logging
+from pathlib import Path
+
+from gateway.cli.configuration import configure
+from gateway.cli.runtime import Runtime, run_with
+from gateway.infra.cluster import database_url
+from gateway.infra.migrate import upgrade_schema
+from gateway.infra.schema_version import SCHEMA_REVISION
+
+log = logging.getLogger(__name__)
+
+
+def run_migrate(config: Path | None) -> None:
+    async def report(_: Runtime) -> None:
+        log.info("The database is at revision %s", SCHEMA_REVISION)
+
+    settings, catalog = configure(config, "migrate")
+    with database_url(settings) as url:
+        upgrade_schema(url)
+        run_with(settings, catalog, url, report)

@@ -1,0 +1,29 @@
+"""The `serve` command."""
+
+import subprocess
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+from gateway.cli.configuration import configure
+from gateway.cli.supervisor import Supervisor, require_free_port, tillwatch_command
+from gateway.infra.cluster import database_url
+
+
+def run_serve(config: Path | None) -> None:
+    settings, catalog = configure(config, "serve")
+    require_free_port(settings.web.host, settings.web.port)
+    # The database is entered inside the supervisor's block, and left after it.
+    with ExitStack() as database, Supervisor() as supervisor:
+        database.enter_context(database_url(settings))
+        # In a child, so that this long-lived process does not carry Alembic.
+        if status := subprocess.call(tillwatch_command(config, "migrate")):
+            sys.exit(status)
+        start_roles(supervisor, config, catalog)
+        supervisor.keep_running()
+
+
+def start_roles(supervisor: Supervisor, config: Path | None, networks: Iterable[str]) -> None:
+    for role in (["worker"], *(["watch", name] for name in networks), ["web"]):
+        supervisor.start(" ".join(role), tillwatch_command(config, *role))

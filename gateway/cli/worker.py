@@ -1,0 +1,86 @@
+"""The `worker` role. The scheduler only wakes things up; all that is due is in the database."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, timedelta
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+from gateway.chain.changes import REVIEW
+from gateway.cli.runtime import Runtime
+from gateway.core import clock
+from gateway.infra.address_policy import AddressPolicy
+from gateway.infra.database import OUTAGE, LostRace
+from gateway.infra.events import DELIVERY
+from gateway.infra.idempotency import forget_expired_answers
+from gateway.infra.outbound import HttpClient
+from gateway.infra.wakeups import Wakeups
+from gateway.infra.work_runner import WorkRunner
+from gateway.payments.service import Payments
+from gateway.rates.book import record_prices
+from gateway.rates.fixed import FixedRates
+from gateway.rates.provider import Provider
+from gateway.stores.sign_ins import forget_expired_sign_ins
+from gateway.webhooks.sender import Sender, try_oldest_early
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5
+TIDY_SECONDS = 60
+
+
+async def work(runtime: Runtime) -> None:
+    settings, database = runtime.settings, runtime.database
+    payments = Payments(settings, runtime.catalog)
+    provider: Provider = FixedRates(settings.rates.fixed)
+    wakeups = Wakeups(database)
+
+    async def review_payments() -> bool:
+        return await database.run(lambda unit: payments.review(unit, clock.now()))
+
+    async def refresh_rates() -> None:
+        prices = await provider.prices()
+        max_age = timedelta(seconds=settings.rates.max_age_seconds)
+        async with database.unit() as unit:
+            await record_prices(unit, prices.values(), clock.now(), max_age)
+
+    async def retry_early() -> None:
+        await try_oldest_early(database, settings.webhooks)
+
+    async def tidy() -> None:
+        async with database.unit() as unit:
+            await forget_expired_answers(unit, clock.now())
+            await forget_expired_sign_ins(unit, clock.now())
+
+    scheduler = AsyncIOScheduler(timezone=UTC)
+    _every(scheduler, POLL_SECONDS, wakeups.wake_all)
+    _every(scheduler, settings.rates.refresh_seconds, refresh_rates)
+    _every(scheduler, settings.webhooks.early_retry_seconds, retry_early)
+    _every(scheduler, TIDY_SECONDS, tidy)
+
+    policy = AddressPolicy(settings.webhooks.allow, "webhooks.allow")
+    # If any of these fails, the whole role stops and is started afresh.
+    async with HttpClient(policy) as client, asyncio.TaskGroup() as tasks:
+        sender = Sender(settings.webhooks, runtime.vault, client)
+        deliveries = WorkRunner(database, tasks, sender, settings.lease_seconds)
+        tasks.create_task(wakeups.serve(REVIEW, review_payments))
+        tasks.create_task(wakeups.serve(DELIVERY, deliveries.start_due_lanes))
+        scheduler.start()
+        log.info("Working")
+        try:
+            await wakeups.listen()
+        finally:
+            scheduler.shutdown(wait=False)
+
+
+def _every(scheduler: AsyncIOScheduler, seconds: float, job: Callable[[], Awaitable[None]]) -> None:
+    async def run() -> None:
+        # An outage is reported by the loops, and the next run makes up for this one.
+        with suppress(*OUTAGE, LostRace, asyncio.CancelledError):
+            await job()
+
+    scheduler.add_job(
+        run, "interval", seconds=seconds, next_run_time=clock.now(), misfire_grace_time=None
+    )

@@ -1,0 +1,1 @@
+"""The real gateway on local dev chains, with a sample shop."""

@@ -1,0 +1,127 @@
+"""An anvil chain with the test tokens, and the payer who uses it. The tests use it too."""
+
+import time
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from eth_abi.abi import encode
+from eth_typing import HexStr
+from web3 import HTTPProvider, Web3
+from web3.types import RPCEndpoint, TxParams, Wei
+from web3.utils.address import get_create_address
+
+from gateway.core.money import to_base_units
+from gateway.infra.programs import find_program
+
+# Anvil's first two accounts, which it signs for.
+PAYER = Web3.to_checksum_address("0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266")
+DEPLOYER = Web3.to_checksum_address("0x70997970c51812dc3a010c7d01b50e0d17dc79c8")
+
+TOKEN_DECIMALS = 6
+_TOKEN_CONTRACTS = {"USDC": "token", "USDT": "silent_token"}
+TOKENS = {
+    symbol: get_create_address(DEPLOYER, nonce)  # type: ignore[arg-type]
+    for nonce, symbol in enumerate(_TOKEN_CONTRACTS)
+}
+_PLENTY = 10**9
+
+
+def call_data(signature: str, *arguments: object) -> HexStr:
+    types = signature[signature.index("(") + 1 : -1].split(",")
+    return HexStr(Web3.keccak(text=signature)[:4].to_0x_hex() + encode(types, arguments).hex())
+
+
+@dataclass(frozen=True)
+class DevChain:
+    name: str
+    title: str
+    chain_id: int
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    @cached_property
+    def web3(self) -> Web3:
+        # A proxy from the environment has no business between two local processes.
+        direct = {"proxies": {"http": ""}, "timeout": 60}
+        return Web3(HTTPProvider(self.url, direct, exception_retry_configuration=None))
+
+    def command(self, state_file: Path | None = None) -> list[str]:
+        saving = ["--state", str(state_file), "--state-interval", "10"] if state_file else []
+        return [
+            find_program("anvil"),
+            "--quiet",
+            *("--host", "127.0.0.1", "--port", str(self.port)),
+            *("--chain-id", str(self.chain_id), "--balance", str(_PLENTY)),
+            # Without this, anvil writes old states to the user's home folder without end.
+            *("--prune-history", "500"),
+            *saving,
+        ]
+
+    def config_section(self, confirmations: int, block_seconds: float) -> dict[str, Any]:
+        return {
+            "family": "evm",
+            "title": self.title,
+            "livemode": False,
+            "chain_id": self.chain_id,
+            "rpc_url": self.url,
+            "ws_url": self.url.replace("http", "ws"),
+            "confirmations": confirmations,
+            "block_seconds": block_seconds or 1,
+            # Anvil's clock falls behind with each reorg, and it may mine only on demand.
+            "max_head_age_seconds": 0,
+            "tokens": {
+                symbol: {"contract": contract, "decimals": TOKEN_DECIMALS}
+                for symbol, contract in TOKENS.items()
+            },
+        }
+
+    def rpc(self, method: str, *params: object) -> Any:
+        return self.web3.manager.request_blocking(RPCEndpoint(method), list(params))
+
+    def send(self, transaction: TxParams) -> str:
+        return self.web3.eth.send_transaction({"from": PAYER, **transaction}).to_0x_hex()
+
+    def deploy_tokens(self) -> None:
+        if self.web3.eth.get_transaction_count(DEPLOYER):
+            return
+        for symbol, contract in _TOKEN_CONTRACTS.items():
+            code = bytes.fromhex((files(__package__) / "contracts" / f"{contract}.hex").read_text())
+            code += encode(["string", "uint8"], [symbol, TOKEN_DECIMALS])
+            self._wait_for(self.send({"from": DEPLOYER, "data": code}))
+        for token in TOKENS.values():
+            mint = call_data("mint(address,uint256)", PAYER, _PLENTY * 10**TOKEN_DECIMALS)
+            self._wait_for(self.send({"from": DEPLOYER, "to": token, "data": mint}))
+
+    def pay(self, address: str, asset: str, amount: Decimal) -> str:
+        if asset not in TOKENS:
+            value = Wei(to_base_units(amount, 18))
+            return self.send({"to": Web3.to_checksum_address(address), "value": value})
+        data = call_data(
+            "transfer(address,uint256)", address, to_base_units(amount, TOKEN_DECIMALS)
+        )
+        return self.send({"to": TOKENS[asset], "data": data})
+
+    def mine(self, blocks: int = 1) -> None:
+        self.rpc("anvil_mine", blocks)
+
+    def mine_every(self, seconds: float) -> None:
+        self.rpc("evm_setIntervalMining", max(round(seconds), 1))
+
+    def reorg_from(self, height: int) -> None:
+        """Replaces that block and all after it with empty ones. Their transactions are gone."""
+        self.rpc("anvil_reorg", self.web3.eth.block_number - height + 1, [])
+        self.set_clock()
+
+    def set_clock(self) -> None:
+        """A reorg, or a saved state, leaves anvil's clock at the time of an old block."""
+        self.rpc("evm_setTime", int(time.time()))
+
+    def _wait_for(self, tx_hash: str) -> None:
+        self.web3.eth.wait_for_transaction_receipt(HexStr(tx_hash), poll_latency=0.01)

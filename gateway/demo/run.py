@@ -1,0 +1,135 @@
+"""The `demo` command."""
+
+import fcntl
+import os
+import socket
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+import httpx
+from msgspec.structs import astuple, replace
+
+from gateway.cli.configuration import configure
+from gateway.cli.runtime import run_with
+from gateway.cli.serve import start_roles
+from gateway.cli.supervisor import Supervisor, is_port_free, python_module, require_free_port
+from gateway.core.errors import SetupError
+from gateway.demo import setup
+from gateway.demo.dev_chain import DevChain
+from gateway.demo.state import STATE_FILE, ChainAddress, DemoState, read_state, write_json
+from gateway.infra.cluster import database_url
+from gateway.infra.migrate import upgrade_schema
+from gateway.infra.programs import find_program, postgres_folders
+from gateway.infra.secrets import create_key_file
+from gateway.infra.settings_file import PREFIX
+
+HOST = "127.0.0.1"
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def run_demo(data_dir: Path | None, port: int, block_time: float) -> None:
+    find_program("anvil")
+    postgres_folders()
+    require_free_port(HOST, port)
+    # They belong to some real gateway, whose database the demo must stay out of.
+    for name in [name for name in os.environ if name.startswith(PREFIX)]:
+        del os.environ[name]
+
+    with ExitStack() as resources, Supervisor() as supervisor:
+        if data_dir is None:
+            data_dir = Path(resources.enter_context(tempfile.TemporaryDirectory("", "tillwatch-")))
+        folder = data_dir.absolute()
+        config = folder / "tillwatch.toml"
+        state = _claim_folder(folder, resources, _new_state(port, block_time))
+        chains = [DevChain(*astuple(chain)) for chain in state.chains]
+        for chain in chains:
+            supervisor.start(chain.name, chain.command(folder / f"{chain.name}.json"))
+
+        setup.write_config(config, port, state, chains)
+        settings, catalog = configure(config, "demo")
+        create_key_file(settings)
+        url = resources.enter_context(database_url(settings))
+        upgrade_schema(url)
+        for chain in chains:
+            supervisor.wait_until(chain.name, chain.web3.is_connected)
+            chain.set_clock()
+            chain.deploy_tokens()
+        run_with(settings, catalog, url, lambda runtime: setup.set_up_store(runtime, state, chains))
+        for chain in chains if block_time else []:
+            chain.mine_every(block_time)
+
+        start_roles(supervisor, config, catalog)
+        supervisor.start("the shop", python_module("gateway.demo.shop", str(folder)))
+        with httpx.Client(trust_env=False) as client:
+            supervisor.wait_until("the gateway", lambda: _is_ready(client, state))
+        write_json(folder / "demo.json", setup.summary(config, state, chains))
+        _greet(folder, state)
+        supervisor.keep_running()
+
+
+def _new_state(port: int, block_time: float) -> DemoState:
+    shop_port = port + 1 if port < 65535 and is_port_free(HOST, port + 1) else free_port()
+    chains = [
+        ChainAddress("dev-a", "Dev chain A", 31337, free_port()),
+        ChainAddress("dev-b", "Dev chain B", 31338, free_port()),
+    ]
+    return DemoState(f"http://{HOST}:{port}", shop_port, block_time, chains)
+
+
+def _claim_folder(folder: Path, resources: ExitStack, state: DemoState) -> DemoState:
+    """Takes over the credentials of an earlier demo there, and keeps off anything else."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    is_a_demos = (folder / STATE_FILE).exists()
+    if not is_a_demos and any((folder / name).exists() for name in ("tillwatch.toml", "postgres")):
+        raise SetupError(f"{folder} belongs to a real gateway. Choose another --data-dir.")
+    try:
+        lock = resources.enter_context((folder / "demo.lock").open("w"))
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise SetupError(f"Another demo is running in {folder}.") from None
+    (folder / "demo.json").unlink(missing_ok=True)
+    if is_a_demos:
+        state = replace(
+            read_state(folder),
+            gateway_url=state.gateway_url,
+            shop_port=state.shop_port,
+            block_time=state.block_time,
+            chains=state.chains,
+        )
+    write_json(folder / STATE_FILE, state)
+    return state
+
+
+def _is_ready(client: httpx.Client, state: DemoState) -> bool:
+    try:
+        client.get(state.shop_url).raise_for_status()
+        headers = {"Authorization": f"Bearer {state.api_key}"}
+        reply = client.get(f"{state.gateway_url}/api/v1/network", headers=headers)
+        networks = reply.raise_for_status().json()["items"]
+    except httpx.HTTPError:
+        return False
+    return all(
+        network["offered"] and all(asset["usd_rate"] for asset in network["assets"])
+        for network in networks
+    )
+
+
+def _greet(folder: Path, state: DemoState) -> None:
+    click.echo(
+        f"""
+Tillwatch is running on local dev chains. No real money is involved.
+
+  Shop       {state.shop_url}    <- start here
+  Dashboard  {state.gateway_url}/dashboard
+  Login      {setup.EMAIL}  {state.password}
+  API key    {state.api_key}
+  Details    {folder / "demo.json"}
+
+Press Ctrl-C to stop."""
+    )

@@ -1,0 +1,103 @@
+"""The demo's config and store."""
+
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+import tomlkit
+
+from gateway.chain.tips import load_tip
+from gateway.cli.init import create_first_store
+from gateway.cli.runtime import Runtime
+from gateway.core import clock
+from gateway.demo.dev_chain import TOKEN_DECIMALS, TOKENS, DevChain
+from gateway.demo.state import STATE_FILE, DemoState, write_json
+from gateway.stores.accounts import hash_password
+from gateway.stores.stores import NewStore, load_store, store_ids
+from gateway.stores.wallets import confirm_wallet
+from gateway.webhooks.endpoints import Endpoints
+
+CONFIRMATIONS = 3
+EMAIL = "owner@example.com"
+# The eleventh account of anvil's well-known phrase: the first that it does not fund.
+COLD_WALLET = "0xBcd4042DE499D14e55001CcbB24a551F3b954096"
+FIXED_RATES = {
+    "ETH/USD": "2000",
+    "LTC/USD": "100",
+    "USDC/USD": "1",
+    "USDT/USD": "1",
+    "EUR/USD": "1.25",
+    "USD/JPY": "150",
+}
+
+
+def write_config(config: Path, port: int, state: DemoState, chains: Sequence[DevChain]) -> None:
+    settings = {
+        "public_url": state.gateway_url,
+        "data_dir": ".",
+        "log_level": "warning",
+        "web": {"host": "127.0.0.1", "port": port},
+        "webhooks": {"allow": ["127.0.0.0/8", "::1"]},
+        "rates": {"fixed": FIXED_RATES},
+        "networks": {
+            chain.name: chain.config_section(CONFIRMATIONS, state.block_time) for chain in chains
+        },
+    }
+    config.write_text("# The demo writes this anew at each start.\n" + tomlkit.dumps(settings))
+
+
+async def set_up_store(runtime: Runtime, state: DemoState, chains: Sequence[DevChain]) -> None:
+    """Creates it on the first start. On a later one, fits it to the new ports and the chains."""
+    endpoints = Endpoints(runtime.settings.webhooks, runtime.vault)
+    webhook_url, now = f"{state.shop_url}/webhook", clock.now()
+    async with runtime.database.unit() as unit:
+        if existing := await store_ids(unit):
+            (store_id, *_) = existing
+            for endpoint in await endpoints.newest_first(unit, store_id, None, 100):
+                if endpoint.id == state.endpoint_id:
+                    await endpoints.change(unit, store_id, endpoint.id, webhook_url, None, None)
+        else:
+            state.password = secrets.token_urlsafe(12)
+            store_id, state.api_key = await create_first_store(
+                unit, NewStore("Demo Coffee", livemode=False), EMAIL, hash_password(state.password)
+            )
+            created = await endpoints.create(unit, store_id, webhook_url, None, "standard", now)
+            state.endpoint_id, state.webhook_secret = created.id, created.secret
+        store = await load_store(unit, store_id)
+        for chain in chains:
+            await confirm_wallet(unit, store, runtime.catalog[chain.name], COLD_WALLET, now)
+        tips = {chain: await load_tip(unit, chain.name) for chain in chains}
+        write_json(runtime.settings.data_path / STATE_FILE, state)
+
+    # A killed anvil comes back from its last save, which may be behind the watcher.
+    for chain, tip in tips.items():
+        if tip and (lost := tip.height - chain.web3.eth.block_number) > 0:
+            chain.mine(lost)
+
+
+def summary(config: Path, state: DemoState, chains: Sequence[DevChain]) -> dict[str, object]:
+    """The contents of demo.json."""
+    assets = {
+        "ETH": {"decimals": 18},
+        **{name: {"decimals": TOKEN_DECIMALS, "contract": token} for name, token in TOKENS.items()},
+    }
+    return {
+        "url": state.gateway_url,
+        "api_key": state.api_key,
+        "config": str(config),
+        "shop_url": state.shop_url,
+        "dashboard": {
+            "url": f"{state.gateway_url}/dashboard",
+            "email": EMAIL,
+            "password": state.password,
+        },
+        "networks": {
+            chain.name: {
+                "rpc_url": chain.url,
+                "confirmations": CONFIRMATIONS,
+                "cold_wallet": COLD_WALLET,
+                "assets": assets,
+            }
+            for chain in chains
+        },
+    }

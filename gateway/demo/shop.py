@@ -1,0 +1,113 @@
+"""The sample shop. It is an outside program to the gateway: it knows the API and the webhooks."""
+
+import secrets
+import sys
+from pathlib import Path
+from typing import Any
+
+import httpx
+import uvloop
+from jinja2 import PackageLoader
+from litestar import Litestar, Request, Response, get, post
+from litestar.exceptions import NotFoundException
+from litestar.static_files import create_static_files_router
+from msgspec.structs import astuple
+from standardwebhooks.exceptions import WebhookVerificationError
+
+from checkout_ui.render import STATIC_FOLDER, environment
+from gateway.demo.dev_chain import DevChain
+from gateway.demo.orders import add_order, find_order, open_orders
+from gateway.demo.payer import CannotPlay, Payer
+from gateway.demo.receiver import receive
+from gateway.demo.state import read_state
+from gateway.infra.logs import configure_logging
+from gateway.web.server import serve_http
+
+PRODUCT = "House blend, 1 kg"
+PRICE_USD = "24.00"
+
+
+def create_shop(folder: Path) -> Litestar:
+    state, database = read_state(folder), folder / "shop.sqlite"
+    api = httpx.Client(
+        base_url=f"{state.gateway_url}/api/v1",
+        headers={"Authorization": f"Bearer {state.api_key}"},
+        trust_env=False,
+    )
+    payer = Payer(api, {chain.name: DevChain(*astuple(chain)) for chain in state.chains})
+    templates = environment(PackageLoader("gateway.demo"))
+    templates.globals.update(base="", product=PRODUCT, price=PRICE_USD, demo=state)
+
+    def render(template: str, **values: object) -> Response[str]:
+        return Response(templates.get_template(template).render(values), media_type="text/html")
+
+    def to_order(order_id: str) -> Response[str]:
+        return Response("", status_code=303, headers={"Location": f"/order/{order_id}"})
+
+    def load(order_id: str) -> Any:
+        with open_orders(database) as db:
+            if order := find_order(db, order_id):
+                return order
+        raise NotFoundException
+
+    @get("/", sync_to_thread=True)
+    def product() -> Response[str]:
+        return render("product.html")
+
+    @post("/order", sync_to_thread=True)
+    def buy() -> Response[str]:
+        order_id = secrets.token_hex(4)
+        terms = {
+            "amount": PRICE_USD,
+            "currency": "USD",
+            "invoice_id": order_id,
+            "description": PRODUCT,
+            "return_url": f"{state.shop_url}/order/{order_id}",
+        }
+        reply = api.post("/payment", json=terms, headers={"Idempotency-Key": order_id})
+        payment = reply.raise_for_status().json()
+        with open_orders(database) as db:
+            add_order(db, order_id, payment["reference_id"], payment["url"])
+        return to_order(order_id)
+
+    @get("/order/{order_id:str}", sync_to_thread=True)
+    def order(order_id: str) -> Response[str]:
+        order = load(order_id)
+        return render("order.html", order=order, events=events_of(order), fault=None)
+
+    @post("/order/{order_id:str}/{action:str}", sync_to_thread=True)
+    def play(order_id: str, action: str) -> Response[str]:
+        order = load(order_id)
+        try:
+            payer.play(action, order["reference_id"])
+        except CannotPlay as fault:
+            return render("order.html", order=order, events=events_of(order), fault=str(fault))
+        return to_order(order_id)
+
+    def events_of(order: Any) -> Any:
+        """For display only: the order's own status comes from the webhooks."""
+        try:
+            return api.get("/event", params={"reference_id": order["reference_id"]}).json()["items"]
+        except (httpx.HTTPError, KeyError):
+            return []
+
+    @post("/webhook", sync_to_thread=True)
+    def webhook(request: Request[Any, Any, Any], body: bytes) -> Response[str]:
+        try:
+            with open_orders(database) as db:
+                receive(db, state.webhook_secret, dict(request.headers), body)
+        except (WebhookVerificationError, ValueError):
+            return Response("The signature is wrong.", status_code=400)
+        return Response("OK", status_code=200)
+
+    static = create_static_files_router(
+        "/static", [STATIC_FOLDER, Path(__file__).parent / "static"]
+    )
+    handlers = [product, buy, order, play, webhook]
+    return Litestar([*handlers, static], openapi_config=None, logging_config=None)
+
+
+if __name__ == "__main__":
+    configure_logging("shop", "warning")
+    demo_folder = Path(sys.argv[1])
+    uvloop.run(serve_http(create_shop(demo_folder), "127.0.0.1", read_state(demo_folder).shop_port))

@@ -1,0 +1,42 @@
+"""What the demo keeps in its folder, for its shop and for its next start."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+STATE_FILE = "demo-state.json"
+
+
+class ChainAddress(Struct):
+    name: str
+    title: str
+    chain_id: int
+    port: int
+
+
+class DemoState(Struct):
+    gateway_url: str
+    shop_port: int
+    block_time: float
+    chains: list[ChainAddress]
+    api_key: str = ""
+    password: str = ""
+    endpoint_id: str = ""
+    webhook_secret: str = ""
+
+    @property
+    def shop_url(self) -> str:
+        return f"http://127.0.0.1:{self.shop_port}"
+
+
+def read_state(folder: Path) -> DemoState:
+    return msgspec.json.decode((folder / STATE_FILE).read_bytes(), type=DemoState)
+
+
+def write_json(path: Path, value: object) -> None:
+    """All at once, as another program may be waiting for the file."""
+    draft = path.with_suffix(".new")
+    draft.touch(mode=0o600)
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(value)))
+    draft.rename(path)
