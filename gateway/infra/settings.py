@@ -1,6 +1,5 @@
 """The typed settings. `settings_file` reads them; `docs/configuration.md` explains them."""
 
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -29,7 +28,7 @@ class WebhookSettings(Section, frozen=True):
 
 
 class RateSettings(Section, frozen=True):
-    fixed: dict[str, Decimal] = field(default_factory=dict)
+    fixed: dict[str, Any] = field(default_factory=dict)
     refresh_seconds: Seconds = 30
     max_age_seconds: Seconds = 300
 

@@ -54,11 +54,7 @@ def deposits_of(payment: Payment, facts: Facts, now: datetime) -> tuple[Deposit,
         replace(gone, status="orphaned", block_hash=None, block_height=None)
         for gone in earlier.values()
     ]
-    return tuple(sorted(deposits, key=in_order_of_time))
-
-
-def in_order_of_time(deposit: Deposit) -> tuple[datetime, str]:
-    return deposit.time, deposit.id
+    return tuple(sorted(deposits, key=lambda deposit: (deposit.first_seen_at, deposit.id)))
 
 
 def orphan_deadline(transfer: Transfer) -> datetime | None:
@@ -98,6 +94,7 @@ def _deposit(
         block_hash=transfer.block_hash,
         block_height=transfer.block_height,
         required_confirmations=max(network.confirmations, transfer.maturity),
+        first_seen_at=part.original.transfer.first_seen_at,
         time=time,
         status=status,
         late=_is_late(payment, part.original.transfer, time, before),

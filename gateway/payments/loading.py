@@ -11,10 +11,12 @@ from gateway.payments.model import Payment
 
 _WHOLE_PAYMENT = """
     SELECT payment.*,
-           ARRAY(SELECT quote FROM quote WHERE payment_id = payment.id ORDER BY created_at)
-               AS quotes,
-           ARRAY(SELECT deposit FROM deposit WHERE payment_id = payment.id ORDER BY time, id)
-               AS deposits
+           ARRAY(
+               SELECT quote FROM quote WHERE payment_id = payment.id ORDER BY created_at
+           ) AS quotes,
+           ARRAY(
+               SELECT deposit FROM deposit WHERE payment_id = payment.id ORDER BY first_seen_at, id
+           ) AS deposits
     FROM payment
     WHERE id = wanted.id
 """

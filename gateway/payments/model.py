@@ -70,6 +70,7 @@ class Deposit(Struct, frozen=True, kw_only=True):
     block_hash: str | None
     block_height: int | None
     required_confirmations: int
+    first_seen_at: datetime
     time: datetime
     status: DepositStatus
     late: bool

@@ -81,6 +81,7 @@ _DEPOSITS = Write(
             block_hash = excluded.block_hash,
             block_height = excluded.block_height,
             required_confirmations = excluded.required_confirmations,
+            first_seen_at = excluded.first_seen_at,
             time = excluded.time,
             status = excluded.status,
             late = excluded.late,

@@ -105,6 +105,7 @@ deposit = Table(
     optional("block_hash", Text),
     optional("block_height", BigInteger),
     required("required_confirmations", Integer),
+    required("first_seen_at", Moment),
     required("time", Moment),
     required("status", Text),
     required("late", Boolean),

@@ -11,7 +11,6 @@ from msgspec import Meta, Raw, Struct
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.money import ZERO, plain, round_down, round_up
 from gateway.networks.catalog import Catalog
-from gateway.payments.deposits import in_order_of_time
 from gateway.payments.model import ClosedReason, Deposit, DepositStatus, Payment, Status
 from gateway.payments.quoting import amount_to_send, still_owed
 
@@ -79,7 +78,7 @@ class Presenter:
 
     def show(self, payment: Payment, tip_heights: Mapping[str, int]) -> PaymentObject:
         currency, decimals = payment.currency, payment.decimals
-        deposits = sorted(payment.deposits, key=in_order_of_time)
+        deposits = payment.deposits
         in_usd = sum([each.amount * (each.usd_rate or 0) for each in deposits if each.fills], ZERO)
         return PaymentObject(
             reference_id=payment.id,

@@ -73,6 +73,7 @@ def upgrade() -> None:
         sa.Column("block_hash", sa.Text(), nullable=True),
         sa.Column("block_height", sa.BigInteger(), nullable=True),
         sa.Column("required_confirmations", sa.Integer(), nullable=False),
+        sa.Column("first_seen_at", MOMENT, nullable=False),
         sa.Column("time", MOMENT, nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("late", sa.Boolean(), nullable=False),

@@ -28,7 +28,7 @@ class EvmSettings(NetworkSettings, frozen=True, kw_only=True):
     ws_url: str | None = None
     confirmations: Confirmations
     coin: str = "ETH"
-    tokens: dict[str, TokenSettings] = field(default_factory=dict)
+    tokens: dict[str, Any] = field(default_factory=dict)
 
 
 class EvmNetwork(Network):
@@ -49,7 +49,8 @@ class EvmNetwork(Network):
         self.coin = Asset(_symbol(f"{where}.coin", settings.coin), COIN_DECIMALS)
         self.tokens: dict[str, Asset] = {}
         assets = {self.coin.symbol: self.coin}
-        for key, token in settings.tokens.items():
+        for key, section in settings.tokens.items():
+            token = convert(section, TokenSettings, f"{where}.tokens.{key}", from_text=True)
             symbol = _symbol(f"{where}.tokens.{key}", key)
             contract = addresses.parse_address(f"{where}.tokens.{key}.contract", token.contract)
             if symbol in assets or contract.lower() in self.tokens:

@@ -1,0 +1,27 @@
+"""`./run bench`. Each figure is a ratio to a baseline that ran in turn with it."""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from gateway.infra.cluster import PrivateCluster
+from tests.benchmarks import api, burst
+from tests.benchmarks.report import Report
+
+SUITES = {"api": api.run, "burst": burst.run}
+
+parser = argparse.ArgumentParser(prog="./run bench")
+parser.add_argument("suites", nargs="*", help=f"some of: {', '.join(SUITES)}")
+names = parser.parse_args().suites or list(SUITES)
+if unknown := set(names) - set(SUITES):
+    parser.error(f"there is no suite named {min(unknown)}")
+
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
+report = Report()
+with tempfile.TemporaryDirectory() as folder, PrivateCluster(Path(folder)).in_use() as cluster:
+    for name in names:
+        SUITES[name](Path(folder), cluster, report)
+sys.exit(report.missed)

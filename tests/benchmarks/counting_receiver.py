@@ -1,0 +1,43 @@
+"""A shop that costs almost nothing. `GET /N` answers, with the time, at the Nth paid webhook."""
+
+import asyncio
+import re
+import sys
+import time
+
+import uvloop
+
+paid = 0
+waiting = {}
+
+
+class Receiver(asyncio.Protocol):
+    def connection_made(self, transport):
+        self.transport, self.buffer = transport, b""
+
+    def data_received(self, data):
+        global paid
+        self.buffer += data
+        head, complete, body = self.buffer.partition(b"\r\n\r\n")
+        length = re.search(rb"(?i)content-length: (\d+)", head)
+        if not complete or len(body) < (int(length[1]) if length else 0):
+            return
+        self.buffer = b""
+        if head.startswith(b"GET"):
+            waiting[int(head.split()[1][1:])] = self
+        else:
+            paid += b'"event":"payment.filled"' in body
+            self.answer(b"ok")
+        if paid in waiting:
+            waiting.pop(paid).answer(b"%f" % time.time())
+
+    def answer(self, body):
+        self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+
+async def main():
+    server = await asyncio.get_running_loop().create_server(Receiver, "127.0.0.1", int(sys.argv[1]))
+    await server.serve_forever()
+
+
+uvloop.run(main())

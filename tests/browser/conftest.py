@@ -1,0 +1,65 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.commands import running_demo
+from tests.support.waiting import PATIENCE_SECONDS
+
+CHROMIUM_NAMES = (
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "/Applications/Chromium.app/Contents/MacOS/Chromium",
+)
+
+
+@pytest.fixture(scope="package")
+def demo(tmp_path_factory):
+    with running_demo(tmp_path_factory.mktemp("demo")) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def browser():
+    expect.set_options(timeout=1000 * PATIENCE_SECONDS)
+    with sync_playwright() as playwright:
+        program = next(filter(None, map(shutil.which, CHROMIUM_NAMES)))
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+@pytest.fixture
+def open_page(browser):
+    """Fails the test on a script error, or on anything that the page's policy blocks."""
+    contexts, faults = [], []
+
+    def open_page(url, width=460, **options):
+        viewport = {"width": width, "height": 800}
+        contexts.append(browser.new_context(viewport=viewport, device_scale_factor=2, **options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", faults.append)
+        page.on(
+            "console", lambda line: "Content Security" in line.text and faults.append(line.text)
+        )
+        page.goto(url)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def shoot(tmp_path):
+    """Takes a screenshot, which is kept in $SCREENSHOT_DIR if that is set."""
+
+    def shoot(page, name):
+        path = Path(os.environ.get("SCREENSHOT_DIR", tmp_path)) / f"{name}.png"
+        page.screenshot(path=path, full_page=True)
+        assert page.locator("html").evaluate("page => page.scrollWidth <= innerWidth")
+        return path
+
+    return shoot

@@ -1,0 +1,97 @@
+import re
+
+import zxingcpp
+from PIL import Image
+from playwright.sync_api import expect
+
+from tests.support.shop import pay, pay_and_confirm
+
+
+def scan(screenshot):
+    (code,) = zxingcpp.read_barcodes(Image.open(screenshot))
+    return code.text
+
+
+def heading(page):
+    return page.locator("#live h2")
+
+
+def test_from_choosing_a_coin_to_paid(demo, open_page, shoot):
+    private = {
+        "customer_email": "ann@example.com",
+        "customer_id": "c-77",
+        "metadata": {"k": "v-88"},
+    }
+    back = demo.info["shop_url"] + "/"
+    payment = demo.shop.create("24", description="House blend, 1 kg", return_url=back, **private)
+    page = open_page(payment["url"], permissions=["clipboard-read", "clipboard-write"])
+    shoot(page, "choose-coin")
+    page.get_by_role("link", name="ETH Ether").click()
+    shoot(page, "choose-network")
+    assert demo.shop.read(payment) == payment
+    page.get_by_role("button", name="Dev chain B").click()
+
+    expect(page.locator("#amount")).to_have_text("0.012")
+    payment = demo.shop.read(payment)
+    quote = payment["quote"]
+    assert (
+        scan(shoot(page, "send"))
+        == quote["uri"]
+        == f"ethereum:{quote['address']}@31338?value={12 * 10**15}"
+    )
+    page.get_by_role("button", name="Copy the address").click()
+    expect(page.get_by_text("Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == quote["address"]
+    expect(page.get_by_role("timer")).to_have_text(re.compile(r"14:\d\d"))
+    assert not re.search("ann@|c-77|v-88", page.content())
+
+    chain = demo.chain("dev-b")
+    pay(chain, payment)
+    expect(page.get_by_text("1 of 3")).to_be_visible()
+    chain.mine()
+    expect(page.get_by_text("2 of 3")).to_be_visible()
+    shoot(page, "confirming")
+    chain.mine()
+    expect(heading(page)).to_have_text("Paid")
+    shoot(page, "paid")
+
+    events = demo.shop.events(payment)
+    page.get_by_role("link", name="Return to store").click()
+    expect(page).to_have_url(back)
+    assert demo.shop.events(payment) == events
+
+
+def test_a_short_payment_asks_for_the_rest_on_a_dark_phone(demo, open_page, shoot):
+    payment = demo.shop.quoted("100", description="<script>alert(1)</script>")
+    page = open_page(payment["url"], width=360, color_scheme="dark")
+    expect(page.get_by_text("<script>alert(1)</script>")).to_be_visible()
+    pay_and_confirm(demo.chain("dev-a"), payment, "98.99")
+    expect(page.locator("#amount")).to_have_text("1.01")
+    # Some wallets would pay a token's contract if given the URI.
+    assert scan(shoot(page, "short-dark")) == payment["quote"]["address"]
+
+
+def test_it_works_without_javascript(demo, open_page):
+    payment = demo.shop.create("5")
+    page = open_page(payment["url"], java_script_enabled=False)
+    page.get_by_role("link", name="USDT").click()
+    page.get_by_role("button", name="Dev chain A").click()
+    expect(page.locator("#amount")).to_have_text("5")
+    pay_and_confirm(demo.chain("dev-a"), demo.shop.read(payment))
+    expect(heading(page)).to_have_text("Paid")
+
+
+def test_it_stops_asking_for_money_once_the_payment_has_closed(demo, open_page, shoot):
+    payment = demo.shop.quoted(customer_id="returning")
+    page = open_page(payment["url"])
+    page.context.set_offline(True)
+    newer = demo.shop.quoted(customer_id="returning", expires_in_seconds=1)
+    page.context.set_offline(False)
+    expect(heading(page)).to_have_text("A newer payment has replaced this one")
+    assert payment["quote"]["address"] not in page.content()
+
+    page.goto(newer["url"])
+    expect(heading(page)).to_have_text("This payment has expired")
+    shoot(page, "expired")
+    assert page.goto(payment["url"] + "0").status == 404
+    shoot(page, "not-found")

@@ -1,0 +1,84 @@
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+
+@pytest.fixture
+def order(demo, open_page, shoot):
+    page = open_page(demo.info["shop_url"], width=1000)
+    shoot(page, "shop-product")
+    page.get_by_role("button", name="Buy with crypto").click()
+    expect(page.get_by_text("Waiting for payment")).to_be_visible()
+    return page
+
+
+def press(page, *labels):
+    for label in labels:
+        with page.expect_navigation():
+            page.get_by_text(label, exact=True).click()
+
+
+CONFIRM = ("Mine a block", "Mine a block")
+
+
+def test_half_and_then_the_rest_on_the_other_network_ships(order, shoot):
+    press(order, "Pay half", *CONFIRM)
+    expect(order.get_by_text("Partly paid")).to_be_visible()
+    press(order, "Pay on the other network", *CONFIRM)
+    expect(order.get_by_text("Paid and shipped")).to_be_visible()
+    shoot(order, "shop-paid")
+
+
+def test_an_overpayment_ships_with_the_excess_set_aside(order):
+    press(order, "Overpay", *CONFIRM)
+    expect(order.get_by_text("12.00 USD is set aside")).to_be_visible()
+
+
+def test_a_reorg_reverses_the_order_and_later_money_is_set_aside(order, shoot):
+    press(order, "Reorg it away")
+    expect(order.get_by_role("alert")).to_contain_text("Pay first")
+    press(order, "Pay", *CONFIRM)
+    expect(order.get_by_text("Paid and shipped")).to_be_visible()
+    press(order, "Reorg it away", *CONFIRM)
+    expect(order.get_by_text("Payment reversed")).to_be_visible()
+    press(order, "Pay", *CONFIRM)
+    expect(order.get_by_text("24.00 USD is set aside")).to_be_visible()
+    shoot(order, "shop-reversed")
+
+
+def test_the_shop_refuses_an_unsigned_webhook(demo):
+    forged = {"event": "payment.filled", "status": "FILLED"}
+    reply = httpx.post(demo.info["shop_url"] + "/webhook", json=forged, trust_env=False)
+    assert reply.status_code == 400
+
+
+def sign_in(page, email, password):
+    page.get_by_label("Email").fill(email)
+    page.get_by_label("Password").fill(password)
+    with page.expect_navigation():
+        page.get_by_role("button", name="Sign in").click()
+
+
+def test_the_printed_login_opens_the_dashboard(demo, open_page, shoot):
+    demo.shop.create("3", invoice_id="for-the-dashboard")
+    login = demo.info["dashboard"]
+    page = open_page(login["url"], width=1000)
+    sign_in(page, login["email"], "not the password")
+    expect(page.get_by_role("alert")).to_contain_text("wrong")
+    shoot(page, "sign-in")
+    sign_in(page, login["email"].upper(), login["password"])
+    expect(page.get_by_text("for-the-dashboard")).to_be_visible()
+    shoot(page, "dashboard")
+
+    cookies = page.context.cookies()
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Password")).to_be_visible()
+    page.context.add_cookies(cookies)
+    page.reload()
+    expect(page.get_by_label("Password")).to_be_visible()
+
+
+def test_guessing_passwords_is_throttled(demo):
+    url, guess = demo.info["dashboard"]["url"] + "/sign-in", {"email": "a@b.c", "password": "x"}
+    replies = [httpx.post(url, data=guess, trust_env=False).text for _ in range(11)]
+    assert ["Too many tries" in reply for reply in replies] == 10 * [False] + [True]

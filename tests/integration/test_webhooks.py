@@ -1,0 +1,221 @@
+import hmac
+import threading
+from datetime import datetime, timedelta
+
+import pytest
+from standardwebhooks.webhooks import Webhook, WebhookVerificationError
+
+from tests.support.gateway import Gateway, new_database
+from tests.support.servers import Receiver
+from tests.support.shop import pay_and_confirm
+from tests.support.waiting import eventually
+
+
+def fail(request):
+    return 500, b"\x00\xff database is down" + 5000 * b"x"
+
+
+def succeed(request):
+    return 204, b""
+
+
+@pytest.fixture(scope="module")
+def impatient(tmp_path_factory, cluster):
+    """A gateway whose minute lasts two seconds, and that gives up after one retry of an hour."""
+    webhooks = {
+        "allow": ["127.0.0.0/8"],
+        "retry_seconds": [3600],
+        "early_retry_seconds": 2,
+        "timeout_seconds": 3,
+    }
+    folder = tmp_path_factory.mktemp("impatient")
+    with Gateway(folder, new_database(cluster), {}, webhooks=webhooks) as running:
+        yield running
+
+
+@pytest.mark.parametrize("status", [500, 404, 410, 302])
+def test_anything_but_2xx_is_retried_on_the_schedule_with_the_same_id_and_bytes(
+    shop, receiver, status
+):
+    receiver.respond = lambda request: (status, b"no", {"Location": "/elsewhere"})
+    payment = shop.create()
+    delivery = shop.wait_for_delivery(payment, "payment.created", "pending", attempts=3)
+
+    assert [(each["status_code"], each["response"]) for each in delivery["attempts"]] == 3 * [
+        (status, "no")
+    ]
+    wait = datetime.fromisoformat(delivery["next_attempt_at"]) - datetime.fromisoformat(
+        delivery["created_at"]
+    )
+    assert wait > timedelta(minutes=30)
+    sent = {(each.path, each.headers["webhook-id"], each.body) for each in receiver.requests}
+    assert sent == {("/hook", delivery["id"], receiver.requests[0].body)}
+    assert len(receiver.events()) == 3
+
+
+def test_progress_of_an_open_payment_is_given_up_soon_and_without_an_alert(shop, receiver):
+    receiver.respond = fail
+    payment = shop.create()
+    shop.post(shop.path(payment, "/quote"), network="dev-a", asset="ETH")
+    delivery = shop.wait_for_delivery(payment, "payment.progress", "failed")
+    assert len(delivery["attempts"]) == 3
+    assert delivery["attempts"][0]["response"].startswith("\ufffd database is down")
+    assert len(delivery["attempts"][0]["response"]) <= 1024
+    assert [each["event"] for each in shop.items("/event")] == [
+        "payment.created",
+        "payment.progress",
+    ]
+
+
+def test_late_money_is_retried_on_the_long_schedule(shop, receiver, chain):
+    payment = shop.quoted()
+    shop.post(shop.path(payment, "/cancel"))
+    receiver.respond = fail
+    pay_and_confirm(chain, payment)
+    shop.wait_for_deposits(payment, "confirmed")
+    assert shop.wait_for_delivery(payment, "payment.progress", attempts=3)["status"] == "pending"
+
+
+def test_a_delivery_out_of_retries_raises_one_alert_and_can_be_resent(gateway, shop, receiver):
+    receiver.respond = fail
+    payment = shop.create()
+
+    def skip_the_waiting():
+        sql = (
+            "UPDATE work SET due_at = now(), scheduled_at = now() WHERE lane = %s AND lease IS NULL"
+        )
+        gateway.sql(sql, receiver.endpoint_id)
+        return len(shop.items("/delivery", status="failed")) == 2
+
+    eventually(skip_the_waiting)
+    failed = shop.delivery(payment, "payment.created")
+    assert len(failed["attempts"]) == 5
+    (_, alert) = shop.items("/event")
+    assert (alert["event"], alert["delivery_id"]) == ("alert.delivery_failed", failed["id"])
+
+    receiver.respond = succeed
+    shop.post(f"/delivery/{failed['id']}/resend")
+    shop.wait_for_delivery(payment, "payment.created", "delivered", attempts=6)
+
+
+def test_a_resend_asked_for_during_an_attempt_is_not_lost(shop, receiver):
+    release = threading.Event()
+    receiver.respond = lambda request: release.wait(60) and (200, b"ok")
+    payment = shop.create()
+    receiver.wait_for("payment.created")
+    shop.post(f"/delivery/{shop.delivery(payment, 'payment.created')['id']}/resend")
+    release.set()
+    shop.wait_for_delivery(payment, "payment.created", "delivered", attempts=2)
+
+
+def test_early_attempts_leave_the_schedule_alone_and_recovery_sends_all_that_waits(impatient):
+    shop = impatient.add_store()
+    with Receiver() as receiver:
+        shop.subscribe(receiver).respond = fail
+        oldest, *others = [shop.create() for _ in range(3)]
+        delivery = shop.wait_for_delivery(oldest, "payment.created", "pending", attempts=3)
+        assert [each["early"] for each in delivery["attempts"][:3]] == [False, True, True]
+        assert [len(shop.delivery(each, "payment.created")["attempts"]) for each in others] == [
+            1,
+            1,
+        ]
+
+        receiver.respond = succeed
+        for payment in (oldest, *others):
+            shop.wait_for_delivery(payment, "payment.created", "delivered")
+        assert not shop.get(f"/webhook-endpoint/{receiver.endpoint_id}")["failing"]
+
+
+def test_no_answer_in_time_is_a_failure(impatient):
+    shop, release = impatient.add_store(), threading.Event()
+    with Receiver() as receiver:
+        shop.subscribe(receiver).respond = lambda request: release.wait(60) and (200, b"ok")
+        payment = shop.create()
+        try:
+            first, *_ = shop.wait_for_delivery(payment, "payment.created", attempts=1)["attempts"]
+        finally:
+            release.set()
+    assert (first["status_code"], first["error"]) == (None, "no answer within 3 seconds")
+
+
+def test_a_hanging_endpoint_holds_up_no_other(shop, receiver):
+    release = threading.Event()
+    with Receiver() as hanging:
+        shop.subscribe(hanging).respond = lambda request: release.wait(60) and (200, b"ok")
+        for _ in range(100):
+            shop.create()
+        receiver.wait_for("payment.created", count=100)
+        assert shop.items("/delivery", endpoint_id=hanging.endpoint_id, status="delivered") == []
+        release.set()
+        hanging.wait_for("payment.created", count=100)
+
+
+def test_a_payment_that_the_shop_chokes_on_holds_up_no_other(shop, receiver):
+    receiver.respond = lambda request: (500 if request.json["invoice_id"] == "A" else 200, b"")
+    poisoned = shop.create(invoice_id="A")
+    shop.wait_for_delivery(poisoned, "payment.created", attempts=3)
+    shop.wait_for_delivery(shop.create(invoice_id="B"), "payment.created", "delivered")
+    assert shop.delivery(poisoned, "payment.created")["status"] == "pending"
+
+
+def test_both_secrets_sign_during_a_rotation_and_only_the_new_one_after(gateway, shop, receiver):
+    path = f"/webhook-endpoint/{receiver.endpoint_id}"
+    old, receiver.secret = receiver.secret, shop.post(f"{path}/rotate")["secret"]
+    shop.post(f"{path}/test")
+    receiver.wait_for("endpoint.test")
+    assert Webhook(old).verify(receiver.requests[0].body, receiver.requests[0].headers)
+
+    gateway.sql(
+        "UPDATE endpoint SET old_secret_expires_at = now() WHERE id = %s", receiver.endpoint_id
+    )
+    shop.post(f"{path}/test")
+    receiver.wait_for("endpoint.test", count=2)
+    with pytest.raises(WebhookVerificationError):
+        Webhook(old).verify(receiver.requests[1].body, receiver.requests[1].headers)
+
+
+def test_an_endpoint_can_be_narrowed_moved_and_deleted(shop, receiver):
+    path = f"/webhook-endpoint/{receiver.endpoint_id}"
+    change = {"events": [" Payment.Cancelled ", "follow_up.*"], "url": f"{receiver.url}/new"}
+    assert shop.http.patch(path, json=change).json()["events"] == [
+        "follow_up.*",
+        "payment.cancelled",
+    ]
+    assert (
+        "payment.paid" in shop.http.patch(path, json={"events": ["payment.paid"]}).json()["detail"]
+    )
+    receiver.respond = fail
+    payment = shop.post(shop.path(shop.create(), "/cancel"))
+    shop.wait_for_delivery(payment, "payment.cancelled", attempts=3)
+    assert {(each.path, each.json["event"]) for each in receiver.requests} == {
+        ("/new", "payment.cancelled")
+    }
+
+    assert shop.http.delete(path).status_code == 204
+    assert shop.items("/webhook-endpoint") == []
+    assert [each["status"] for each in shop.items("/delivery")] == ["dropped"]
+
+
+def test_the_coldtill_format(shop, chain):
+    with Receiver() as receiver:
+        shop.subscribe(receiver, format="coldtill", events=["payment.created", "payment.filled"])
+        tx_hash = pay_and_confirm(chain, shop.quoted("10", invoice_id="7"))
+        eventually(lambda: len(receiver.requests) == 2)
+    created, filled = sorted(receiver.requests, key=lambda request: request.json["sequence"])
+    assert (created.json["status"], filled.json["status"]) == ("OPEN", "FILLED")
+    assert filled.json["payment_info"] == [{"transaction_hash": tx_hash}]
+    signed = filled.headers["x-coldtill-timestamp"].encode() + b"." + filled.body
+    digest = hmac.digest(receiver.secret.encode(), signed, "sha256").hex()
+    assert filled.headers["x-coldtill-signature-v2"] == f"sha256={digest}"
+    assert filled.headers["x-coldtill-event"] == "payment.filled"
+
+
+def test_by_default_nothing_is_sent_to_loopback(tmp_path, database_url):
+    with Gateway(tmp_path, database_url, {}, webhooks={}) as gateway, Receiver() as receiver:
+        shop = gateway.add_store()
+        refused = shop.http.post("/webhook-endpoint", json={"url": receiver.url})
+        assert "not a public address" in refused.json()["detail"]
+        shop.post("/webhook-endpoint", url=f"http://localhost:{receiver.port}/")
+        delivery = shop.wait_for_delivery(shop.create(), "payment.created", attempts=1)
+        assert "not a public address" in delivery["attempts"][0]["error"]
+        assert receiver.requests == []

@@ -1,0 +1,71 @@
+"""Runs `tillwatch` as an operator does."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from gateway.demo.run import free_port
+from gateway.infra.cluster import PrivateCluster
+from tests.support.anvil import Chain
+from tests.support.gateway import clean_environment
+from tests.support.shop import Shop
+from tests.support.waiting import eventually
+
+TILLWATCH = Path(sys.executable).parent / "tillwatch"
+
+
+def tillwatch(folder, *arguments, **variables):
+    return subprocess.run(
+        [TILLWATCH, *arguments],
+        cwd=folder,
+        env={**clean_environment(), **variables},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+
+
+@contextmanager
+def in_background(folder, *arguments, program=TILLWATCH):
+    with subprocess.Popen([program, *arguments], cwd=folder, env=clean_environment()) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def family_of(process, data_dir):
+    """All that it started."""
+    return [
+        *psutil.Process(process.pid).children(recursive=True),
+        PrivateCluster(data_dir).server(),
+    ]
+
+
+class Demo:
+    def __init__(self, process, folder):
+        self.process = process
+        self.info = json.loads((folder / "demo.json").read_text())
+        self.shop = Shop(self.info["url"], self.info["api_key"])
+
+    def chain(self, name):
+        return Chain(name, name, 0, int(self.info["networks"][name]["rpc_url"].split(":")[-1]))
+
+
+@contextmanager
+def running_demo(folder, block_time=0, program=TILLWATCH):
+    (folder / "demo.json").unlink(missing_ok=True)
+    options = ["--data-dir", folder, "--port", str(free_port()), "--block-time", str(block_time)]
+    with in_background(folder, "demo", *options, program=program) as process:
+        eventually(lambda: (folder / "demo.json").exists() or process.poll() is not None)
+        yield Demo(process, folder)

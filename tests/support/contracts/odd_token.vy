@@ -1,0 +1,51 @@
+# pragma version 0.4.3
+"""
+@title A token that can be told to misbehave
+"""
+
+import balances
+
+initializes: balances
+exports: balances.__interface__
+
+quirk: String[16]
+frozen: HashMap[address, bool]
+target: address
+payload: Bytes[1024]
+reentered: public(bool)
+
+
+@deploy
+def __init__():
+    balances.__init__("USDT", 6)
+
+
+@external
+def set_quirk(quirk: String[16]):
+    self.quirk = quirk
+
+
+@external
+def freeze(holder: address):
+    self.frozen[holder] = True
+
+
+@external
+def call_on_transfer(target: address, payload: Bytes[1024]):
+    self.target = target
+    self.payload = payload
+
+
+@external
+def transfer(receiver: address, amount: uint256) -> bool:
+    if self.frozen[msg.sender]:
+        assert self.quirk != "burns gas", UNREACHABLE
+        raise "frozen"
+    if self.quirk == "refuses":
+        return False
+    if self.quirk == "fee on top":
+        balances._move(msg.sender, self, amount // 100)
+    if self.target != empty(address):
+        self.reentered = raw_call(self.target, self.payload, revert_on_failure=False)
+    balances._move(msg.sender, receiver, amount)
+    return self.quirk != "false on success"

@@ -1,0 +1,170 @@
+"""The real gateway, with each role in a process of its own."""
+
+import os
+import secrets
+import subprocess
+from contextlib import contextmanager
+
+import httpx
+import psycopg
+import tomlkit
+import uvloop
+from psycopg.conninfo import make_conninfo
+
+from gateway.cli.supervisor import tillwatch_command
+from gateway.core import clock
+from gateway.demo.run import free_port
+from gateway.demo.setup import COLD_WALLET, FIXED_RATES
+from gateway.infra.database import Database
+from gateway.infra.migrate import upgrade_schema
+from gateway.networks.catalog import Catalog
+from gateway.stores.api_keys import create_api_key
+from gateway.stores.stores import NewStore, create_store, load_store
+from gateway.stores.wallets import confirm_wallet
+from tests.support.shop import Shop
+from tests.support.waiting import eventually
+
+
+def clean_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith("TILLWATCH_")}
+
+
+def new_database(cluster_url):
+    name = f"test_{secrets.token_hex(4)}"
+    with psycopg.connect(cluster_url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    url = make_conninfo(cluster_url, dbname=name)
+    upgrade_schema(url)
+    return url
+
+
+def in_database(url, work):
+    """Runs `work(unit)` as the gateway would."""
+
+    async def run():
+        async with Database(url) as database:
+            return await database.run(work)
+
+    return uvloop.run(run())
+
+
+def section_for(chain, **changes):
+    return {
+        **chain.config_section(confirmations=3, block_seconds=1),
+        "poll_seconds": 0.2,
+        **changes,
+    }
+
+
+class Gateway:
+    def __init__(self, folder, database_url, networks, **settings):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        self.database_url = database_url
+        self.config = folder / "tillwatch.toml"
+        self.log_file = folder / "gateway.log"
+        self.catalog = Catalog(networks)
+        self.roles = ["worker", "web", *(f"watch {name}" for name in networks)]
+        self.processes = {}
+        self.settings = {
+            "public_url": self.url,
+            "database_url": database_url,
+            "secret_key": secrets.token_hex(32),
+            "lease_seconds": 2,
+            "web": {"port": port},
+            "webhooks": {"allow": ["127.0.0.0/8"]},
+            "rates": {"fixed": FIXED_RATES},
+            "networks": networks,
+            **settings,
+        }
+        self.save_settings()
+
+    def save_settings(self):
+        self.config.write_text(tomlkit.dumps(self.settings))
+
+    def __enter__(self):
+        self.start(*self.roles)
+        try:
+            self.wait_until_up()
+        except BaseException as error:
+            self.__exit__(type(error))
+            raise
+        return self
+
+    def __exit__(self, kind, *_):
+        self.kill(*self.processes)
+        if kind:
+            print(self.log[-20_000:])
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    def spawn(self, role):
+        with self.log_file.open("a") as log:
+            command = tillwatch_command(self.config, *role.split())
+            return subprocess.Popen(command, stdout=log, stderr=log, env=clean_environment())
+
+    def start(self, *roles):
+        for role in roles:
+            self.processes[role] = self.spawn(role)
+
+    def kill(self, *roles):
+        for role in roles:
+            process = self.processes.pop(role)
+            process.kill()
+            process.wait()
+
+    @contextmanager
+    def killed(self, *roles):
+        self.kill(*roles)
+        try:
+            yield
+        finally:
+            self.start(*roles)
+            self.wait_until_up()
+
+    def wait_until_up(self):
+        def is_up():
+            assert all(process.poll() is None for process in self.processes.values()), self.log
+            try:
+                return httpx.get(f"{self.url}/api/v1/openapi.json", trust_env=False, verify=False)
+            except httpx.TransportError:
+                return False
+
+        eventually(is_up)
+
+    def sql(self, statement, *params):
+        with psycopg.connect(self.database_url) as connection:
+            cursor = connection.execute(statement, params or None)
+            return cursor.fetchall() if cursor.description is not None else None
+
+    def add_store(self, wallets=None, wait=True, **options):
+        """`wallets` maps networks to wallets; by default every network gets the demo's."""
+        if wallets is None:
+            wallets = dict.fromkeys(self.catalog, COLD_WALLET)
+        new = NewStore(**{"name": "Test Shop", "livemode": False, **options})
+
+        async def create(unit):
+            store = await load_store(unit, await create_store(unit, new, clock.now()))
+            for name, text in wallets.items():
+                await confirm_wallet(unit, store, self.catalog[name], text, clock.now())
+            return store.id, await create_api_key(unit, store.id, store.livemode, clock.now())
+
+        store_id, api_key = in_database(self.database_url, create)
+        shop = Shop(self.url, api_key, store_id)
+        if wait:
+            # Asked of the database first, as the API would remember a "not yet" for a second.
+            checks = "SELECT FROM wallet_check JOIN wallet ON id = wallet_id WHERE store_id = %s"
+            checked = [name for name in wallets if self.catalog[name].needs_wallet_check]
+            eventually(lambda: len(self.sql(checks, store_id)) >= len(checked), lambda: self.log)
+            eventually(lambda: self.sql("SELECT FROM rate LIMIT 1") != [])
+            eventually(lambda: all(shop.network(name)["offered"] for name in wallets))
+        return shop
+
+    def settle(self, chain):
+        """Returns once the gateway has drawn every conclusion from the chain as it is now."""
+        began = clock.now()
+        synced = "SELECT true FROM tip WHERE network = %s AND synced_at > %s"
+        eventually(lambda: self.sql(synced, chain.name, began), lambda: self.log)
+        eventually(lambda: not self.sql("SELECT true FROM chain_change"), lambda: self.log)
