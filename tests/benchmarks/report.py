@@ -13,7 +13,8 @@ class Report:
         ratio, verdict = median(ratios), ""
         if at_least or at_most:
             met = ratio >= at_least if at_least else ratio <= at_most
-            verdict = f"{'>=' if at_least else '<='} {at_least or at_most:.2f} {'met' if met else 'MISSED'}"
+            target = f">= {at_least:.2f}" if at_least else f"<= {at_most:.2f}"
+            verdict = f"{target} {'met' if met else 'MISSED'}"
             self.missed += not met
         mine, theirs = (f"{median(figures):,.0f}{unit}" for figures in zip(*pairs, strict=True))
         spread = f"{min(ratios):.2f}-{max(ratios):.2f}"

@@ -1,4 +1,4 @@
-"""The deposit address contracts, on anvil. Addresses are for ever, so these guard all later needs."""
+"""The deposit address contracts, on anvil. Addresses are for ever."""
 
 import os
 from decimal import Decimal
