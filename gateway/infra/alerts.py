@@ -1,6 +1,7 @@
 """Alerts: events that ask the merchant to look at something."""
 
 import logging
+from collections.abc import Collection
 from datetime import datetime
 
 from gateway.infra import events
@@ -15,3 +16,46 @@ def raise_alert(
     log.warning("Alert: %s", message)
     subject = {"livemode": livemode, "message": message, **about}
     events.append(unit, events.new_event(store_id, f"alert.{kind}", subject, now))
+
+
+async def raise_once(
+    unit: Unit,
+    condition: str,
+    store_id: str,
+    livemode: bool,
+    kind: str,
+    message: str,
+    now: datetime,
+    **about: str,
+) -> None:
+    """Says nothing if the store has been told of the condition since it was last cleared."""
+    if await mark_standing(unit, [condition], store_id, now):
+        raise_alert(unit, store_id, livemode, kind, message, now, **about)
+
+
+async def mark_standing(
+    unit: Unit, conditions: Collection[str], store_id: str, now: datetime
+) -> list[str]:
+    """Returns those that are news to the store, so that one alert can cover several."""
+    # The mark and its alert have to be stored together or not at all.
+    await unit.begin()
+    return await unit.column(
+        str,
+        """
+        INSERT INTO standing_alert (condition, store_id, since)
+        SELECT unnest(%(conditions)s::text[]), %(store_id)s, %(now)s
+        ON CONFLICT DO NOTHING
+        RETURNING condition
+        """,
+        conditions=sorted(conditions),
+        store_id=store_id,
+        now=now,
+    )
+
+
+async def clear(unit: Unit, *conditions: str) -> None:
+    """They are over, for every store."""
+    await unit.execute(
+        "DELETE FROM standing_alert WHERE condition = ANY(%(conditions)s)",
+        conditions=list(conditions),
+    )

@@ -96,6 +96,14 @@ delivery = Table(
     postgresql_with={"fillfactor": 80},
 )
 
+standing_alert = Table(
+    "standing_alert",
+    metadata,
+    required("condition", Id, primary_key=True),
+    required("store_id", Id, ForeignKey("store.id"), primary_key=True),
+    required("since", Moment),
+)
+
 work = Table(
     "work",
     metadata,

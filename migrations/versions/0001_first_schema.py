@@ -425,6 +425,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest", name="sign_in_pk"),
     )
     op.create_table(
+        "standing_alert",
+        sa.Column("condition", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("since", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="standing_alert_store_id_fk"),
+        sa.PrimaryKeyConstraint("condition", "store_id", name="standing_alert_pk"),
+    )
+    op.create_table(
         "wallet",
         sa.Column("id", ID, nullable=False),
         sa.Column("store_id", ID, nullable=False),
