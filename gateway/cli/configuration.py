@@ -8,13 +8,14 @@ from gateway.infra.logs import configure_logging
 from gateway.infra.settings import Settings
 from gateway.infra.settings_file import load_settings
 from gateway.networks.catalog import Catalog
-from gateway.rates.fixed import FixedRates
+from gateway.rates.plan import make_plan
 
 
 def configure(config: Path | None, role: str) -> tuple[Settings, Catalog]:
     configure_logging(role, "info")
     settings = load_settings(config, os.environ)
     configure_logging(role, settings.log_level)
-    FixedRates(settings.rates.fixed)
     AddressPolicy(settings.webhooks.allow, "webhooks.allow")
-    return settings, Catalog(settings.networks)
+    catalog = Catalog(settings.networks)
+    make_plan(settings.rates, catalog.asset_decimals)
+    return settings, catalog

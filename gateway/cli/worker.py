@@ -18,10 +18,10 @@ from gateway.infra.idempotency import forget_expired_answers
 from gateway.infra.outbound import HttpClient
 from gateway.infra.wakeups import Wakeups
 from gateway.infra.work_runner import WorkRunner
+from gateway.payments.price_alerts import report_missing_prices
 from gateway.payments.service import Payments
-from gateway.rates.book import record_prices
-from gateway.rates.fixed import FixedRates
-from gateway.rates.provider import Provider
+from gateway.rates.market import Market
+from gateway.rates.plan import make_plan
 from gateway.stores.sign_ins import forget_expired_sign_ins
 from gateway.webhooks.sender import Sender, try_oldest_early
 
@@ -34,17 +34,19 @@ TIDY_SECONDS = 60
 async def work(runtime: Runtime) -> None:
     settings, database = runtime.settings, runtime.database
     payments = Payments(settings, runtime.catalog)
-    provider: Provider = FixedRates(settings.rates.fixed)
+    price_client = HttpClient()
+    market = Market(make_plan(settings.rates, runtime.catalog.asset_decimals), price_client)
     wakeups = Wakeups(database)
 
     async def review_payments() -> bool:
         return await database.run(lambda unit: payments.review(unit, clock.now()))
 
     async def refresh_rates() -> None:
-        prices = await provider.prices()
+        readings = await market.read(clock.now())
         max_age = timedelta(seconds=settings.rates.max_age_seconds)
         async with database.unit() as unit:
-            await record_prices(unit, prices.values(), clock.now(), max_age)
+            await market.record(unit, readings, clock.now(), max_age)
+            await report_missing_prices(unit, runtime.catalog, clock.now(), max_age)
 
     async def retry_early() -> None:
         await try_oldest_early(database, settings.webhooks)
@@ -62,7 +64,7 @@ async def work(runtime: Runtime) -> None:
 
     policy = AddressPolicy(settings.webhooks.allow, "webhooks.allow")
     # If any of these fails, the whole role stops and is started afresh.
-    async with HttpClient(policy) as client, asyncio.TaskGroup() as tasks:
+    async with price_client, HttpClient(policy) as client, asyncio.TaskGroup() as tasks:
         sender = Sender(settings.webhooks, runtime.vault, client)
         deliveries = WorkRunner(database, tasks, sender, settings.lease_seconds)
         tasks.create_task(wakeups.serve(REVIEW, review_payments))

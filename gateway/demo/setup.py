@@ -38,7 +38,7 @@ def write_config(config: Path, port: int, state: DemoState, chains: Sequence[Dev
         "log_level": "warning",
         "web": {"host": "127.0.0.1", "port": port},
         "webhooks": {"allow": ["127.0.0.0/8", "::1"]},
-        "rates": {"fixed": FIXED_RATES},
+        "rates": {"sources": [], "fixed": FIXED_RATES},
         "networks": {
             chain.name: chain.config_section(CONFIRMATIONS, state.block_time) for chain in chains
         },

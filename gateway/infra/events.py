@@ -24,6 +24,7 @@ EVENT_TYPES = (
     "follow_up.resolved",
     "alert.delivery_failed",
     "alert.expired_unchecked",
+    "alert.no_rate",
     "endpoint.test",
 )
 

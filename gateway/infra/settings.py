@@ -28,7 +28,12 @@ class WebhookSettings(Section, frozen=True):
 
 
 class RateSettings(Section, frozen=True):
+    sources: tuple[str, ...] = ("kraken", "coinbase", "coingecko", "bitstamp", "ecb")
+    urls: dict[str, str] = field(default_factory=dict)
+    coingecko_ids: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
     fixed: dict[str, Any] = field(default_factory=dict)
+    timeout_seconds: Seconds = 5
     refresh_seconds: Seconds = 30
     max_age_seconds: Seconds = 300
 

@@ -7,7 +7,7 @@ from decimal import Context, Decimal
 from msgspec import Struct
 
 from gateway.infra.database import Unit, as_json
-from gateway.rates.provider import Price
+from gateway.rates.model import LatestPrice, Price
 
 ONE = Decimal(1)
 
@@ -17,12 +17,6 @@ _RATE = Context(prec=12)
 
 def cross_rate(usd_of_asset: Decimal, usd_of_currency: Decimal) -> Decimal:
     return _RATE.divide(usd_of_asset, usd_of_currency)
-
-
-class LatestPrice(Struct):
-    symbol: str
-    usd: Decimal
-    checked_at: datetime
 
 
 class _PastPrice(Struct):
@@ -71,6 +65,47 @@ async def latest_price(unit: Unit, symbol: str) -> LatestPrice | None:
         """,
         symbol=symbol,
     )
+
+
+async def latest_prices(unit: Unit, symbols: Collection[str]) -> dict[str, LatestPrice]:
+    rows = await unit.rows(
+        LatestPrice,
+        """
+        SELECT latest.* FROM unnest(%(symbols)s::text[]) AS asked (symbol), LATERAL (
+            SELECT symbol, usd, checked_at FROM rate
+            WHERE symbol = asked.symbol
+            ORDER BY since DESC
+            LIMIT 1
+        ) AS latest
+        """,
+        symbols=list(symbols),
+    )
+    return {row.symbol: row for row in rows}
+
+
+async def agreed_prices(
+    unit: Unit, symbols: Collection[str], after: datetime
+) -> dict[str, Decimal]:
+    """Each symbol's last price that several sources gave, if it still held after that time."""
+    rows = await unit.rows(
+        LatestPrice,
+        """
+        SELECT agreed.* FROM unnest(%(symbols)s::text[]) AS asked (symbol), LATERAL (
+            SELECT symbol, usd, checked_at FROM rate
+            WHERE symbol = asked.symbol AND cardinality(sources) > 1 AND checked_at > %(after)s
+              -- Keeps the scan out of the older history.
+              AND since >= (
+                  SELECT coalesce(max(since), %(after)s) FROM rate
+                  WHERE symbol = asked.symbol AND since <= %(after)s
+              )
+            ORDER BY since DESC
+            LIMIT 1
+        ) AS agreed
+        """,
+        symbols=list(symbols),
+        after=after,
+    )
+    return {row.symbol: row.usd for row in rows}
 
 
 async def prices_at(

@@ -52,7 +52,8 @@ def test_from_init_to_a_paid_payment_through_every_kind_of_kill(tmp_path, chain)
 
     settings = tomlkit.parse(config.read_text())
     settings["web"]["port"] = port
-    settings.update(rates={"fixed": {"USDC/USD": "1"}}, networks={"dev-a": section_for(chain)})
+    rates = {"sources": [], "fixed": {"USDC/USD": "1"}}
+    settings.update(rates=rates, networks={"dev-a": section_for(chain)})
     config.write_text(tomlkit.dumps(settings))
     assert COLD_WALLET in tillwatch(folder, "wallet", "dev-a", COLD_WALLET.lower()).stdout
 
@@ -91,6 +92,7 @@ def test_from_init_to_a_paid_payment_through_every_kind_of_kill(tmp_path, chain)
 def test_a_role_refuses_a_database_that_is_not_its_own(tmp_path, cluster, database_url):
     def error_of(command, url, key):
         variables = {"TILLWATCH_DATABASE_URL": url, "TILLWATCH_SECRET_KEY": 64 * key}
+        variables["TILLWATCH_RATES__SOURCES"] = "[]"
         return tillwatch(tmp_path, *command.split(), **variables).stderr
 
     assert "tillwatch migrate" in error_of("web", cluster, "a")

@@ -73,7 +73,7 @@ class Gateway:
             "lease_seconds": 2,
             "web": {"port": port},
             "webhooks": {"allow": ["127.0.0.0/8"]},
-            "rates": {"fixed": FIXED_RATES},
+            "rates": {"sources": [], "fixed": FIXED_RATES},
             "networks": networks,
             **settings,
         }
