@@ -9,7 +9,13 @@ from checkout_ui.model import Checkout
 
 STATIC_FOLDER = Path(__file__).parent / "static"
 
-ASSET_NAMES = {"ETH": "Ether", "USDC": "USD Coin", "USDT": "Tether"}
+ASSET_NAMES = {
+    "BTC": "Bitcoin",
+    "LTC": "Litecoin",
+    "ETH": "Ether",
+    "USDC": "USD Coin",
+    "USDT": "Tether",
+}
 
 
 def environment(*loaders: BaseLoader) -> Environment:

@@ -1,17 +1,19 @@
 """The one follow loop: reads a network's new blocks and keeps our chain in step with it."""
 
 import logging
+from collections.abc import Sequence
 from datetime import datetime
 
 from gateway.chain import forks, tips
-from gateway.chain.advance import Advance, store_advance
+from gateway.chain.advance import Advance, start_at, store_advance, store_synced
+from gateway.chain.loose import loose_transfers
 from gateway.chain.model import Header, Tip
-from gateway.chain.transfers import loose_transfers
 from gateway.core import clock
 from gateway.infra.database import Database
 from gateway.networks.network import Network
 from gateway.networks.node import NodeError
 from gateway.stores.wallets import record_checks, wallets_to_check
+from watchers.nodes import Halt, Node
 from watchers.source import Source
 
 log = logging.getLogger(__name__)
@@ -19,9 +21,8 @@ log = logging.getLogger(__name__)
 HEADERS_PER_STEP = 32
 
 
-class ForkTooDeep(NodeError):
-    def __init__(self, height: int) -> None:
-        super().__init__(f"the node's chain shares no block with ours down to height {height}")
+class ShorterBranch(NodeError):
+    pass
 
 
 class Follower:
@@ -29,92 +30,136 @@ class Follower:
         self._database = database
         self._network = network
 
-    async def poll(self, source: Source) -> None:
+    async def poll(self, node: Node) -> Tip:
         """Reads up to the node's head, committing as it goes."""
-        began = clock.now()
+        source, began = node.source, clock.now()
+        tip = await self._tip(source)
+        # Before the head, so that what is mined in between is in one or the other.
+        seen_until: datetime | NodeError | None
+        try:
+            seen_until = await source.read_mempool(tip, began)
+        except NodeError as error:
+            seen_until = error  # Blocks must not wait for it.
+        final = await source.final_header()
         head = await source.head()
-        await self._check_wallets(source, began)
-        tip = await self._tip(source, head)
         if head.height < tip.height:
-            raise NodeError(f"its head is at {head.height}, behind ours at {tip.height}")
+            await self._require_shorter_branch(node, tip, head)
+        await self._check_wallets(source, began)
+
+        tip = await self._step(node, tip, head, final)
+        while tip.height < head.height:
+            node.made_progress()
+            tip = await self._step(node, tip, head, final)
+
         max_age = self._network.max_head_age
-        is_stale = max_age is not None and began - head.time > max_age
-        while True:
-            tip = await self._step(source, tip, head, None if is_stale else began)
-            if tip.height >= head.height:
-                break
-        if is_stale:
+        if max_age and began - head.time > max_age:
             raise NodeError(f"its head is from {head.time:%Y-%m-%d %H:%M:%S} UTC")
+        if isinstance(seen_until, NodeError):
+            raise seen_until
+        await source.find_unseen(tip)
+        if seen_until:
+            await self._declare_synced(source, tip, seen_until)
+        return tip
 
-    async def _tip(self, source: Source, head: Header) -> Tip:
-        name = self._network.name
+    async def _tip(self, source: Source) -> Tip:
+        network = self._network
         async with self._database.unit() as unit:
-            tip = await tips.load_tip(unit, name)
-        if tip:
+            tip = await tips.load_tip(unit, network.name)
+            if tip and tip.chain_key != network.chain_key:
+                raise Halt(f"this name belongs to {tip.chain_key}; give the new chain another")
+            # Under a second name, all its money would be found and counted again.
+            if tip is None and (name := await tips.name_of_chain(unit, network.chain_key)):
+                raise Halt(f"this chain has been followed as {name}, and must keep that name")
+        if tip and tip.restart_height is None:
             return tip
-        start = max(head.height - source.start_depth, 0)
-        (first,) = await source.headers(start, start)
+        start = tip.restart_height if tip else None
+        if start is None:
+            start = max((await source.head()).height - source.start_depth, 0)
+        (first,) = await _linked_headers(source, start, start)
         async with self._database.unit() as unit:
-            return await tips.begin_at(unit, name, first)
+            return await start_at(unit, network, first, clock.now())
 
-    async def _step(self, source: Source, tip: Tip, head: Header, began: datetime | None) -> Tip:
-        anchor = tip.height, tip.hash
-        if head.height == tip.height and head.hash != tip.hash:
-            anchor = await self._find_fork(source, tip)
-        advance = await self._read(source, anchor, head, began)
+    async def _require_shorter_branch(self, node: Node, tip: Tip, head: Header) -> None:
+        """A lower head is a node that lags, unless the node that we follow insists on it."""
+        async with self._database.unit() as unit:
+            ours = await tips.kept_hashes(unit, tip.network, head.height, head.height)
+        if ours.get(head.height, head.hash) == head.hash:
+            raise NodeError(f"its head is at {head.height}, behind ours at {tip.height}")
+        # One such answer may come from a straggler behind a balancer.
+        if not node.is_followed or not isinstance(node.fault, ShorterBranch):
+            raise ShorterBranch(f"its head is at {head.height}, on a shorter branch than ours")
+
+    async def _step(self, node: Node, tip: Tip, head: Header, final: Header | None) -> Tip:
+        advance = None
+        if head.height > tip.height or head.hash == tip.hash:
+            advance = await self._read(node, tip.height, tip.hash, head, final)
         if advance is None:
-            advance = await self._read(source, await self._find_fork(source, tip), head, began)
+            advance = await self._read(
+                node, *await self._find_fork(node.source, tip, head), head, final
+            )
         if advance is None:
             raise NodeError("its blocks do not link up")
         async with self._database.unit() as unit:
             new_tip = await store_advance(unit, self._network, tip, advance, clock.now())
-        if advance.anchor_height < tip.height:
-            log.warning(
-                "Reorg: blocks %d to %d were replaced", advance.anchor_height + 1, tip.height
-            )
+        if (first := advance.anchor_height + 1) <= tip.height:
+            log.warning("Reorg: blocks %d to %d were replaced", first, tip.height)
         return new_tip
 
     async def _read(
-        self, source: Source, anchor: tuple[int, str], head: Header, began: datetime | None
+        self, node: Node, height: int, block_hash: str, head: Header, final: Header | None
     ) -> Advance | None:
-        """None if the node's next block does not build on the anchor."""
-        network, (height, anchor_hash) = self._network, anchor
-        async with self._database.unit() as unit:
-            loose = await loose_transfers(unit, network.name, height, clock.now())
-        last = min(head.height, height + source.blocks_per_step)
-        spends = {spend for transfer in loose for spend in transfer.spends}
-        blocks = await source.blocks(height + 1, last, spends) if last > height else []
-        if blocks and blocks[0].header.parent_hash != anchor_hash:
-            return None
-        if not forks.is_linked([block.header for block in blocks]):
-            raise NodeError("its chain changed while it was being read")
+        """What follows one of our blocks. None if the node's next block does not build on it."""
+        network = self._network
+        last = min(head.height, height + node.blocks_per_step)
+        blocks = []
+        if last > height:
+            async with self._database.unit() as unit:
+                loose = await loose_transfers(unit, network.name, height, clock.now())
+            spends = {spend for transfer in loose for spend in transfer.spends}
+            blocks = list(await node.source.blocks(height + 1, last, spends))
+            _require_run([block.header for block in blocks], height + 1, last)
+            if blocks[0].header.parent_hash != block_hash:
+                return None
+        if final is None:
+            return Advance(height, block_hash, blocks, last - network.confirmations + 1)
 
-        mined = {seen.tx_hash for block in blocks for seen in block.sightings}
-        asked = sorted({transfer.tx_hash for transfer in loose if transfer.tx_hash} - mined)
-        return Advance(
-            anchor_height=height,
-            anchor_hash=anchor_hash,
-            blocks=blocks,
-            confirmed_height=last - network.confirmations + 1,
-            synced_at=began if last == head.height else None,
-            known=dict(zip(asked, await source.known(asked), strict=True)),
-        )
+        ours = {block.header.height: block.header.hash for block in blocks}
+        if final.height <= height:
+            async with self._database.unit() as unit:
+                ours = await tips.kept_hashes(unit, network.name, final.height, final.height)
+        if ours.get(final.height, final.hash) != final.hash:
+            raise NodeError(f"its {network.finality_tag} block is not on the chain that it serves")
+        return Advance(height, block_hash, blocks, final.height)
 
-    async def _find_fork(self, source: Source, tip: Tip) -> tuple[int, str]:
+    async def _find_fork(self, source: Source, tip: Tip, head: Header) -> tuple[int, str]:
         """The last block that the node's chain shares with ours. It writes nothing."""
-        last = tip.height
+        last, count = min(tip.height, head.height), 4
         while True:
-            first = max(last - HEADERS_PER_STEP + 1, 0)
+            first = max(last - count + 1, 0)
             async with self._database.unit() as unit:
                 ours = await tips.kept_hashes(unit, tip.network, first - 1, last)
             if not ours:
-                raise ForkTooDeep(last + 1)
-            theirs = await source.headers(first, last)
-            if not forks.is_linked(theirs):
-                raise NodeError("its chain changed while it was being read")
-            if (shared := forks.last_shared_height(ours, theirs)) is not None:
+                raise Halt(
+                    f"its chain parts from ours below the blocks that are kept, which begin at "
+                    f"{last + 1}. If the node is right, run: tillwatch resync {tip.network} HEIGHT"
+                )
+            shared = forks.last_shared_height(ours, await _linked_headers(source, first, last))
+            if shared is not None:
                 return shared, ours[shared]
-            last = first - 1
+            last, count = first - 1, HEADERS_PER_STEP
+
+    async def _declare_synced(self, source: Source, tip: Tip, as_of: datetime) -> None:
+        async with self._database.unit() as unit:
+            loose = await loose_transfers(unit, tip.network, tip.height, clock.now())
+        askable = [each for each in loose if each.tx_hash and not each.is_displaced]
+        answers = await source.known(askable, tip) if askable else []
+        if answers is None:
+            return
+        # One that only a balance had shown would have been found again by now.
+        known = dict.fromkeys([each.id for each in loose], False)
+        known.update(zip([each.id for each in askable], answers, strict=True))
+        async with self._database.unit() as unit:
+            await store_synced(unit, self._network, tip, as_of, known, clock.now())
 
     async def _check_wallets(self, source: Source, now: datetime) -> None:
         if not self._network.needs_wallet_check:
@@ -126,3 +171,16 @@ class Follower:
             checks = {wallet.id: answer for wallet, answer in zip(wallets, answers, strict=True)}
             async with self._database.unit() as unit:
                 await record_checks(unit, self._network, checks, now)
+
+
+async def _linked_headers(source: Source, first: int, last: int) -> Sequence[Header]:
+    headers = await source.headers(first, last)
+    _require_run(headers, first, last)
+    return headers
+
+
+def _require_run(headers: Sequence[Header], first: int, last: int) -> None:
+    if [header.height for header in headers] != list(range(first, last + 1)):
+        raise NodeError("it answered with other blocks than were asked for")
+    if not forks.is_linked(headers):
+        raise NodeError("its chain changed while it was being read")

@@ -1,56 +1,46 @@
 """The `watch` role."""
 
 import asyncio
-import logging
-from contextlib import suppress
 
-from gateway.chain.tips import record_fault
-from gateway.chain.watchlist import Watchlist
-from gateway.infra.database import Database, LostRace
+from gateway.infra.database import Database
 from gateway.infra.outbound import HttpClient
 from gateway.infra.settings import Settings
+from gateway.networks.bitcoin.network import BitcoinNetwork
 from gateway.networks.evm.network import EvmNetwork
-from gateway.networks.evm.rpc import RpcClient
-from gateway.networks.node import NodeError
+from gateway.networks.json_rpc import RpcClient
+from gateway.networks.network import Network
+from watchers.bitcoin.core import CoreSource
+from watchers.bitcoin.esplora import EsploraSource
 from watchers.evm.new_heads import wake_on_new_heads
 from watchers.evm.source import EvmSource
-from watchers.follow import Follower
 from watchers.leadership import lead
+from watchers.nodes import Nodes
+from watchers.records import Records
+from watchers.source import Source
+from watchers.watcher import Watcher
 
-log = logging.getLogger(__name__)
+
+def sources_for(network: Network, client: HttpClient, records: Records) -> list[Source]:
+    match network:
+        case EvmNetwork():
+            return [EvmSource(network, RpcClient(client, url), records) for url in network.rpc_urls]
+        case BitcoinNetwork():
+            return [
+                *(CoreSource(network, client, url, records) for url in network.rpc_urls),
+                *(EsploraSource(network, client, url, records) for url in network.esplora_urls),
+            ]
+    raise TypeError(f"the {network.family} family has no source")
 
 
-async def watch(settings: Settings, database: Database, network: EvmNetwork) -> None:
+async def watch(settings: Settings, database: Database, network: Network) -> None:
     async with HttpClient() as client:
-        watchlist = Watchlist(database, network.scope)
-        source = EvmSource(network, RpcClient(client, network.rpc_url), watchlist)
-        follower = Follower(database, network)
-        wake = asyncio.Event()
-
-        async def poll_for_ever() -> None:
-            verified, fault = False, None
-            while True:
-                wake.clear()
-                try:
-                    if not verified:
-                        await source.verify()
-                    await follower.poll(source)
-                    verified, fault = True, None
-                except LostRace:
-                    continue
-                except NodeError as error:
-                    if str(error) != fault:
-                        log.warning("The node cannot be followed: %s", error)
-                    verified, fault = False, str(error)
-                    async with database.unit() as unit:
-                        await record_fault(unit, network.name, fault)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(wake.wait(), network.poll_seconds)
+        records = Records(database, network)
+        watcher = Watcher(network, records, Nodes(sources_for(network, client, records)))
 
         async def follow() -> None:
             async with asyncio.TaskGroup() as tasks:
-                if network.ws_url:
-                    tasks.create_task(wake_on_new_heads(network.ws_url, wake))
-                await poll_for_ever()
+                if isinstance(network, EvmNetwork) and network.ws_url:
+                    tasks.create_task(wake_on_new_heads(network.ws_url, watcher.wake))
+                await watcher.run()
 
         await lead(database, network.name, settings.lease_seconds, follow)

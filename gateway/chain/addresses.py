@@ -34,3 +34,32 @@ _REGISTER = Write(
 
 def register(unit: Unit, address: IssuedAddress) -> None:
     unit.add(_REGISTER, address)
+
+
+class Watched(Struct):
+    match_key: str
+    address: str
+    issued_at: datetime
+
+
+async def next_to_reconcile(unit: Unit, network: str, scope: str, count: int) -> list[Watched]:
+    """Goes round all addresses ever issued, carrying on across restarts."""
+    return await unit.rows(
+        Watched,
+        """
+        SELECT match_key, address, issued_at FROM deposit_address
+        WHERE scope = %(scope)s
+          AND match_key > (SELECT reconciled_key FROM tip WHERE network = %(network)s)
+        ORDER BY match_key
+        LIMIT %(count)s
+        """,
+        network=network,
+        scope=scope,
+        count=count,
+    )
+
+
+async def record_reconciled(unit: Unit, network: str, last_key: str) -> None:
+    """An empty key starts the next round."""
+    sql = "UPDATE tip SET reconciled_key = %(key)s WHERE network = %(network)s"
+    await unit.execute(sql, network=network, key=last_key)

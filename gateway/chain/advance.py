@@ -1,11 +1,12 @@
 """Moves a network's cursor, in the one transaction that stores what the blocks held."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 
-from gateway.chain import transfers
-from gateway.chain.changes import REVIEW
+from msgspec.structs import replace
+
+from gateway.chain import balances, loose, transfers
 from gateway.chain.model import Block, Header, Tip
 from gateway.infra.database import LostRace, Unit, as_json
 from gateway.networks.network import Network
@@ -18,42 +19,92 @@ class Advance:
     anchor_hash: str
     blocks: Sequence[Block]
     confirmed_height: int
-    # Set if this reaches a healthy node's head: when that poll began.
-    synced_at: datetime | None
-    # For the transactions of transfers with no block, whether the node knows them.
-    known: Mapping[str, bool] = field(default_factory=dict)
 
 
 async def store_advance(
     unit: Unit, network: Network, old: Tip, advance: Advance, now: datetime
 ) -> Tip:
-    height = advance.anchor_height + len(advance.blocks)
-    new = Tip(
-        network.name,
-        height,
-        advance.blocks[-1].header.hash if advance.blocks else advance.anchor_hash,
-        min(advance.confirmed_height, height),
-        advance.synced_at or old.synced_at,
+    blocks, anchor_height = advance.blocks, advance.anchor_height
+    height = anchor_height + len(blocks)
+    new = replace(
+        old,
+        height=height,
+        hash=blocks[-1].header.hash if blocks else advance.anchor_hash,
+        confirmed_height=min(advance.confirmed_height, height),
+        settled_height=min(old.settled_height, anchor_height),
     )
-    moved = (new.hash, new.confirmed_height) != (old.hash, old.confirmed_height)
-    if moved or advance.known:
-        await unit.begin()
+    if new == old:
+        return old
+    await unit.begin()
     await _move_cursor(unit, old, new)
-    marked = 0
-    if advance.anchor_height < old.height:
-        await _forget_blocks_after(unit, network.name, advance.anchor_height)
-        marked += await transfers.unmine_after(unit, network.name, advance.anchor_height, now)
-    if advance.blocks:
-        await _keep_blocks(unit, network, [block.header for block in advance.blocks])
-        marked += await transfers.record_mined(unit, network, advance.blocks, old.synced_at, now)
-        marked += await transfers.record_displaced(unit, network.name, advance.blocks)
-    if advance.known:
-        marked += await transfers.record_known(unit, network.name, advance.known, now)
-    if moved:
-        marked += await transfers.mark_decided(unit, old, new, advance.anchor_height)
-    if marked:
-        unit.wakes.add(REVIEW)
+    if anchor_height < old.height:
+        await _undo_after(unit, network.name, anchor_height, now)
+    if blocks:
+        await _keep_blocks(unit, network, [block.header for block in blocks], now)
+        await transfers.record_mined(unit, network, blocks, old.synced_at, now)
+        await balances.record_outflows(unit, network, blocks)
+        await loose.record_displaced(unit, network.name, blocks)
+    await transfers.mark_confirmed(unit, old, new, anchor_height)
     return new
+
+
+async def store_synced(
+    unit: Unit,
+    network: Network,
+    tip: Tip,
+    as_of: datetime,
+    known: Mapping[str, bool],
+    now: datetime,
+) -> None:
+    """All that a healthy node had at `as_of` is stored. `known` covers the loose transfers."""
+    if known:
+        await unit.begin()
+    synced = await unit.execute(
+        """
+        WITH mended AS (DELETE FROM network_fault WHERE network = %(network)s)
+        UPDATE tip
+        SET settled_height = confirmed_height,
+            synced_at = greatest(synced_at, %(as_of)s),
+            fingerprint = %(fingerprint)s
+        WHERE network = %(network)s AND hash = %(hash)s
+        """,
+        network=network.name,
+        hash=tip.hash,
+        as_of=as_of,
+        fingerprint=network.fingerprint,
+    )
+    if not synced:
+        raise LostRace(f"another watcher moved the cursor of {network.name}")
+    if known:
+        await loose.record_known(unit, network.name, known, now)
+        await loose.mark_settled(unit, tip)
+
+
+async def start_at(unit: Unit, network: Network, header: Header, now: datetime) -> Tip:
+    """Starts a network's chain, or starts it again. The header's own block is taken as read."""
+    await unit.begin()
+    (tip,) = await unit.rows(
+        Tip,
+        """
+        INSERT INTO tip AS old (network, chain_key, height, hash, confirmed_height)
+        VALUES (%(network)s, %(chain_key)s, %(height)s, %(hash)s, -1)
+        ON CONFLICT (network) DO UPDATE
+        SET height = excluded.height,
+            hash = excluded.hash,
+            confirmed_height = least(old.confirmed_height, excluded.height),
+            settled_height = least(old.settled_height, excluded.height),
+            restart_height = NULL
+        RETURNING *
+        """,
+        network=network.name,
+        chain_key=network.chain_key,
+        height=header.height,
+        hash=header.hash,
+    )
+    await _undo_after(unit, network.name, header.height, now)
+    await unit.execute("DELETE FROM block WHERE network = %(network)s", network=network.name)
+    await _keep_blocks(unit, network, [header], now)
+    return tip
 
 
 async def _move_cursor(unit: Unit, old: Tip, new: Tip) -> None:
@@ -61,16 +112,16 @@ async def _move_cursor(unit: Unit, old: Tip, new: Tip) -> None:
     moved = await unit.execute(
         """
         UPDATE tip
-        SET height = %(height)s, hash = %(hash)s, confirmed_height = %(confirmed_height)s,
-            synced_at = %(synced_at)s, fault = NULL
+        SET height = %(height)s, hash = %(hash)s,
+            confirmed_height = %(confirmed_height)s, settled_height = %(settled_height)s
         WHERE network = %(network)s AND hash = %(old_hash)s
-          AND confirmed_height = %(old_confirmed_height)s
+          AND confirmed_height = %(old_confirmed_height)s AND restart_height IS NULL
         """,
         network=new.network,
         height=new.height,
         hash=new.hash,
         confirmed_height=new.confirmed_height,
-        synced_at=new.synced_at,
+        settled_height=new.settled_height,
         old_hash=old.hash,
         old_confirmed_height=old.confirmed_height,
     )
@@ -78,26 +129,35 @@ async def _move_cursor(unit: Unit, old: Tip, new: Tip) -> None:
         raise LostRace(f"another watcher moved the cursor of {new.network}")
 
 
-async def _forget_blocks_after(unit: Unit, network: str, height: int) -> None:
+async def _undo_after(unit: Unit, network: str, height: int, now: datetime) -> None:
     await unit.execute(
-        "DELETE FROM block WHERE network = %(network)s AND height > %(height)s",
+        """
+        WITH undone AS (
+            DELETE FROM outflow WHERE network = %(network)s AND block_height > %(height)s
+        )
+        DELETE FROM block WHERE network = %(network)s AND height > %(height)s
+        """,
         network=network,
         height=height,
     )
+    await loose.unmine_after(unit, network, height, now)
 
 
-async def _keep_blocks(unit: Unit, network: Network, headers: Sequence[Header]) -> None:
+async def _keep_blocks(
+    unit: Unit, network: Network, headers: Sequence[Header], now: datetime
+) -> None:
     await unit.execute(
         """
         WITH out_of_window AS (
             DELETE FROM block WHERE network = %(network)s AND height <= %(too_old)s
         )
-        INSERT INTO block (network, height, hash, parent_hash, time)
-        SELECT %(network)s, height, hash, parent_hash, time
+        INSERT INTO block (network, height, hash, parent_hash, time, read_at)
+        SELECT %(network)s, height, hash, parent_hash, time, %(now)s
         FROM json_populate_recordset(NULL::block, %(headers)s)
         WHERE height > %(too_old)s
         """,
         network=network.name,
         headers=as_json(headers),
         too_old=headers[-1].height - network.keep_blocks,
+        now=now,
     )

@@ -19,3 +19,17 @@ async def take_changed_payments(unit: Unit, count: int) -> list[str]:
         """,
         count=count,
     )
+
+
+async def drop_marks(unit: Unit, payment_id: str) -> None:
+    await unit.begin()
+    await unit.execute("DELETE FROM chain_change WHERE payment_id = %(id)s", id=payment_id)
+
+
+async def change_and_mark(unit: Unit, ctes: str, /, **params: object) -> None:
+    """Runs CTEs of which one, named `changed`, gives the `payment_id`s to mark."""
+    marked = await unit.execute(
+        f"WITH {ctes} INSERT INTO chain_change SELECT DISTINCT payment_id FROM changed", **params
+    )
+    if marked:
+        unit.wakes.add(REVIEW)

@@ -28,11 +28,20 @@ class Sighting(Struct, frozen=True):
     maturity: int = 0
 
 
+class Outflow(Struct, frozen=True):
+    """Money leaving one of our addresses, which a balance has to be reckoned with."""
+
+    match_key: str
+    asset: str
+    units: int
+
+
 class Block(Struct, frozen=True):
     header: Header
     sightings: Sequence[Sighting] = ()
     # Those of the spends asked about that this block uses up.
     spent: Sequence[str] = ()
+    outflows: Sequence[Outflow] = ()
 
 
 class Tip(Struct, frozen=True):
@@ -42,16 +51,25 @@ class Tip(Struct, frozen=True):
     height: int
     hash: str
     confirmed_height: int
+    # The confirmed height at `synced_at`. Orphaning goes by this one, because until the head
+    # is reached, a transfer that seems gone may be in a block that is still to be read.
+    settled_height: int = -1
     # When the last poll began that reached a healthy node's head.
     synced_at: datetime | None = None
-    fault: str | None = None
+    # Of the settings that the watcher had checked against the node by then.
+    fingerprint: str | None = None
+    chain_key: str = ""
+    # The operator has asked for the chain to be read again from here.
+    restart_height: int | None = None
 
     def synced_after(self, moment: datetime) -> bool:
         return self.synced_at is not None and self.synced_at > moment
 
 
 def is_lagging(network: Network, tip: Tip | None, now: datetime) -> bool:
-    return tip is None or not tip.synced_after(now - network.lag_after)
+    if tip is None or tip.fingerprint != network.fingerprint:
+        return True
+    return not tip.synced_after(now - network.lag_after)
 
 
 class Transfer(Struct, frozen=True, kw_only=True):
@@ -63,11 +81,13 @@ class Transfer(Struct, frozen=True, kw_only=True):
     asset: str
     decimals: int
     units: int
+    # None where only a rise in the balance showed it.
     tx_hash: str | None
     spends: tuple[str, ...] = ()
     maturity: int = 0
     first_seen_at: datetime
     # The last time, before that, when the watcher was at the head and had not seen it.
+    # None if it turned up in a block that had been read before, which then is the first sighting.
     absent_at: datetime | None = None
     # The earliest of the first sighting and the times of the blocks that have held it.
     sent_at: datetime

@@ -2,6 +2,7 @@ from sqlalchemy import (
     ARRAY,
     JSON,
     BigInteger,
+    Boolean,
     CheckConstraint,
     Index,
     Integer,
@@ -12,7 +13,7 @@ from sqlalchemy import (
     text,
 )
 
-from gateway.infra.schema import Id, Moment, metadata, optional, required
+from gateway.infra.schema import Id, Moment, metadata, one_of, optional, required
 
 deposit_address = Table(
     "deposit_address",
@@ -36,12 +37,24 @@ tip = Table(
     "tip",
     metadata,
     required("network", Id, primary_key=True),
+    required("chain_key", Text, unique=True),
     required("height", BigInteger),
     required("hash", Text),
     required("confirmed_height", BigInteger),
+    required("settled_height", BigInteger, server_default="-1"),
     optional("synced_at", Moment),
-    optional("fault", Text),
+    optional("fingerprint", Text),
+    required("reconciled_key", Id, server_default=""),
+    optional("restart_height", BigInteger),
     CheckConstraint("confirmed_height <= height", name="confirmed_is_read"),
+)
+
+network_fault = Table(
+    "network_fault",
+    metadata,
+    required("network", Id, primary_key=True),
+    required("message", Text),
+    required("halted", Boolean),
 )
 
 block = Table(
@@ -52,6 +65,7 @@ block = Table(
     required("hash", Text),
     required("parent_hash", Text),
     required("time", Moment),
+    required("read_at", Moment),
 )
 
 transfer = Table(
@@ -62,9 +76,11 @@ transfer = Table(
     required("payment_id", Id),
     required("match_key", Id),
     required("asset", Text),
+    required("asset_key", Text),
     required("decimals", Integer),
     required("units", Numeric(78, 0)),
     optional("tx_hash", Id),
+    required("inferred", Boolean),
     required("spends", ARRAY(Text)),
     required("maturity", Integer),
     required("first_seen_at", Moment),
@@ -84,8 +100,36 @@ transfer = Table(
         name="in_a_block_or_not",
     ),
     Index("transfer_of_payment", "payment_id"),
+    Index("transfer_by_hash", "tx_hash"),
     Index("transfer_by_height", "network", "block_height"),
     Index("transfer_maturing", "network", postgresql_where=text("maturity > 0")),
+)
+
+outflow = Table(
+    "outflow",
+    metadata,
+    required("payment_id", Id, primary_key=True),
+    required("network", Id, primary_key=True),
+    required("asset_key", Text, primary_key=True),
+    required("block_height", BigInteger, primary_key=True),
+    required("units", Numeric(90, 0)),
+    Index("outflow_by_height", "network", "block_height"),
+)
+
+transaction_check = Table(
+    "transaction_check",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("store_id", Id),
+    required("network", Id),
+    required("tx_hash", Id),
+    optional("payment_id", Id),
+    required("status", Text),
+    required("created_at", Moment),
+    one_of("status", "pending", "checked", "not_found", "failed"),
+    Index(
+        "transaction_check_pending", "network", "id", postgresql_where=text("status = 'pending'")
+    ),
 )
 
 chain_change = Table(

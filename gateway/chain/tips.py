@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gateway.chain.model import Header, Tip
+from gateway.chain.model import Tip
 from gateway.infra.database import Unit
 
 
@@ -29,27 +29,34 @@ async def kept_hashes(unit: Unit, network: str, first: int, last: int) -> dict[i
     return {block.height: block.hash for block in kept}
 
 
-async def begin_at(unit: Unit, network: str, header: Header) -> Tip:
-    """Starts a network's chain. The header's own block is taken as read."""
+class Fault(Struct):
+    message: str
+    # It will not pass by itself.
+    halted: bool
+
+
+async def load_fault(unit: Unit, network: str) -> Fault | None:
+    sql = "SELECT message, halted FROM network_fault WHERE network = %(network)s"
+    return await unit.row(Fault, sql, network=network)
+
+
+async def record_fault(unit: Unit, network: str, fault: Fault) -> None:
     await unit.execute(
         """
-        WITH first_block AS (
-            INSERT INTO block (network, height, hash, parent_hash, time)
-            VALUES (%(network)s, %(height)s, %(hash)s, %(parent_hash)s, %(time)s)
-        )
-        INSERT INTO tip (network, height, hash, confirmed_height)
-        VALUES (%(network)s, %(height)s, %(hash)s, -1)
+        INSERT INTO network_fault VALUES (%(network)s, %(message)s, %(halted)s)
+        ON CONFLICT (network) DO UPDATE SET message = excluded.message, halted = excluded.halted
         """,
         network=network,
-        height=header.height,
-        hash=header.hash,
-        parent_hash=header.parent_hash,
-        time=header.time,
+        message=fault.message,
+        halted=fault.halted,
     )
-    return Tip(network, header.height, header.hash, -1)
 
 
-async def record_fault(unit: Unit, network: str, fault: str) -> None:
-    await unit.execute(
-        "UPDATE tip SET fault = %(fault)s WHERE network = %(network)s", network=network, fault=fault
-    )
+async def name_of_chain(unit: Unit, chain_key: str) -> str | None:
+    sql = "SELECT network FROM tip WHERE chain_key = %(key)s"
+    return next(iter(await unit.column(str, sql, key=chain_key)), None)
+
+
+async def request_restart(unit: Unit, network: str, height: int) -> None:
+    sql = "UPDATE tip SET restart_height = %(height)s WHERE network = %(network)s"
+    await unit.execute(sql, network=network, height=height)

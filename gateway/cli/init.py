@@ -45,7 +45,7 @@ def run_init(config: Path, options: InitOptions) -> None:
     live = options.live
     if live is None:
         live = sys.stdin.isatty() and click.confirm("Will this store take real money?")
-    assets = [asset.strip().upper() for asset in options.assets] or None
+    assets = " ".join(options.assets).replace(",", " ").split() or None
     store = NewStore(
         name, live, options.currency, options.tolerance_percent, options.tolerance_cap, assets
     )

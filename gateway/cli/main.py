@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 import click
 
@@ -103,12 +103,42 @@ def init(**options: Any) -> None:
 @tillwatch.command()
 @config_option
 @click.argument("network")
-@click.argument("wallet")
-def wallet(network: str, wallet: str) -> None:
-    """Confirm that WALLET is yours on NETWORK, and take payments there."""
-    from gateway.cli.wallet import run_wallet
+@click.argument("wallet", required=False)
+@click.option(
+    "--file",
+    type=click.File(encoding="utf-8-sig", errors="replace"),
+    help="Read WALLET from a wallet's export, or with - from standard input.",
+)
+@click.option("--script-type", help="For a bare xpub: pkh, sh-wpkh, wpkh or tr.")
+@click.option("--first-address", help="The wallet's first receiving address, instead of asking.")
+@click.option(
+    "--start-index",
+    type=click.IntRange(0, 10**9),
+    default=0,
+    help="Skip the addresses before this one, as they are in use.",
+)
+def wallet(network: str, wallet: str | None, file: TextIO | None, **options: Any) -> None:
+    """Confirm that WALLET is yours on NETWORK, and take payments there.
 
-    run_wallet(config_path(), network, wallet)
+    WALLET is an address for an EVM network, and a public key or descriptor for the Bitcoin family.
+    """
+    from gateway.cli.wallet import WalletOptions, run_wallet
+
+    if (wallet is None) == (file is None):
+        raise click.UsageError("Give either WALLET or --file.")
+    text = file.read(2**20) if file else wallet
+    run_wallet(config_path(), network, text or "", WalletOptions(**options))
+
+
+@tillwatch.command()
+@config_option
+@click.argument("network")
+@click.argument("height", type=click.IntRange(0, 2**48))
+def resync(network: str, height: int) -> None:
+    """Read NETWORK again from the block after HEIGHT, as the way on from a halt."""
+    from gateway.cli.resync import run_resync
+
+    run_resync(config_path(), network, height)
 
 
 @tillwatch.command()

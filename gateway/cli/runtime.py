@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
 
 T = TypeVar("T")
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,25 @@ def run_with(
 def run_role(config: Path | None, name: str, role: Callable[[Runtime], Awaitable[None]]) -> None:
     async def until_signalled(runtime: Runtime) -> None:
         task = asyncio.ensure_future(role(runtime))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        loop = asyncio.get_running_loop()
+        _on_stop_signal(lambda: loop.call_soon_threadsafe(task.cancel))
         with suppress(asyncio.CancelledError):
             await task
 
     # Until the loop takes over, so that the private cluster is stopped on the way out.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _on_stop_signal(sys.exit)
     settings, catalog = configure(config, name)
-    with suppress(KeyboardInterrupt), database_url(settings) as url:
+    with database_url(settings) as url:
         run_with(settings, catalog, url, until_signalled)
+
+
+def _on_stop_signal(stop: Callable[[], object]) -> None:
+    """Only the first one counts, as a second would cut the cleaning up short."""
+
+    def handle(*_: object) -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, lambda *_: None)
+        stop()
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, handle)

@@ -1,5 +1,7 @@
 """The `wallet` command."""
 
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
@@ -7,28 +9,71 @@ import click
 from gateway.cli.configuration import configure
 from gateway.cli.runtime import Runtime, run_with
 from gateway.core import clock
-from gateway.core.errors import SetupError
+from gateway.core.errors import Invalid, SetupError
 from gateway.infra.cluster import database_url
+from gateway.networks.network import Network
+from gateway.payments.wallet_report import USUAL_GAP_LIMIT, gap_limit
 from gateway.stores.stores import load_store, store_ids
 from gateway.stores.wallets import confirm_wallet
 
 
-def run_wallet(config: Path | None, network_name: str, text: str) -> None:
+@dataclass(frozen=True)
+class WalletOptions:
+    script_type: str | None
+    first_address: str | None
+    start_index: int
+
+
+def run_wallet(config: Path | None, network_name: str, text: str, options: WalletOptions) -> None:
     settings, catalog = configure(config, "wallet")
     network = catalog.named(network_name)
+    destination = network.read_wallet(text, options.script_type)
+    if network.needs_gapless_addresses:
+        _confirm_first_address(network, destination, options.first_address)
 
-    async def confirm(runtime: Runtime) -> None:
+    async def confirm(runtime: Runtime) -> list[str]:
         async with runtime.database.unit() as unit:
             ids = await store_ids(unit)
             if not ids:
                 raise SetupError("There is no store yet. Create one with: tillwatch init")
-            before = await load_store(unit, ids[0])
-            destination = await confirm_wallet(unit, before, network, text, clock.now())
-            after = (await load_store(unit, before.id)).wallet_for(network)
-        click.echo(f"{before.name} takes payments on {network.name}, paid to {destination}.")
-        old = before.wallet_for(network)
-        if old and after and (lapsed := sorted(old.confirmed_on - after.confirmed_on)):
-            click.echo(f"This replaces its wallet on {', '.join(lapsed)} too: confirm it there.")
+            store = await load_store(unit, ids[0])
+            await confirm_wallet(
+                unit, store, network, destination, clock.now(), options.start_index
+            )
+            old, new = (
+                store.wallet_for(network),
+                (await load_store(unit, store.id)).wallet_for(network),
+            )
+            lines = [f"{store.name} takes payments on {network.name}, paid to {destination}"]
+            if old and new and (lapsed := sorted(old.confirmed_on - new.confirmed_on)):
+                lines.append(
+                    f"This replaces its wallet on {', '.join(lapsed)}: confirm it there too."
+                )
+            if new and network.needs_gapless_addresses:
+                # The next address to be issued lengthens the last stride by one.
+                needed = max(await gap_limit(unit, new.counter_id) + 1, USUAL_GAP_LIMIT)
+                lines.append(
+                    f"Your wallet needs a gap limit of {needed} for now; unpaid orders raise it."
+                )
+            return lines
 
     with database_url(settings) as url:
-        run_with(settings, catalog, url, confirm)
+        click.echo("\n".join(run_with(settings, catalog, url, confirm)))
+
+
+def _confirm_first_address(network: Network, destination: str, given: str | None) -> None:
+    """A key read with the wrong script type gives addresses that the wallet will never show."""
+    address = network.derive(destination, b"", 0).address
+    if given:
+        # Bech32 is also written in capitals.
+        if address not in (given.strip(), given.strip().lower()):
+            raise Invalid("--first-address", f"this wallet begins with {address}, which is another")
+    elif not sys.stdin.isatty():
+        raise SetupError(
+            f"This wallet's first receiving address is {address}. "
+            "If your wallet shows the same, add it as --first-address."
+        )
+    else:
+        click.confirm(
+            f"Does your wallet show {address} as its first receiving address?", abort=True
+        )

@@ -18,7 +18,9 @@ from gateway.infra.idempotency import forget_expired_answers
 from gateway.infra.outbound import HttpClient
 from gateway.infra.wakeups import Wakeups
 from gateway.infra.work_runner import WorkRunner
+from gateway.payments.network_alerts import report_network
 from gateway.payments.price_alerts import report_missing_prices
+from gateway.payments.review import review_batch
 from gateway.payments.service import Payments
 from gateway.rates.market import Market
 from gateway.rates.plan import make_plan
@@ -28,6 +30,7 @@ from gateway.webhooks.sender import Sender, try_oldest_early
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
+NETWORK_CHECK_SECONDS = 3
 TIDY_SECONDS = 60
 
 
@@ -37,9 +40,10 @@ async def work(runtime: Runtime) -> None:
     price_client = HttpClient()
     market = Market(make_plan(settings.rates, runtime.catalog.asset_decimals), price_client)
     wakeups = Wakeups(database)
+    started_at = clock.now()
 
     async def review_payments() -> bool:
-        return await database.run(lambda unit: payments.review(unit, clock.now()))
+        return await review_batch(database, payments)
 
     async def refresh_rates() -> None:
         readings = await market.read(clock.now())
@@ -47,6 +51,11 @@ async def work(runtime: Runtime) -> None:
         async with database.unit() as unit:
             await market.record(unit, readings, clock.now(), max_age)
             await report_missing_prices(unit, runtime.catalog, clock.now(), max_age)
+
+    async def report_networks() -> None:
+        for network in runtime.catalog.values():
+            async with database.unit() as unit:
+                await report_network(unit, network, started_at, clock.now())
 
     async def retry_early() -> None:
         await try_oldest_early(database, settings.webhooks)
@@ -60,6 +69,7 @@ async def work(runtime: Runtime) -> None:
     _every(scheduler, POLL_SECONDS, wakeups.wake_all)
     _every(scheduler, settings.rates.refresh_seconds, refresh_rates)
     _every(scheduler, settings.webhooks.early_retry_seconds, retry_early)
+    _every(scheduler, NETWORK_CHECK_SECONDS, report_networks)
     _every(scheduler, TIDY_SECONDS, tidy)
 
     policy = AddressPolicy(settings.webhooks.allow, "webhooks.allow")

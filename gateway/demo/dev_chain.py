@@ -1,7 +1,6 @@
 """An anvil chain with the test tokens, and the payer who uses it. The tests use it too."""
 
 import time
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from importlib.resources import files
@@ -10,6 +9,7 @@ from typing import Any
 
 from eth_abi.abi import encode
 from eth_typing import HexStr
+from msgspec import Struct
 from web3 import HTTPProvider, Web3
 from web3.types import RPCEndpoint, TxParams, Wei
 from web3.utils.address import get_create_address
@@ -35,12 +35,14 @@ def call_data(signature: str, *arguments: object) -> HexStr:
     return HexStr(Web3.keccak(text=signature)[:4].to_0x_hex() + encode(types, arguments).hex())
 
 
-@dataclass(frozen=True)
-class DevChain:
+class DevChain(Struct, frozen=True, dict=True):
     name: str
     title: str
     chain_id: int
     port: int
+
+    # The eleventh account of anvil's well-known phrase: the first that it does not fund.
+    wallet = "0xBcd4042DE499D14e55001CcbB24a551F3b954096"
 
     @property
     def url(self) -> str:
@@ -52,8 +54,10 @@ class DevChain:
         direct = {"proxies": {"http": ""}, "timeout": 60}
         return Web3(HTTPProvider(self.url, direct, exception_retry_configuration=None))
 
-    def command(self, state_file: Path | None = None) -> list[str]:
-        saving = ["--state", str(state_file), "--state-interval", "10"] if state_file else []
+    def command(self, folder: Path | None = None) -> list[str]:
+        saving = (
+            ["--state", f"{folder}/{self.name}.json", "--state-interval", "10"] if folder else []
+        )
         return [
             find_program("anvil"),
             "--quiet",
@@ -82,13 +86,26 @@ class DevChain:
             },
         }
 
+    def summary(self) -> dict[str, Any]:
+        tokens = {name: {"decimals": TOKEN_DECIMALS, "contract": at} for name, at in TOKENS.items()}
+        assets = {"ETH": {"decimals": 18}, **tokens}
+        return {"rpc_url": self.url, "cold_wallet": self.wallet, "assets": assets}
+
+    def is_up(self) -> bool:
+        return self.web3.is_connected()
+
+    @property
+    def height(self) -> int:
+        return self.web3.eth.block_number
+
     def rpc(self, method: str, *params: object) -> Any:
         return self.web3.manager.request_blocking(RPCEndpoint(method), list(params))
 
     def send(self, transaction: TxParams) -> str:
         return self.web3.eth.send_transaction({"from": PAYER, **transaction}).to_0x_hex()
 
-    def deploy_tokens(self) -> None:
+    def prepare(self) -> None:
+        self.set_clock()
         if self.web3.eth.get_transaction_count(DEPLOYER):
             return
         for symbol, contract in _TOKEN_CONTRACTS.items():
@@ -114,9 +131,12 @@ class DevChain:
     def mine_every(self, seconds: float) -> None:
         self.rpc("evm_setIntervalMining", max(round(seconds), 1))
 
+    def reorg_away(self, block_hash: str, tx_hash: str) -> None:
+        self.reorg_from(self.web3.eth.get_block(HexStr(block_hash))["number"])
+
     def reorg_from(self, height: int) -> None:
         """Replaces that block and all after it with empty ones. Their transactions are gone."""
-        self.rpc("anvil_reorg", self.web3.eth.block_number - height + 1, [])
+        self.rpc("anvil_reorg", self.height - height + 1, [])
         self.set_clock()
 
     def set_clock(self) -> None:

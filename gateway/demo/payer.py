@@ -5,9 +5,11 @@ from decimal import Decimal
 from typing import Any
 
 import httpx
+from bitcoin.rpc import JSONRPCError
 from web3.exceptions import BlockNotFound, Web3RPCError
 
 from gateway.demo.dev_chain import DevChain
+from gateway.demo.state import AnyChain
 
 SHARES = {"pay": Decimal(1), "half": Decimal("0.5"), "over": Decimal("1.5"), "other": Decimal(1)}
 
@@ -17,7 +19,7 @@ class CannotPlay(Exception):
 
 
 class Payer:
-    def __init__(self, api: httpx.Client, chains: Mapping[str, DevChain]) -> None:
+    def __init__(self, api: httpx.Client, chains: Mapping[str, AnyChain]) -> None:
         self._api = api
         self._chains = chains
 
@@ -37,11 +39,11 @@ class Payer:
         quote = payment["quote"] or self._choose(payment["reference_id"])
         # Once nothing is owed, paying again shows what becomes of excess or late money.
         due = Decimal(quote["amount"]) or Decimal(payment["amount"]) / Decimal(quote["rate"])
-        (chain, *_) = [
-            chain
-            for name, chain in self._chains.items()
-            if (name != quote["network"]) == on_other_network
-        ]
+        chain = self._chains[quote["network"]]
+        if on_other_network:
+            if not isinstance(chain, DevChain):
+                raise CannotPlay("Litecoin has only one network. Choose another coin first.")
+            chain = next(each for each in self._chains.values() if each is not chain)
         chain.pay(quote["address"], quote["asset"], due * share)
 
     def _choose(self, reference_id: str) -> Any:
@@ -55,8 +57,8 @@ class Payer:
         mined = [deposit for deposit in payment["deposits"] if deposit["block_hash"]]
         if not mined:
             raise CannotPlay("No transfer is in a block yet. Pay first.")
-        chain = self._chains[mined[-1]["network"]]
+        deposit = mined[-1]
         try:
-            chain.reorg_from(chain.web3.eth.get_block(mined[-1]["block_hash"])["number"])
-        except (BlockNotFound, Web3RPCError):
+            self._chains[deposit["network"]].reorg_away(deposit["block_hash"], deposit["tx_hash"])
+        except (BlockNotFound, Web3RPCError, JSONRPCError):
             raise CannotPlay("That block is gone already, or too old for the dev chain.") from None

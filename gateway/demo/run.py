@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import socket
 import tempfile
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import click
 import httpx
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from gateway.cli.configuration import configure
 from gateway.cli.runtime import run_with
@@ -18,10 +19,11 @@ from gateway.cli.supervisor import Supervisor, is_port_free, python_module, requ
 from gateway.core.errors import SetupError
 from gateway.demo import setup
 from gateway.demo.dev_chain import DevChain
-from gateway.demo.state import STATE_FILE, ChainAddress, DemoState, read_state, write_json
+from gateway.demo.litecoin_chain import LitecoinChain
+from gateway.demo.state import STATE_FILE, DemoState, read_state, write_json
 from gateway.infra.cluster import database_url
 from gateway.infra.migrate import upgrade_schema
-from gateway.infra.programs import find_program, postgres_folders
+from gateway.infra.programs import find_program, not_installed, postgres_folders
 from gateway.infra.secrets import create_key_file
 from gateway.infra.settings_file import PREFIX
 
@@ -47,28 +49,26 @@ def run_demo(data_dir: Path | None, port: int, block_time: float) -> None:
         folder = data_dir.absolute()
         config = folder / "tillwatch.toml"
         state = _claim_folder(folder, resources, _new_state(port, block_time))
-        chains = [DevChain(*astuple(chain)) for chain in state.chains]
-        for chain in chains:
-            supervisor.start(chain.name, chain.command(folder / f"{chain.name}.json"))
+        for chain in state.chains:
+            supervisor.start(chain.name, chain.command(folder))
 
-        setup.write_config(config, port, state, chains)
+        setup.write_config(config, port, state)
         settings, catalog = configure(config, "demo")
         create_key_file(settings)
         url = resources.enter_context(database_url(settings))
         upgrade_schema(url)
-        for chain in chains:
-            supervisor.wait_until(chain.name, chain.web3.is_connected)
-            chain.set_clock()
-            chain.deploy_tokens()
-        run_with(settings, catalog, url, lambda runtime: setup.set_up_store(runtime, state, chains))
-        for chain in chains if block_time else []:
+        for chain in state.chains:
+            supervisor.wait_until(chain.name, chain.is_up)
+            chain.prepare()
+        run_with(settings, catalog, url, lambda runtime: setup.set_up_store(runtime, state))
+        for chain in state.chains if block_time else []:
             chain.mine_every(block_time)
 
         start_roles(supervisor, config, catalog)
         supervisor.start("the shop", python_module("gateway.demo.shop", str(folder)))
         with httpx.Client(trust_env=False) as client:
             supervisor.wait_until("the gateway", lambda: _is_ready(client, state))
-        write_json(folder / "demo.json", setup.summary(config, state, chains))
+        write_json(folder / "demo.json", setup.summary(config, state))
         _greet(folder, state)
         supervisor.keep_running()
 
@@ -76,10 +76,13 @@ def run_demo(data_dir: Path | None, port: int, block_time: float) -> None:
 def _new_state(port: int, block_time: float) -> DemoState:
     shop_port = port + 1 if port < 65535 and is_port_free(HOST, port + 1) else free_port()
     chains = [
-        ChainAddress("dev-a", "Dev chain A", 31337, free_port()),
-        ChainAddress("dev-b", "Dev chain B", 31338, free_port()),
+        DevChain("dev-a", "Dev chain A", 31337, free_port()),
+        DevChain("dev-b", "Dev chain B", 31338, free_port()),
     ]
-    return DemoState(f"http://{HOST}:{port}", shop_port, block_time, chains)
+    litecoin = LitecoinChain(free_port()) if shutil.which("litecoind") else None
+    if litecoin is None:
+        click.echo(f"Going on without Litecoin: {not_installed('litecoind')}", err=True)
+    return DemoState(f"http://{HOST}:{port}", shop_port, block_time, chains, litecoin)
 
 
 def _claim_folder(folder: Path, resources: ExitStack, state: DemoState) -> DemoState:
@@ -100,7 +103,8 @@ def _claim_folder(folder: Path, resources: ExitStack, state: DemoState) -> DemoS
             gateway_url=state.gateway_url,
             shop_port=state.shop_port,
             block_time=state.block_time,
-            chains=state.chains,
+            anvil_chains=state.anvil_chains,
+            litecoin_chain=state.litecoin_chain,
         )
     write_json(folder / STATE_FILE, state)
     return state

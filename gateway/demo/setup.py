@@ -1,7 +1,6 @@
 """The demo's config and store."""
 
 import secrets
-from collections.abc import Sequence
 from pathlib import Path
 
 import tomlkit
@@ -10,7 +9,6 @@ from gateway.chain.tips import load_tip
 from gateway.cli.init import create_first_store
 from gateway.cli.runtime import Runtime
 from gateway.core import clock
-from gateway.demo.dev_chain import TOKEN_DECIMALS, TOKENS, DevChain
 from gateway.demo.state import STATE_FILE, DemoState, write_json
 from gateway.stores.accounts import hash_password
 from gateway.stores.stores import NewStore, load_store, store_ids
@@ -19,8 +17,6 @@ from gateway.webhooks.endpoints import Endpoints
 
 CONFIRMATIONS = 3
 EMAIL = "owner@example.com"
-# The eleventh account of anvil's well-known phrase: the first that it does not fund.
-COLD_WALLET = "0xBcd4042DE499D14e55001CcbB24a551F3b954096"
 FIXED_RATES = {
     "ETH/USD": "2000",
     "LTC/USD": "100",
@@ -31,7 +27,7 @@ FIXED_RATES = {
 }
 
 
-def write_config(config: Path, port: int, state: DemoState, chains: Sequence[DevChain]) -> None:
+def write_config(config: Path, port: int, state: DemoState) -> None:
     settings = {
         "public_url": state.gateway_url,
         "data_dir": ".",
@@ -40,13 +36,14 @@ def write_config(config: Path, port: int, state: DemoState, chains: Sequence[Dev
         "webhooks": {"allow": ["127.0.0.0/8", "::1"]},
         "rates": {"sources": [], "fixed": FIXED_RATES},
         "networks": {
-            chain.name: chain.config_section(CONFIRMATIONS, state.block_time) for chain in chains
+            chain.name: chain.config_section(CONFIRMATIONS, state.block_time)
+            for chain in state.chains
         },
     }
     config.write_text("# The demo writes this anew at each start.\n" + tomlkit.dumps(settings))
 
 
-async def set_up_store(runtime: Runtime, state: DemoState, chains: Sequence[DevChain]) -> None:
+async def set_up_store(runtime: Runtime, state: DemoState) -> None:
     """Creates it on the first start. On a later one, fits it to the new ports and the chains."""
     endpoints = Endpoints(runtime.settings.webhooks, runtime.vault)
     webhook_url, now = f"{state.shop_url}/webhook", clock.now()
@@ -64,23 +61,20 @@ async def set_up_store(runtime: Runtime, state: DemoState, chains: Sequence[DevC
             created = await endpoints.create(unit, store_id, webhook_url, None, "standard", now)
             state.endpoint_id, state.webhook_secret = created.id, created.secret
         store = await load_store(unit, store_id)
-        for chain in chains:
-            await confirm_wallet(unit, store, runtime.catalog[chain.name], COLD_WALLET, now)
-        tips = {chain: await load_tip(unit, chain.name) for chain in chains}
+        for chain in state.chains:
+            network = runtime.catalog[chain.name]
+            await confirm_wallet(unit, store, network, network.read_wallet(chain.wallet), now)
+        tips = {chain: await load_tip(unit, chain.name) for chain in state.chains}
         write_json(runtime.settings.data_path / STATE_FILE, state)
 
-    # A killed anvil comes back from its last save, which may be behind the watcher.
+    # A killed node comes back from its last save, which may be behind the watcher.
     for chain, tip in tips.items():
-        if tip and (lost := tip.height - chain.web3.eth.block_number) > 0:
+        if tip and (lost := tip.height - chain.height) > 0:
             chain.mine(lost)
 
 
-def summary(config: Path, state: DemoState, chains: Sequence[DevChain]) -> dict[str, object]:
+def summary(config: Path, state: DemoState) -> dict[str, object]:
     """The contents of demo.json."""
-    assets = {
-        "ETH": {"decimals": 18},
-        **{name: {"decimals": TOKEN_DECIMALS, "contract": token} for name, token in TOKENS.items()},
-    }
     return {
         "url": state.gateway_url,
         "api_key": state.api_key,
@@ -92,12 +86,7 @@ def summary(config: Path, state: DemoState, chains: Sequence[DevChain]) -> dict[
             "password": state.password,
         },
         "networks": {
-            chain.name: {
-                "rpc_url": chain.url,
-                "confirmations": CONFIRMATIONS,
-                "cold_wallet": COLD_WALLET,
-                "assets": assets,
-            }
-            for chain in chains
+            chain.name: {**chain.summary(), "confirmations": CONFIRMATIONS}
+            for chain in state.chains
         },
     }

@@ -10,17 +10,15 @@ import uvloop
 from jinja2 import PackageLoader
 from litestar import Litestar, Request, Response, get, post
 from litestar.exceptions import NotFoundException
-from litestar.static_files import create_static_files_router
-from msgspec.structs import astuple
 from standardwebhooks.exceptions import WebhookVerificationError
 
 from checkout_ui.render import STATIC_FOLDER, environment
-from gateway.demo.dev_chain import DevChain
 from gateway.demo.orders import add_order, find_order, open_orders
 from gateway.demo.payer import CannotPlay, Payer
 from gateway.demo.receiver import receive
 from gateway.demo.state import read_state
 from gateway.infra.logs import configure_logging
+from gateway.web.pages import static_files
 from gateway.web.server import serve_http
 
 PRODUCT = "House blend, 1 kg"
@@ -34,7 +32,7 @@ def create_shop(folder: Path) -> Litestar:
         headers={"Authorization": f"Bearer {state.api_key}"},
         trust_env=False,
     )
-    payer = Payer(api, {chain.name: DevChain(*astuple(chain)) for chain in state.chains})
+    payer = Payer(api, {chain.name: chain for chain in state.chains})
     templates = environment(PackageLoader("gateway.demo"))
     templates.globals.update(base="", product=PRODUCT, price=PRICE_USD, demo=state)
 
@@ -100,9 +98,7 @@ def create_shop(folder: Path) -> Litestar:
             return Response("The signature is wrong.", status_code=400)
         return Response("OK", status_code=200)
 
-    static = create_static_files_router(
-        "/static", [STATIC_FOLDER, Path(__file__).parent / "static"]
-    )
+    static = static_files(STATIC_FOLDER, Path(__file__).parent / "static")
     handlers = [product, buy, order, play, webhook]
     return Litestar([*handlers, static], openapi_config=None, logging_config=None)
 

@@ -5,25 +5,29 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from gateway.demo.dev_chain import DevChain
+from gateway.demo.litecoin_chain import LitecoinChain
+
 STATE_FILE = "demo-state.json"
 
 
-class ChainAddress(Struct):
-    name: str
-    title: str
-    chain_id: int
-    port: int
+AnyChain = DevChain | LitecoinChain
 
 
 class DemoState(Struct):
     gateway_url: str
     shop_port: int
     block_time: float
-    chains: list[ChainAddress]
+    anvil_chains: list[DevChain]
+    litecoin_chain: LitecoinChain | None
     api_key: str = ""
     password: str = ""
     endpoint_id: str = ""
     webhook_secret: str = ""
+
+    @property
+    def chains(self) -> list[AnyChain]:
+        return [*self.anvil_chains, *([self.litecoin_chain] if self.litecoin_chain else [])]
 
     @property
     def shop_url(self) -> str:

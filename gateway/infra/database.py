@@ -60,6 +60,8 @@ class Unit:
         self._connection = connection
         self._writes: dict[Write, list[object]] = {}
         self.wakes: set[str] = set()
+        # Called only if it is certain that nothing was committed.
+        self.if_discarded: list[Callable[[], None]] = []
 
     @property
     def in_transaction(self) -> bool:
@@ -117,6 +119,8 @@ class Unit:
         self._writes = {}
         if self.in_transaction:
             await self._connection.execute("ROLLBACK")
+        while self.if_discarded:
+            self.if_discarded.pop()()
 
 
 def as_json(value: object) -> str:

@@ -24,7 +24,10 @@ EVENT_TYPES = (
     "follow_up.resolved",
     "alert.delivery_failed",
     "alert.expired_unchecked",
+    "alert.network_halted",
+    "alert.network_lagging",
     "alert.no_rate",
+    "alert.payment_stuck",
     "endpoint.test",
 )
 

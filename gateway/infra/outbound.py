@@ -16,6 +16,8 @@ from httpx_aiohttp import AiohttpTransport
 from gateway.infra.address_policy import AddressPolicy
 
 USER_AGENT = "Tillwatch"
+# A shop's Content-Security-Policy alone can be over aiohttp's 8 KB.
+MAX_HEADER_BYTES = 64 * 1024
 
 
 class AddressRefused(OSError):
@@ -26,6 +28,10 @@ class AddressRefused(OSError):
 class NoReply(Exception):
     """The request got no answer. The message never holds the URL, which may hold a key."""
 
+    @property
+    def timed_out(self) -> bool:
+        return isinstance(self.__context__, TimeoutError)
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -33,6 +39,14 @@ class Reply:
     headers: httpx.Headers
     body: bytes
     complete: bool
+
+
+class _Response(aiohttp.ClientResponse):
+    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+        await super().start(connection)
+        # The transport would fail on a reason phrase that is not UTF-8, and nothing reads it.
+        self.reason = None
+        return self
 
 
 class HttpClient:
@@ -105,6 +119,9 @@ class HttpClient:
             return aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, ssl=self._tls, **connector),
                 cookie_jar=aiohttp.DummyCookieJar(),
+                response_class=_Response,
+                max_line_size=MAX_HEADER_BYTES,
+                max_field_size=MAX_HEADER_BYTES,
             )
 
         return AiohttpTransport(verify=self._tls, client=session)

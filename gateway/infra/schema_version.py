@@ -1,5 +1,7 @@
 """The start-up check that the database is there and fits this release."""
 
+import re
+
 import psycopg
 
 from gateway.core.errors import Invalid, SetupError
@@ -9,6 +11,9 @@ SCHEMA_REVISION = "0001"
 
 
 def check_reachable(url: str) -> None:
+    # libpq would take the rest of such a password for the host, and repeat it in its error.
+    if re.match(r"\w+://[^:/@]*:(?![0-9]+/)[^@]*[@/].*@", url):
+        raise Invalid("database_url", "write an @ in the password as %40, and a / as %2F")
     try:
         with psycopg.connect(url, connect_timeout=10) as connection:
             encoding = connection.info.parameter_status("server_encoding")

@@ -1,14 +1,19 @@
 """What every chain family provides. Nothing above this knows a family's formats."""
 
+import hashlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
+from functools import cached_property
 from typing import Annotated, ClassVar
 
 from msgspec import Meta, Struct
 
+from gateway.core.errors import Invalid
+from gateway.core.validation import check_url
 from gateway.infra.settings import Seconds, Section
 
 Confirmations = Annotated[int, Meta(ge=1, le=100_000)]
@@ -24,7 +29,15 @@ class NetworkSettings(Section, frozen=True, kw_only=True):
     # Zero is for dev chains, which mine only when there is something to mine.
     max_head_age_seconds: Annotated[float, Meta(ge=0, le=30 * 86_400)] | None = None
     keep_blocks: Annotated[int, Meta(ge=8)] = 10_000
+    reconcile_seconds: Seconds = 60
     explorer_tx_url: str | None = None
+
+
+Urls = str | tuple[str, ...]
+
+
+def url_list(field: str, urls: Urls) -> list[str]:
+    return [check_url(field, url) for url in ([urls] if isinstance(urls, str) else urls)]
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,11 @@ class Asset:
     symbol: str
     decimals: int
     contract: str | None = None
+
+    @property
+    def key(self) -> str:
+        """What it is on its network. The symbol is only the operator's name for it."""
+        return self.contract.lower() if self.contract else "coin"
 
 
 class Derived(Struct):
@@ -42,6 +60,21 @@ class Derived(Struct):
     derivation: dict[str, str]
 
 
+def clean_symbol(where: str, text: str) -> str:
+    symbol = text.strip().upper()
+    if not re.fullmatch(r"[A-Z0-9][A-Z0-9.]{1,11}", symbol):
+        raise Invalid(where, "a symbol has 2 to 12 letters, digits and dots")
+    return symbol
+
+
+def find_hash(text: str) -> str:
+    """The 64 digits of a hash, alone or in an explorer's link."""
+    found: list[str] = re.findall(r"(?:\b|0x)([0-9a-f]{64})\b", text.lower())
+    if len(found) != 1:
+        raise Invalid("tx_hash", "must be 64 hexadecimal digits, or an explorer's link to them")
+    return found[0]
+
+
 class Network(ABC):
     family: ClassVar[str]
     # Whether a wallet misses money that follows a run of unused addresses.
@@ -49,6 +82,8 @@ class Network(ABC):
     # Whether a wallet can exist on one network of its scope and not on another.
     needs_wallet_check: ClassVar[bool]
 
+    # Which chain it is, whatever the operator calls it.
+    chain_key: str
     # Networks of one scope share wallets and deposit addresses.
     scope: str
     assets: Mapping[str, Asset]
@@ -64,15 +99,27 @@ class Network(ABC):
         self.poll_seconds = settings.poll_seconds or min(max(settings.block_seconds / 4, 0.5), 5)
         self.lag_after = timedelta(seconds=settings.lag_after_seconds)
         self.keep_blocks = settings.keep_blocks
-        self.explorer_tx_url = settings.explorer_tx_url
+        self.reconcile_seconds = settings.reconcile_seconds
+        explorer = settings.explorer_tx_url
+        self.explorer_tx_url = explorer and check_url(f"networks.{name}.explorer_tx_url", explorer)
         head_age = settings.max_head_age_seconds
         if head_age is None:
             head_age = max(20 * settings.block_seconds, 120)
         self.max_head_age = timedelta(seconds=head_age) if head_age else None
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the settings that a watcher checks against its node before the network is offered."""
+        assets = sorted((asset.key, asset.decimals) for asset in self.assets.values())
+        return hashlib.sha256(f"{self.chain_key} {assets}".encode()).hexdigest()[:16]
+
     @abstractmethod
-    def read_wallet(self, text: str) -> str:
+    def read_wallet(self, text: str, script_type: str | None = None) -> str:
         """The one spelling of the destination that the merchant typed or pasted."""
+
+    @abstractmethod
+    def read_tx_hash(self, text: str) -> str:
+        """The node's spelling of a hash that a person pasted."""
 
     @abstractmethod
     def derive(self, destination: str, store_secret: bytes, index: int) -> Derived:

@@ -1,4 +1,14 @@
-"""What can go wrong with a node, whatever its family. Messages never hold its URL."""
+"""Talking to a node of any family, and what can go wrong. Messages never hold its URL."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+from gateway.infra.outbound import HttpClient, NoReply, Reply
+
+TIMEOUT_SECONDS = 30
+MAX_REPLY_BYTES = 200 * 2**20
+MAX_RETRY_AFTER_SECONDS = 600
 
 
 class NodeError(Exception):
@@ -9,5 +19,40 @@ class NodeError(Exception):
         self.retry_after_seconds = retry_after_seconds
 
 
+class NodeTimeout(NodeError):
+    """Asking again would take as long, so another node should be tried first."""
+
+
 class WrongNode(NodeError):
     """It answers, but does not fit the network's settings."""
+
+
+async def fetch(
+    client: HttpClient, url: str, body: bytes | None, headers: Mapping[str, str]
+) -> Reply:
+    try:
+        reply = await client.request(
+            url,
+            body,
+            {"accept-encoding": "gzip", **headers},
+            seconds=TIMEOUT_SECONDS,
+            max_bytes=MAX_REPLY_BYTES,
+        )
+    except NoReply as error:
+        raise (NodeTimeout if error.timed_out else NodeError)(str(error)) from None
+    if not reply.complete:
+        raise NodeError("the answer was cut short, or is too large")
+    return reply
+
+
+def http_error(reply: Reply, default_wait_seconds: float = 0) -> NodeError:
+    asked = reply.headers.get("retry-after", "")
+    wait = int(asked) if re.fullmatch("[0-9]{1,9}", asked) else default_wait_seconds
+    return NodeError(f"HTTP {reply.status}", min(wait, MAX_RETRY_AFTER_SECONDS))
+
+
+def without_secrets(message: str, url: str) -> str:
+    """A provider's error may repeat the key, which can be in any part of the URL."""
+    for part in re.findall(r"[^/:@?&=.]{6,}", f"{url}/{unquote(url)}"):
+        message = message.replace(part, "...")
+    return "".join(filter(str.isprintable, message[:160]))

@@ -6,13 +6,13 @@ replays and duplicates take the same path as a plain payment. `docs/payments.md`
 
 import math
 from datetime import datetime, timedelta
-from decimal import Decimal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.core.errors import Conflict
 from gateway.core.money import ZERO
+from gateway.payments.concerns import Concern, new_concerns
 from gateway.payments.deposits import WATCHER_PATIENCE, deposits_of, orphan_deadline
 from gateway.payments.model import (
     PAID,
@@ -20,13 +20,12 @@ from gateway.payments.model import (
     ClosedReason,
     Deposit,
     Facts,
-    FollowUpReason,
     Payment,
     Quote,
     Shipping,
     Status,
 )
-from gateway.payments.quoting import rounding_allowance
+from gateway.payments.quoting import is_over
 
 LAG_BLOCKS_CLOSING_FOR = timedelta(minutes=15)
 PRICE_WAIT = timedelta(seconds=10)
@@ -55,14 +54,6 @@ class Accept(Struct, frozen=True):
 Command = Choose | Cancel | Replace | Accept
 
 
-class Concern(Struct, frozen=True):
-    """Something for the merchant to follow up. The amount is in the payment's currency."""
-
-    reason: FollowUpReason
-    amount: Decimal
-    deposit: Deposit | None = None
-
-
 class Step(Struct, frozen=True):
     payment: Payment
     event: str | None
@@ -81,7 +72,7 @@ def evaluate(last: Payment, facts: Facts, now: datetime, command: Command | None
     if command is not None:
         payment = _obey(payment, command, facts, now)
 
-    concerns = _concerns(last, payment)
+    concerns = new_concerns(last, payment)
     event = _event(last, payment)
     just_expired = last.is_open and payment.closed_reason == "expired"
     payment = replace(
@@ -100,22 +91,13 @@ def evaluate(last: Payment, facts: Facts, now: datetime, command: Command | None
 
 def _fill(payment: Payment, now: datetime) -> Payment:
     floor = payment.amount - payment.tolerance
-    if _filled_in_time(payment) < floor:
+    if payment.filled_in_time < floor:
         return replace(
             payment, status=Status.PARTIALLY_FILLED if payment.filled else Status.PENDING
         )
-    over = _is_over(payment, _filled_in_time(payment))
+    over = is_over(payment, payment.filled_in_time)
     status = Status.OVER_FILLED if over else Status.FILLED
     return replace(payment, status=status, closed_at=now, paid_floor=floor)
-
-
-def _filled_in_time(payment: Payment) -> Decimal:
-    return sum([each.value for each in payment.deposits if each.fills and not each.late], ZERO)
-
-
-def _is_over(payment: Payment, filled: Decimal) -> bool:
-    excess = filled - payment.amount
-    return excess > payment.tolerance and excess >= rounding_allowance(payment)
 
 
 def _expire_if_due(payment: Payment, facts: Facts, now: datetime) -> Payment:
@@ -143,7 +125,10 @@ def _reverse_if_short(payment: Payment) -> Payment:
     # the verdict off, or a payer could stall it with a transaction that is never mined.
     standing = [each for each in payment.deposits if each.status != "orphaned" and each.counts]
     at_best = sum([each.value for each in standing if each.rate_is_final], ZERO)
-    if payment.paid_floor is not None and at_best < payment.paid_floor:
+    # A replacement that pays less decides nothing until it has confirmed.
+    counted = {each.status for each in payment.deposits if each.rate_is_final and each.counts}
+    is_decided = "orphaned" in counted or counted <= {"confirmed"}
+    if is_decided and payment.paid_floor is not None and at_best < payment.paid_floor:
         return replace(payment, status=Status.CANCELLED, closed_reason="reversed")
     return payment
 
@@ -220,30 +205,6 @@ def _refuse_while_money_may_be_coming(payment: Payment, facts: Facts, now: datet
                 f"Payment {payment.id} may have a deposit on {name}, which is not up to date.",
                 retry_after_seconds=30,
             )
-
-
-def _concerns(last: Payment, payment: Payment) -> tuple[Concern, ...]:
-    concerns = []
-    excess = payment.filled - payment.amount
-    for deposit in payment.deposits:
-        if deposit.status != "confirmed" or deposit.noted or deposit.is_dust:
-            continue
-        if deposit.excluded:
-            concerns.append(Concern(deposit.excluded, deposit.value, deposit))
-        elif deposit.late or (not last.is_open and payment.status not in PAID):
-            concerns.append(Concern("late", deposit.value, deposit))
-        elif not last.is_open and excess > 0 and _is_over(payment, payment.filled):
-            concerns.append(Concern("excess", min(deposit.value, excess), deposit))
-            excess -= deposit.value
-
-    if last.is_open and not payment.is_open and (in_time := _filled_in_time(payment)):
-        if payment.status is Status.OVER_FILLED:
-            concerns.append(Concern("excess", in_time - payment.amount))
-        elif payment.status is not Status.FILLED:
-            concerns.append(Concern("short", in_time))
-    if payment.closed_reason == "reversed" and last.closed_reason != "reversed":
-        concerns.append(Concern("reversed", payment.amount - payment.filled))
-    return tuple(concerns)
 
 
 def _noted(deposit: Deposit) -> Deposit:

@@ -47,7 +47,7 @@ class Chooser:
         if known:
             return Choose(Choice(network.name, symbol, known.address), quote)
 
-        index = await self._numbers.take(unit, wallet.id, network.needs_gapless_addresses)
+        index = await self._numbers.take(unit, wallet.counter_id, network.needs_gapless_addresses)
         derived = network.derive(wallet.destination, bytes.fromhex(store.address_secret), index)
         addresses.register(
             unit,

@@ -20,6 +20,8 @@ from gateway.payments.model import (
     ValuedTransfer,
 )
 
+MAX_DUST = 10
+
 UNKNOWN_LIMIT = timedelta(hours=1)
 BLOCKLESS_LIMIT = timedelta(hours=72)
 # How long a decision waits for a watcher that has stopped reporting.
@@ -54,7 +56,11 @@ def deposits_of(payment: Payment, facts: Facts, now: datetime) -> tuple[Deposit,
         replace(gone, status="orphaned", block_hash=None, block_height=None)
         for gone in earlier.values()
     ]
-    return tuple(sorted(deposits, key=lambda deposit: (deposit.first_seen_at, deposit.id)))
+    deposits.sort(key=lambda deposit: (deposit.first_seen_at, deposit.id))
+    # Anyone can send dust by the thousand. The rest of it stays on record as transfers.
+    listed = {deposit.id for deposit in payment.deposits}
+    unlisted = {deposit.id for deposit in [each for each in deposits if each.is_dust][MAX_DUST:]}
+    return tuple([each for each in deposits if each.id in listed or each.id not in unlisted])
 
 
 def orphan_deadline(transfer: Transfer) -> datetime | None:
@@ -115,10 +121,10 @@ def _status(transfer: Transfer, tip: Tip, before: Deposit | None, now: datetime)
             height <= tip.confirmed_height and tip.height - height + 1 >= transfer.maturity
         )
         return "confirmed" if deep_enough else "confirming"
-    if transfer.displaced_height is not None and transfer.displaced_height <= tip.confirmed_height:
+    if transfer.displaced_height is not None and transfer.displaced_height <= tip.settled_height:
         return "orphaned"
     lost_height = transfer.lost_height
-    if transfer.unknown_since and lost_height is not None and lost_height < tip.confirmed_height:
+    if transfer.unknown_since and lost_height is not None and lost_height < tip.settled_height:
         return "orphaned"
     # By the watcher's clock: while it is down, the transaction may well have been mined.
     deadline = orphan_deadline(transfer)
@@ -144,8 +150,11 @@ def _is_late(payment: Payment, transfer: Transfer, time: datetime, before: Depos
 
 def _exclusion(valued: ValuedTransfer) -> Exclusion | None:
     transfer = valued.transfer
-    earliest = max(transfer.sent_at, transfer.absent_at or transfer.sent_at)
-    if earliest + BLOCK_CLOCK_ERROR < valued.address_issued_at:
+    if transfer.absent_at:
+        existed_by = max(transfer.sent_at, transfer.absent_at) + BLOCK_CLOCK_ERROR
+    else:
+        existed_by = min(transfer.sent_at + BLOCK_CLOCK_ERROR, transfer.first_seen_at)
+    if existed_by < valued.address_issued_at:
         return "predates_payment"
     return None if valued.sweepable else "unsupported_network"
 

@@ -5,7 +5,7 @@ can stay on the chain. The one that stands takes over the id and time of the fir
 up to that one's amount.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import count
@@ -30,28 +30,33 @@ def parts(transfers: Sequence[ValuedTransfer]) -> Iterator[Part]:
         (only,) = transfers
         yield Part(only.transfer.id, only.transfer.units, only, only)
         return
-    ordered = sorted(transfers, key=_age)
-    rivals = _rivals(ordered)
+    sendings = _sendings(sorted(transfers, key=_age))
+    rivals = _rivals(sendings)
+    best = [max(map(_standing, sending)) for sending in sendings]
+    to_beat = [max([best[other] for other in others], default=None) for others in rivals]
     beaten = {
         valued.transfer.id
-        for valued in ordered
-        if any(_standing(rival) > _standing(valued) for rival in rivals[valued.transfer.id])
+        for sending, standing in zip(sendings, to_beat, strict=True)
+        for valued in sending
+        if standing is not None and standing > _standing(valued)
     }
-    unclaimed = {valued.transfer.id: valued.transfer.units for valued in ordered}
-    for current in ordered:
-        transfer = current.transfer
-        if transfer.id in beaten:
-            continue
-        units, ids = transfer.units, _ids_from(transfer.id)
-        for original in _first_seen(rivals[transfer.id], transfer.first_seen_at):
-            old = original.transfer
-            if old.id in beaten and (share := min(units, unclaimed[old.id])):
-                untouched = unclaimed[old.id] == old.units
-                yield Part(old.id if untouched else next(ids), share, current, original)
-                unclaimed[old.id] -= share
-                units -= share
-        if units:
-            yield Part(next(ids), units, current, current)
+    unclaimed = {valued.transfer.id: valued.transfer.units for valued in transfers}
+    for number, sending in enumerate(sendings):
+        first = min([number, *rivals[number]])
+        originals = deque(each for each in sendings[first] if each.transfer.id in beaten)
+        for current in (each for each in sending if each.transfer.id not in beaten):
+            units, ids = current.transfer.units, _ids_from(current.transfer.id)
+            while units and originals and first != number:
+                old = originals[0].transfer
+                if share := min(units, unclaimed[old.id]):
+                    untouched = unclaimed[old.id] == old.units
+                    yield Part(old.id if untouched else next(ids), share, current, originals[0])
+                    unclaimed[old.id] -= share
+                    units -= share
+                if not unclaimed[old.id]:
+                    originals.popleft()
+            if units:
+                yield Part(next(ids), units, current, current)
 
 
 def _ids_from(transfer_id: str) -> Iterator[str]:
@@ -72,27 +77,27 @@ def _standing(valued: ValuedTransfer) -> tuple[bool, bool, bool, datetime]:
     return False, alive, transfer.unknown_since is None, transfer.first_seen_at
 
 
-def _rivals(ordered: Sequence[ValuedTransfer]) -> dict[str, list[ValuedTransfer]]:
-    by_spend: defaultdict[tuple[str, str, str], list[ValuedTransfer]] = defaultdict(list)
+def _sendings(ordered: Sequence[ValuedTransfer]) -> list[list[ValuedTransfer]]:
+    """Groups the transfers of one transaction, of which there can be thousands. Oldest first."""
+    groups: defaultdict[object, list[ValuedTransfer]] = defaultdict(list)
     for valued in ordered:
-        for spend in valued.transfer.spends:
-            by_spend[valued.transfer.network, valued.transfer.asset, spend].append(valued)
-    rivals = {}
-    for valued in ordered:
-        transfer = valued.transfer
-        sharing = {
-            other.transfer.id: other
-            for spend in transfer.spends
-            for other in by_spend[transfer.network, transfer.asset, spend]
-            # Outputs of one transaction are seen together. One that is seen on its own later
-            # is the transaction running differently on another branch.
-            if (other.transfer.tx_hash, other.transfer.first_seen_at)
-            != (transfer.tx_hash, transfer.first_seen_at)
-        }
-        rivals[transfer.id] = sorted(sharing.values(), key=_age)
-    return rivals
+        seen = valued.transfer
+        # One that is seen on its own later is the transaction running otherwise after a reorg.
+        groups[seen.network, seen.asset, seen.tx_hash, seen.first_seen_at].append(valued)
+    return list(groups.values())
 
 
-def _first_seen(rivals: Sequence[ValuedTransfer], before: datetime) -> list[ValuedTransfer]:
-    earliest = rivals[0].transfer.first_seen_at if rivals else before
-    return [rival for rival in rivals if rival.transfer.first_seen_at == earliest < before]
+def _rivals(sendings: Sequence[Sequence[ValuedTransfer]]) -> list[set[int]]:
+    """For each sending, the numbers of the others that share a spend with it."""
+    spends = [
+        [(first.transfer.network, first.transfer.asset, spend) for spend in first.transfer.spends]
+        for first, *_ in sendings
+    ]
+    spenders: defaultdict[object, set[int]] = defaultdict(set)
+    for number, used in enumerate(spends):
+        for spend in used:
+            spenders[spend].add(number)
+    return [
+        {other for spend in used for other in spenders[spend]} - {number}
+        for number, used in enumerate(spends)
+    ]

@@ -11,7 +11,7 @@ from gateway.core.ids import new_id
 from gateway.core.money import round_down
 from gateway.infra import events
 from gateway.infra.database import Unit, Write
-from gateway.payments.aggregator import Concern
+from gateway.payments.concerns import Concern, imbalance
 from gateway.payments.model import FollowUpReason, Payment
 from gateway.payments.view import Amount, amount_text
 
@@ -112,6 +112,29 @@ async def resolve(
     for each in resolved:
         _announce(unit, store_id, "follow_up.resolved", each, now)
     return next(each for each in resolved if each.id == follow_up.id)
+
+
+async def withdraw(unit: Unit, payment: Payment, deposit_ids: list[str], now: datetime) -> None:
+    """Nobody must refund money that a reorg has taken. What is left over gets a new follow-up."""
+    withdrawn = await unit.rows(
+        FollowUpObject,
+        f"""
+        UPDATE follow_up
+        SET status = 'closed', resolved_at = %(now)s, resolved_by = 'gateway',
+            note = 'A reorg took away money that this was about.'
+        WHERE reference_id = %(reference_id)s AND status = 'open'
+          AND (deposit_id = ANY(%(deposit_ids)s) OR reason IN ('short', 'excess'))
+        RETURNING {COLUMNS}
+        """,
+        reference_id=payment.id,
+        deposit_ids=deposit_ids,
+        now=now,
+    )
+    for each in withdrawn:
+        _announce(unit, payment.store_id, "follow_up.resolved", each, now)
+    concern = imbalance(payment)
+    if concern and concern.reason in {each.reason for each in withdrawn}:
+        open_follow_up(unit, payment, concern, now)
 
 
 def _announce(

@@ -155,6 +155,10 @@ class Payment(Terms, frozen=True, kw_only=True):
         return sum([deposit.value for deposit in self.deposits if deposit.fills], ZERO)
 
     @property
+    def filled_in_time(self) -> Decimal:
+        return sum([each.value for each in self.deposits if each.fills and not each.late], ZERO)
+
+    @property
     def confirming(self) -> Decimal:
         return sum([deposit.value for deposit in self.deposits if deposit.is_on_its_way], ZERO)
 

@@ -62,6 +62,13 @@ class Offers:
             networks.append(network)
         return networks
 
+    async def can_quote(self, unit: Unit, asset: str, currency: str, now: datetime) -> bool:
+        try:
+            await self.rate(unit, asset, currency, now)
+        except Unavailable:
+            return False
+        return True
+
     async def has_price(self, unit: Unit, symbol: str) -> bool:
         """Whether it has ever had one, however old."""
         return symbol == "USD" or await self._prices.get(unit, symbol) is not None

@@ -45,9 +45,11 @@ def amount_to_send(payment: Payment, quote: Quote) -> Decimal:
     return max(round_up(owed / quote.rate, quote.decimals), _least_to_send(quote))
 
 
-def rounding_allowance(payment: Payment) -> Decimal:
-    """Paying what a quote asks overshoots by less than this, and so is no overpayment."""
-    return max([_least_to_send(quote) * quote.rate for quote in payment.quotes], default=ZERO)
+def is_over(payment: Payment, filled: Decimal) -> bool:
+    # Paying what a quote asks overshoots by less than this, and so is no overpayment.
+    rounding = max([_least_to_send(quote) * quote.rate for quote in payment.quotes], default=ZERO)
+    excess = filled - payment.amount
+    return excess > payment.tolerance and excess >= rounding
 
 
 def _least_to_send(quote: Quote) -> Decimal:

@@ -10,7 +10,8 @@ from gateway.infra import events
 from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit, Write
 from gateway.payments.aggregator import Step
-from gateway.payments.follow_ups import open_follow_up
+from gateway.payments.concerns import lost_deposits
+from gateway.payments.follow_ups import open_follow_up, withdraw
 from gateway.payments.model import PAID, Choice, Payment
 from gateway.payments.view import PaymentObject, Presenter
 
@@ -94,7 +95,7 @@ _DEPOSITS = Write(
 )
 
 
-def save(
+async def save(
     unit: Unit,
     last: Payment,
     step: Step,
@@ -122,6 +123,8 @@ def save(
         event.brief = step.event == "payment.progress" and payment.is_open
         event.says_paid = payment.status in PAID
         events.append(unit, event)
+    if lost := lost_deposits(last, payment):
+        await withdraw(unit, payment, lost, now)
     for concern in step.concerns:
         open_follow_up(unit, payment, concern, now)
     if step.unread_networks:

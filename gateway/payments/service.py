@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from gateway.chain.changes import take_changed_payments
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.infra.database import Unit
 from gateway.infra.events import DELIVERY
@@ -29,8 +28,6 @@ from gateway.payments.saving import save
 from gateway.payments.view import PaymentObject, Presenter
 from gateway.stores.stores import Store
 
-REVIEW_BATCH = 200
-
 _NO_FACTS = Facts((), {})
 
 
@@ -54,7 +51,7 @@ class Payments:
             )
         if payment.customer_id:
             await self._replace_open_payment(unit, store, payment.customer_id, now)
-        return self._apply(unit, payment, _NO_FACTS, now, command)
+        return await self._apply(unit, payment, _NO_FACTS, now, command)
 
     async def show(self, unit: Unit, store_id: str, ids: Sequence[str]) -> list[PaymentObject]:
         return [
@@ -71,13 +68,13 @@ class Payments:
         command = await self._chooser.choose(
             unit, store, case.payment, case.addresses, network, asset, now
         )
-        return self._apply(unit, case.payment, facts, now, command)
+        return await self._apply(unit, case.payment, facts, now, command)
 
     async def cancel(
         self, unit: Unit, store_id: str, payment_id: str, now: datetime
     ) -> PaymentObject:
         case, facts = await self._lock(unit, store_id, payment_id)
-        return self._apply(unit, case.payment, facts, now, Cancel())
+        return await self._apply(unit, case.payment, facts, now, Cancel())
 
     async def resolve_follow_up(
         self, unit: Unit, store_id: str, follow_up_id: str, resolution: Resolution, now: datetime
@@ -90,25 +87,23 @@ class Payments:
         if resolution.status == "accepted":
             if follow_up.reason not in ("short", "late"):
                 raise Conflict("nothing_to_accept", "Only short or late money can be accepted.")
-            self._apply(unit, case.payment, facts, now, Accept())
+            await self._apply(unit, case.payment, facts, now, Accept())
         return await follow_ups.resolve(unit, store_id, follow_up, resolution, now)
 
-    async def review(self, unit: Unit, now: datetime) -> bool:
-        """Looks again at a batch that the chain or the clock has touched. True if there is more."""
-        changed = await take_changed_payments(unit, REVIEW_BATCH)
-        due = await loading.due_for_review(unit, now, REVIEW_BATCH)
-        if ids := {*changed, *due}:
-            for case, facts in await self._lock_all(unit, ids):
-                self._apply(unit, case.payment, facts, now)
-            # Paid deliveries wait for this look, even if it changed nothing.
-            unit.wakes.add(DELIVERY)
-        return REVIEW_BATCH in (len(changed), len(due))
+    async def review(self, unit: Unit, ids: set[str], now: datetime) -> None:
+        """Looks again at payments that the chain or the clock has touched."""
+        for case, facts in await self._lock_all(unit, ids):
+            await self._apply(unit, case.payment, facts, now)
+        # Paid deliveries wait for this look, even if it changed nothing.
+        unit.wakes.add(DELIVERY)
 
-    def _apply(
+    async def _apply(
         self, unit: Unit, last: Payment, facts: Facts, now: datetime, command: Command | None = None
     ) -> PaymentObject:
         heights = {name: network.tip.height for name, network in facts.networks.items()}
-        return save(unit, last, evaluate(last, facts, now, command), self.presenter, heights, now)
+        return await save(
+            unit, last, evaluate(last, facts, now, command), self.presenter, heights, now
+        )
 
     async def _lock_all(self, unit: Unit, ids: set[str]) -> list[tuple[Case, Facts]]:
         loaded = await loading.lock_cases(unit, ids)
@@ -130,5 +125,5 @@ class Payments:
         await unit.lock(f"customer {store.id} {customer_id}")
         if payment_id := await loading.open_payment_of(unit, store.id, customer_id):
             case, facts = await self._lock(unit, store.id, payment_id)
-            self._apply(unit, case.payment, facts, now, Replace())
+            await self._apply(unit, case.payment, facts, now, Replace())
             await unit.flush()

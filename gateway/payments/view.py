@@ -14,6 +14,9 @@ from gateway.networks.catalog import Catalog
 from gateway.payments.model import ClosedReason, Deposit, DepositStatus, Payment, Status
 from gateway.payments.quoting import amount_to_send, still_owed
 
+# So that a webhook stays small enough for the shop to take, whatever a payer sends.
+MAX_DEPOSITS_SHOWN = 200
+
 Amount = Annotated[str, Meta(pattern=r"^[0-9]+(\.[0-9]+)?$", examples=["19.99"])]
 
 
@@ -103,7 +106,9 @@ class Presenter:
             filled_amount_in_usd=amount_text(round_down(in_usd, 2), "USD"),
             quote=self._quote(payment),
             deposits=[
-                _deposit(each, tip_heights[each.network]) for each in deposits if not each.excluded
+                _deposit(each, tip_heights[each.network])
+                for each in deposits[-MAX_DEPOSITS_SHOWN:]
+                if not each.excluded
             ],
         )
 

@@ -46,6 +46,10 @@ def make_plan(settings: RateSettings, assets: Collection[str]) -> Plan:
         currencies=frozenset(FIAT_DECIMALS.keys() - fixed.keys() - {"USD"}),
     )
     sources = [SOURCES[name](url, wanted) for name, url in _base_urls(settings).items()]
+    # Money in such an asset would wait for its value for ever, and keep its payment open.
+    if unpriced := needed.difference(*(source.symbols for source in sources)):
+        cause = "has no source of prices; give it a fixed rate, an alias or a CoinGecko id"
+        raise Invalid("rates", f"{min(unpriced)} {cause}")
     return Plan(
         fixed,
         aliases,

@@ -13,34 +13,42 @@ class AddressNumbers:
         self._reserved: defaultdict[str, deque[int]] = defaultdict(deque)
         self._reserving: set[str] = set()
 
-    async def take(self, unit: Unit, wallet_id: str, gapless: bool) -> int:
+    async def take(self, unit: Unit, counter_id: str, gapless: bool) -> int:
         """Where gaps do no harm, a process reserves a run, which spares most requests a write."""
-        reserved = self._reserved[wallet_id]
-        if reserved:
-            return reserved.popleft()
         if gapless:
             await unit.begin()
-        # A reservation made in a transaction could be undone after its numbers were used.
-        if unit.in_transaction or wallet_id in self._reserving:
-            return await _advance(unit, wallet_id, 1)
-        self._reserving.add(wallet_id)
+        reserved = self._reserved[counter_id]
+        if reserved:
+            number = reserved.popleft()
+        elif unit.in_transaction:
+            # A reservation made here could be undone after its numbers were used.
+            return await _advance(unit, counter_id, 1)
+        else:
+            number = await self._reserve(unit, counter_id)
+        unit.if_discarded.append(lambda: reserved.appendleft(number))
+        return number
+
+    async def _reserve(self, unit: Unit, counter_id: str) -> int:
+        if counter_id in self._reserving:
+            return await _advance(unit, counter_id, 1)
+        self._reserving.add(counter_id)
         try:
-            first = await _advance(unit, wallet_id, RESERVED_AT_ONCE)
+            first = await _advance(unit, counter_id, RESERVED_AT_ONCE)
         finally:
-            self._reserving.discard(wallet_id)
-        reserved.extend(range(first + 1, first + RESERVED_AT_ONCE))
+            self._reserving.discard(counter_id)
+        self._reserved[counter_id].extend(range(first + 1, first + RESERVED_AT_ONCE))
         return first
 
 
-async def _advance(unit: Unit, wallet_id: str, count: int) -> int:
+async def _advance(unit: Unit, counter_id: str, count: int) -> int:
     (first,) = await unit.column(
         int,
         """
-        UPDATE wallet SET next_index = next_index + %(count)s
+        UPDATE address_counter SET next_index = next_index + %(count)s
         WHERE id = %(id)s
         RETURNING next_index - %(count)s
         """,
-        id=wallet_id,
+        id=counter_id,
         count=count,
     )
     return first

@@ -11,13 +11,14 @@ from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
 from gateway.infra.database import Unit
-from gateway.networks.network import Network
+from gateway.networks.network import Network, clean_symbol
 
 
 class Wallet(Struct, frozen=True):
     id: str
     scope: str
     destination: str
+    counter_id: str
     active: bool
     confirmed_on: frozenset[str]
     contract_on: frozenset[str]
@@ -62,6 +63,7 @@ async def load_store(unit: Unit, store_id: str) -> Store:
         SELECT store.*, ARRAY(
             SELECT json_build_object(
                 'id', id, 'scope', scope, 'destination', destination, 'active', active,
+                'counter_id', counter_id,
                 'confirmed_on', ARRAY(
                     SELECT network FROM wallet_confirmation WHERE wallet_id = wallet.id
                 ),
@@ -99,6 +101,7 @@ class NewStore(Struct):
         self.name, self.currency = " ".join(self.name.split()), self.currency.strip().upper()
         if not 0 < len(self.name) <= 100:
             raise Invalid("store name", "must have 1 to 100 characters")
+        self.assets = self.assets and [clean_symbol("asset", each) for each in self.assets]
         if self.currency not in FIAT_DECIMALS:
             raise Invalid("currency", "must be an ISO 4217 code, such as USD")
         if not 0 <= self.tolerance_percent <= 50:

@@ -60,6 +60,14 @@ membership = Table(
     one_of("role", "owner"),
 )
 
+# One for each run of addresses, however many stores use it and however its key is written.
+address_counter = Table(
+    "address_counter",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("next_index", BigInteger),
+)
+
 wallet = Table(
     "wallet",
     metadata,
@@ -68,8 +76,8 @@ wallet = Table(
     required("scope", Text),
     required("destination", Text),
     required("active", Boolean),
-    required("next_index", BigInteger, server_default="0"),
-    UniqueConstraint("store_id", "scope", "destination"),
+    required("counter_id", Id, ForeignKey("address_counter.id")),
+    UniqueConstraint("store_id", "counter_id"),
     Index("wallet_one_active", "store_id", "scope", unique=True, postgresql_where=text("active")),
 )
 

@@ -16,11 +16,17 @@ RECHECK_AFTER = timedelta(minutes=10)
 
 
 async def confirm_wallet(
-    unit: Unit, store: Store, network: Network, text: str, now: datetime
-) -> str:
+    unit: Unit,
+    store: Store,
+    network: Network,
+    destination: str,
+    now: datetime,
+    start_index: int = 0,
+) -> None:
     """Makes it the wallet for new addresses of the network's scope, and offers the network.
 
-    Addresses that were issued for an earlier wallet go on paying that one.
+    Addresses that were issued for an earlier wallet go on paying that one. `destination` comes
+    from `Network.read_wallet`. `start_index` can move its counter forward, and never back.
     """
     if network.livemode != store.livemode:
         kinds = ("test", "live")
@@ -30,7 +36,6 @@ async def confirm_wallet(
             f"and this is a {kinds[store.livemode]} store",
         )
     where = {"store_id": store.id, "scope": network.scope}
-    destination = network.read_wallet(text)
     await unit.begin()
     await unit.execute(
         "UPDATE wallet SET active = false WHERE store_id = %(store_id)s AND scope = %(scope)s",
@@ -38,10 +43,15 @@ async def confirm_wallet(
     )
     await unit.execute(
         """
-        WITH chosen AS (
-            INSERT INTO wallet (id, store_id, scope, destination, active)
-            VALUES (%(id)s, %(store_id)s, %(scope)s, %(destination)s, true)
-            ON CONFLICT (store_id, scope, destination) DO UPDATE SET active = true
+        WITH counter AS (
+            INSERT INTO address_counter AS old (id, next_index)
+            VALUES (%(counter_id)s, %(start_index)s)
+            ON CONFLICT (id) DO UPDATE SET next_index = greatest(old.next_index, %(start_index)s)
+        ),
+        chosen AS (
+            INSERT INTO wallet (id, store_id, scope, destination, counter_id, active)
+            VALUES (%(id)s, %(store_id)s, %(scope)s, %(destination)s, %(counter_id)s, true)
+            ON CONFLICT (store_id, counter_id) DO UPDATE SET active = true
             RETURNING id
         )
         INSERT INTO wallet_confirmation (wallet_id, network, confirmed_at)
@@ -50,11 +60,16 @@ async def confirm_wallet(
         """,
         id=new_id("wal", now),
         destination=destination,
+        counter_id=f"{network.scope} {first_address(store, network, destination)}",
+        start_index=start_index,
         network=network.name,
         now=now,
         **where,
     )
-    return destination
+
+
+def first_address(store: Store, network: Network, destination: str) -> str:
+    return network.derive(destination, bytes.fromhex(store.address_secret), 0).address
 
 
 class WalletToCheck(Struct):

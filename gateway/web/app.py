@@ -1,14 +1,12 @@
 """The Litestar application."""
 
 from litestar import Litestar, Response, get
-from litestar.datastructures import CacheControlHeader
-from litestar.static_files import create_static_files_router
 
 from checkout_ui.render import STATIC_FOLDER
 from gateway.web.api.routes import api_router
 from gateway.web.checkout import checkout_router
 from gateway.web.dashboard import dashboard_router
-from gateway.web.pages import see_other
+from gateway.web.pages import see_other, static_files
 from gateway.web.problems import MAX_BODY_BYTES, problem_response
 from gateway.web.services import Services
 
@@ -18,9 +16,7 @@ def create_app(services: Services) -> Litestar:
     async def home() -> Response[str]:
         return see_other(f"{services.base_path}/dashboard")
 
-    static = create_static_files_router(
-        "/static", [STATIC_FOLDER], cache_control=CacheControlHeader(max_age=86_400)
-    )
+    static = static_files(STATIC_FOLDER)
     return Litestar(
         [home, static, api_router(services), checkout_router(services), dashboard_router(services)],
         exception_handlers={Exception: problem_response},

@@ -17,6 +17,7 @@ from gateway.infra.cache import BriefCache
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
 from gateway.payments.loading import Shown, load_shown
+from gateway.payments.quoting import quote_in_force
 from gateway.payments.view import DepositObject, QuoteObject
 from gateway.stores.stores import Store, load_store
 from gateway.web import inputs
@@ -77,13 +78,18 @@ async def _checkout(
 ) -> model.Checkout:
     payment = services.payments.presenter.show(shown.payment, shown.tip_heights)
     is_open = shown.payment.is_open
-    networks = await services.payments.offers.open_networks(unit, store, now) if is_open else []
+    offers = services.payments.offers
+    networks = await offers.open_networks(unit, store, now) if is_open else []
     options: dict[str, list[model.NetworkOption]] = {}
     for network in networks:
         wait_seconds = network.confirmations * network.block_seconds
         for symbol in filter(store.accepts, network.assets):
             option = model.NetworkOption(network.name, network.title, wait_seconds)
             options.setdefault(symbol, []).append(option)
+    for symbol in list(options):
+        is_quoted = quote_in_force(shown.payment, symbol, now)
+        if not is_quoted and not await offers.can_quote(unit, symbol, payment.currency, now):
+            del options[symbol]
     return model.Checkout(
         reference_id=payment.reference_id,
         store_name=store.name,

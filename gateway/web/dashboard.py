@@ -9,6 +9,7 @@ from checkout_ui.render import environment
 from gateway.core import clock
 from gateway.core.errors import Unauthorized
 from gateway.payments.listing import payment_ids
+from gateway.payments.wallet_report import USUAL_GAP_LIMIT, describe_wallets
 from gateway.stores import sign_ins
 from gateway.stores.stores import load_store
 from gateway.web import inputs
@@ -36,7 +37,9 @@ def dashboard_router(services: Services) -> Router:
                 ids = await payment_ids(unit, store_id, None, LATEST)
                 payments = await services.payments.show(unit, store_id, ids)
                 store = await load_store(unit, store_id)
-                return render("payments.html", store=store, payments=payments)
+                wallets = await describe_wallets(unit, store, services.catalog)
+                short = [each for each in wallets if (each.gap_limit or 0) > USUAL_GAP_LIMIT]
+                return render("payments.html", store=store, payments=payments, gap_warnings=short)
         return render("sign_in.html", email="", fault=None)
 
     @post("/sign-in")

@@ -1,11 +1,15 @@
 """What all HTML answers share."""
 
+import mimetypes
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from litestar import Request, Response
+from litestar import Request, Response, get
+from litestar.handlers import HTTPRouteHandler
 
 from checkout_ui.render import render_problem
+from gateway.core.errors import NotFound
 from gateway.web.problems import describe
 
 HEADERS = {
@@ -26,6 +30,20 @@ def page(html: str, status: int = 200) -> Response[str]:
 
 def see_other(path: str) -> Response[str]:
     return Response("", status_code=303, headers={**HEADERS, "Location": path})
+
+
+def static_files(*folders: Path) -> HTTPRouteHandler:
+    """They are few and small, so they are read once, and no request's path reaches the disk."""
+    files = {path.name: path.read_bytes() for folder in folders for path in folder.iterdir()}
+
+    @get("/static/{name:str}")
+    async def static(name: str) -> Response[bytes]:
+        if name not in files:
+            raise NotFound("file")
+        headers = {"Cache-Control": "max-age=86400"}
+        return Response(files[name], media_type=mimetypes.guess_type(name)[0], headers=headers)
+
+    return static
 
 
 def problem_page(base_path: str) -> Callable[[Request[Any, Any, Any], Exception], Response[str]]:

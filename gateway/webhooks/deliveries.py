@@ -105,7 +105,11 @@ async def list_deliveries(
     if event_id:
         # A delivery's id begins with its event's, so no index is needed for this.
         prefix = "dlv" + event_id[3:]
-        conditions += [delivery.c.id.between(prefix, prefix + "z"), delivery.c.event_id == event_id]
+        conditions += [
+            delivery.c.id > prefix,
+            delivery.c.id < prefix + "z",
+            delivery.c.event_id == event_id,
+        ]
     found = await newest_first(
         unit, DeliveryObject, _deliveries(*conditions), delivery.c.id, after, limit
     )

@@ -21,12 +21,19 @@ def upgrade() -> None:
         sa.UniqueConstraint("email", name="account_email_key"),
     )
     op.create_table(
+        "address_counter",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("next_index", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="address_counter_pk"),
+    )
+    op.create_table(
         "block",
         sa.Column("network", ID, nullable=False),
         sa.Column("height", sa.BigInteger(), nullable=False),
         sa.Column("hash", sa.Text(), nullable=False),
         sa.Column("parent_hash", sa.Text(), nullable=False),
         sa.Column("time", MOMENT, nullable=False),
+        sa.Column("read_at", MOMENT, nullable=False),
         sa.PrimaryKeyConstraint("network", "height", name="block_pk"),
     )
     op.create_table("chain_change", sa.Column("payment_id", ID, nullable=False))
@@ -171,6 +178,25 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("single", name="installation_pk"),
     )
     op.create_table(
+        "network_fault",
+        sa.Column("network", ID, nullable=False),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("halted", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("network", name="network_fault_pk"),
+    )
+    op.create_table(
+        "outflow",
+        sa.Column("payment_id", ID, nullable=False),
+        sa.Column("network", ID, nullable=False),
+        sa.Column("asset_key", sa.Text(), nullable=False),
+        sa.Column("block_height", sa.BigInteger(), nullable=False),
+        sa.Column("units", sa.Numeric(precision=90, scale=0), nullable=False),
+        sa.PrimaryKeyConstraint(
+            "payment_id", "network", "asset_key", "block_height", name="outflow_pk"
+        ),
+    )
+    op.create_index("outflow_by_height", "outflow", ["network", "block_height"])
+    op.create_table(
         "password_attempt",
         sa.Column("email", sa.Text(), nullable=False),
         sa.Column("made_at", MOMENT, nullable=False),
@@ -289,13 +315,39 @@ def upgrade() -> None:
     op.create_table(
         "tip",
         sa.Column("network", ID, nullable=False),
+        sa.Column("chain_key", sa.Text(), nullable=False),
         sa.Column("height", sa.BigInteger(), nullable=False),
         sa.Column("hash", sa.Text(), nullable=False),
         sa.Column("confirmed_height", sa.BigInteger(), nullable=False),
+        sa.Column("settled_height", sa.BigInteger(), server_default="-1", nullable=False),
         sa.Column("synced_at", MOMENT, nullable=True),
-        sa.Column("fault", sa.Text(), nullable=True),
+        sa.Column("fingerprint", sa.Text(), nullable=True),
+        sa.Column("reconciled_key", ID, server_default="", nullable=False),
+        sa.Column("restart_height", sa.BigInteger(), nullable=True),
         sa.CheckConstraint("confirmed_height <= height", name="tip_confirmed_is_read"),
         sa.PrimaryKeyConstraint("network", name="tip_pk"),
+        sa.UniqueConstraint("chain_key", name="tip_chain_key_key"),
+    )
+    op.create_table(
+        "transaction_check",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("network", ID, nullable=False),
+        sa.Column("tx_hash", ID, nullable=False),
+        sa.Column("payment_id", ID, nullable=True),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.CheckConstraint(
+            "status IN ('pending', 'checked', 'not_found', 'failed')",
+            name="transaction_check_known_status",
+        ),
+        sa.PrimaryKeyConstraint("id", name="transaction_check_pk"),
+    )
+    op.create_index(
+        "transaction_check_pending",
+        "transaction_check",
+        ["network", "id"],
+        postgresql_where=sa.text("status = 'pending'"),
     )
     op.create_table(
         "transfer",
@@ -304,9 +356,11 @@ def upgrade() -> None:
         sa.Column("payment_id", ID, nullable=False),
         sa.Column("match_key", ID, nullable=False),
         sa.Column("asset", sa.Text(), nullable=False),
+        sa.Column("asset_key", sa.Text(), nullable=False),
         sa.Column("decimals", sa.Integer(), nullable=False),
         sa.Column("units", sa.Numeric(precision=78, scale=0), nullable=False),
         sa.Column("tx_hash", ID, nullable=True),
+        sa.Column("inferred", sa.Boolean(), nullable=False),
         sa.Column("spends", sa.ARRAY(sa.Text()), nullable=False),
         sa.Column("maturity", sa.Integer(), nullable=False),
         sa.Column("first_seen_at", MOMENT, nullable=False),
@@ -327,6 +381,7 @@ def upgrade() -> None:
         sa.CheckConstraint("units > 0", name="transfer_positive"),
         sa.PrimaryKeyConstraint("id", name="transfer_pk"),
     )
+    op.create_index("transfer_by_hash", "transfer", ["tx_hash"])
     op.create_index("transfer_by_height", "transfer", ["network", "block_height"])
     op.create_index(
         "transfer_maturing", "transfer", ["network"], postgresql_where=sa.text("maturity > 0")
@@ -439,12 +494,13 @@ def upgrade() -> None:
         sa.Column("scope", sa.Text(), nullable=False),
         sa.Column("destination", sa.Text(), nullable=False),
         sa.Column("active", sa.Boolean(), nullable=False),
-        sa.Column("next_index", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("counter_id", ID, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["counter_id"], ["address_counter.id"], name="wallet_counter_id_fk"
+        ),
         sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="wallet_store_id_fk"),
         sa.PrimaryKeyConstraint("id", name="wallet_pk"),
-        sa.UniqueConstraint(
-            "store_id", "scope", "destination", name="wallet_store_id_scope_destination_key"
-        ),
+        sa.UniqueConstraint("store_id", "counter_id", name="wallet_store_id_counter_id_key"),
     )
     op.create_index(
         "wallet_one_active",

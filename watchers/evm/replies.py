@@ -1,16 +1,33 @@
 """The fields that the watcher reads from a node's replies. Quantities stay hex until needed."""
 
-from msgspec import Struct, field
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
 
 from gateway.chain.model import Header
 from gateway.core.clock import from_unix_seconds
 
+# What is read once a block is checked as it is decoded. A wrong one is the node's fault.
+Hash = Annotated[str, Meta(pattern="^0x[0-9a-f]{64}$")]
+Height = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{1,12}$")]
+Timestamp = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{1,9}$")]
+Hex: Any = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]*$")]
+
+
+def quantity(text: str | None) -> int:
+    """Zero for what is no uint256, so that one odd entry cannot stop the watcher."""
+    try:
+        number = int(text or "0", 16)
+    except ValueError:
+        return 0
+    return number if 0 < number < 2**256 else 0
+
 
 class BlockHeader(Struct, rename="camel", gc=False):
-    number: str
-    hash: str
-    parent_hash: str
-    timestamp: str
+    number: Height
+    hash: Hash
+    parent_hash: Hash
+    timestamp: Timestamp
 
     def header(self) -> Header:
         time = from_unix_seconds(int(self.timestamp, 16))
@@ -18,7 +35,7 @@ class BlockHeader(Struct, rename="camel", gc=False):
 
 
 class Transaction(Struct, gc=False):
-    """Lenient, so that a type of transaction not yet invented cannot stop the watcher."""
+    """Lenient, as chains add types of transaction with fields of their own."""
 
     hash: str
     sender: str | None = field(name="from", default=None)
@@ -28,25 +45,43 @@ class Transaction(Struct, gc=False):
 
     @property
     def spend(self) -> str:
-        return f"{self.sender}:{self.nonce}" if self.sender and self.nonce else self.hash
+        return f"{self.sender}:{self.nonce}".lower() if self.sender and self.nonce else self.hash
 
 
 class FullBlock(BlockHeader, rename="camel", gc=False):
     transactions: list[Transaction]
+    gas_used: str | None = None
+    logs_bloom: Hex = "0x"
 
 
 class Log(Struct, rename="camel", gc=False):
-    address: str
-    topics: list[str]
-    data: str
     block_hash: str
     transaction_hash: str
+    address: str
+    topics: list[str] | None = None
+    data: str | None = None
 
 
 class Receipt(Struct, rename="camel", gc=False):
-    block_hash: str
-    status: str
+    block_hash: Hash
+    block_number: Height
+    status: Height
 
 
 class KnownTransaction(Struct, gc=False):
     hash: str
+
+
+class Frame(Struct, gc=False):
+    """A call, as geth's callTracer reports it."""
+
+    type: str = ""
+    to: str | None = None
+    value: str | None = None
+    error: str | None = None
+    calls: list["Frame"] | None = None
+
+
+class Trace(Struct, rename="camel", gc=False):
+    result: Frame
+    tx_hash: str | None = None

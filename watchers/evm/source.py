@@ -1,36 +1,62 @@
-"""Reads the coin's and the tokens' transfers from an EVM node."""
+"""Reads the coin's and the tokens' transfers from an EVM node, taking little on trust."""
 
+import logging
+import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from gateway.chain.model import Block, Header, Sighting
-from gateway.chain.watchlist import Watchlist
+from gateway.chain.loose import Loose
+from gateway.chain.model import Block, Header, Outflow, Sighting, Tip
 from gateway.networks.evm.network import EvmNetwork
-from gateway.networks.evm.rpc import RpcClient
-from gateway.networks.node import NodeError, WrongNode
-from watchers.evm.replies import BlockHeader, FullBlock, KnownTransaction, Log, Receipt
+from gateway.networks.json_rpc import RpcClient, RpcFault
+from gateway.networks.node import NodeError
+from watchers.evm import movements
+from watchers.evm.balance_check import BalanceCheck
+from watchers.evm.movements import Movement
+from watchers.evm.replies import (
+    BlockHeader,
+    FullBlock,
+    KnownTransaction,
+    Log,
+    Receipt,
+    Trace,
+    quantity,
+)
+from watchers.evm.verification import verify_node
+from watchers.records import Records
+from watchers.source import Source
 
-TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
+log = logging.getLogger(__name__)
+
 # An account with this code (EIP-7702) still has a key, which works on every network.
 DELEGATION_PREFIX = "0xef0100"
+MAX_BLOCKS_PER_STEP = 500
+# Bounds the memory of a step, whatever the size of the chain's blocks.
+ENTRIES_PER_STEP = 20_000
+RETRY_TRACES_SECONDS = 600
 
 
-class EvmSource:
+class EvmSource(Source):
     start_depth = 64
-    blocks_per_step = 25
+    blocks_per_step = 8
 
-    def __init__(self, network: EvmNetwork, rpc: RpcClient, watchlist: Watchlist) -> None:
+    def __init__(self, network: EvmNetwork, rpc: RpcClient, records: Records) -> None:
         self._network = network
         self._rpc = rpc
-        self._watchlist = watchlist
+        self._records = records
+        self._balances = BalanceCheck(network, rpc, records, self)
+        self._traces_at = 0.0
+        # Our tip, if no coin sent by a contract can have gone unseen up to it.
+        self._fully_read: str | None = None
 
     async def verify(self) -> None:
-        chain_id = int(await self._rpc.call(str, "eth_chainId"), 16)
-        if chain_id != self._network.chain_id:
-            raise WrongNode(f"it is on chain {chain_id}, and chain_id is {self._network.chain_id}")
+        await verify_node(self._rpc, self._network)
 
     async def head(self) -> Header:
-        return (await self._rpc.call(BlockHeader, "eth_getBlockByNumber", "latest", False)).header()
+        return await self._tagged("latest")
+
+    async def final_header(self) -> Header | None:
+        return await self._tagged(tag) if (tag := self._network.finality_tag) else None
 
     async def headers(self, first: int, last: int) -> Sequence[Header]:
         calls = [(hex(height), False) for height in range(first, last + 1)]
@@ -42,24 +68,39 @@ class EvmSource:
     async def blocks(self, first: int, last: int, spends: Collection[str]) -> Sequence[Block]:
         calls = [(hex(height), True) for height in range(first, last + 1)]
         blocks = await self._rpc.each(FullBlock, "eth_getBlockByNumber", calls)
-        logs = await self._token_logs([block for block in blocks if block.transactions])
-        ours = await self._watchlist.ours(
-            {tx.to for block in blocks for tx in block.transactions if tx.to and tx.value != "0x0"}
-            | {_recipient(log) for each in logs.values() for log in each}
-        )
-        return [
-            Block(
-                block.header(),
-                await self._sightings(block, logs.get(block.hash, []), ours) if ours else [],
-                [tx.spend for tx in block.transactions if tx.spend in spends] if spends else [],
-            )
-            for block in blocks
-        ]
+        if any(quantity(block.gas_used) and not block.transactions for block in blocks):
+            raise NodeError("it sent a block without its transactions")
+        busy = [block for block in blocks if block.transactions]
+        moved = await self._logged(busy)
+        traced = await self._traced(busy)
+        coin = self._network.coin.symbol
+        direct = {block.hash: movements.sent_directly(block.transactions, coin) for block in busy}
+        for block_hash, inner in traced.items():
+            moved[block_hash] += inner
 
-    async def known(self, tx_hashes: Sequence[str]) -> Sequence[bool]:
+        everything = [each for some in (*moved.values(), *direct.values()) for each in some]
+        ours = await self._records.ours(
+            {each.recipient for each in everything} | {each.sender for each in everything}
+        )
+        for block_hash, movement in await self._succeeded(direct, ours):
+            moved[block_hash].append(movement)
+
+        entries = len(everything) + sum(len(block.transactions) for block in busy)
+        fitting = ENTRIES_PER_STEP * len(blocks) // (entries + 1)
+        self.blocks_per_step = min(max(fitting, 1), MAX_BLOCKS_PER_STEP)
+        if len(traced) == len(busy) and blocks[0].parent_hash == self._fully_read:
+            self._fully_read = blocks[-1].hash
+        return [_block(block, moved.get(block.hash, []), ours, spends) for block in blocks]
+
+    async def known(self, transfers: Sequence[Loose], tip: Tip) -> Sequence[bool]:
         shape: Any = KnownTransaction | None
-        calls = [(tx_hash,) for tx_hash in tx_hashes]
+        calls = [(transfer.tx_hash,) for transfer in transfers]
         return [bool(tx) for tx in await self._rpc.each(shape, "eth_getTransactionByHash", calls)]
+
+    async def height_of(self, tx_hash: str) -> int | None:
+        shape: Any = Receipt | None
+        receipt = await self._rpc.call(shape, "eth_getTransactionReceipt", tx_hash)
+        return quantity(receipt.block_number) if receipt else None
 
     async def are_contracts(self, destinations: Sequence[str]) -> Sequence[bool]:
         codes = await self._rpc.each(
@@ -67,54 +108,106 @@ class EvmSource:
         )
         return [code != "0x" and not code.startswith(DELEGATION_PREFIX) for code in codes]
 
-    async def _token_logs(self, blocks: Sequence[FullBlock]) -> dict[str, list[Log]]:
-        tokens = self._network.tokens
-        if not tokens:
-            return {}
-        # By hash: asked for a range, a node that is behind answers with nothing and no error.
-        calls = [
-            ({"blockHash": block.hash, "address": list(tokens), "topics": [TRANSFER_TOPIC]},)
-            for block in blocks
-        ]
-        by_block = {}
-        for block, logs in zip(
-            blocks, await self._rpc.each(list[Log], "eth_getLogs", calls), strict=True
-        ):
-            if any(log.block_hash != block.hash for log in logs):
-                raise NodeError("eth_getLogs: it answered for another block")
-            by_block[block.hash] = [
-                log for log in logs if log.address.lower() in tokens and _is_erc20_transfer(log)
-            ]
-        return by_block
+    async def find_unseen(self, tip: Tip, match_key: str | None = None) -> None:
+        if match_key:
+            await self._balances.check_all_assets([match_key], tip)
+        elif self._fully_read != tip.hash:
+            await self._balances.check_active(tip)
+            self._fully_read = tip.hash
 
-    async def _sightings(
-        self, block: FullBlock, logs: Sequence[Log], ours: set[str]
-    ) -> list[Sighting]:
+    async def reconcile(self, tip: Tip) -> None:
+        await self._balances.check_next_of_all(tip)
+
+    async def _tagged(self, tag: str) -> Header:
+        return (await self._rpc.call(BlockHeader, "eth_getBlockByNumber", tag, False)).header()
+
+    async def _logged(self, blocks: Sequence[FullBlock]) -> dict[str, list[Movement]]:
         network = self._network
-        sightings = []
-        direct = [tx for tx in block.transactions if tx.to in ours and int(tx.value or "0", 16)]
-        calls = [(tx.hash,) for tx in direct]
+        wanted = {
+            "address": [*network.tokens, movements.FACTORY_KEY],
+            "topics": [[movements.TRANSFER_TOPIC, movements.COIN_SWEPT_TOPIC]],
+        }
+        logs = await self._logs(blocks, wanted)
+        # An empty answer may be false. If the bloom filter leaves room for that, ask for all
+        # of the block's logs: a filter with bits set proves that there are some.
+        doubted = [
+            block
+            for block in blocks
+            if not logs[block.hash] and movements.may_have_logs(block.logs_bloom, network)
+        ]
+        logs |= await self._logs(doubted, {})
+        if not all(logs[block.hash] for block in doubted):
+            raise NodeError("it has no logs for a block whose header says that there are some")
+        return {block_hash: movements.logged(each, network) for block_hash, each in logs.items()}
+
+    async def _logs(
+        self, blocks: Sequence[FullBlock], wanted: dict[str, Any]
+    ) -> dict[str, list[Log]]:
+        # By hash: asked for a range, a node that is behind answers with nothing and no error.
+        calls = [({"blockHash": block.hash, **wanted},) for block in blocks]
+        answers = await self._rpc.each(list[Log], "eth_getLogs", calls)
+        logs = dict(zip([block.hash for block in blocks], answers, strict=True))
+        if any(each.block_hash != block_hash for block_hash in logs for each in logs[block_hash]):
+            raise NodeError("it answered with the logs of another block")
+        return logs
+
+    async def _traced(self, blocks: Sequence[FullBlock]) -> dict[str, list[Movement]]:
+        """For those blocks that the node can trace. Balance checks stand in for the rest."""
+        if not blocks or not self._network.traces or time.monotonic() < self._traces_at:
+            return {}
+        # The newest goes first and alone, so that a node with no traces costs one call.
+        traced = await self._trace(blocks[-1:])
+        if traced:
+            return traced | await self._trace(blocks[:-1])
+        if not self._traces_at:
+            log.info("The node gives no traces, so balances are checked instead")
+        self._traces_at = time.monotonic() + RETRY_TRACES_SECONDS
+        return {}
+
+    async def _trace(self, blocks: Sequence[FullBlock]) -> dict[str, list[Movement]]:
+        calls = [(block.hash, {"tracer": "callTracer"}) for block in blocks]
+        try:
+            answers = await self._rpc.try_each(list[Trace], "debug_traceBlockByHash", calls)
+        except NodeError:
+            return {}
+        coin = self._network.coin.symbol
+        return {
+            block.hash: inner
+            for block, traces in zip(blocks, answers, strict=True)
+            if not isinstance(traces, RpcFault)
+            and (inner := movements.sent_by_contracts(block.transactions, traces, coin)) is not None
+        }
+
+    async def _succeeded(
+        self, direct: dict[str, list[Movement]], ours: set[str]
+    ) -> list[tuple[str, Movement]]:
+        to_us = [
+            (block_hash, each)
+            for block_hash in (direct if ours else ())
+            for each in direct[block_hash]
+            if each.recipient in ours and quantity(each.amount)
+        ]
+        calls = [(movement.tx_hash,) for _, movement in to_us]
         receipts = await self._rpc.each(Receipt, "eth_getTransactionReceipt", calls)
-        for tx, receipt in zip(direct, receipts, strict=True):
-            if receipt.block_hash != block.hash:
-                raise NodeError("its chain changed while it was being read")
-            if tx.to and tx.value and int(receipt.status, 16) == 1:
-                units = int(tx.value, 16)
-                sightings.append(Sighting(tx.hash, tx.to, network.coin.symbol, units, (tx.spend,)))
+        if [each.block_hash for each in receipts] != [block_hash for block_hash, _ in to_us]:
+            raise NodeError("its chain changed while it was being read")
+        return [
+            pair for pair, each in zip(to_us, receipts, strict=True) if quantity(each.status) == 1
+        ]
 
+
+def _block(
+    block: FullBlock, moved: Sequence[Movement], ours: set[str], spends: Collection[str]
+) -> Block:
+    sightings, outflows = [], []
+    if touching := [each for each in moved if each.recipient in ours or each.sender in ours]:
         spend_of = {tx.hash: tx.spend for tx in block.transactions}
-        for log in logs:
-            if _recipient(log) in ours and (units := int(log.data, 16)):
-                symbol, tx_hash = network.tokens[log.address.lower()].symbol, log.transaction_hash
-                spends = (spend_of.get(tx_hash, tx_hash),)
-                sightings.append(Sighting(tx_hash, _recipient(log), symbol, units, spends))
-        return sightings
-
-
-def _is_erc20_transfer(log: Log) -> bool:
-    """An NFT's transfer has the same signature, with a fourth topic and no data."""
-    return len(log.topics) == 3 and log.topics[0] == TRANSFER_TOPIC and len(log.data) == 66
-
-
-def _recipient(log: Log) -> str:
-    return "0x" + log.topics[2][26:]
+        for tx_hash, sender, recipient, asset, amount in touching:
+            units = quantity(amount)
+            if units and recipient in ours:
+                uses = (spend_of.get(tx_hash, tx_hash),)
+                sightings.append(Sighting(tx_hash, recipient, asset, units, uses))
+            if units and sender in ours:
+                outflows.append(Outflow(sender, asset, units))
+    spent = [tx.spend for tx in block.transactions if tx.spend in spends] if spends else []
+    return Block(block.header(), sightings, spent, outflows)

@@ -46,15 +46,15 @@ def _create2(deployer: bytes, salt: bytes, init_code_hash: bytes) -> bytes:
     return keccak(b"\xff" + deployer + salt + init_code_hash)[12:]
 
 
-def _shipped_code(name: str) -> bytes:
+def shipped_code(name: str) -> bytes:
     return bytes.fromhex((files(__package__) / "contracts" / f"{name}.hex").read_text())
 
 
-FORWARDER_CODE = _shipped_code("forwarder")
+FORWARDER_CODE = shipped_code("forwarder")
 
 # The factory's one argument is the forwarder's code, ABI-encoded: offset, length, padded bytes.
 FACTORY_INIT_CODE = (
-    _shipped_code("factory")
+    shipped_code("factory")
     + (32).to_bytes(32)
     + len(FORWARDER_CODE).to_bytes(32)
     + FORWARDER_CODE

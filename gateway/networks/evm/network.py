@@ -1,18 +1,28 @@
 """An EVM network: its settings, assets, addresses and payment URIs."""
 
-import re
+import math
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
 from gateway.core.errors import Invalid
 from gateway.core.money import to_base_units
 from gateway.core.validation import check_url, convert
-from gateway.infra.settings import Section
+from gateway.infra.settings import Seconds, Section
 from gateway.networks.evm import addresses
-from gateway.networks.network import Asset, Confirmations, Derived, Network, NetworkSettings
+from gateway.networks.network import (
+    Asset,
+    Confirmations,
+    Derived,
+    Network,
+    NetworkSettings,
+    Urls,
+    clean_symbol,
+    find_hash,
+    url_list,
+)
 
 COIN_DECIMALS = 18
 
@@ -24,9 +34,11 @@ class TokenSettings(Section, frozen=True):
 
 class EvmSettings(NetworkSettings, frozen=True, kw_only=True):
     chain_id: Annotated[int, Meta(ge=1)]
-    rpc_url: str
+    rpc_url: Urls
     ws_url: str | None = None
-    confirmations: Confirmations
+    confirmations: Confirmations | Literal["safe", "finalized"]
+    finality_seconds: Seconds = 900
+    traces: bool = True
     coin: str = "ETH"
     tokens: dict[str, Any] = field(default_factory=dict)
 
@@ -41,17 +53,25 @@ class EvmNetwork(Network):
         super().__init__(name, settings)
         where = f"networks.{name}"
         self.chain_id = settings.chain_id
-        self.confirmations = settings.confirmations
-        self.rpc_url = check_url(f"{where}.rpc_url", settings.rpc_url)
+        self.chain_key = f"evm {settings.chain_id}"
+        if isinstance(settings.confirmations, int):
+            self.confirmations = settings.confirmations
+        else:
+            self.finality_tag = settings.confirmations
+            self.confirmations = math.ceil(settings.finality_seconds / settings.block_seconds)
+        self.traces = settings.traces
+        self.rpc_urls = url_list(f"{where}.rpc_url", settings.rpc_url)
+        if not self.rpc_urls:
+            raise Invalid(f"{where}.rpc_url", "is empty")
         self.ws_url = settings.ws_url and check_url(
             f"{where}.ws_url", settings.ws_url, ("ws", "wss")
         )
-        self.coin = Asset(_symbol(f"{where}.coin", settings.coin), COIN_DECIMALS)
+        self.coin = Asset(clean_symbol(f"{where}.coin", settings.coin), COIN_DECIMALS)
         self.tokens: dict[str, Asset] = {}
         assets = {self.coin.symbol: self.coin}
         for key, section in settings.tokens.items():
             token = convert(section, TokenSettings, f"{where}.tokens.{key}", from_text=True)
-            symbol = _symbol(f"{where}.tokens.{key}", key)
+            symbol = clean_symbol(f"{where}.tokens.{key}", key)
             contract = addresses.parse_address(f"{where}.tokens.{key}.contract", token.contract)
             if symbol in assets or contract.lower() in self.tokens:
                 raise Invalid(f"{where}.tokens.{key}", "repeats another asset's symbol or contract")
@@ -62,13 +82,18 @@ class EvmNetwork(Network):
     def from_section(cls, name: str, section: Mapping[str, Any]) -> "EvmNetwork":
         return cls(name, convert(section, EvmSettings, f"networks.{name}", from_text=True))
 
-    def read_wallet(self, text: str) -> str:
+    def read_wallet(self, text: str, script_type: str | None = None) -> str:
+        if script_type:
+            raise Invalid("script type", "is only for wallets of the Bitcoin family")
         address = addresses.parse_address("cold wallet", text)
         if int(address, 16) < 2**32 or address in (addresses.FACTORY, addresses.DEPLOYMENT_PROXY):
             raise Invalid("cold wallet", "nobody can spend from this address")
         if token := self.tokens.get(address.lower()):
             raise Invalid("cold wallet", f"is the contract of {token.symbol}, not a wallet")
         return address
+
+    def read_tx_hash(self, text: str) -> str:
+        return "0x" + find_hash(text)
 
     def derive(self, destination: str, store_secret: bytes, index: int) -> Derived:
         salt = addresses.deposit_salt(store_secret, index)
@@ -91,10 +116,3 @@ class EvmNetwork(Network):
     def qr_text(self, address: str, asset: Asset, amount: Decimal) -> str:
         # Some wallets pay the first address of a URI, which for a token is its contract.
         return address if asset.contract else self.payment_uri(address, asset, amount)
-
-
-def _symbol(where: str, text: str) -> str:
-    symbol = text.strip().upper()
-    if not re.fullmatch(r"[A-Z0-9][A-Z0-9.]{1,11}", symbol):
-        raise Invalid(where, "a symbol has 2 to 12 letters, digits and dots")
-    return symbol

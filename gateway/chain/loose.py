@@ -1,0 +1,138 @@
+"""Transfers that have no block: how they lose it, and what is learnt of them afterwards."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from gateway.chain.changes import change_and_mark
+from gateway.chain.model import Block, Tip
+from gateway.infra.database import Unit, as_json
+
+# By then it is orphaned whatever the node says, so we stop asking.
+ASK_ABOUT_FOR = timedelta(hours=96)
+
+
+class Loose(Struct):
+    id: str
+    match_key: str
+    tx_hash: str | None
+    spends: tuple[str, ...]
+    is_displaced: bool
+
+
+async def loose_transfers(unit: Unit, network: str, above: int, now: datetime) -> list[Loose]:
+    """Those whose fate is open, were the chain cut back to the height `above`."""
+    return await unit.rows(
+        Loose,
+        """
+        SELECT id, match_key, tx_hash, spends, false AS is_displaced FROM transfer
+        WHERE network = %(network)s AND block_height > %(above)s
+        UNION ALL
+        SELECT id, match_key, tx_hash, spends, displaced_height IS NOT NULL FROM transfer
+        WHERE network = %(network)s AND block_height IS NULL AND blockless_since > %(since)s
+          AND coalesce(
+              displaced_height > (
+                  SELECT least(settled_height, %(above)s) FROM tip WHERE network = %(network)s
+              ),
+              true
+          )
+        """,
+        network=network,
+        above=above,
+        since=now - ASK_ABOUT_FOR,
+    )
+
+
+async def unmine_after(unit: Unit, network: str, height: int, now: datetime) -> None:
+    await change_and_mark(
+        unit,
+        """
+        unmined AS (
+            UPDATE transfer
+            SET lost_height = block_height, blockless_since = %(now)s,
+                block_hash = NULL, block_height = NULL, block_time = NULL,
+                tx_hash = CASE WHEN NOT inferred THEN tx_hash END
+            WHERE network = %(network)s AND block_height > %(height)s
+            RETURNING payment_id
+        ),
+        freed AS (
+            UPDATE transfer SET displaced_height = NULL
+            WHERE network = %(network)s AND block_height IS NULL AND displaced_height > %(height)s
+            RETURNING payment_id
+        ),
+        changed AS (TABLE unmined UNION TABLE freed)
+        """,
+        network=network,
+        height=height,
+        now=now,
+    )
+
+
+async def record_displaced(unit: Unit, network: str, blocks: Sequence[Block]) -> None:
+    """Runs after the blocks' own transfers are stored, so those with no block have lost out."""
+    spent = [
+        {"spend": spend, "height": block.header.height} for block in blocks for spend in block.spent
+    ]
+    if not spent:
+        return
+    await change_and_mark(
+        unit,
+        """
+        first_loss AS (
+            SELECT id, min(height) AS height
+            FROM transfer
+            CROSS JOIN unnest(spends) AS spend
+            JOIN json_to_recordset(%(spent)s) AS spent (spend text, height bigint) USING (spend)
+            WHERE network = %(network)s AND block_height IS NULL AND displaced_height IS NULL
+            GROUP BY id
+        ),
+        changed AS (
+            UPDATE transfer SET displaced_height = first_loss.height
+            FROM first_loss
+            WHERE transfer.id = first_loss.id
+            RETURNING payment_id
+        )
+        """,
+        network=network,
+        spent=as_json(spent),
+    )
+
+
+async def record_known(unit: Unit, network: str, known: Mapping[str, bool], now: datetime) -> None:
+    """`known` says, by transfer id, whether the node has its transaction."""
+    await change_and_mark(
+        unit,
+        """
+        changed AS (
+            UPDATE transfer
+            SET unknown_since = CASE WHEN unknown_since IS NULL THEN %(now)s END
+            FROM json_each_text(%(known)s) AS known
+            WHERE network = %(network)s AND block_height IS NULL AND id = known.key
+              AND known.value::bool = (unknown_since IS NOT NULL)
+            RETURNING payment_id
+        )
+        """,
+        network=network,
+        known=as_json(known),
+        now=now,
+    )
+
+
+async def mark_settled(unit: Unit, tip: Tip) -> None:
+    """Marks those whose fate turns on a height between the tip's settled and confirmed ones."""
+    await change_and_mark(
+        unit,
+        """
+        changed AS (
+            SELECT payment_id FROM transfer
+            WHERE network = %(network)s AND block_height IS NULL AND (
+                displaced_height BETWEEN %(first)s AND %(last)s
+                OR lost_height + 1 BETWEEN %(first)s AND %(last)s
+            )
+        )
+        """,
+        network=tip.network,
+        first=tip.settled_height + 1,
+        last=tip.confirmed_height,
+    )

@@ -1,0 +1,108 @@
+"""A network of the Bitcoin family: its settings, addresses and payment URIs."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from gateway.core.errors import Invalid
+from gateway.core.money import plain
+from gateway.core.validation import convert
+from gateway.networks.bitcoin.chains import CHAINS
+from gateway.networks.network import (
+    Asset,
+    Confirmations,
+    Derived,
+    Network,
+    NetworkSettings,
+    Urls,
+    find_hash,
+    url_list,
+)
+
+COIN_DECIMALS = 8
+# Within the budget, a round of many open payments takes a while.
+ESPLORA_LAG_SECONDS = 900
+
+_EXPLORERS = {
+    "bitcoin": "https://mempool.space/tx/",
+    "bitcoin-testnet4": "https://mempool.space/testnet4/tx/",
+    "bitcoin-signet": "https://mempool.space/signet/tx/",
+    "litecoin": "https://litecoinspace.org/tx/",
+    "litecoin-testnet": "https://litecoinspace.org/testnet/tx/",
+}
+
+BITCOIN_PRESETS: dict[str, dict[str, Any]] = {
+    name: {
+        "family": "bitcoin",
+        "chain": name,
+        "title": chain.title,
+        "livemode": chain.livemode,
+        "block_seconds": chain.block_seconds,
+        # An hour of work on a live chain.
+        "confirmations": 3600 // chain.block_seconds if chain.livemode else 3,
+        "explorer_tx_url": _EXPLORERS.get(name),
+        "max_head_age_seconds": 0 if name.endswith("regtest") else None,
+    }
+    for name, chain in CHAINS.items()
+}
+
+
+class BitcoinSettings(NetworkSettings, frozen=True, kw_only=True):
+    chain: str
+    confirmations: Confirmations
+    rpc_url: Urls = ()
+    cookie_file: str | None = None
+    esplora_url: Urls = ()
+    esplora_requests_per_hour: Annotated[int, Meta(ge=60)] = 600
+
+
+class BitcoinNetwork(Network):
+    family = "bitcoin"
+    needs_gapless_addresses = True
+    needs_wallet_check = False
+
+    def __init__(self, name: str, settings: BitcoinSettings) -> None:
+        super().__init__(name, settings)
+        where = f"networks.{name}"
+        if settings.chain not in CHAINS:
+            raise Invalid(f"{where}.chain", f"must be one of: {', '.join(CHAINS)}")
+        self.chain = CHAINS[settings.chain]
+        self.chain_key = self.scope = self.chain.name
+        self.confirmations = settings.confirmations
+        self.coin = Asset(self.chain.coin, COIN_DECIMALS)
+        self.assets = {self.coin.symbol: self.coin}
+        self.rpc_urls = url_list(f"{where}.rpc_url", settings.rpc_url)
+        self.cookie_file = Path(settings.cookie_file).expanduser() if settings.cookie_file else None
+        self.esplora_urls = url_list(f"{where}.esplora_url", settings.esplora_url)
+        self.esplora_requests_per_hour = settings.esplora_requests_per_hour
+        if not self.rpc_urls and not self.esplora_urls:
+            raise Invalid(where, "needs an rpc_url or an esplora_url")
+
+    @classmethod
+    def from_section(cls, name: str, section: Mapping[str, Any]) -> "BitcoinNetwork":
+        if section.get("esplora_url"):
+            section = {"lag_after_seconds": ESPLORA_LAG_SECONDS, **section}
+        return cls(name, convert(section, BitcoinSettings, f"networks.{name}", from_text=True))
+
+    # embit is imported on first use: the worker and the watchers never need it.
+
+    def read_wallet(self, text: str, script_type: str | None = None) -> str:
+        from gateway.networks.bitcoin.wallet_text import read_wallet_text
+
+        return read_wallet_text(text, self.chain, script_type)
+
+    def derive(self, destination: str, store_secret: bytes, index: int) -> Derived:
+        from gateway.networks.bitcoin.addresses import derive
+
+        address, script = derive(destination, index, self.chain)
+        return Derived(address, script, {"descriptor": destination})
+
+    def read_tx_hash(self, text: str) -> str:
+        return find_hash(text)
+
+    def payment_uri(self, address: str, asset: Asset, amount: Decimal) -> str:
+        """BIP 321."""
+        return f"{self.chain.uri_scheme}:{address}?amount={plain(amount)}"

@@ -1,0 +1,120 @@
+"""Networks that need only an `rpc_url`. `docs/networks.md` gives the reasons for the defaults."""
+
+from typing import Any
+
+
+def _preset(
+    title: str,
+    chain_id: int,
+    block_seconds: float,
+    explorer: str,
+    tokens: dict[str, str],
+    token_decimals: int = 6,
+    **rest: object,
+) -> dict[str, Any]:
+    return {
+        "family": "evm",
+        "title": title,
+        "livemode": True,
+        "chain_id": chain_id,
+        "block_seconds": block_seconds,
+        "confirmations": "finalized",
+        "explorer_tx_url": f"https://{explorer}/tx/",
+        "tokens": {
+            symbol: {"contract": contract, "decimals": token_decimals}
+            for symbol, contract in tokens.items()
+        },
+        **rest,
+    }
+
+
+EVM_PRESETS = {
+    "ethereum": _preset(
+        "Ethereum",
+        chain_id=1,
+        block_seconds=12,
+        explorer="etherscan.io",
+        tokens={
+            "USDC": "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48",
+            "USDT": "0xdAC17F958D2ee523a2206206994597C13D831ec7",
+        },
+    ),
+    "base": _preset(
+        "Base",
+        chain_id=8453,
+        block_seconds=2,
+        finality_seconds=1140,
+        explorer="basescan.org",
+        tokens={
+            "USDC": "0x833589fCD6eDb6E08f4c7C32D4f71b54bdA02913",
+            "USDT": "0xfde4C96c8593536E31F229EA8f37b2ADa2699bb2",
+        },
+    ),
+    "arbitrum": _preset(
+        "Arbitrum One",
+        chain_id=42161,
+        block_seconds=0.25,
+        finality_seconds=1140,
+        keep_blocks=50_000,
+        explorer="arbiscan.io",
+        tokens={
+            "USDC": "0xaf88d065e77c8cC2239327C5EDb3A432268e5831",
+            "USDT": "0xFd086bC7CD5C481DCC9C85ebE478A1C0b69FCbb9",
+        },
+    ),
+    "optimism": _preset(
+        "Optimism",
+        chain_id=10,
+        block_seconds=2,
+        finality_seconds=1140,
+        explorer="optimistic.etherscan.io",
+        tokens={
+            "USDC": "0x0b2C639c533813f4Aa9D7837CAf62653d097Ff85",
+            "USDT": "0x94b008aA00579c1307B0EF2c499aD98a8ce58e58",
+        },
+    ),
+    "polygon": _preset(
+        "Polygon",
+        chain_id=137,
+        block_seconds=2,
+        finality_seconds=10,
+        coin="POL",
+        explorer="polygonscan.com",
+        tokens={
+            "USDC": "0x3c499c542cEF5E3811e1192ce70d8cC03d5c3359",
+            "USDT": "0xc2132D05D31c914a87C6611C10748AEb04B58e8F",
+        },
+    ),
+    "bnb": _preset(
+        "BNB Chain",
+        chain_id=56,
+        block_seconds=0.45,
+        finality_seconds=1.3,
+        coin="BNB",
+        explorer="bscscan.com",
+        tokens={
+            "USDC": "0x8AC76a51cc950d9822D68b83fE1Ad97B32Cd580d",
+            "USDT": "0x55d398326f99059fF775485246999027B3197955",
+        },
+        token_decimals=18,
+    ),
+    # No official USDT is known on these two.
+    "sepolia": _preset(
+        "Sepolia",
+        chain_id=11155111,
+        block_seconds=12,
+        livemode=False,
+        confirmations=3,
+        explorer="sepolia.etherscan.io",
+        tokens={"USDC": "0x1c7D4B196Cb0C7B01d743Fbc6116a902379C7238"},
+    ),
+    "base-sepolia": _preset(
+        "Base Sepolia",
+        chain_id=84532,
+        block_seconds=2,
+        livemode=False,
+        confirmations=3,
+        explorer="sepolia.basescan.org",
+        tokens={"USDC": "0x036CbD53842c5426634e7929541eC2318f3dCF7e"},
+    ),
+}

@@ -1,0 +1,84 @@
+"""The worker's round of the payments that the chain or the clock has touched."""
+
+import logging
+from datetime import timedelta
+
+from msgspec import Struct
+from psycopg import OperationalError
+
+from gateway.chain.changes import drop_marks, take_changed_payments
+from gateway.core import clock
+from gateway.infra.alerts import raise_once
+from gateway.infra.database import Database, LostRace, Unit
+from gateway.payments.loading import due_for_review
+from gateway.payments.service import Payments
+
+log = logging.getLogger(__name__)
+
+BATCH = 200
+SET_ASIDE_FOR = timedelta(minutes=5)
+# These pass, and are no payment's fault.
+_PASSING = (OperationalError, LostRace)
+
+
+class _Owner(Struct):
+    store_id: str
+    livemode: bool
+
+
+async def review_batch(database: Database, payments: Payments) -> bool:
+    """True if there may be more."""
+    ids: set[str] = set()
+    try:
+        async with database.unit() as unit:
+            changed = await take_changed_payments(unit, BATCH)
+            due = await due_for_review(unit, clock.now(), BATCH)
+            if ids := {*changed, *due}:
+                await payments.review(unit, ids, clock.now())
+    except _PASSING:
+        raise
+    except Exception:
+        # One payment that cannot be judged must not hold up every other for good.
+        if not ids:
+            raise
+        for payment_id in ids:
+            await _review_alone(database, payments, payment_id)
+        return True
+    return BATCH in (len(changed), len(due))
+
+
+async def _review_alone(database: Database, payments: Payments, payment_id: str) -> None:
+    try:
+        async with database.unit() as unit:
+            await drop_marks(unit, payment_id)
+            await payments.review(unit, {payment_id}, clock.now())
+    except _PASSING:
+        raise
+    except Exception:
+        log.exception("Payment %s could not be updated", payment_id)
+        async with database.unit() as unit:
+            await _set_aside(unit, payment_id)
+
+
+async def _set_aside(unit: Unit, payment_id: str) -> None:
+    now = clock.now()
+    await drop_marks(unit, payment_id)
+    # Its marks may have been a reorg's, so nothing that says "paid" goes out until it is judged.
+    for owner in await unit.rows(
+        _Owner,
+        """
+        UPDATE payment
+        SET review_at = %(later)s, version = version + 1,
+            shipping = CASE shipping WHEN 'go' THEN 'hold' ELSE shipping END
+        WHERE id = %(id)s
+        RETURNING store_id, livemode
+        """,
+        id=payment_id,
+        later=now + SET_ASIDE_FOR,
+    ):
+        message = f"Payment {payment_id} could not be updated. The worker's log says why."
+        kind, store_id = "payment_stuck", owner.store_id
+        condition = f"{kind}:{payment_id}"
+        await raise_once(
+            unit, condition, store_id, owner.livemode, kind, message, now, payment_id=payment_id
+        )

@@ -1,0 +1,1 @@
+"""The sources for the Bitcoin family."""

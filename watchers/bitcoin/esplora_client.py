@@ -1,0 +1,113 @@
+"""Esplora's HTTP API, within a budget of requests."""
+
+import asyncio
+import re
+import time
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from gateway.chain.model import Header
+from gateway.core.clock import from_unix_seconds
+from gateway.infra.outbound import HttpClient
+from gateway.networks.node import NodeError, fetch, http_error
+from watchers.bitcoin.wire import Transaction
+
+T = TypeVar("T")
+
+# Public servers send no Retry-After, and ban those who keep on.
+THROTTLED_PAUSE_SECONDS = 60
+# How much of the budget may be saved up and spent at once.
+BURST_SECONDS = 120
+
+Hash = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+Count = Annotated[int, Meta(ge=0, lt=2**34)]
+
+
+class BlockSummary(Struct):
+    id: Hash
+    height: Count
+    timestamp: Count
+    previousblockhash: Hash | None = None
+
+    def header(self) -> Header:
+        time = from_unix_seconds(self.timestamp)
+        return Header(self.height, self.id, self.previousblockhash or 64 * "0", time)
+
+
+class Status(Struct):
+    confirmed: bool
+    block_height: Count | None = None
+    block_hash: Hash | None = None
+    block_time: Count | None = None
+
+    def header(self) -> Header | None:
+        if self.block_height is None or self.block_hash is None or self.block_time is None:
+            return None
+        return Header(self.block_height, self.block_hash, "", from_unix_seconds(self.block_time))
+
+
+class _Input(Struct):
+    txid: Hash
+    vout: int
+    is_coinbase: bool = False
+
+
+class _Output(Struct):
+    scriptpubkey: str
+    value: int
+
+
+class ListedTransaction(Struct):
+    txid: Hash
+    vin: list[_Input]
+    vout: list[_Output]
+    status: Status
+
+    def transaction(self) -> Transaction:
+        spends = tuple(f"{each.txid}:{each.vout}" for each in self.vin if not each.is_coinbase)
+        return Transaction(
+            self.txid, spends, [(each.scriptpubkey, each.value) for each in self.vout]
+        )
+
+
+class NotThere(NodeError):
+    pass
+
+
+class EsploraClient:
+    def __init__(self, client: HttpClient, url: str, requests_per_hour: int) -> None:
+        self._client = client
+        self._url = url.rstrip("/")
+        self._per_second = requests_per_hour / 3600
+        self._most_saved = max(self._per_second * BURST_SECONDS, 10)
+        self._saved, self._counted_at = self._most_saved, time.monotonic()
+
+    @property
+    def requests_in_hand(self) -> float:
+        earned = (time.monotonic() - self._counted_at) * self._per_second
+        return min(self._saved + earned, self._most_saved)
+
+    async def get(self, path: str) -> bytes:
+        """Waits for the budget if it has to."""
+        self._saved, self._counted_at = self.requests_in_hand - 1, time.monotonic()
+        if self._saved < 0:
+            await asyncio.sleep(-self._saved / self._per_second)
+        reply = await fetch(self._client, self._url + path, None, {})
+        if reply.status == 404:
+            raise NotThere(f"it does not have {path}")
+        if reply.status != 200:
+            raise http_error(reply, THROTTLED_PAUSE_SECONDS if reply.status == 429 else 0)
+        return reply.body
+
+    async def get_hash(self, path: str) -> str:
+        if found := re.fullmatch(rb"[0-9a-f]{64}", (await self.get(path)).strip()):
+            return found[0].decode()
+        raise NodeError(f"its answer to {path} is malformed")
+
+    async def get_json(self, shape: type[T], path: str) -> T:
+        try:
+            return msgspec.json.decode(await self.get(path), type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise NodeError(f"its answer to {path} is malformed") from None

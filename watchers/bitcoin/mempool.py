@@ -1,0 +1,82 @@
+"""Reads a Core node's mempool: each transaction once, newest first, a slice between blocks."""
+
+import time
+from collections import defaultdict
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gateway.chain.model import Sighting
+from gateway.core.clock import from_unix_seconds
+from gateway.networks.json_rpc import RpcClient, RpcFault
+from watchers.bitcoin import wire
+from watchers.records import Records
+
+NOT_FOUND = -5
+TRANSACTIONS_PER_SLICE = 1000
+# The node can only list all of its ids, so the fuller the mempool, the rarer we ask.
+IDS_LISTED_PER_SECOND = 10_000
+
+
+class _Entry(Struct):
+    time: Annotated[int, Meta(ge=0, lt=2**34)]
+
+
+class Mempool:
+    def __init__(self, rpc: RpcClient, records: Records, coin: str) -> None:
+        self._rpc = rpc
+        self._records = records
+        self._coin = coin
+        self._listed: set[str] = set()
+        self._listed_at: datetime | None = None
+        self._list_again_at = 0.0
+        self._unread: list[str] = []
+        # All that was in the mempool at this time has been read.
+        self.seen_until: datetime | None = None
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._unread)
+
+    async def read_some(self, now: datetime) -> None:
+        if time.monotonic() >= self._list_again_at:
+            await self._list(now)
+        if txids := self._unread[-TRANSACTIONS_PER_SLICE:]:
+            await self._read(txids)
+            del self._unread[-len(txids) :]
+        if not self._unread:
+            self.seen_until = self._listed_at
+
+    async def _list(self, now: datetime) -> None:
+        listed = set(await self._rpc.call(list[str], "getrawmempool"))
+        self._unread = [txid for txid in self._unread if txid in listed]
+        self._unread += listed - self._listed
+        self._listed, self._listed_at = listed, now
+        self._list_again_at = time.monotonic() + len(listed) / IDS_LISTED_PER_SECOND
+
+    async def _read(self, txids: list[str]) -> None:
+        transactions = []
+        raws = await self._rpc.try_each(str, "getrawtransaction", [(txid,) for txid in txids])
+        for txid, raw in zip(txids, raws, strict=True):
+            if isinstance(raw, RpcFault):
+                if raw.code != NOT_FOUND:
+                    raise raw
+                # Mined or dropped since it was listed. If it comes back, it is new again.
+                self._listed.discard(txid)
+            elif transaction := wire.read_unmined(txid, wire.from_hex(raw)):
+                transactions.append(transaction)
+
+        ours = await self._records.ours(wire.scripts_of(transactions))
+        sightings = wire.sightings_in(transactions, ours, self._coin)
+        # The node knows when each one reached it, however much later we got to it.
+        paying = sorted({seen.tx_hash for seen in sightings})
+        entries = await self._rpc.try_each(_Entry, "getmempoolentry", [(txid,) for txid in paying])
+        arrivals = {
+            txid: from_unix_seconds(entry.time if isinstance(entry, _Entry) else int(time.time()))
+            for txid, entry in zip(paying, entries, strict=True)
+        }
+        by_arrival: defaultdict[datetime, list[Sighting]] = defaultdict(list)
+        for seen in sightings:
+            by_arrival[arrivals[seen.tx_hash]].append(seen)
+        await self._records.add_unmined(by_arrival)

@@ -1,0 +1,32 @@
+"""Checks a network's settings against a node, before any payer is sent there."""
+
+from gateway.networks.evm.addresses import DEPLOYMENT_PROXY
+from gateway.networks.evm.network import EvmNetwork
+from gateway.networks.json_rpc import RpcClient
+from gateway.networks.node import WrongNode
+from watchers.evm.replies import Hex, quantity
+
+DECIMALS_SELECTOR = "0x313ce567"
+
+
+async def verify_node(rpc: RpcClient, network: EvmNetwork) -> None:
+    chain_id = quantity(await rpc.call(Hex, "eth_chainId"))
+    if chain_id != network.chain_id:
+        raise WrongNode(f"it is on chain {chain_id}, but chain_id is {network.chain_id}")
+
+    if await rpc.call(Hex, "eth_getCode", DEPLOYMENT_PROXY, "latest") == "0x":
+        raise WrongNode(
+            f"the chain lacks the deployment proxy {DEPLOYMENT_PROXY}, so nothing could be swept"
+        )
+
+    tokens = list(network.tokens.values())
+    calls = [({"to": token.contract, "data": DECIMALS_SELECTOR}, "latest") for token in tokens]
+    for token, answer in zip(tokens, await rpc.each(Hex, "eth_call", calls), strict=True):
+        if answer == "0x":
+            raise WrongNode(
+                f"there is no token at {token.contract}, the contract of {token.symbol}"
+            )
+        if (decimals := quantity(answer)) != token.decimals:
+            raise WrongNode(
+                f"{token.symbol} has {decimals} decimals, but is set to {token.decimals}"
+            )

@@ -1,0 +1,87 @@
+"""A network's nodes, in the operator's order, and how each has been behaving."""
+
+import time
+from collections.abc import Sequence
+
+from gateway.networks.node import NodeError, NodeTimeout, WrongNode
+from watchers.source import Source
+
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 15
+FIRST_STEP = 8
+
+
+class Halt(NodeError):
+    """Following this node is not safe, and that will not pass by itself."""
+
+
+class Node:
+    def __init__(self, label: str, source: Source) -> None:
+        self.label = label
+        self.source = source
+        self.is_verified = False
+        # Our tip came from this node.
+        self.is_followed = False
+        self.fault: NodeError | None = None
+        self.usable_at = 0.0
+        self._pause_seconds = 0.0
+        self._step = FIRST_STEP
+
+    @property
+    def blocks_per_step(self) -> int:
+        """It shrinks with each failure, until a step fits whatever limit the node has."""
+        return min(self._step, self.source.blocks_per_step)
+
+    def made_progress(self) -> None:
+        self.fault, self._pause_seconds = None, 0
+        self._step = 2 * self.blocks_per_step
+
+    def failed(self, error: NodeError, has_stand_in: bool) -> None:
+        self.fault, self.is_verified = error, False
+        self._step = max(self.blocks_per_step // 2, 1)
+        # A node that hangs would otherwise hold up the next one for most of the time.
+        longest = LONGEST_PAUSE_SECONDS * (20 if has_stand_in else 1)
+        self._pause_seconds = min(2 * self._pause_seconds or FIRST_PAUSE_SECONDS, longest)
+        if has_stand_in and isinstance(error, NodeTimeout):
+            self._pause_seconds = longest
+        self.usable_at = time.monotonic() + max(self._pause_seconds, error.retry_after_seconds)
+
+
+class Nodes:
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._nodes = [Node(f"node {n}", source) for n, source in enumerate(sources, 1)]
+        self._nodes[0].is_followed = len(self._nodes) == 1
+
+    def record_success(self, followed: Node) -> None:
+        followed.made_progress()
+        for node in self._nodes:
+            node.is_followed = node is followed
+
+    def next_usable(self) -> Node | None:
+        return next((node for node in self._nodes if node.usable_at <= time.monotonic()), None)
+
+    def seconds_until_usable(self) -> float:
+        return min(node.usable_at for node in self._nodes) - time.monotonic()
+
+    def record_failure(self, failed: Node, error: NodeError) -> None:
+        failed.failed(error, any(node.fault is None for node in self._nodes if node is not failed))
+        if self.all_failing:
+            # The long pauses were for the sake of a node that has now failed as well.
+            for node in self._nodes:
+                wait = max(
+                    LONGEST_PAUSE_SECONDS, node.fault.retry_after_seconds if node.fault else 0
+                )
+                node.usable_at = min(node.usable_at, time.monotonic() + wait)
+
+    @property
+    def all_failing(self) -> bool:
+        return all(node.fault for node in self._nodes)
+
+    @property
+    def is_halted(self) -> bool:
+        return self.all_failing and any(
+            isinstance(each.fault, Halt | WrongNode) for each in self._nodes
+        )
+
+    def describe_faults(self) -> str:
+        return "; ".join(f"{node.label}: {node.fault}" for node in self._nodes if node.fault)
