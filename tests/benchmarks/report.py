@@ -19,3 +19,9 @@ class Report:
         mine, theirs = (f"{median(figures):,.0f}{unit}" for figures in zip(*pairs, strict=True))
         spread = f"{min(ratios):.2f}-{max(ratios):.2f}"
         print(f"{name:52}{mine:>12}{theirs:>12}{ratio:8.2f}  {spread:14}{verdict}", flush=True)
+
+    def state(self, name, figure, met=None, target=""):
+        """For what is not a ratio."""
+        self.missed += met is False
+        verdict = "" if met is None else f"{target} {'met' if met else 'MISSED'}"
+        print(f"{name:52}{figure:>12}{'':36}{verdict}", flush=True)

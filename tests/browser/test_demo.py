@@ -2,6 +2,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.test_checkout import scan
+
 
 @pytest.fixture
 def order(demo, open_page, shoot):
@@ -46,6 +48,25 @@ def test_a_reorg_reverses_the_order_and_later_money_is_set_aside(order, shoot):
     shoot(order, "shop-reversed")
 
 
+def test_litecoin_chosen_on_the_checkout_is_paid_and_reorged_from_the_shop(order, shoot):
+    with order.expect_popup() as opened:
+        order.get_by_role("link", name="Open the checkout").click()
+    checkout = opened.value
+    checkout.get_by_role("link", name="Litecoin").click()
+    checkout.get_by_role("button", name="Litecoin regtest").click()
+    expect(checkout.locator("#amount")).to_have_text("0.24")
+    address = checkout.locator("#address").inner_text()
+    assert scan(shoot(checkout, "send-litecoin")) == f"litecoin:{address}?amount=0.24"
+
+    press(order, "Pay")
+    checkout.reload()
+    expect(checkout.get_by_text("Waiting for a block")).to_be_visible()
+    press(order, "Mine a block", *CONFIRM)
+    expect(order.get_by_text("Paid and shipped")).to_be_visible()
+    press(order, "Reorg it away")
+    expect(order.get_by_text("Payment reversed")).to_be_visible()
+
+
 def test_the_shop_refuses_an_unsigned_webhook(demo):
     forged = {"event": "payment.filled", "status": "FILLED"}
     reply = httpx.post(demo.info["shop_url"] + "/webhook", json=forged, trust_env=False)
@@ -60,6 +81,8 @@ def sign_in(page, email, password):
 
 
 def test_the_printed_login_opens_the_dashboard(demo, open_page, shoot):
+    for _ in range(25):
+        demo.shop.quoted("3", "litecoin-regtest", "LTC")
     demo.shop.create("3", invoice_id="for-the-dashboard")
     login = demo.info["dashboard"]
     page = open_page(login["url"], width=1000)
@@ -68,6 +91,7 @@ def test_the_printed_login_opens_the_dashboard(demo, open_page, shoot):
     shoot(page, "sign-in")
     sign_in(page, login["email"].upper(), login["password"])
     expect(page.get_by_text("for-the-dashboard")).to_be_visible()
+    expect(page.get_by_text("Set the gap limit of your litecoin-regtest wallet")).to_be_visible()
     shoot(page, "dashboard")
 
     cookies = page.context.cookies()

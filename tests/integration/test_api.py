@@ -280,6 +280,9 @@ def test_every_call_needs_a_key_and_shows_only_its_own_stores_objects(
         "follow-up": shop.items("/follow-up")[0]["id"],
         "delivery": shop.items("/delivery")[0]["id"],
         "webhook-endpoint": receiver.endpoint_id,
+        "transaction-check": shop.post("/transaction-check", network="dev-a", tx_hash=64 * "a")[
+            "id"
+        ],
     }
     bodies = {
         "quote": {"network": "dev-a", "asset": "ETH"},
@@ -306,3 +309,29 @@ def test_the_openapi_document_is_valid_and_matches_an_answer(shop):
     assert document["openapi"].startswith("3.1")
     described = document["components"]["schemas"]["PaymentObject"]["properties"]
     assert list(described) == list(shop.quoted())
+
+
+def test_every_filter_of_every_list_can_be_used(shop, receiver):
+    shop.create()
+    test_event = shop.post(f"/webhook-endpoint/{receiver.endpoint_id}/test")
+    assert [each["event"] for each in shop.items("/delivery", **test_event)] == ["endpoint.test"]
+    for path, entry in shop.get("/openapi.json")["paths"].items():
+        for parameter in entry.get("get", {}).get("parameters", []):
+            if parameter["in"] == "query":
+                value = parameter["schema"].get("enum", ["1"])[0]
+                reply = shop.http.get(
+                    path.removeprefix("/api/v1"), params={parameter["name"]: value}
+                )
+                assert reply.status_code in (200, 400), (path, parameter["name"])
+
+
+def test_requests_that_come_to_nothing_leave_no_gap_in_the_addresses(gateway, shop):
+    for _ in range(5):
+        post_with_key(shop, "k", amount="5", network="dev-a", asset="ETH")
+    index = "SELECT index FROM deposit_address WHERE payment_id = %s"
+    assert gateway.sql(index, shop.quoted()["reference_id"]) == [(1,)]
+
+
+@pytest.mark.parametrize("name", ["%00", 300 * "x", "..%2Frender.py"], ids=len)
+def test_a_static_file_that_is_not_there_is_a_404(gateway, module_shop, name):
+    problem(module_shop.http.get(f"{gateway.url}/static/{name}"), 404)

@@ -13,7 +13,7 @@ import pytest
 import tomlkit
 
 from gateway.demo.run import free_port
-from gateway.demo.setup import COLD_WALLET
+from gateway.demo.setup import FIXED_RATES
 from gateway.infra.cluster import PrivateCluster
 from tests.support.commands import family_of, in_background, is_alive, running_demo, tillwatch
 from tests.support.gateway import section_for
@@ -52,10 +52,10 @@ def test_from_init_to_a_paid_payment_through_every_kind_of_kill(tmp_path, chain)
 
     settings = tomlkit.parse(config.read_text())
     settings["web"]["port"] = port
-    rates = {"sources": [], "fixed": {"USDC/USD": "1"}}
+    rates = {"sources": [], "fixed": FIXED_RATES}
     settings.update(rates=rates, networks={"dev-a": section_for(chain)})
     config.write_text(tomlkit.dumps(settings))
-    assert COLD_WALLET in tillwatch(folder, "wallet", "dev-a", COLD_WALLET.lower()).stdout
+    assert chain.wallet in tillwatch(folder, "wallet", "dev-a", chain.wallet.lower()).stdout
 
     with in_background(folder, "serve") as serve:
         payment = create_when_up(shop)
@@ -102,6 +102,7 @@ def test_a_role_refuses_a_database_that_is_not_its_own(tmp_path, cluster, databa
     unreachable = error_of("migrate", f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db", "a")
     assert unreachable.startswith("tillwatch: database_url:")
     assert "hunter2" not in unreachable
+    assert "write an @" in error_of("migrate", "postgresql://me:hun@ter2@127.0.0.1/db", "a")
 
 
 @pytest.mark.parametrize(

@@ -80,10 +80,7 @@ def test_money_sent_in_time_fills_though_the_watcher_was_down_past_the_deadline(
     with gateway.killed("watch dev-a"):
         pay_and_confirm(chain, payment)
         version = "SELECT version FROM payment WHERE id = %s"
-        gateway.sql(
-            "UPDATE payment SET expires_at = now(), review_at = now() WHERE id = %s",
-            payment["reference_id"],
-        )
+        gateway.expire_now(payment)
         eventually(lambda: gateway.sql(version, payment["reference_id"]) > [(1,)])
         assert shop.read(payment)["status"] == "PENDING"
     assert not shop.wait_for(payment, "FILLED")["deposits"][0]["late"]

@@ -1,6 +1,7 @@
 """The address guard, with a stub resolver and this test's own loopback servers."""
 
 import socket
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 import uvloop
@@ -53,3 +54,9 @@ def test_a_long_reply_is_cut_and_a_login_in_the_url_is_used(server):
     reply = post(f"http://user:pass@shop.example:{server.port}/", "shop.example")
     assert (reply.body, reply.complete) == (10 * b"x", False)
     assert server.requests[0].headers["authorization"] == "Basic dXNlcjpwYXNz"
+
+
+def test_a_long_header_and_an_odd_reason_phrase_are_still_a_success(server, monkeypatch):
+    monkeypatch.setitem(BaseHTTPRequestHandler.responses, 200, ("Très bien", ""))
+    server.respond = lambda request: (200, b"ok", {"Content-Security-Policy": 20_000 * "x"})
+    assert post(server.url, "127.0.0.1").status == 200

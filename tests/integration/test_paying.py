@@ -7,6 +7,7 @@ import pytest
 
 from gateway.demo.dev_chain import PAYER, TOKENS, call_data
 from tests.support.shop import pay, pay_and_confirm
+from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize(
@@ -225,3 +226,31 @@ def test_a_live_store_has_no_test_networks(gateway):
     assert shop.create()["livemode"] is True
     refused = shop.http.post("/payment", json={"amount": "1", "network": "dev-a", "asset": "ETH"})
     assert refused.json()["code"] == "network_not_offered"
+
+
+def test_a_flood_of_dust_holds_up_nothing_and_is_listed_only_in_part(shop, chain):
+    payment, batcher = shop.quoted("100"), chain.deploy("batcher")
+    chain.pay(batcher, "USDC", Decimal(1))
+    flood = TOKENS["USDC"], 1000 * [payment["quote"]["address"]], 1
+    data = call_data("pay_tokens(address,address[],uint256)", *flood)
+    for _ in range(5):
+        chain.send({"to": batcher, "data": data, "gas": 20_000_000})
+    pay_and_confirm(chain, payment)
+    paid = shop.wait_for(payment, "FILLED")
+    assert [each["dust"] for each in paid["deposits"]].count(True) == 10
+
+
+def test_a_payment_that_cannot_be_judged_holds_up_no_other(shared_gateway, chain):
+    shop = shared_gateway.add_store()
+    broken, sound = shop.quoted(), shop.quoted()
+    shared_gateway.sql("UPDATE payment SET choice = '1' WHERE id = %s", broken["reference_id"])
+    with shared_gateway.killed("worker"):
+        pay(chain, broken)
+        pay_and_confirm(chain, sound)
+        eventually(lambda: shop.network("dev-a")["height"] == chain.height)
+    shop.wait_for(sound, "FILLED")
+    eventually(lambda: "alert.payment_stuck" in [each["event"] for each in shop.items("/event")])
+
+    mend = "UPDATE payment SET choice = NULL, review_at = now() WHERE id = %s"
+    shared_gateway.sql(mend, broken["reference_id"])
+    shop.wait_for(broken, "FILLED")

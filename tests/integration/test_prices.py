@@ -124,14 +124,14 @@ def test_the_others_carry_on_when_a_source_fails_and_with_none_left_only_old_quo
 
 def test_each_price_is_stored_once_with_its_sources(services, database_url):
     for service in services.all.values():
-        service.usd |= {"SHADY": Decimal(7), "DAI": Decimal("0.97")}
+        service.usd |= {"DAI": Decimal("0.97")}
     services["coinbase"].usd["KES"] = Decimal("0.008")
     settings = {
         "fixed": {"ETH/USD": "1234"},
         "aliases": {"USDC.e": "USDC"},
         "coingecko_ids": {"DAI": "dai"},
     }
-    assets = ["BTC", "ETH", "USDC.E", "DAI", "SHADY"]
+    assets = ["BTC", "ETH", "USDC.E", "DAI"]
     refresh(services, assets, (0, 30), database_url, **settings)
     rows = in_database(
         database_url,

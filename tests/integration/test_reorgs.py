@@ -158,3 +158,35 @@ def test_a_deep_reorg_during_an_outage_finds_the_new_branchs_deposit(gateway, sh
         chain.mine(60)
     shop.wait_for(found, "FILLED")
     assert shop.wait_for(lost, "CANCELLED")["deposits"][0]["tx_hash"] == tx_hash
+
+
+def test_a_shorter_branch_is_followed_once_the_node_insists(shop, chain):
+    payment = shop.quoted("100")
+    pay_and_confirm(chain, payment)
+    shop.wait_for(payment, "FILLED")
+    chain.rpc("anvil_rollback", 3)
+    chain.set_clock()
+    chain.mine()
+    assert shop.wait_for_deposits(payment, "seen")["filled_amount"] == "0.00"
+
+
+def test_follow_ups_never_speak_of_money_that_a_reorg_took(shop, chain):
+    def still_open():
+        return [
+            (each["reason"], each["amount"]) for each in shop.items("/follow-up", status="open")
+        ]
+
+    payment = shop.quoted("100")
+    pay(chain, payment, "120")
+    tx_hash = pay_and_confirm(chain, payment, "30")
+    shop.wait_for_deposits(payment, "confirmed", "confirmed")
+    assert sum(Decimal(amount) for _, amount in still_open()) == 50
+
+    raw = chain.drop(tx_hash)
+    chain.mine()
+    shop.wait_for_deposits(payment, "confirmed", "orphaned")
+    assert still_open() == [("excess", "20.00")]
+    chain.send_raw(raw)
+    chain.mine(2)
+    shop.wait_for_deposits(payment, "confirmed", "confirmed")
+    assert still_open() == [("excess", "30.00"), ("excess", "20.00")]

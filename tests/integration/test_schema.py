@@ -50,7 +50,7 @@ def test_a_write_from_an_outdated_version_changes_nothing(gateway, shop):
 
     async def cancel(unit):
         step = evaluate(stale.payment, Facts((), {}), clock.now(), Cancel())
-        save(unit, stale.payment, step, Presenter("", gateway.catalog), {}, clock.now())
+        await save(unit, stale.payment, step, Presenter("", gateway.catalog), {}, clock.now())
 
     with pytest.raises(LostRace):
         in_database(gateway.database_url, cancel)

@@ -44,9 +44,9 @@ def running_chain(name, chain_id, *options, tokens=True):
     chain = Chain(name, f"Dev chain {name[-1].upper()}", chain_id, free_port())
     with subprocess.Popen([*chain.command(), *options]) as process:
         try:
-            eventually(chain.web3.is_connected)
+            eventually(chain.is_up)
             if tokens:
-                chain.deploy_tokens()
+                chain.prepare()
             yield chain
         finally:
             process.kill()

@@ -13,8 +13,10 @@ from psycopg.conninfo import make_conninfo
 
 from gateway.cli.supervisor import tillwatch_command
 from gateway.core import clock
+from gateway.demo.dev_chain import DevChain
+from gateway.demo.litecoin_chain import LitecoinChain
 from gateway.demo.run import free_port
-from gateway.demo.setup import COLD_WALLET, FIXED_RATES
+from gateway.demo.setup import FIXED_RATES
 from gateway.infra.database import Database
 from gateway.infra.migrate import upgrade_schema
 from gateway.networks.catalog import Catalog
@@ -142,13 +144,17 @@ class Gateway:
     def add_store(self, wallets=None, wait=True, **options):
         """`wallets` maps networks to wallets; by default every network gets the demo's."""
         if wallets is None:
-            wallets = dict.fromkeys(self.catalog, COLD_WALLET)
+            wallets = {
+                name: DevChain.wallet if network.family == "evm" else LitecoinChain.wallet
+                for name, network in self.catalog.items()
+            }
         new = NewStore(**{"name": "Test Shop", "livemode": False, **options})
 
         async def create(unit):
             store = await load_store(unit, await create_store(unit, new, clock.now()))
             for name, text in wallets.items():
-                await confirm_wallet(unit, store, self.catalog[name], text, clock.now())
+                network = self.catalog[name]
+                await confirm_wallet(unit, store, network, network.read_wallet(text), clock.now())
             return store.id, await create_api_key(unit, store.id, store.livemode, clock.now())
 
         store_id, api_key = in_database(self.database_url, create)
@@ -161,6 +167,10 @@ class Gateway:
             eventually(lambda: self.sql("SELECT FROM rate LIMIT 1") != [])
             eventually(lambda: all(shop.network(name)["offered"] for name in wallets))
         return shop
+
+    def expire_now(self, payment):
+        sql = "UPDATE payment SET expires_at = now(), review_at = now() WHERE id = %s"
+        self.sql(sql, payment["reference_id"])
 
     def settle(self, chain):
         """Returns once the gateway has drawn every conclusion from the chain as it is now."""

@@ -45,7 +45,8 @@ class Story:
 
     @property
     def facts(self):
-        tip = Tip("net", self.height, "hash", self.height - CONFIRMATIONS + 1, self.synced_at)
+        confirmed = self.height - CONFIRMATIONS + 1
+        tip = Tip("net", self.height, "hash", confirmed, confirmed, self.synced_at)
         network = NetworkState(tip, CONFIRMATIONS, 12, timedelta(minutes=1))
         return Facts(list(self.transfers.values()), {"net": network})
 

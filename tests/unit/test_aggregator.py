@@ -210,3 +210,13 @@ def test_a_shorter_branch_above_its_block_does_not_unconfirm_a_deposit():
     story.pay("100")
     story.height -= 1
     assert story.look().shipping == "go"
+
+
+def test_a_smaller_replacement_reverses_only_once_it_has_confirmed():
+    story = Story()
+    first = story.send("100", spends=("nonce",))
+    story.mine(first)
+    story.unmine(first)
+    story.mine(story.send("50", spends=("nonce",)), blocks=2)
+    assert (story.payment.status, story.payment.shipping) == ("FILLED", "hold")
+    assert story.mine(blocks=1).closed_reason == "reversed"

@@ -93,7 +93,7 @@ def test_by_default_the_real_services_are_named():
         urls.append(url.partition(",aed")[0])
         raise ConnectionError
 
-    for source in make_plan(RateSettings(), ["BTC", "SHADY"]).sources:
+    for source in make_plan(RateSettings(), ["BTC"]).sources:
         with suppress(ConnectionError):
             asyncio.run(source.prices(note, NOW))
     assert urls == [

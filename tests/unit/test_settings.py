@@ -72,6 +72,7 @@ def test_the_defaults_are_the_promised_ones(load):
         ("[rates.fixed]\nETH = 1", 'rates.fixed."ETH": must be a pair'),
         ("[rates.fixed]\n'ETH/USD' = 0", 'rates.fixed."ETH/USD": must be a number above zero'),
         ("[rates.fixed]\n'ETH/USD' = '1,5'", 'rates.fixed."ETH/USD": invalid decimal'),
+        (NETWORK.replace("usdc", "shady"), "rates: SHADY has no source of prices"),
         (NETWORK.replace("chain_id = 5", ""), "networks.my-chain.chain_id: is required"),
         (NETWORK.replace("= 12", "= 0"), "networks.my-chain.confirmations: expected int >= 1"),
         (NETWORK.replace("= 6", "= 'six'"), "networks.my-chain.tokens.usdc.decimals: expected"),

@@ -10,3 +10,26 @@ from ethereum.ercs import IERC20
 def pay_tokens(token: IERC20, receivers: DynArray[address, 1000], amount: uint256):
     for receiver: address in receivers:
         assert extcall token.transfer(receiver, amount)
+
+
+@external
+@payable
+def forward(receiver: address):
+    send(receiver, msg.value)
+
+
+@external
+@payable
+def forward_and_undo(receiver: address):
+    assert msg.sender == self
+    send(receiver, msg.value)
+    raise "undone"
+
+
+@external
+@payable
+def forward_half_and_undo_half(receiver: address):
+    half: uint256 = msg.value // 2
+    undone: Bytes[36] = abi_encode(receiver, method_id=method_id("forward_and_undo(address)"))
+    assert not raw_call(self, undone, value=half, revert_on_failure=False)
+    send(receiver, half)

@@ -1,0 +1,54 @@
+from decimal import Decimal
+
+import pytest
+
+from gateway.core.errors import Invalid
+from gateway.networks.catalog import PRESETS, Catalog
+
+NODE = {"rpc_url": "http://node.example"}
+ADDRESS = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"
+
+
+def test_each_preset_needs_only_a_url_and_a_live_one_waits_for_finality_or_an_hour():
+    for network in Catalog(dict.fromkeys(PRESETS, NODE)).values():
+        if network.livemode and network.family == "evm":
+            assert (network.finality_tag, list(network.assets)[1:]) == (
+                "finalized",
+                ["USDC", "USDT"],
+            )
+        elif network.livemode:
+            assert network.confirmations * network.block_seconds == 3600
+
+
+def test_a_preset_can_be_changed_and_added_to():
+    changes = {
+        "preset": " Base ",
+        "confirmations": "10",
+        "tokens": {"dai": {"contract": ADDRESS, "decimals": 18}},
+    }
+    network = Catalog({"mine": {**NODE, **changes}})["mine"]
+    assert (network.chain_id, network.confirmations, network.finality_tag) == (8453, 10, None)
+    assert list(network.assets) == ["ETH", "USDC", "USDT", "DAI"]
+
+
+def test_one_chain_under_two_names_is_refused():
+    with pytest.raises(Invalid, match="is the same chain as base"):
+        Catalog({"base": NODE, "base-spare": {**NODE, "preset": "base"}})
+
+
+def test_an_amount_has_exact_base_units_at_6_and_at_18_decimals():
+    catalog = Catalog({"ethereum": NODE, "bnb": NODE})
+    uris = [
+        each.payment_uri(ADDRESS, each.assets["USDT"], Decimal("19.99"))
+        for each in catalog.values()
+    ]
+    assert [uri.partition("uint256=")[2] for uri in uris] == ["19990000", "19990000000000000000"]
+    assert catalog.asset_decimals["USDT"] == 6
+
+
+def test_a_small_bitcoin_amount_has_no_exponent():
+    network = Catalog({"bitcoin": NODE})["bitcoin"]
+    assert (
+        network.payment_uri("bc1q", network.coin, Decimal("1E-7"))
+        == "bitcoin:bc1q?amount=0.0000001"
+    )
