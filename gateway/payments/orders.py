@@ -17,7 +17,6 @@ from gateway.payments.model import Payment
 from gateway.payments.offers import Offers
 from gateway.stores.stores import Store
 
-DEFAULT_LIFETIME_SECONDS = 3600
 MAX_LIFETIME_SECONDS = 30 * 86_400
 
 Name = Annotated[str, Meta(max_length=255)]
@@ -61,8 +60,11 @@ async def draft_payment(
     currency = (tidy(order.currency) or store.currency).upper()
     decimals = await _decimals_of(unit, offers, store, currency)
     amount = parse_amount(order.amount, decimals, currency)
-    return_url = tidy(order.return_url)
-    lifetime = timedelta(seconds=order.expires_in_seconds or DEFAULT_LIFETIME_SECONDS)
+    if return_url := tidy(order.return_url):
+        return_url = check_url("return_url", return_url)
+        if not store.allows_return_to(return_url):
+            raise Invalid("return_url", "is not on one of the store's allowed return hosts")
+    lifetime = timedelta(seconds=order.expires_in_seconds or store.expiry_seconds)
     return Payment(
         id=new_id("pay", now),
         store_id=store.id,
@@ -76,7 +78,7 @@ async def draft_payment(
         customer_email=tidy(order.customer_email),
         description=tidy(order.description),
         metadata=order.metadata_json(),
-        return_url=return_url and check_url("return_url", return_url),
+        return_url=return_url,
         created_at=now,
         expires_at=now + lifetime,
         event_at=now,

@@ -3,6 +3,7 @@
 import secrets
 from datetime import datetime
 from decimal import Decimal
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -39,11 +40,22 @@ class Store(Struct, frozen=True):
     tolerance_cap: Decimal | None
     # None accepts every asset of its networks.
     assets: frozenset[str] | None
+    expiry_seconds: int
+    # If there are any, a return_url must be on one of them.
+    return_hosts: tuple[str, ...]
+    # As #rrggbb.
+    colour: str | None
+    # An email address, or an http(s) URL.
+    support: str | None
+    logo_digest: str | None
     address_secret: str
     wallets: tuple[Wallet, ...]
 
     def accepts(self, asset: str) -> bool:
         return self.assets is None or asset in self.assets
+
+    def allows_return_to(self, url: str) -> bool:
+        return not self.return_hosts or urlsplit(url).hostname in self.return_hosts
 
     def wallet_for(self, network: Network) -> Wallet | None:
         """The wallet that new addresses on this network would pay."""

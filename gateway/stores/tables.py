@@ -5,6 +5,8 @@ from sqlalchemy import (
     CheckConstraint,
     ForeignKey,
     Index,
+    Integer,
+    LargeBinary,
     Numeric,
     Table,
     Text,
@@ -24,11 +26,23 @@ store = Table(
     required("tolerance_percent", Numeric),
     optional("tolerance_cap", Numeric),
     optional("assets", ARRAY(Text)),
+    required("expiry_seconds", Integer, server_default="3600"),
+    required("return_hosts", ARRAY(Text), server_default="{}"),
+    optional("colour", Text),
+    optional("support", Text),
+    optional("logo_digest", Text),
     # Not encrypted: it moves no money, and a backup must be enough to find every address.
     required("address_secret", Text),
     required("created_at", Moment),
     CheckConstraint("tolerance_percent BETWEEN 0 AND 50", name="sane_tolerance"),
     CheckConstraint("tolerance_cap >= 0", name="sane_tolerance_cap"),
+)
+
+store_logo = Table(
+    "store_logo",
+    metadata,
+    required("store_id", Id, ForeignKey("store.id"), primary_key=True),
+    required("image", LargeBinary),
 )
 
 api_key = Table(

@@ -306,6 +306,11 @@ def upgrade() -> None:
         sa.Column("tolerance_percent", sa.Numeric(), nullable=False),
         sa.Column("tolerance_cap", sa.Numeric(), nullable=True),
         sa.Column("assets", sa.ARRAY(sa.Text()), nullable=True),
+        sa.Column("expiry_seconds", sa.Integer(), server_default="3600", nullable=False),
+        sa.Column("return_hosts", sa.ARRAY(sa.Text()), server_default="{}", nullable=False),
+        sa.Column("colour", sa.Text(), nullable=True),
+        sa.Column("support", sa.Text(), nullable=True),
+        sa.Column("logo_digest", sa.Text(), nullable=True),
         sa.Column("address_secret", sa.Text(), nullable=False),
         sa.Column("created_at", MOMENT, nullable=False),
         sa.CheckConstraint("tolerance_cap >= 0", name="store_sane_tolerance_cap"),
@@ -486,6 +491,13 @@ def upgrade() -> None:
         sa.Column("since", MOMENT, nullable=False),
         sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="standing_alert_store_id_fk"),
         sa.PrimaryKeyConstraint("condition", "store_id", name="standing_alert_pk"),
+    )
+    op.create_table(
+        "store_logo",
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("image", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="store_logo_store_id_fk"),
+        sa.PrimaryKeyConstraint("store_id", name="store_logo_pk"),
     )
     op.create_table(
         "wallet",

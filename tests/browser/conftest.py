@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.commands import running_demo
@@ -54,12 +55,15 @@ def open_page(browser):
 
 @pytest.fixture
 def shoot(tmp_path):
-    """Takes a screenshot, which is kept in $SCREENSHOT_DIR if that is set."""
+    """Checks a page with axe, and takes a screenshot, kept in $SCREENSHOT_DIR if that is set."""
 
     def shoot(page, name):
         path = Path(os.environ.get("SCREENSHOT_DIR", tmp_path)) / f"{name}.png"
         page.screenshot(path=path, full_page=True)
         assert page.locator("html").evaluate("page => page.scrollWidth <= innerWidth")
+        violations = Axe().run(page).response["violations"]
+        grave = [each for each in violations if each["impact"] in ("serious", "critical")]
+        assert [(each["id"], each["nodes"][0]["html"]) for each in grave] == []
         return path
 
     return shoot
