@@ -35,3 +35,7 @@ class Conflict(Refusal):
 
 class Unavailable(Refusal):
     """Something that the request needs is missing for now."""
+
+
+class Throttled(Refusal):
+    """The caller has asked too often, and has to wait."""

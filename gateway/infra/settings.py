@@ -1,5 +1,6 @@
 """The typed settings. `settings_file` reads them; `docs/configuration.md` explains them."""
 
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,6 +16,14 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class WebSettings(Section, frozen=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=1, le=65_535)] = 8000
+    trusted_proxies: tuple[str, ...] = ("127.0.0.0/8", "::1")
+
+    def __post_init__(self) -> None:
+        for proxy in self.trusted_proxies:
+            try:
+                ip_network(proxy, strict=False)
+            except ValueError:
+                raise ValueError(f"trusted_proxies: {proxy} is not an address or a range") from None
 
 
 class WebhookSettings(Section, frozen=True):

@@ -14,6 +14,7 @@ from gateway.core.errors import (
     Invalid,
     NotFound,
     Refusal,
+    Throttled,
     Unauthorized,
     Unavailable,
 )
@@ -29,6 +30,7 @@ _STATUS: dict[type[Refusal], int] = {
     Unauthorized: 401,
     NotFound: 404,
     Conflict: 409,
+    Throttled: 429,
     Unavailable: 503,
 }
 
