@@ -1,12 +1,11 @@
 """The one follow loop: reads a network's new blocks and keeps our chain in step with it."""
 
 import logging
-from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from gateway.chain import forks, tips
-from gateway.chain.advance import Advance, start_at, store_advance, store_synced
-from gateway.chain.loose import loose_transfers
+from gateway.chain.advance import Advance, store_advance, store_synced
+from gateway.chain.loose import link_to_inferred, loose_transfers
 from gateway.chain.model import Header, Tip
 from gateway.core import clock
 from gateway.infra.database import Database
@@ -14,11 +13,13 @@ from gateway.networks.network import Network
 from gateway.networks.node import NodeError
 from gateway.stores.wallets import record_checks, wallets_to_check
 from watchers.nodes import Halt, Node
-from watchers.source import Source
+from watchers.source import Source, linked_headers, require_run
+from watchers.start import starting_tip
 
 log = logging.getLogger(__name__)
 
 HEADERS_PER_STEP = 32
+STUCK_TAG = timedelta(minutes=10)
 
 
 class ShorterBranch(NodeError):
@@ -33,7 +34,7 @@ class Follower:
     async def poll(self, node: Node) -> Tip:
         """Reads up to the node's head, committing as it goes."""
         source, began = node.source, clock.now()
-        tip = await self._tip(source)
+        tip = await starting_tip(self._database, self._network, source)
         # Before the head, so that what is mined in between is in one or the other.
         seen_until: datetime | NodeError | None
         try:
@@ -51,33 +52,29 @@ class Follower:
             node.made_progress()
             tip = await self._step(node, tip, head, final)
 
-        max_age = self._network.max_head_age
-        if max_age and began - head.time > max_age:
-            raise NodeError(f"its head is from {head.time:%Y-%m-%d %H:%M:%S} UTC")
+        self._require_fresh(head, final)
+        is_up_to_date = source.is_up_to_date()
         if isinstance(seen_until, NodeError):
             raise seen_until
         await source.find_unseen(tip)
-        if seen_until:
-            await self._declare_synced(source, tip, seen_until)
+        if seen_until and is_up_to_date:
+            # A node that has got stuck vouches for nothing after its last block.
+            goes_by_blocks = self._network.has_steady_clock and self._network.max_head_age
+            as_of = min(seen_until, head.time) if goes_by_blocks else seen_until
+            await self._declare_synced(source, tip, as_of)
         return tip
 
-    async def _tip(self, source: Source) -> Tip:
+    def _require_fresh(self, head: Header, final: Header | None = None) -> None:
         network = self._network
-        async with self._database.unit() as unit:
-            tip = await tips.load_tip(unit, network.name)
-            if tip and tip.chain_key != network.chain_key:
-                raise Halt(f"this name belongs to {tip.chain_key}; give the new chain another")
-            # Under a second name, all its money would be found and counted again.
-            if tip is None and (name := await tips.name_of_chain(unit, network.chain_key)):
-                raise Halt(f"this chain has been followed as {name}, and must keep that name")
-        if tip and tip.restart_height is None:
-            return tip
-        start = tip.restart_height if tip else None
-        if start is None:
-            start = max((await source.head()).height - source.start_depth, 0)
-        (first,) = await _linked_headers(source, start, start)
-        async with self._database.unit() as unit:
-            return await start_at(unit, network, first, clock.now())
+        if network.max_head_age is None:
+            return
+        if clock.now() - head.time > network.max_head_age:
+            raise NodeError(f"its head is from {head.time:%Y-%m-%d %H:%M:%S} UTC")
+        usual = timedelta(seconds=network.confirmations * network.block_seconds)
+        if final and head.time - final.time > max(4 * usual, STUCK_TAG):
+            raise NodeError(
+                f"its {network.finality_tag} block is from {final.time:%Y-%m-%d %H:%M} UTC"
+            )
 
     async def _require_shorter_branch(self, node: Node, tip: Tip, head: Header) -> None:
         """A lower head is a node that lags, unless the node that we follow insists on it."""
@@ -94,6 +91,8 @@ class Follower:
         if head.height > tip.height or head.hash == tip.hash:
             advance = await self._read(node, tip.height, tip.hash, head, final)
         if advance is None:
+            # A node that is stuck on an old fork must not undo good blocks.
+            self._require_fresh(head)
             advance = await self._read(
                 node, *await self._find_fork(node.source, tip, head), head, final
             )
@@ -117,9 +116,10 @@ class Follower:
                 loose = await loose_transfers(unit, network.name, height, clock.now())
             spends = {spend for transfer in loose for spend in transfer.spends}
             blocks = list(await node.source.blocks(height + 1, last, spends))
-            _require_run([block.header for block in blocks], height + 1, last)
+            require_run([block.header for block in blocks], height + 1, last)
             if blocks[0].header.parent_hash != block_hash:
                 return None
+            blocks = [link_to_inferred(block, loose) for block in blocks]
         if final is None:
             return Advance(height, block_hash, blocks, last - network.confirmations + 1)
 
@@ -143,7 +143,7 @@ class Follower:
                     f"its chain parts from ours below the blocks that are kept, which begin at "
                     f"{last + 1}. If the node is right, run: tillwatch resync {tip.network} HEIGHT"
                 )
-            shared = forks.last_shared_height(ours, await _linked_headers(source, first, last))
+            shared = forks.last_shared_height(ours, await linked_headers(source, first, last))
             if shared is not None:
                 return shared, ours[shared]
             last, count = first - 1, HEADERS_PER_STEP
@@ -171,16 +171,3 @@ class Follower:
             checks = {wallet.id: answer for wallet, answer in zip(wallets, answers, strict=True)}
             async with self._database.unit() as unit:
                 await record_checks(unit, self._network, checks, now)
-
-
-async def _linked_headers(source: Source, first: int, last: int) -> Sequence[Header]:
-    headers = await source.headers(first, last)
-    _require_run(headers, first, last)
-    return headers
-
-
-def _require_run(headers: Sequence[Header], first: int, last: int) -> None:
-    if [header.height for header in headers] != list(range(first, last + 1)):
-        raise NodeError("it answered with other blocks than were asked for")
-    if not forks.is_linked(headers):
-        raise NodeError("its chain changed while it was being read")

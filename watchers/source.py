@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
+from gateway.chain import forks
 from gateway.chain.loose import Loose
 from gateway.chain.model import Block, Header, Tip
+from gateway.networks.node import NodeError
 
 
 class Source(ABC):
@@ -44,6 +46,10 @@ class Source(ABC):
         """The block that the network's finality tag points at, if it goes by one."""
         return None
 
+    def is_up_to_date(self) -> bool:
+        """By the node's own account, as of the last `head`. Raises if it is far from it."""
+        return True
+
     async def are_contracts(self, destinations: Sequence[str]) -> Sequence[bool]:
         return [False] * len(destinations)
 
@@ -58,3 +64,16 @@ class Source(ABC):
     async def reconcile(self, tip: Tip) -> None:
         """Checks the next few of all addresses ever issued for money that was missed."""
         return
+
+
+async def linked_headers(source: Source, first: int, last: int) -> Sequence[Header]:
+    headers = await source.headers(first, last)
+    require_run(headers, first, last)
+    return headers
+
+
+def require_run(headers: Sequence[Header], first: int, last: int) -> None:
+    if [header.height for header in headers] != list(range(first, last + 1)):
+        raise NodeError("it answered with other blocks than were asked for")
+    if not forks.is_linked(headers):
+        raise NodeError("its chain changed while it was being read")

@@ -10,6 +10,7 @@ from itertools import count
 from msgspec import Struct
 
 from gateway.chain import balances, transfers
+from gateway.chain.loose import loose_transfers
 from gateway.chain.model import Block, Header, Tip
 from gateway.infra.database import LostRace, Unit, as_json
 from gateway.networks.network import Asset, Network
@@ -95,8 +96,13 @@ async def store_inferred(
         transfers.transfer_id(network.chain_key, match_key, asset.key, units, n) for n in count()
     )
     taken = {each.id for each in stored}
+    transfer_id = next(each for each in ids if each not in taken)
+    # It may be a transfer whose transaction has run again where we could not trace it.
+    loose = await loose_transfers(unit, network.name, tip.height, now)
+    own = [each for each in loose if each.match_key == match_key]
+    hidden = [each for each in own if each.is_displaced or each.tx_hash is None]
     row = transfers.Row(
-        id=next(each for each in ids if each not in taken),
+        id=transfer_id,
         match_key=match_key,
         asset=asset.symbol,
         asset_key=asset.key,
@@ -104,7 +110,7 @@ async def store_inferred(
         units=units,
         tx_hash=None,
         inferred=True,
-        spends=(),
+        spends=(transfer_id, *(spend for each in hidden for spend in each.spends)),
         maturity=0,
         sent_at=holding.sent_at,
     )

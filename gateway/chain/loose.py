@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.chain.changes import change_and_mark
 from gateway.chain.model import Block, Tip
+from gateway.chain.transfers import MAX_REPEATED_SPENDS
 from gateway.infra.database import Unit, as_json
 
 # By then it is orphaned whatever the node says, so we stop asking.
@@ -42,6 +44,27 @@ async def loose_transfers(unit: Unit, network: str, above: int, now: datetime) -
         above=above,
         since=now - ASK_ABOUT_FOR,
     )
+
+
+def link_to_inferred(block: Block, loose: Sequence[Loose]) -> Block:
+    """A loose transfer that only a balance showed may be any that now comes to its address.
+
+    Sharing a spend makes the two rivals, so that the new one keeps the old one's id and time.
+    """
+    inferred = [each for each in loose if each.tx_hash is None]
+    if not inferred:
+        return block
+    sightings = [
+        replace(
+            seen,
+            spends=(
+                *seen.spends,
+                *(each.id for each in inferred if each.match_key == seen.match_key),
+            ),
+        )
+        for seen in block.sightings
+    ]
+    return replace(block, sightings=sightings)
 
 
 async def unmine_after(unit: Unit, network: str, height: int, now: datetime) -> None:
@@ -80,7 +103,8 @@ async def record_displaced(unit: Unit, network: str, blocks: Sequence[Block]) ->
         unit,
         """
         first_loss AS (
-            SELECT id, min(height) AS height
+            SELECT id, tx_hash, cardinality(spends) > %(repeated)s AS holds_for_all,
+                   min(height) AS height
             FROM transfer
             CROSS JOIN unnest(spends) AS spend
             JOIN json_to_recordset(%(spent)s) AS spent (spend text, height bigint) USING (spend)
@@ -90,12 +114,15 @@ async def record_displaced(unit: Unit, network: str, blocks: Sequence[Block]) ->
         changed AS (
             UPDATE transfer SET displaced_height = first_loss.height
             FROM first_loss
-            WHERE transfer.id = first_loss.id
+            WHERE network = %(network)s AND block_height IS NULL AND displaced_height IS NULL
+              AND transfer.tx_hash = first_loss.tx_hash
+              AND (transfer.id = first_loss.id OR holds_for_all)
             RETURNING payment_id
         )
         """,
         network=network,
         spent=as_json(spent),
+        repeated=MAX_REPEATED_SPENDS,
     )
 
 

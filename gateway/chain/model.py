@@ -26,6 +26,8 @@ class Sighting(Struct, frozen=True):
     spends: tuple[str, ...] = ()
     # Confirmations that the protocol wants before the money can be spent.
     maturity: int = 0
+    # Where the mempool is watched with pauses, when the last pause began.
+    possibly_since: datetime | None = None
 
 
 class Outflow(Struct, frozen=True):
@@ -67,7 +69,7 @@ class Tip(Struct, frozen=True):
 
 
 def is_lagging(network: Network, tip: Tip | None, now: datetime) -> bool:
-    if tip is None or tip.fingerprint != network.fingerprint:
+    if tip is None or tip.fingerprint != network.fingerprint or tip.restart_height is not None:
         return True
     return not tip.synced_after(now - network.lag_after)
 

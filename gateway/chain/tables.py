@@ -30,6 +30,8 @@ deposit_address = Table(
     required("issued_by", BigInteger, server_default=text("pg_current_xact_id()::text::bigint")),
     UniqueConstraint("payment_id", "scope"),
     UniqueConstraint("wallet_id", "index"),
+    # For search. Where the two agree, the primary key serves.
+    Index("deposit_address_text", "address", postgresql_where=text("lower(address) <> match_key")),
     Index("deposit_address_news", "issued_by"),
 )
 

@@ -10,14 +10,14 @@ async def load_tip(unit: Unit, network: str) -> Tip | None:
     return await unit.row(Tip, "SELECT * FROM tip WHERE network = %(network)s", network=network)
 
 
-class _Kept(Struct):
+class KeptBlock(Struct):
     height: int
     hash: str
 
 
 async def kept_hashes(unit: Unit, network: str, first: int, last: int) -> dict[int, str]:
     kept = await unit.rows(
-        _Kept,
+        KeptBlock,
         """
         SELECT height, hash FROM block
         WHERE network = %(network)s AND height BETWEEN %(first)s AND %(last)s
@@ -27,6 +27,20 @@ async def kept_hashes(unit: Unit, network: str, first: int, last: int) -> dict[i
         last=last,
     )
     return {block.height: block.hash for block in kept}
+
+
+async def last_block_with_deposit(unit: Unit, network: str, below: int | None) -> KeptBlock | None:
+    return await unit.row(
+        KeptBlock,
+        """
+        SELECT block_height AS height, block_hash AS hash FROM transfer
+        WHERE network = %(network)s AND block_height < %(below)s
+        ORDER BY block_height DESC
+        LIMIT 1
+        """,
+        network=network,
+        below=2**62 if below is None else below,
+    )
 
 
 class Fault(Struct):

@@ -12,6 +12,10 @@ from gateway.chain.model import Block, Header, Sighting, Tip
 from gateway.infra.database import Unit, as_json
 from gateway.networks.network import Network
 
+# A transaction with a thousand inputs and a thousand outputs must not cost their product. So a
+# longer list of spends is kept with only one of its transfers to each address.
+MAX_REPEATED_SPENDS = 4
+
 
 class Row(Struct):
     id: str
@@ -45,7 +49,10 @@ def transfer_id(*what: object) -> str:
 def rows_for(network: Network, sightings: Iterable[Sighting], sent_at: datetime) -> Iterator[Row]:
     # The id leaves out the block and the position in it, which a reorg changes.
     twins: Counter[tuple[object, ...]] = Counter()
+    with_spends: set[tuple[str, str]] = set()
     for seen in sightings:
+        is_repeat = (seen.tx_hash, seen.match_key) in with_spends
+        with_spends.add((seen.tx_hash, seen.match_key))
         asset = network.assets[seen.asset]
         what = network.chain_key, seen.tx_hash, seen.match_key, asset.key, seen.units
         twins[what] += 1
@@ -58,9 +65,9 @@ def rows_for(network: Network, sightings: Iterable[Sighting], sent_at: datetime)
             units=seen.units,
             tx_hash=seen.tx_hash,
             inferred=False,
-            spends=seen.spends,
+            spends=() if is_repeat and len(seen.spends) > MAX_REPEATED_SPENDS else seen.spends,
             maturity=seen.maturity,
-            sent_at=sent_at,
+            sent_at=min(sent_at, seen.possibly_since or sent_at),
         )
 
 

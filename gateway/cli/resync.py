@@ -28,4 +28,4 @@ def run_resync(config: Path | None, network_name: str, height: int) -> None:
 
     with database_url(settings) as url:
         run_with(settings, catalog, url, request)
-    click.echo(f"The watcher of {name} will read it again from block {height + 1}.")
+    click.echo(f"The watcher of {name} will read it again from about block {height}.")

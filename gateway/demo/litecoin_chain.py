@@ -86,6 +86,7 @@ class LitecoinChain(Struct, frozen=True):
             # The last argument has it loaded again whenever the node restarts.
             self.rpc("createwallet", "payer", False, False, "", False, None, True)
         self.mine(max(FUNDING_BLOCKS - self.height, 0))
+        self.rpc("gettxoutsetinfo")  # It writes the chain to disk on the way.
 
     def pay(self, address: str, asset: str, amount: Decimal) -> str:
         return str(self.rpc("sendtoaddress", address, f"{amount:.8f}"))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tomlkit
 
-from gateway.chain.tips import load_tip
+from gateway.chain.tips import request_restart
 from gateway.cli.init import create_first_store
 from gateway.cli.runtime import Runtime
 from gateway.core import clock
@@ -64,13 +64,9 @@ async def set_up_store(runtime: Runtime, state: DemoState) -> None:
         for chain in state.chains:
             network = runtime.catalog[chain.name]
             await confirm_wallet(unit, store, network, network.read_wallet(chain.wallet), now)
-        tips = {chain: await load_tip(unit, chain.name) for chain in state.chains}
+            # A killed node comes back from its last save, which the watcher may be past.
+            await request_restart(unit, chain.name, 0)
         write_json(runtime.settings.data_path / STATE_FILE, state)
-
-    # A killed node comes back from its last save, which may be behind the watcher.
-    for chain, tip in tips.items():
-        if tip and (lost := tip.height - chain.height) > 0:
-            chain.mine(lost)
 
 
 def summary(config: Path, state: DemoState) -> dict[str, object]:

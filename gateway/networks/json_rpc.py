@@ -184,7 +184,7 @@ class RpcClient:
         try:
             decoded = _decode_replies(reply.body)
         except (msgspec.DecodeError, RecursionError):
-            if is_batch and reply.status == 413:
+            if is_batch and reply.status in (400, 403, 405, 413, 422):
                 raise _BatchRefused from None
             raise (
                 NodeError("it is not JSON-RPC") if reply.status == 200 else http_error(reply)

@@ -25,7 +25,7 @@ class NetworkSettings(Section, frozen=True, kw_only=True):
     livemode: bool
     block_seconds: Seconds
     poll_seconds: Seconds | None = None
-    lag_after_seconds: Seconds = 60
+    lag_after_seconds: Seconds | None = None
     # Zero is for dev chains, which mine only when there is something to mine.
     max_head_age_seconds: Annotated[float, Meta(ge=0, le=30 * 86_400)] | None = None
     keep_blocks: Annotated[int, Meta(ge=8)] = 10_000
@@ -45,6 +45,8 @@ class Asset:
     symbol: str
     decimals: int
     contract: str | None = None
+    # Nodes do not pass on a transfer of less.
+    least_units: int = 1
 
     @property
     def key(self) -> str:
@@ -79,6 +81,8 @@ class Network(ABC):
     family: ClassVar[str]
     # Whether a wallet misses money that follows a run of unused addresses.
     needs_gapless_addresses: ClassVar[bool]
+    # Whether blocks come at set times, so that a head's time says how far a node has got.
+    has_steady_clock: ClassVar[bool]
     # Whether a wallet can exist on one network of its scope and not on another.
     needs_wallet_check: ClassVar[bool]
 
@@ -97,15 +101,18 @@ class Network(ABC):
         self.livemode = settings.livemode
         self.block_seconds = settings.block_seconds
         self.poll_seconds = settings.poll_seconds or min(max(settings.block_seconds / 4, 0.5), 5)
-        self.lag_after = timedelta(seconds=settings.lag_after_seconds)
         self.keep_blocks = settings.keep_blocks
         self.reconcile_seconds = settings.reconcile_seconds
         explorer = settings.explorer_tx_url
         self.explorer_tx_url = explorer and check_url(f"networks.{name}.explorer_tx_url", explorer)
         head_age = settings.max_head_age_seconds
         if head_age is None:
-            head_age = max(20 * settings.block_seconds, 120)
+            steady = max(10 * settings.block_seconds, 60)
+            head_age = steady if self.has_steady_clock else 20 * settings.block_seconds
         self.max_head_age = timedelta(seconds=head_age) if head_age else None
+        # Long enough for the next node to take over from one that is stuck.
+        usual_lag = max(head_age + 30, 60) if self.has_steady_clock else 60
+        self.lag_after = timedelta(seconds=settings.lag_after_seconds or usual_lag)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -124,6 +131,14 @@ class Network(ABC):
     @abstractmethod
     def derive(self, destination: str, store_secret: bytes, index: int) -> Derived:
         """The wallet's deposit address of that number. It needs no node."""
+
+    def addresses_to_check(self, destination: str) -> list[str]:
+        """What the merchant can hold against their own wallet's screen."""
+        return [destination]
+
+    def counter_key(self, destination: str, store_secret: bytes) -> str:
+        """The same for all wallets that could have an address in common."""
+        return self.derive(destination, store_secret, 0).address
 
     @abstractmethod
     def payment_uri(self, address: str, asset: Asset, amount: Decimal) -> str: ...

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gateway.core.errors import Conflict
 from gateway.core.money import ZERO
+from gateway.payments import fee_bumps
 from gateway.payments.concerns import Concern, new_concerns
 from gateway.payments.deposits import WATCHER_PATIENCE, deposits_of, orphan_deadline
 from gateway.payments.model import (
@@ -242,10 +243,9 @@ def _next_review(payment: Payment, facts: Facts, now: datetime) -> datetime | No
     deadlines = []
     if payment.is_open and (now < payment.expires_at or not _awaits_timely_deposit(payment)):
         deadlines.append(payment.expires_at)
-    if any(deposit.status == "seen" for deposit in payment.deposits):
-        waiting = {deposit.tx_hash for deposit in payment.deposits if deposit.status == "seen"}
-        transfers = [each.transfer for each in facts.transfers if each.transfer.tx_hash in waiting]
-        deadlines += filter(None, map(orphan_deadline, transfers))
+    if waiting := {deposit.id for deposit in payment.deposits if deposit.status == "seen"}:
+        parts = [part for part in fee_bumps.parts(facts.transfers) if part.id in waiting]
+        deadlines += filter(None, map(orphan_deadline, parts))
     # One that has passed is waiting for a watcher: look again, ever less often.
     times = [
         due if due > now else now + min(max((now - due) / 4, SHORTEST_WAIT), LONGEST_WAIT)

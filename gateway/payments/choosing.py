@@ -5,6 +5,7 @@ from datetime import datetime
 
 from gateway.chain import addresses
 from gateway.core.errors import Invalid
+from gateway.core.money import from_base_units
 from gateway.infra.database import Unit
 from gateway.payments.aggregator import Choose
 from gateway.payments.loading import AddressInUse
@@ -43,7 +44,9 @@ class Chooser:
         quote = quote_in_force(payment, symbol, now)
         if quote is None:
             rate = await self._offers.rate(unit, symbol, payment.currency, now)
-            quote = new_quote(payment, symbol, self._catalog.asset_decimals[symbol], rate, now)
+            asset, decimals = network.assets[symbol], self._catalog.asset_decimals[symbol]
+            least = from_base_units(asset.least_units, asset.decimals)
+            quote = new_quote(payment, symbol, decimals, least, rate, now)
         if known:
             return Choose(Choice(network.name, symbol, known.address), quote)
 

@@ -19,6 +19,7 @@ from gateway.payments.model import (
     Status,
     ValuedTransfer,
 )
+from gateway.payments.quoting import QUOTE_LIFETIME, asked_for
 
 MAX_DUST = 10
 
@@ -63,12 +64,15 @@ def deposits_of(payment: Payment, facts: Facts, now: datetime) -> tuple[Deposit,
     return tuple([each for each in deposits if each.id in listed or each.id not in unlisted])
 
 
-def orphan_deadline(transfer: Transfer) -> datetime | None:
-    """When time alone orphans it."""
+def orphan_deadline(part: fee_bumps.Part) -> datetime | None:
+    """When time alone orphans it. A fee bump does not start the 72 hours again."""
+    transfer, original = part.current.transfer, part.original.transfer
     if transfer.blockless_since is None:
         return None
-    deadline = transfer.blockless_since + BLOCKLESS_LIMIT
-    if transfer.unknown_since and transfer.lost_height is None:
+    if transfer.lost_height is not None:
+        return transfer.blockless_since + BLOCKLESS_LIMIT
+    deadline = (original.blockless_since or transfer.blockless_since) + BLOCKLESS_LIMIT
+    if transfer.unknown_since:
         return min(deadline, transfer.unknown_since + UNKNOWN_LIMIT)
     return deadline
 
@@ -79,7 +83,7 @@ def _deposit(
     transfer = part.current.transfer
     network = facts.networks[transfer.network]
     time = sent_time(part.original.transfer, part.original.address_issued_at)
-    status = _status(transfer, network.tip, before, now)
+    status = _status(part, network.tip, before, now)
 
     if before and before.rate_is_final:
         rate, usd_rate, is_final = before.rate, before.usd_rate, True
@@ -112,7 +116,8 @@ def _deposit(
     )
 
 
-def _status(transfer: Transfer, tip: Tip, before: Deposit | None, now: datetime) -> DepositStatus:
+def _status(part: fee_bumps.Part, tip: Tip, before: Deposit | None, now: datetime) -> DepositStatus:
+    transfer = part.current.transfer
     if (height := transfer.block_height) is not None:
         # A reorg above its block can lower the count for a moment, and takes nothing back.
         if before and before.status == "confirmed" and before.block_hash == transfer.block_hash:
@@ -127,7 +132,7 @@ def _status(transfer: Transfer, tip: Tip, before: Deposit | None, now: datetime)
     if transfer.unknown_since and lost_height is not None and lost_height < tip.settled_height:
         return "orphaned"
     # By the watcher's clock: while it is down, the transaction may well have been mined.
-    deadline = orphan_deadline(transfer)
+    deadline = orphan_deadline(part)
     if deadline and (tip.synced_after(deadline) or now >= deadline + WATCHER_PATIENCE):
         return "orphaned"
     return "seen"
@@ -162,22 +167,29 @@ def _exclusion(valued: ValuedTransfer) -> Exclusion | None:
 def _rate(payment: Payment, part: fee_bumps.Part, time: datetime) -> tuple[Rate | None, bool]:
     """The best rate known, and whether it is the one that the deposit is to keep."""
     quote = _quote_at(payment, part.original.transfer, time)
-    if quote is None:
-        return part.original.market_when_sent, part.original.market_when_sent is not None
-    locked = Rate(quote.rate, quote.usd_rate)
+    locked = Rate(quote.rate, quote.usd_rate) if quote else part.original.market_when_sent
+    if locked is None:
+        return None, False
+    # Sending with no quote in force must not be a way round this.
     mined_at = part.current.transfer.block_time
-    if mined_at is None or mined_at <= quote.expires_at + SLOW_AFTER:
+    if mined_at is None or mined_at <= (quote.expires_at if quote else time) + SLOW_AFTER:
         return locked, True
     market = part.current.market_when_mined
     if market is None:
         return locked, False
-    return (locked if market.in_currency >= quote.rate * SLOW_RATE_FLOOR else market), True
+    return (locked if market.in_currency >= locked.in_currency * SLOW_RATE_FLOOR else market), True
 
 
 def _quote_at(payment: Payment, transfer: Transfer, time: datetime) -> Quote | None:
-    latest_start = max(time, min(time + SLOT_ERROR, transfer.first_seen_at))
-    for quote in payment.quotes:
-        in_force = quote.created_at <= latest_start and time <= quote.expires_at
-        if in_force and quote.asset == transfer.asset:
-            return quote
-    return None
+    """Its time can be too early. A quote since then is taken if it pays just what that asked."""
+    possible = [
+        quote
+        for quote in payment.quotes
+        if quote.asset == transfer.asset
+        and time <= quote.expires_at
+        and quote.created_at <= max(time, min(time + QUOTE_LIFETIME, transfer.first_seen_at))
+    ]
+    amount = from_base_units(transfer.units, transfer.decimals)
+    paid = [quote for quote in possible if amount == asked_for(payment.amount, quote)]
+    in_force = [quote for quote in possible if quote.created_at <= time + SLOT_ERROR]
+    return next(iter(paid + in_force), None)

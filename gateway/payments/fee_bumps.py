@@ -1,8 +1,8 @@
 """Tells which transfers are the same money sent again. No I/O.
 
 Transfers to one address whose transactions share a spend are rivals: one of them at most
-can stay on the chain. The one that stands takes over the id and time of the first one seen,
-up to that one's amount.
+can stay on the chain. The one that stands takes over the id and time of those before it,
+up to their amount.
 """
 
 from collections import defaultdict, deque
@@ -32,31 +32,60 @@ def parts(transfers: Sequence[ValuedTransfer]) -> Iterator[Part]:
         return
     sendings = _sendings(sorted(transfers, key=_age))
     rivals = _rivals(sendings)
-    best = [max(map(_standing, sending)) for sending in sendings]
-    to_beat = [max([best[other] for other in others], default=None) for others in rivals]
-    beaten = {
-        valued.transfer.id
-        for sending, standing in zip(sendings, to_beat, strict=True)
-        for valued in sending
-        if standing is not None and standing > _standing(valued)
-    }
-    unclaimed = {valued.transfer.id: valued.transfer.units for valued in transfers}
-    for number, sending in enumerate(sendings):
-        first = min([number, *rivals[number]])
-        originals = deque(each for each in sendings[first] if each.transfer.id in beaten)
+    beaten = _beaten(sendings, rivals)
+    for family in _families(rivals):
+        yield from _pass_on([sendings[number] for number in family], beaten)
+
+
+def _pass_on(family: Sequence[Sequence[ValuedTransfer]], beaten: set[str]) -> Iterator[Part]:
+    """Each unit dates from the first sending that paid that much."""
+    unclaimed: deque[tuple[ValuedTransfer, int, bool]] = deque()
+    most_paid = 0
+    for sending in family:
         for current in (each for each in sending if each.transfer.id not in beaten):
             units, ids = current.transfer.units, _ids_from(current.transfer.id)
-            while units and originals and first != number:
-                old = originals[0].transfer
-                if share := min(units, unclaimed[old.id]):
-                    untouched = unclaimed[old.id] == old.units
-                    yield Part(old.id if untouched else next(ids), share, current, originals[0])
-                    unclaimed[old.id] -= share
-                    units -= share
-                if not unclaimed[old.id]:
-                    originals.popleft()
+            while units and unclaimed:
+                original, left, is_untouched = unclaimed.popleft()
+                share = min(units, left)
+                part_id = original.transfer.id if is_untouched else next(ids)
+                yield Part(part_id, share, current, original)
+                units -= share
+                if share < left:
+                    unclaimed.appendleft((original, left - share, False))
             if units:
                 yield Part(next(ids), units, current, current)
+        paid = 0
+        for lost in (each for each in sending if each.transfer.id in beaten):
+            paid += lost.transfer.units
+            if paid > most_paid:
+                unclaimed.append((lost, paid - most_paid, True))
+                most_paid = paid
+
+
+def _beaten(sendings: Sequence[Sequence[ValuedTransfer]], rivals: Sequence[set[int]]) -> set[str]:
+    best = [max(map(_standing, sending)) for sending in sendings]
+    beaten = set()
+    for number, sending in enumerate(sendings):
+        if others := rivals[number]:
+            to_beat, was_replaced = max(best[other] for other in others), max(others) > number
+            for valued in sending:
+                is_gone = was_replaced and valued.transfer.unknown_since is not None
+                if is_gone or _standing(valued) < to_beat:
+                    beaten.add(valued.transfer.id)
+    return beaten
+
+
+def _families(rivals: Sequence[set[int]]) -> Iterator[list[int]]:
+    """Rivals, their rivals and so on, oldest first."""
+    placed: set[int] = set()
+    for first in range(len(rivals)):
+        family, waiting = [], [first]
+        while waiting:
+            if (number := waiting.pop()) not in placed:
+                placed.add(number)
+                family.append(number)
+                waiting += rivals[number]
+        yield sorted(family)
 
 
 def _ids_from(transfer_id: str) -> Iterator[str]:
@@ -90,8 +119,12 @@ def _sendings(ordered: Sequence[ValuedTransfer]) -> list[list[ValuedTransfer]]:
 def _rivals(sendings: Sequence[Sequence[ValuedTransfer]]) -> list[set[int]]:
     """For each sending, the numbers of the others that share a spend with it."""
     spends = [
-        [(first.transfer.network, first.transfer.asset, spend) for spend in first.transfer.spends]
-        for first, *_ in sendings
+        {
+            (each.transfer.network, each.transfer.asset, spend)
+            for each in sending
+            for spend in each.transfer.spends
+        }
+        for sending in sendings
     ]
     spenders: defaultdict[object, set[int]] = defaultdict(set)
     for number, used in enumerate(spends):

@@ -50,6 +50,8 @@ class Quote(Struct, frozen=True):
     usd_rate: Decimal
     # The places that amounts to send are rounded up to.
     decimals: int
+    # Anything less would be dust, to us or to the network.
+    least: Decimal
 
 
 class Choice(Struct, frozen=True):

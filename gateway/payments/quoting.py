@@ -16,11 +16,13 @@ def quote_in_force(payment: Payment, asset: str, now: datetime) -> Quote | None:
 
 
 def new_quote(
-    payment: Payment, asset: str, asset_decimals: int, rate: Rate, now: datetime
+    payment: Payment, asset: str, asset_decimals: int, least: Decimal, rate: Rate, now: datetime
 ) -> Quote:
     # The fewest places at which rounding up costs neither a cent nor a thousandth of the total.
     step = min(DUST_USD / rate.in_usd, payment.amount / rate.in_currency * MAX_ROUNDING_SHARE)
     decimals = min(max(-step.adjusted(), 0), asset_decimals)
+    if asset == payment.currency:
+        decimals = asset_decimals
     return Quote(
         payment.id,
         asset,
@@ -28,7 +30,8 @@ def new_quote(
         min(now + QUOTE_LIFETIME, payment.expires_at),
         rate.in_currency,
         rate.in_usd,
-        asset_decimals if asset == payment.currency else decimals,
+        decimals,
+        round_up(max(DUST_USD / rate.in_usd, least), decimals),
     )
 
 
@@ -42,16 +45,15 @@ def amount_to_send(payment: Payment, quote: Quote) -> Decimal:
     owed = still_owed(payment)
     if not owed or not payment.is_open:
         return ZERO
-    return max(round_up(owed / quote.rate, quote.decimals), _least_to_send(quote))
+    return asked_for(owed, quote)
+
+
+def asked_for(owed: Decimal, quote: Quote) -> Decimal:
+    return max(round_up(owed / quote.rate, quote.decimals), quote.least)
 
 
 def is_over(payment: Payment, filled: Decimal) -> bool:
     # Paying what a quote asks overshoots by less than this, and so is no overpayment.
-    rounding = max([_least_to_send(quote) * quote.rate for quote in payment.quotes], default=ZERO)
+    rounding = max([quote.least * quote.rate for quote in payment.quotes], default=ZERO)
     excess = filled - payment.amount
     return excess > payment.tolerance and excess >= rounding
-
-
-def _least_to_send(quote: Quote) -> Decimal:
-    """Anything less would be dust, which does not count."""
-    return round_up(DUST_USD / quote.usd_rate, quote.decimals)

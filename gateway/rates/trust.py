@@ -54,9 +54,9 @@ def _trusted(readings: Sequence[Reading], evidence: Evidence, now: datetime) -> 
         near = [each for each in readings if _within(AGREEMENT, each.usd, reference)]
         if len(near) == 1:
             return near
-    if len(readings) == 1 and _stands_alone(readings[0].usd, evidence, now):
-        return readings
-    return ()
+    # Of two that disagree, one that is wildly off must not take the other with it.
+    plausible = [each for each in readings if _stands_alone(each.usd, evidence, now)]
+    return plausible if len(plausible) == 1 and len(readings) <= 2 else ()
 
 
 def _agreeing(readings: Sequence[Reading]) -> Sequence[Reading]:

@@ -18,6 +18,7 @@ from gateway.networks.evm.presets import EVM_PRESETS
 from tests.benchmarks.watching import FIRST_HEIGHT, ISSUED_PREFIX
 from tests.support.shared_data import shared_file
 from watchers.evm.movements import TRANSFER_TOPIC
+from watchers.evm.verification import NO_BLOCK
 
 HEIGHT, PARENT, OURS, TIME = "@HEIGHT@", "@PARENT@", "@ISSUED@", "@TIME@"
 HASH_PREFIX = "0x" + 56 * "b"
@@ -94,7 +95,7 @@ class Chain:
                 return filled(BLOCKS[height % 2][params[1]], height)
             case "eth_getLogs":
                 return filled(LOGS, int(params[0]["blockHash"][-8:], 16))
-            case "eth_call":
+            case "eth_call" if params[1] != {"blockHash": NO_BLOCK}:
                 # The decimals of a token, or else empty balances.
                 return b'"0x06"' if "to" in params[0] else b'"0x%s"' % (26_000 * b"0")
             case "eth_chainId" | "eth_getCode":

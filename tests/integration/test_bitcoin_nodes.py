@@ -1,6 +1,7 @@
 """What is particular to one kind of source, and to the merchant's wallet."""
 
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -8,15 +9,19 @@ import httpx
 import pytest
 from bitcoin.rpc import RawProxy
 
+from gateway.core import clock
 from gateway.demo.run import free_port
 from gateway.networks.bitcoin.addresses import derive
 from gateway.networks.bitcoin.chains import CHAINS
 from gateway.networks.bitcoin.wallet_text import read_wallet_text
+from gateway.stores.stores import load_store
+from gateway.stores.wallets import confirm_wallet
 from tests.support.commands import tillwatch
 from tests.support.esplora_server import EsploraServer
 from tests.support.faulty_node import Fault, FaultyNode
-from tests.support.gateway import Gateway, new_database
+from tests.support.gateway import Gateway, in_database, new_database
 from tests.support.regtest import Regtest, new_key, new_wallet, running_node, running_regtest
+from tests.support.servers import Receiver
 from tests.support.shop import pay
 from tests.support.waiting import eventually
 
@@ -262,3 +267,78 @@ def test_esplora_history_is_paged_through_to_find_what_was_missed(tmp_path, data
                 gateway.sql("DELETE FROM transfer")
             assert len(shop.wait_for(payment, "FILLED")["deposits"]) == 30
             assert httpx.get(payment["url"], trust_env=False).text.count("Confirmed") == 30
+
+
+def test_a_node_that_is_catching_up_expires_nothing(gateway, shop, chain, node):
+    payment = order(shop)
+    node.on_call = lambda method, params, ask: (
+        {**ask(), "headers": 10**6} if method == "getblockchaininfo" else ask()
+    )
+    eventually(lambda: "catching up" in (shop.network(NAME)["fault"] or ""))
+    gateway.expire_now(payment)
+    node.wait_for_calls("getblockchaininfo", 2)
+    assert shop.read(payment)["status"] == "PENDING"
+    node.mend()
+    shop.wait_for(payment, "CANCELLED")
+
+
+def test_a_quote_is_never_less_than_the_node_will_send(shop, chain):
+    payment = shop.quoted("0.00000100", NAME, "LTC", currency="LTC")
+    pay(chain, payment)
+    chain.mine(3)
+    shop.wait_for(payment, "FILLED")
+
+
+def test_a_corrected_multisig_wallet_replaces_the_one_with_the_same_keys(gateway, chain):
+    keys = f"{new_key()}/0/*,{new_key()}/0/*"
+    shop = gateway.add_store({NAME: f"wsh(multi(2,{keys}))"})
+    order(shop)
+    network = gateway.catalog[NAME]
+    corrected = network.read_wallet(f"wsh(sortedmulti(2,{keys}))")
+
+    async def correct(unit):
+        await confirm_wallet(
+            unit, await load_store(unit, shop.store_id), network, corrected, clock.now()
+        )
+
+    in_database(gateway.database_url, correct)
+    eventually(lambda: shop.items("/wallet")[0]["destination"] == corrected)
+    issued = [order(shop)["quote"]["address"] for _ in range(8)]
+    assert issued == chain.rpc("deriveaddresses", corrected, [1, 8])
+
+
+def test_the_cookie_goes_to_one_node_only(tmp_path, database_url):
+    (tmp_path / "cookie").write_text("__cookie__:secret")
+    with Receiver() as own, Receiver() as provider:
+        section = {"rpc_url": [own.url, provider.url], "cookie_file": str(tmp_path / "cookie")}
+        with Gateway(tmp_path, database_url, {NAME: section}):
+            eventually(lambda: provider.requests)
+    assert ["authorization" in each.requests[0].headers for each in (own, provider)] == [
+        True,
+        False,
+    ]
+
+
+def test_esplora_dates_from_its_last_look_and_gets_past_a_failing_address(
+    tmp_path, database_url, chain
+):
+    with EsploraServer(chain) as esplora:
+        section = {
+            "esplora_url": esplora.url,
+            "esplora_requests_per_hour": 10**7,
+            "poll_seconds": 0.1,
+        }
+        with Gateway(tmp_path, database_url, {NAME: section}) as gateway:
+            shop = gateway.add_store({NAME: new_wallet()})
+            esplora.failing = order(shop)["quote"]["address"]
+            payment = order(shop)
+            gateway.settle(chain)
+            esplora.refusal = 503, b""
+            eventually(lambda: shop.network(NAME)["fault"])
+            pay(chain, payment)
+            gateway.expire_now(payment)
+            chain.rpc("setmocktime", int(time.time()) + 3600)
+            chain.mine(3)
+            chain.rpc("setmocktime", 0)
+            esplora.refusal = None
+            assert not shop.wait_for(payment, "FILLED")["deposits"][0]["late"]

@@ -110,6 +110,7 @@ def test_a_role_refuses_a_database_that_is_not_its_own(tmp_path, cluster, databa
     [
         (["serve"], "does not exist. Create it with: tillwatch init"),
         (["init"], "--store-name is required"),
+        ([*INIT, "--asset", "USDC,U$DT"], "asset: a symbol has"),
         ([*INIT, "--password", "short"], "password: must have at least"),
         (["demo"], "anvil is not installed. Install it with: npm install"),
     ],
@@ -173,3 +174,12 @@ def test_the_demo_runs_from_a_wheel_and_picks_up_where_it_stopped(tmp_path):
         second = again.shop.quoted(asset="ETH")
         pay_and_confirm(again.chain("dev-a"), second)
         again.shop.wait_for(second, "FILLED")
+        for process in [psutil.Process(again.process.pid), *family_of(again.process, tmp_path)]:
+            process.kill()
+
+    with running_demo(tmp_path, program=program) as after_kill:
+        for network, asset in (("dev-a", "USDC"), ("litecoin-regtest", "LTC")):
+            payment, chain = after_kill.shop.quoted("1", network, asset), after_kill.chain(network)
+            pay(chain, payment)
+            chain.mine(3)
+            after_kill.shop.wait_for(payment, "FILLED")

@@ -59,7 +59,9 @@ def assert_filled_once(shop, payment):
 
 
 def lie_about_logs(method, params, ask):
-    return [] if method == "eth_getLogs" else ask()
+    if method == "eth_getTransactionReceipt":
+        return {**ask(), "logs": []}
+    return [] if method in ("eth_getLogs", "eth_getBlockReceipts") else ask()
 
 
 def have_no_blocks(method, params, ask):
@@ -103,10 +105,16 @@ def test_the_cursor_never_passes_a_block_that_was_not_provably_read(
     assert_filled_once(shop, payment)
 
 
-def test_a_false_empty_answer_to_the_filter_alone_is_seen_through(shop, chain, node):
-    node.on_call = lambda method, params, ask: (
-        [] if method == "eth_getLogs" and "topics" in params[0] else ask()
-    )
+@pytest.mark.parametrize("has_block_receipts", [True, False])
+def test_a_false_empty_answer_is_seen_through_by_the_receipts(
+    shop, chain, node, has_block_receipts
+):
+    def on_call(method, params, ask):
+        if method == "eth_getBlockReceipts" and not has_block_receipts:
+            raise Fault("the method does not exist", -32601)
+        return [] if method == "eth_getLogs" else ask()
+
+    node.on_call = on_call
     payment = shop.quoted()
     pay_and_confirm(chain, payment)
     assert_filled_once(shop, payment)
@@ -139,8 +147,13 @@ def no_batches_at_all(request):
     return (400, refusal) if isinstance(request, list) else None
 
 
+def no_batches_at_the_proxy(request):
+    return (403, b"<html>Forbidden</html>") if isinstance(request, list) else None
+
+
 @pytest.mark.parametrize(
-    ("limit", "blocks"), [(batch_limit_of_geth, 1000), (no_batches_at_all, 60)]
+    ("limit", "blocks"),
+    [(no_batches_at_the_proxy, 10), (batch_limit_of_geth, 1000), (no_batches_at_all, 60)],
 )
 def test_an_outage_is_caught_up_within_the_nodes_batch_limit(shop, chain, node, limit, blocks):
     payment = shop.quoted()
@@ -233,7 +246,6 @@ def test_a_lagging_network_is_hidden_alerts_once_and_loses_no_timely_payment(
 
 def test_a_fork_below_the_window_halts_the_network_until_it_is_resynced(gateway, shop, chain):
     kept, lost, found = shop.quoted(), shop.quoted(), shop.quoted()
-    safe_height = chain.height
     pay(chain, kept)
     fork_height = chain.height_of(pay(chain, lost))
     chain.mine(60)
@@ -250,7 +262,8 @@ def test_a_fork_below_the_window_halts_the_network_until_it_is_resynced(gateway,
 
     folder = gateway.config.parent
     assert "no block may be skipped" in tillwatch(folder, "resync", "dev-a", str(10**9)).stderr
-    assert tillwatch(folder, "resync", "dev-a", str(safe_height)).returncode == 0
+    # Far above the fork, but the deposits' own blocks show where it is.
+    assert tillwatch(folder, "resync", "dev-a", str(fork_height + 40)).returncode == 0
     assert_filled_once(shop, found)
     assert shop.wait_for(lost, "CANCELLED")["closed_reason"] == "reversed"
     assert_filled_once(shop, kept)
@@ -292,6 +305,10 @@ def test_settings_that_do_not_fit_the_chain_stop_the_network(gateway, shop, chai
         wait_for_fault(shop, "lacks the deployment proxy")
         node.on_call = lambda method, params, ask: "0x1" if method == "eth_chainId" else ask()
         wait_for_fault(shop, "it is on chain 1, but chain_id is 31337")
+        node.on_call = lambda method, params, ask: (
+            node.ask(method, [params[0], "latest"]) if method == "eth_call" else ask()
+        )
+        wait_for_fault(shop, "ignores the block")
         node.mend()
 
         gateway.settings["networks"] = {"dev-a": {**section, "chain_id": 5}, "renamed": section}
@@ -324,3 +341,28 @@ def test_under_a_finality_tag_the_tag_decides(tmp_path, database_url, chain, nod
         )
         final["height"] = height
         assert_filled_once(shop, payment)
+
+
+def test_a_node_that_is_stuck_expires_nothing_and_gives_way(tmp_path, database_url, chain, node):
+    chain.set_clock()
+    chain.mine()
+    stuck_at = hex(chain.height)
+    with FaultyNode(chain.url) as stuck:
+        stuck.on_call = lambda method, params, ask: (
+            stuck.ask(method, [stuck_at, False]) if params[:1] == ["latest"] else ask()
+        )
+        networks = through(chain, stuck, node, max_head_age_seconds=600)
+        with Gateway(tmp_path, database_url, networks) as gateway:
+            shop = gateway.add_store()
+            payment = shop.quoted()
+            pay_and_confirm(chain, payment)
+            gateway.expire_now(payment)
+            stuck.wait_for_calls("eth_getBlockByNumber", 10)
+            assert shop.read(payment)["status"] == "PENDING"
+
+            stuck.on_call = lambda method, params, ask: (
+                {**stuck.ask(method, [stuck_at, False]), "timestamp": "0x1"}
+                if params[:1] == ["latest"]
+                else ask()
+            )
+            assert_filled_once(shop, payment)

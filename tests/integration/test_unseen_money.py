@@ -64,11 +64,14 @@ def forward(chain, batcher, payment, wei, function="forward"):
 
 
 def sweep(gateway, chain, payment):
+    chain.send({**sweep_of(gateway, payment), "gas": 10**6})
+
+
+def sweep_of(gateway, payment):
     sql = "SELECT derivation FROM deposit_address WHERE payment_id = %s"
     ((record,),) = gateway.sql(sql, payment["reference_id"])
     tokens = {TOKENS["USDC"]: factory.WHOLE_BALANCE}
-    swept = factory.sweep(record["cold_wallet"], [bytes.fromhex(record["salt"][2:])], tokens)
-    chain.send({**swept, "gas": 10**6})
+    return factory.sweep(record["cold_wallet"], [bytes.fromhex(record["salt"][2:])], tokens)
 
 
 @contextmanager
@@ -148,6 +151,56 @@ def test_coin_forwarded_in_time_fills_though_the_node_has_forgotten_when(
         chain.mine(40)
         node.oldest_state = chain.height - 5
     assert not shop.wait_for(payment, "FILLED")["deposits"][0]["late"]
+
+
+def test_coin_that_is_destroyed_with_the_forwarder_is_not_credited(gateway, shop, chain, batcher):
+    payment = shop.quoted("200", asset="ETH")
+    swept, address = sweep_of(gateway, payment), payment["quote"]["address"]
+    data = call_data(
+        "call_and_forward(address,bytes,address)",
+        swept["to"],
+        bytes.fromhex(swept["data"][2:]),
+        address,
+    )
+    assert chain.receipt(chain.send({"to": batcher, "value": TENTH, "data": data, "gas": 10**6}))[
+        "status"
+    ]
+    chain.mine(2)
+    gateway.settle(chain)
+    assert (chain.web3.eth.get_balance(address), amounts(shop, payment)) == (0, [])
+
+
+def test_a_resync_leaves_alone_what_the_node_can_no_longer_show(
+    gateway, shop, chain, node, batcher
+):
+    payment = shop.quoted("400", asset="ETH")
+    for _ in range(2):
+        forward(chain, batcher, payment, TENTH)
+    chain.mine(10)
+    paid = shop.wait_for(payment, "FILLED")
+    node.oldest_state = chain.height - 2
+    gateway.sql("UPDATE tip SET restart_height = 0")
+    eventually(lambda: gateway.sql("SELECT true FROM tip WHERE restart_height IS NULL"))
+    gateway.settle(chain)
+    assert shop.read(payment)["sequence"] == paid["sequence"]
+
+
+def test_coin_found_another_way_after_a_reorg_is_the_same_deposit(
+    gateway, shop, chain, node, batcher
+):
+    payment = shop.quoted("200", asset="ETH")
+    tx_hash = forward(chain, batcher, payment, TENTH)
+    (before,) = shop.wait_for_deposits(payment, "confirming")["deposits"]
+    gateway.expire_now(payment)
+    node.has_traces = not node.has_traces
+    try:
+        with gateway.killed("watch dev-a"):
+            chain.send_raw(chain.drop(tx_hash))
+            chain.mine(2)
+        (after,) = shop.wait_for(payment, "FILLED")["deposits"]
+    finally:
+        node.has_traces = not node.has_traces
+    assert (after["id"], after["late"]) == (before["id"], False)
 
 
 def miss(gateway, chain, node, payment):

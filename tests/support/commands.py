@@ -12,6 +12,7 @@ from gateway.demo.run import free_port
 from gateway.infra.cluster import PrivateCluster
 from tests.support.anvil import Chain
 from tests.support.gateway import clean_environment
+from tests.support.regtest import Regtest
 from tests.support.shop import Shop
 from tests.support.waiting import eventually
 
@@ -59,7 +60,8 @@ class Demo:
         self.shop = Shop(self.info["url"], self.info["api_key"])
 
     def chain(self, name):
-        return Chain(name, name, 0, int(self.info["networks"][name]["rpc_url"].split(":")[-1]))
+        port = int(self.info["networks"][name]["rpc_url"].split(":")[-1])
+        return Regtest(port) if name == "litecoin-regtest" else Chain(name, name, 0, port)
 
 
 @contextmanager

@@ -15,13 +15,15 @@ class EsploraServer(LocalServer):
     def __init__(self, chain):
         self._rpc = chain.rpc
         self._block = cache(lambda block_hash: chain.rpc("getblock", block_hash, 2))
-        self.paths = []
         self.refusal = None
+        # An address that the server fails on.
+        self.failing = None
         super().__init__(self._answer)
         self.url += "/api"
 
     def _answer(self, request):
-        self.paths.append(request.path)
+        if self.failing in request.path.split("/"):
+            return 500, b"too many history entries"
         try:
             return self.refusal or (200, self._route(request.path.split("/")[2:]))
         except (JSONRPCError, LookupError):

@@ -69,7 +69,7 @@ class Story:
 
     def quote(self):
         quote = quote_in_force(self.payment, "COIN", self.now)
-        quote = quote or new_quote(self.payment, "COIN", 18, self.market, self.now)
+        quote = quote or new_quote(self.payment, "COIN", 18, Decimal(0), self.market, self.now)
         return self.look(Choose(Choice("net", "COIN", "address"), quote))
 
     def wait(self, **duration):

@@ -220,3 +220,47 @@ def test_a_smaller_replacement_reverses_only_once_it_has_confirmed():
     story.mine(story.send("50", spends=("nonce",)), blocks=2)
     assert (story.payment.status, story.payment.shipping) == ("FILLED", "hold")
     assert story.mine(blocks=1).closed_reason == "reversed"
+
+
+def test_sending_with_no_quote_in_force_is_no_free_option_either():
+    story = Story(price="100")
+    story.wait(minutes=16)
+    name = story.send("1")
+    story.wait(hours=30)
+    story.price = Decimal(50)
+    assert story.mine(name).filled == 50
+
+
+def test_a_fee_bump_does_not_start_the_72_hours_again():
+    story = Story()
+    story.send("100", spends=("coin",))
+    story.wait(hours=70)
+    story.send("100", spends=("coin",))
+    assert story.wait(hours=3).closed_reason == "expired"
+
+
+@pytest.mark.parametrize(
+    "versions",
+    [
+        pytest.param([("50", "x"), ("100", "x"), ("100", "x")], id="topped up in time"),
+        pytest.param([("100", "x"), ("100", "xy"), ("100", "y")], id="no input left in common"),
+    ],
+)
+def test_a_second_bump_after_the_deadline_keeps_the_timely_date(versions):
+    story, name = Story(minutes=15), None
+    for amount, inputs in versions:
+        replaced, name = name, story.send(amount, spends=tuple(inputs))
+        if replaced:
+            story.change(replaced, unknown_since=story.now)
+        story.wait(minutes=10)
+    story.mine(name)
+    assert (story.payment.status, story.payment.filled, story.follow_ups) == ("FILLED", 100, [])
+
+
+def test_a_transfer_dated_too_early_takes_the_quote_whose_amount_it_pays():
+    story = Story(price="100")
+    story.wait(minutes=15, seconds=10)
+    story.price = Decimal(125)
+    story.quote()
+    story.mine(story.send("0.8", sent_at=START + timedelta(minutes=10)))
+    assert story.payment.status == "FILLED"

@@ -189,12 +189,12 @@ def test_litecoins_prefixes():
 
 OFF_CURVE = base58.encode_check(base58.decode_check(ZPUB)[:45] + b"\2" + (7).to_bytes(32))
 REFUSED = [
-    ("give script_type", XPUB, BITCOIN, None),
-    ("give script_type", key("84h/2h/0h", "Ltub"), LITECOIN, None),
-    ("choose one with script_type", coldcard(), BITCOIN, None),
-    ("choose one with script_type", CORE, BITCOIN, None),
+    ("choose a script type", XPUB, BITCOIN, None),
+    ("choose a script type", key("84h/2h/0h", "Ltub"), LITECOIN, None),
+    ("choose one by its script type", coldcard(), BITCOIN, None),
+    ("choose one by its script type", CORE, BITCOIN, None),
     ("same kind", f"{RECEIVE}\nwpkh({key('84h/0h/1h')}/0/*)", BITCOIN, None),
-    ("script_type must be", XPUB, BITCOIN, "segwit"),
+    ("script type must be", XPUB, BITCOIN, "segwit"),
     ("contradicts", ZPUB, BITCOIN, "pkh"),
     ("contradicts", RECEIVE, BITCOIN, "tr"),
     ("contradicts", with_origin("84h/0h/0h"), BITCOIN, "pkh"),

@@ -103,7 +103,7 @@ def test_by_default_the_real_services_are_named():
         "https://www.bitstamp.net/api/v2/ticker/btcusd/",
         "https://www.ecb.europa.eu/stats/eurofxref/eurofxref-daily.xml",
     ]
-    assert make_plan(RateSettings(sources=()), ["BTC"]).sources == []
+    assert make_plan(RateSettings(sources=()), []).sources == []
 
 
 @pytest.mark.parametrize(

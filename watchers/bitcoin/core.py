@@ -20,11 +20,19 @@ from watchers.nodes import Halt
 from watchers.records import Records
 
 MAX_BATCH = 500
+# Peers connect before their headers arrive.
+WARM_UP_SECONDS = 60
 
 
 class _Info(Struct):
     blocks: Annotated[int, Meta(ge=0)]
+    headers: int
     bestblockhash: str
+    initialblockdownload: bool
+
+
+class _MempoolInfo(Struct):
+    loaded: bool
 
 
 class _Placed(Struct):
@@ -38,7 +46,12 @@ class CoreSource(RawBlockSource):
         self, network: BitcoinNetwork, client: HttpClient, url: str, records: Records
     ) -> None:
         super().__init__(network, records)
-        self._has_login = "@" in url
+        # The cookie is one node's full credential, and must not go to the others.
+        self._takes_cookie = url == next(
+            (each for each in network.rpc_urls if "@" not in each), None
+        )
+        self._blocks_to_go = 0
+        self._is_starting = False
         self._rpc = RpcClient(client, url, MAX_BATCH, self._cookie)
         self._mempool = Mempool(self._rpc, records, network.coin.symbol)
 
@@ -48,8 +61,17 @@ class CoreSource(RawBlockSource):
         if not is_regtest and not await self._rpc.call(int, "getconnectioncount"):
             raise NodeError("it has no peers")
         info = await self._rpc.call(_Info, "getblockchaininfo")
+        self._blocks_to_go = info.headers - info.blocks
+        self._is_starting = not is_regtest and (
+            info.initialblockdownload or await self._rpc.call(int, "uptime") < WARM_UP_SECONDS
+        )
         raw = await self._rpc.call(str, "getblockheader", info.bestblockhash, False)
         return wire.read_header(wire.from_hex(raw), info.blocks)
+
+    def is_up_to_date(self) -> bool:
+        if self._is_starting or self._blocks_to_go > 1:
+            raise NodeError("it is starting up, or catching up with its peers")
+        return self._blocks_to_go <= 0
 
     async def hashes(self, first: int, last: int) -> Sequence[str]:
         return await self._rpc.each(str, "getblockhash", [(n,) for n in range(first, last + 1)])
@@ -96,13 +118,15 @@ class CoreSource(RawBlockSource):
 
     async def read_mempool(self, tip: Tip, now: datetime) -> datetime | None:
         self.has_backlog = False
+        if not (await self._rpc.call(_MempoolInfo, "getmempoolinfo")).loaded:
+            return None
         await self._mempool.read_some(now)
         self.has_backlog = self._mempool.has_backlog
         return self._mempool.seen_until
 
     def _cookie(self) -> dict[str, str]:
         path = self._network.cookie_file
-        if path is None or self._has_login:
+        if path is None or not self._takes_cookie:
             return {}
         try:
             # Read each time, as the node writes a new one when it restarts.

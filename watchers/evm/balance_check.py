@@ -138,7 +138,7 @@ class BalanceCheck:
             holders[at : at + HOLDERS_PER_CALL] for at in range(0, len(holders), HOLDERS_PER_CALL)
         ]
         calls = [
-            ({"data": _reader_for(asset, group)}, {"blockHash": block_hash}) for group in groups
+            ({"data": reader_for(asset, group)}, {"blockHash": block_hash}) for group in groups
         ]
         balances = []
         for group, code in zip(groups, await self._rpc.each(Hex, "eth_call", calls), strict=True):
@@ -151,7 +151,7 @@ class BalanceCheck:
         return balances
 
 
-def _reader_for(asset: Asset, holders: Sequence[str]) -> str:
+def reader_for(asset: Asset, holders: Sequence[str]) -> str:
     """The arguments are the token, then where the list begins, its length and its entries."""
     words = [asset.contract or "0x0", hex(64), hex(len(holders)), *holders]
     return _READER + "".join([word[2:].rjust(64, "0") for word in words])

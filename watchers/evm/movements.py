@@ -12,8 +12,9 @@ TRANSFER_TOPIC = "0x" + keccak(b"Transfer(address,address,uint256)").hex()
 COIN_SWEPT_TOPIC = "0x" + keccak(b"CoinSwept(address,uint256)").hex()
 FACTORY_KEY = FACTORY.lower()
 
+_ENDING_FRAMES = ("SELFDESTRUCT", "SUICIDE")
 # A DELEGATECALL or CALLCODE shows a value, and moves nothing to its target.
-_MOVING_FRAMES = frozenset(["CALL", "CREATE", "CREATE2", "SELFDESTRUCT", "SUICIDE"])
+_MOVING_FRAMES = frozenset(["CALL", "CREATE", "CREATE2", *_ENDING_FRAMES])
 
 
 class Movement(NamedTuple):
@@ -63,22 +64,25 @@ def sent_by_contracts(
     for tx, trace in zip(transactions, traces, strict=True):
         if trace.tx_hash not in (None, tx.hash):
             return None
-        movements += [
-            Movement(tx.hash, "", frame.to.lower(), coin, frame.value)
-            for frame in _lasting_inner_frames(trace.result)
-            if frame.to and frame.type.upper() in _MOVING_FRAMES and quantity(frame.value)
-        ]
+        # Coin sent to a forwarder after its end, in the same transaction, is destroyed with it.
+        ended = set()
+        for frame in _lasting_inner_frames(trace.result):
+            kind, recipient = frame.type.upper(), (frame.to or "").lower()
+            if kind in _ENDING_FRAMES:
+                ended.add((frame.sender or "").lower())
+            if kind in _MOVING_FRAMES and recipient not in ended and quantity(frame.value):
+                movements.append(Movement(tx.hash, "", recipient, coin, frame.value))
     return movements
 
 
 def _lasting_inner_frames(root: Frame) -> Iterator[Frame]:
-    """A frame that fails undoes all that is below it."""
-    stack = [] if root.error else list(root.calls or ())
+    """In the order in which they ran. A frame that fails undoes all that is below it."""
+    stack = [] if root.error else list(reversed(root.calls or ()))
     while stack:
         frame = stack.pop()
         if not frame.error:
             yield frame
-            stack += frame.calls or ()
+            stack += reversed(frame.calls or ())
 
 
 def may_have_logs(bloom: str, network: EvmNetwork) -> bool:

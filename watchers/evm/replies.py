@@ -68,6 +68,10 @@ class Receipt(Struct, rename="camel", gc=False):
     status: Height
 
 
+class ReceiptLogs(Struct, gc=False):
+    logs: list[Log]
+
+
 class KnownTransaction(Struct, gc=False):
     hash: str
 
@@ -76,6 +80,7 @@ class Frame(Struct, gc=False):
     """A call, as geth's callTracer reports it."""
 
     type: str = ""
+    sender: str | None = field(name="from", default=None)
     to: str | None = None
     value: str | None = None
     error: str | None = None

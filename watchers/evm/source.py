@@ -12,12 +12,12 @@ from gateway.networks.json_rpc import RpcClient, RpcFault
 from gateway.networks.node import NodeError
 from watchers.evm import movements
 from watchers.evm.balance_check import BalanceCheck
+from watchers.evm.logs import logged_movements
 from watchers.evm.movements import Movement
 from watchers.evm.replies import (
     BlockHeader,
     FullBlock,
     KnownTransaction,
-    Log,
     Receipt,
     Trace,
     quantity,
@@ -71,25 +71,25 @@ class EvmSource(Source):
         if any(quantity(block.gas_used) and not block.transactions for block in blocks):
             raise NodeError("it sent a block without its transactions")
         busy = [block for block in blocks if block.transactions]
-        moved = await self._logged(busy)
+        moved = await logged_movements(self._rpc, self._network, busy)
         traced = await self._traced(busy)
         coin = self._network.coin.symbol
-        direct = {block.hash: movements.sent_directly(block.transactions, coin) for block in busy}
+        in_coin = {block.hash: movements.sent_directly(block.transactions, coin) for block in busy}
         for block_hash, inner in traced.items():
-            moved[block_hash] += inner
+            in_coin[block_hash] += inner
 
-        everything = [each for some in (*moved.values(), *direct.values()) for each in some]
+        everything = [each for some in (*moved.values(), *in_coin.values()) for each in some]
         ours = await self._records.ours(
             {each.recipient for each in everything} | {each.sender for each in everything}
         )
-        for block_hash, movement in await self._succeeded(direct, ours):
+        for block_hash, movement in await self._succeeded(in_coin, ours):
             moved[block_hash].append(movement)
 
         entries = len(everything) + sum(len(block.transactions) for block in busy)
         fitting = ENTRIES_PER_STEP * len(blocks) // (entries + 1)
         self.blocks_per_step = min(max(fitting, 1), MAX_BLOCKS_PER_STEP)
-        if len(traced) == len(busy) and blocks[0].parent_hash == self._fully_read:
-            self._fully_read = blocks[-1].hash
+        goes_on = len(traced) == len(busy) and blocks[0].parent_hash == self._fully_read
+        self._fully_read = blocks[-1].hash if goes_on else None
         return [_block(block, moved.get(block.hash, []), ours, spends) for block in blocks]
 
     async def known(self, transfers: Sequence[Loose], tip: Tip) -> Sequence[bool]:
@@ -121,36 +121,6 @@ class EvmSource(Source):
     async def _tagged(self, tag: str) -> Header:
         return (await self._rpc.call(BlockHeader, "eth_getBlockByNumber", tag, False)).header()
 
-    async def _logged(self, blocks: Sequence[FullBlock]) -> dict[str, list[Movement]]:
-        network = self._network
-        wanted = {
-            "address": [*network.tokens, movements.FACTORY_KEY],
-            "topics": [[movements.TRANSFER_TOPIC, movements.COIN_SWEPT_TOPIC]],
-        }
-        logs = await self._logs(blocks, wanted)
-        # An empty answer may be false. If the bloom filter leaves room for that, ask for all
-        # of the block's logs: a filter with bits set proves that there are some.
-        doubted = [
-            block
-            for block in blocks
-            if not logs[block.hash] and movements.may_have_logs(block.logs_bloom, network)
-        ]
-        logs |= await self._logs(doubted, {})
-        if not all(logs[block.hash] for block in doubted):
-            raise NodeError("it has no logs for a block whose header says that there are some")
-        return {block_hash: movements.logged(each, network) for block_hash, each in logs.items()}
-
-    async def _logs(
-        self, blocks: Sequence[FullBlock], wanted: dict[str, Any]
-    ) -> dict[str, list[Log]]:
-        # By hash: asked for a range, a node that is behind answers with nothing and no error.
-        calls = [({"blockHash": block.hash, **wanted},) for block in blocks]
-        answers = await self._rpc.each(list[Log], "eth_getLogs", calls)
-        logs = dict(zip([block.hash for block in blocks], answers, strict=True))
-        if any(each.block_hash != block_hash for block_hash in logs for each in logs[block_hash]):
-            raise NodeError("it answered with the logs of another block")
-        return logs
-
     async def _traced(self, blocks: Sequence[FullBlock]) -> dict[str, list[Movement]]:
         """For those blocks that the node can trace. Balance checks stand in for the rest."""
         if not blocks or not self._network.traces or time.monotonic() < self._traces_at:
@@ -179,12 +149,12 @@ class EvmSource(Source):
         }
 
     async def _succeeded(
-        self, direct: dict[str, list[Movement]], ours: set[str]
+        self, in_coin: dict[str, list[Movement]], ours: set[str]
     ) -> list[tuple[str, Movement]]:
         to_us = [
             (block_hash, each)
-            for block_hash in (direct if ours else ())
-            for each in direct[block_hash]
+            for block_hash in (in_coin if ours else ())
+            for each in in_coin[block_hash]
             if each.recipient in ours and quantity(each.amount)
         ]
         calls = [(movement.tx_hash,) for _, movement in to_us]

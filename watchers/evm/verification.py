@@ -2,10 +2,12 @@
 
 from gateway.networks.evm.addresses import DEPLOYMENT_PROXY
 from gateway.networks.evm.network import EvmNetwork
-from gateway.networks.json_rpc import RpcClient
+from gateway.networks.json_rpc import RpcClient, RpcFault
 from gateway.networks.node import WrongNode
-from watchers.evm.replies import Hex, quantity
+from watchers.evm.balance_check import reader_for
+from watchers.evm.replies import BlockHeader, Hex, quantity
 
+NO_BLOCK = "0x" + 64 * "1"
 DECIMALS_SELECTOR = "0x313ce567"
 
 
@@ -17,6 +19,16 @@ async def verify_node(rpc: RpcClient, network: EvmNetwork) -> None:
     if await rpc.call(Hex, "eth_getCode", DEPLOYMENT_PROXY, "latest") == "0x":
         raise WrongNode(
             f"the chain lacks the deployment proxy {DEPLOYMENT_PROXY}, so nothing could be swept"
+        )
+
+    # Balances are compared with our records at one block, so the node must answer for that one.
+    head = await rpc.call(BlockHeader, "eth_getBlockByNumber", "latest", False)
+    reader = {"data": reader_for(network.coin, [])}
+    await rpc.call(Hex, "eth_call", reader, {"blockHash": head.hash})
+    (answer,) = await rpc.try_each(Hex, "eth_call", [(reader, {"blockHash": NO_BLOCK})])
+    if not isinstance(answer, RpcFault):
+        raise WrongNode(
+            "it answers eth_call for a block that does not exist, so it ignores the block"
         )
 
     tokens = list(network.tokens.values())

@@ -77,7 +77,9 @@ def read_lone_key(expression: str, chain: Chain, script_type: str | None) -> Acc
             "give the account's xpub, or the wallet's descriptor"
         )
     if script_type is None:
-        raise refusal(f"this key does not show its kind of address; give script_type ({CHOICES})")
+        raise refusal(
+            f"this key does not show its kind of address; choose a script type ({CHOICES})"
+        )
     return single_account(script_type, key)
 
 

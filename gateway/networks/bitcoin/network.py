@@ -23,6 +23,8 @@ from gateway.networks.network import (
 )
 
 COIN_DECIMALS = 8
+# For the kind of address with the highest.
+DUST_LIMITS = {"BTC": 546, "LTC": 5460}
 # Within the budget, a round of many open payments takes a while.
 ESPLORA_LAG_SECONDS = 900
 
@@ -63,6 +65,7 @@ class BitcoinNetwork(Network):
     family = "bitcoin"
     needs_gapless_addresses = True
     needs_wallet_check = False
+    has_steady_clock = False
 
     def __init__(self, name: str, settings: BitcoinSettings) -> None:
         super().__init__(name, settings)
@@ -72,7 +75,7 @@ class BitcoinNetwork(Network):
         self.chain = CHAINS[settings.chain]
         self.chain_key = self.scope = self.chain.name
         self.confirmations = settings.confirmations
-        self.coin = Asset(self.chain.coin, COIN_DECIMALS)
+        self.coin = Asset(self.chain.coin, COIN_DECIMALS, None, DUST_LIMITS[self.chain.coin])
         self.assets = {self.coin.symbol: self.coin}
         self.rpc_urls = url_list(f"{where}.rpc_url", settings.rpc_url)
         self.cookie_file = Path(settings.cookie_file).expanduser() if settings.cookie_file else None
@@ -99,6 +102,18 @@ class BitcoinNetwork(Network):
 
         address, script = derive(destination, index, self.chain)
         return Derived(address, script, {"descriptor": destination})
+
+    def addresses_to_check(self, destination: str) -> list[str]:
+        # multi and sortedmulti of the same keys can agree on the first few, and part later.
+        count = 8 if "multi(" in destination else 1
+        return [self.derive(destination, b"", index).address for index in range(count)]
+
+    def counter_key(self, destination: str, store_secret: bytes) -> str:
+        from embit.descriptor.checksum import add_checksum
+
+        # The same keys in any order give some of the addresses of their sorted form.
+        in_order = destination.partition("#")[0].replace("(multi(", "(sortedmulti(")
+        return super().counter_key(add_checksum(in_order), store_secret)
 
     def read_tx_hash(self, text: str) -> str:
         return find_hash(text)

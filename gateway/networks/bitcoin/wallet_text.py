@@ -33,15 +33,15 @@ def read_wallet_text(text: str, chain: Chain, script_type: str | None = None) ->
     text = normalised(text)
     refuse_secrets(text)
     if script_type is not None and script_type not in SCRIPT_TYPES:
-        raise refusal(f"script_type must be one of {CHOICES}")
+        raise refusal(f"the script type must be one of {CHOICES}")
     accounts = set(_accounts(content_of(text), chain, script_type))
     if not accounts:
         raise refusal(ONLY_CHANGE)
     chosen = [each for each in accounts if script_type in (None, each.script_type)]
     if not chosen:
-        raise refusal("script_type contradicts the text, which is for another kind of address")
+        raise refusal("the script type contradicts the text, which is for another kind of address")
     if len({each.script_type for each in chosen}) > 1:
-        raise refusal(f"holds several accounts; choose one with script_type ({CHOICES})")
+        raise refusal(f"holds several accounts; choose one by its script type ({CHOICES})")
     if len(chosen) > 1:
         raise refusal("holds several accounts of the same kind; give only one")
     return chosen[0].descriptor

@@ -48,6 +48,7 @@ class EvmNetwork(Network):
     scope = "evm"
     needs_gapless_addresses = False
     needs_wallet_check = True
+    has_steady_clock = True
 
     def __init__(self, name: str, settings: EvmSettings) -> None:
         super().__init__(name, settings)

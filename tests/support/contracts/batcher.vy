@@ -20,6 +20,13 @@ def forward(receiver: address):
 
 @external
 @payable
+def call_and_forward(target: address, data: Bytes[1024], receiver: address):
+    raw_call(target, data)
+    send(receiver, msg.value)
+
+
+@external
+@payable
 def forward_and_undo(receiver: address):
     assert msg.sender == self
     send(receiver, msg.value)

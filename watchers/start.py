@@ -1,0 +1,58 @@
+"""Where a poll begins: at the stored tip, near the head for a new network, or at a resync."""
+
+from gateway.chain import tips
+from gateway.chain.advance import start_at
+from gateway.chain.model import Header, Tip
+from gateway.core import clock
+from gateway.infra.database import Database
+from gateway.networks.network import Network
+from watchers.nodes import Halt
+from watchers.source import Source, linked_headers
+
+
+async def starting_tip(database: Database, network: Network, source: Source) -> Tip:
+    async with database.unit() as unit:
+        tip = await tips.load_tip(unit, network.name)
+        if tip and tip.chain_key != network.chain_key:
+            raise Halt(f"this name belongs to {tip.chain_key}; give the new chain another")
+        # Under a second name, all its money would be found and counted again.
+        if tip is None and (name := await tips.name_of_chain(unit, network.chain_key)):
+            raise Halt(f"this chain has been followed as {name}, and must keep that name")
+    if tip is None:
+        first = await _header(source, max((await source.head()).height - source.start_depth, 0))
+    elif tip.restart_height is not None:
+        first = await _restart_point(database, network.name, source, tip.restart_height)
+    else:
+        return tip
+    async with database.unit() as unit:
+        return await start_at(unit, network, first, clock.now())
+
+
+async def _restart_point(database: Database, network: str, source: Source, asked: int) -> Header:
+    """Below every deposit that the node's chain lacks, and never below one that it holds.
+
+    A node may no longer have the traces or the state that an old deposit was found by.
+    """
+    head = await source.head()
+    height, below = min(asked, head.height), None
+    while True:
+        async with database.unit() as unit:
+            block = await tips.last_block_with_deposit(unit, network, below)
+        if block is None:
+            break
+        if block.height <= head.height and (await _header(source, block.height)).hash == block.hash:
+            height = max(height, block.height)
+            break
+        height, below = min(height, block.height - 1), block.height
+
+    header = await _header(source, height)
+    async with database.unit() as unit:
+        kept = await tips.kept_hashes(unit, network, height, height)
+    if height > 0 and kept.get(height, header.hash) != header.hash:
+        raise Halt(f"block {height} is above the fork. Run tillwatch resync with a lower height")
+    return header
+
+
+async def _header(source: Source, height: int) -> Header:
+    (header,) = await linked_headers(source, height, height)
+    return header
