@@ -20,9 +20,10 @@ from gateway.infra.database import Unit
 from gateway.infra.migrate import upgrade_schema
 from gateway.infra.schema_version import check_reachable
 from gateway.infra.secrets import create_key_file
-from gateway.stores.accounts import clean_email, create_owner, hash_password
+from gateway.stores.accounts import clean_email, create_account, hash_password
 from gateway.stores.api_keys import create_api_key
 from gateway.stores.stores import NewStore, create_store, store_ids
+from gateway.stores.team import add_member
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,8 @@ async def create_first_store(
     """Returns the store's id and its API key."""
     now = clock.now()
     store_id = await create_store(unit, store, now)
-    await create_owner(unit, store_id, email, password_hash, now)
-    return store_id, await create_api_key(unit, store_id, store.livemode, now)
+    await add_member(unit, store_id, await create_account(unit, email, password_hash, now), "owner")
+    return store_id, await create_api_key(unit, store_id, store.livemode, "First key", "full", now)
 
 
 def _ask(option: str, question: str) -> str:

@@ -103,31 +103,33 @@ def init(**options: Any) -> None:
 @tillwatch.command()
 @config_option
 @click.argument("network")
-@click.argument("wallet", required=False)
+# Any number of words, so that a seed phrase is refused and not repeated as a usage error.
+@click.argument("wallet", nargs=-1)
 @click.option(
     "--file",
     type=click.File(encoding="utf-8-sig", errors="replace"),
     help="Read WALLET from a wallet's export, or with - from standard input.",
 )
+@click.option("--store", help="Its name or id, if there are several.")
 @click.option("--script-type", help="For a bare xpub: pkh, sh-wpkh, wpkh or tr.")
 @click.option("--first-address", help="The wallet's first receiving address, instead of asking.")
 @click.option(
     "--start-index",
-    type=click.IntRange(0, 10**9),
+    type=click.IntRange(0, 1_000_000),
     default=0,
     help="Skip the addresses before this one, as they are in use.",
 )
-def wallet(network: str, wallet: str | None, file: TextIO | None, **options: Any) -> None:
+def wallet(network: str, wallet: tuple[str, ...], file: TextIO | None, **options: Any) -> None:
     """Confirm that WALLET is yours on NETWORK, and take payments there.
 
     WALLET is an address for an EVM network, and a public key or descriptor for the Bitcoin family.
     """
     from gateway.cli.wallet import WalletOptions, run_wallet
 
-    if (wallet is None) == (file is None):
+    if bool(wallet) == bool(file):
         raise click.UsageError("Give either WALLET or --file.")
-    text = file.read(2**20) if file else wallet
-    run_wallet(config_path(), network, text or "", WalletOptions(**options))
+    text = file.read(2**20) if file else " ".join(wallet)
+    run_wallet(config_path(), network, text, WalletOptions(**options))
 
 
 @tillwatch.command()
@@ -135,10 +137,21 @@ def wallet(network: str, wallet: str | None, file: TextIO | None, **options: Any
 @click.argument("network")
 @click.argument("height", type=click.IntRange(0, 2**48))
 def resync(network: str, height: int) -> None:
-    """Read NETWORK again from the block after HEIGHT, as the way on from a halt."""
+    """Read NETWORK again from HEIGHT, which is below the fork, as the way on from a halt."""
     from gateway.cli.resync import run_resync
 
     run_resync(config_path(), network, height)
+
+
+@tillwatch.command()
+@config_option
+@click.argument("email")
+@click.option("--no-two-step", is_flag=True, help="Also turn off two-step sign-in.")
+def reset_password(email: str, no_two_step: bool) -> None:
+    """Give someone a new password for the dashboard, and sign them out everywhere."""
+    from gateway.cli.reset_password import run_reset_password
+
+    run_reset_password(config_path(), email, no_two_step)
 
 
 @tillwatch.command()

@@ -13,8 +13,9 @@ from gateway.core.errors import Invalid, SetupError
 from gateway.infra.cluster import database_url
 from gateway.networks.network import Network
 from gateway.payments.wallet_report import USUAL_GAP_LIMIT, gap_limit
-from gateway.stores.stores import load_store, store_ids
-from gateway.stores.wallets import confirm_wallet
+from gateway.stores.audit import COMMAND_LINE
+from gateway.stores.stores import Store, load_store, store_ids
+from gateway.stores.wallets import WalletChoice, change_wallet
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class WalletOptions:
     script_type: str | None
     first_address: str | None
     start_index: int
+    store: str | None
 
 
 def run_wallet(config: Path | None, network_name: str, text: str, options: WalletOptions) -> None:
@@ -33,13 +35,11 @@ def run_wallet(config: Path | None, network_name: str, text: str, options: Walle
 
     async def confirm(runtime: Runtime) -> list[str]:
         async with runtime.database.unit() as unit:
-            ids = await store_ids(unit)
-            if not ids:
-                raise SetupError("There is no store yet. Create one with: tillwatch init")
-            store = await load_store(unit, ids[0])
-            await confirm_wallet(
-                unit, store, network, destination, clock.now(), options.start_index
+            store = _the_store(
+                [await load_store(unit, each) for each in await store_ids(unit)], options.store
             )
+            choice = WalletChoice([network], destination, options.start_index)
+            await change_wallet(unit, store, choice, COMMAND_LINE, clock.now())
             old, new = (
                 store.wallet_for(network),
                 (await load_store(unit, store.id)).wallet_for(network),
@@ -61,9 +61,24 @@ def run_wallet(config: Path | None, network_name: str, text: str, options: Walle
         click.echo("\n".join(run_with(settings, catalog, url, confirm)))
 
 
+def _the_store(stores: list[Store], wanted: str | None) -> Store:
+    if not stores:
+        raise SetupError("There is no store yet. Create one with: tillwatch init")
+    name = wanted and wanted.strip().lower()
+    match [store for store in stores if name in (None, store.id, store.name.lower())]:
+        case [store]:
+            return store
+    choices = ", ".join(f"{store.id} ({store.name})" for store in stores)
+    raise Invalid("--store", f"must be the id or the name of one of: {choices}")
+
+
 def _confirm_first_address(network: Network, destination: str, given: str | None) -> None:
     """A key read with the wrong script type gives addresses that the wallet will never show."""
-    address = network.derive(destination, b"", 0).address
+    address, *following = network.addresses_to_check(destination)
+    if following:
+        click.echo(
+            "\n  ".join(["Check that these follow the first address in your wallet:", *following])
+        )
     if given:
         # Bech32 is also written in capitals.
         if address not in (given.strip(), given.strip().lower()):

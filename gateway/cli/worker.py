@@ -22,15 +22,20 @@ from gateway.payments.network_alerts import report_network
 from gateway.payments.price_alerts import report_missing_prices
 from gateway.payments.review import review_batch
 from gateway.payments.service import Payments
+from gateway.payments.totals import add_up_changes
 from gateway.rates.market import Market
 from gateway.rates.plan import make_plan
+from gateway.stores.alert_mail import AlertMailer
+from gateway.stores.guesses import forget_old_guesses
 from gateway.stores.sign_ins import forget_expired_sign_ins
-from gateway.webhooks.sender import Sender, try_oldest_early
+from gateway.webhooks.health import report_failing_endpoints, try_oldest_early
+from gateway.webhooks.sender import Sender
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
 NETWORK_CHECK_SECONDS = 3
+TOTALS_SECONDS = 2
 TIDY_SECONDS = 60
 
 
@@ -59,17 +64,21 @@ async def work(runtime: Runtime) -> None:
 
     async def retry_early() -> None:
         await try_oldest_early(database, settings.webhooks)
+        async with database.unit() as unit:
+            await report_failing_endpoints(unit, settings.webhooks, clock.now())
 
     async def tidy() -> None:
         async with database.unit() as unit:
             await forget_expired_answers(unit, clock.now())
             await forget_expired_sign_ins(unit, clock.now())
+            await forget_old_guesses(unit, clock.now())
 
     scheduler = AsyncIOScheduler(timezone=UTC)
     _every(scheduler, POLL_SECONDS, wakeups.wake_all)
     _every(scheduler, settings.rates.refresh_seconds, refresh_rates)
     _every(scheduler, settings.webhooks.early_retry_seconds, retry_early)
     _every(scheduler, NETWORK_CHECK_SECONDS, report_networks)
+    _every(scheduler, TOTALS_SECONDS, lambda: database.run(add_up_changes))
     _every(scheduler, TIDY_SECONDS, tidy)
 
     policy = AddressPolicy(settings.webhooks.allow, "webhooks.allow")
@@ -79,6 +88,11 @@ async def work(runtime: Runtime) -> None:
         deliveries = WorkRunner(database, tasks, sender, settings.lease_seconds)
         tasks.create_task(wakeups.serve(REVIEW, review_payments))
         tasks.create_task(wakeups.serve(DELIVERY, deliveries.start_due_lanes))
+        if settings.smtp:
+            mailer = AlertMailer(settings.smtp, settings.public_url)
+            mail = WorkRunner(database, tasks, mailer, settings.lease_seconds)
+            tasks.create_task(wakeups.serve(mailer.kind, mail.start_due_lanes))
+            _every(scheduler, settings.smtp.gather_seconds, lambda: database.run(mailer.gather))
         scheduler.start()
         log.info("Working")
         try:

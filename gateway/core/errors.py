@@ -29,6 +29,11 @@ class Unauthorized(Refusal):
     """The caller has not shown who they are."""
 
 
+class Forbidden(Refusal):
+    def __init__(self, detail: str) -> None:
+        super().__init__("forbidden", detail)
+
+
 class Conflict(Refusal):
     """The request does not fit the state that its subject is in."""
 

@@ -42,3 +42,7 @@ def check_url(field: str, url: str, schemes: tuple[str, ...] = ("http", "https")
         beginnings = " or ".join(f"{scheme}://" for scheme in schemes)
         raise Invalid(field, f"must be a URL that begins with {beginnings} and has no spaces")
     return url
+
+
+def without_login(url: str) -> str:
+    return re.sub(r"(?<=://)[^/?#]*@", "", url, count=1)

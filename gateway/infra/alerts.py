@@ -4,10 +4,33 @@ import logging
 from collections.abc import Collection
 from datetime import datetime
 
+from msgspec import Struct
+
 from gateway.infra import events
-from gateway.infra.database import Unit
+from gateway.infra.database import Unit, Write
 
 log = logging.getLogger(__name__)
+
+
+class Alert(Struct):
+    id: str
+    store_id: str
+    kind: str
+    message: str
+    created_at: datetime
+    is_read: bool = False
+
+
+_KEEP = Write(
+    "alerts",
+    """
+    new_alert AS (
+        INSERT INTO alert (id, store_id, kind, message, created_at)
+        SELECT id, store_id, kind, message, created_at
+        FROM json_populate_recordset(NULL::alert, %(alerts)s)
+    )
+    """,
+)
 
 
 def raise_alert(
@@ -15,7 +38,9 @@ def raise_alert(
 ) -> None:
     log.warning("Alert: %s", message)
     subject = {"livemode": livemode, "message": message, **about}
-    events.append(unit, events.new_event(store_id, f"alert.{kind}", subject, now))
+    event = events.new_event(store_id, f"alert.{kind}", subject, now)
+    events.append(unit, event)
+    unit.add(_KEEP, Alert(event.id, store_id, kind, message, now))
 
 
 async def raise_once(
@@ -58,4 +83,31 @@ async def clear(unit: Unit, *conditions: str) -> None:
     await unit.execute(
         "DELETE FROM standing_alert WHERE condition = ANY(%(conditions)s)",
         conditions=list(conditions),
+    )
+
+
+async def newest_alerts(unit: Unit, store_id: str, after: str | None, limit: int) -> list[Alert]:
+    return await unit.rows(
+        Alert,
+        """
+        SELECT * FROM alert
+        WHERE store_id = %(store_id)s AND id < coalesce(%(after)s, '~')
+        ORDER BY id DESC
+        LIMIT %(limit)s
+        """,
+        store_id=store_id,
+        after=after,
+        limit=limit,
+    )
+
+
+async def mark_read(unit: Unit, store_id: str, up_to: str) -> None:
+    """One that came after the page was shown stays unread."""
+    await unit.execute(
+        """
+        UPDATE alert SET is_read = true
+        WHERE store_id = %(store_id)s AND NOT is_read AND id <= %(up_to)s
+        """,
+        store_id=store_id,
+        up_to=up_to,
     )

@@ -23,11 +23,13 @@ EVENT_TYPES = (
     "follow_up.opened",
     "follow_up.resolved",
     "alert.delivery_failed",
+    "alert.endpoint_failing",
     "alert.expired_unchecked",
     "alert.network_halted",
     "alert.network_lagging",
     "alert.no_rate",
     "alert.payment_stuck",
+    "alert.wallet_changed",
     "endpoint.test",
 )
 
@@ -60,11 +62,11 @@ _APPEND = Write(
     ),
     new_delivery AS (
         INSERT INTO delivery (
-            id, store_id, endpoint_id, event_id, payment_id, format, brief, says_paid
+            id, store_id, endpoint_id, event_id, event_type, payment_id, format, brief, says_paid
         )
         SELECT 'dlv' || substr(event.id, 4) || to_hex(endpoint.number),
-               event.store_id, endpoint.id, event.id, event.payment_id, endpoint.format,
-               event.brief IS TRUE, event.says_paid IS TRUE
+               event.store_id, endpoint.id, event.id, event.type, event.payment_id,
+               endpoint.format, event.brief IS TRUE, event.says_paid IS TRUE
         FROM new_event AS event
         JOIN endpoint ON endpoint.store_id = event.store_id AND endpoint.deleted_at IS NULL
         WHERE coalesce(

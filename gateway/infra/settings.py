@@ -33,6 +33,7 @@ class WebhookSettings(Section, frozen=True):
     progress_retry_seconds: tuple[Seconds, ...] = (2, 4)
     retry_seconds: tuple[Seconds, ...] = (2, 4, 1800, 3600, 7200, 14_400, 28_800, 86_400, 172_800)
     early_retry_seconds: Seconds = 60
+    alert_after_seconds: Seconds = 900
     rotation_overlap_seconds: Seconds = 86_400
 
 
@@ -47,6 +48,16 @@ class RateSettings(Section, frozen=True):
     max_age_seconds: Seconds = 300
 
 
+class SmtpSettings(Section, frozen=True):
+    host: str
+    sender: Annotated[str, Meta(pattern=r"^[^@\r\n]+@[^@\r\n]+$")]
+    port: Annotated[int, Meta(ge=1, le=65_535)] = 587
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    username: str = ""
+    password: str = ""
+    gather_seconds: Seconds = 30
+
+
 class Settings(Section, frozen=True):
     public_url: str = ""
     data_dir: str = "tillwatch-data"
@@ -57,6 +68,7 @@ class Settings(Section, frozen=True):
     web: WebSettings = WebSettings()
     webhooks: WebhookSettings = WebhookSettings()
     rates: RateSettings = field(default_factory=RateSettings)
+    smtp: SmtpSettings | None = None
     # Each chain family checks its own sections.
     networks: dict[str, dict[str, Any]] = field(default_factory=dict)
 

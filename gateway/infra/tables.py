@@ -69,7 +69,7 @@ endpoint = Table(
     required("sealed_secret", Text),
     optional("sealed_old_secret", Text),
     optional("old_secret_expires_at", Moment),
-    required("failing", Boolean, server_default="false"),
+    optional("failing_since", Moment),
     required("created_at", Moment),
     optional("deleted_at", Moment),
     one_of("format", "standard", "coldtill"),
@@ -83,6 +83,7 @@ delivery = Table(
     required("store_id", Id),
     required("endpoint_id", Id),
     required("event_id", Id),
+    required("event_type", Id),
     optional("payment_id", Id),
     required("format", Text),
     required("brief", Boolean),
@@ -92,8 +93,30 @@ delivery = Table(
     one_of("status", "pending", "delivered", "failed", "dropped"),
     Index("delivery_of_store", "store_id", "id"),
     Index("delivery_of_payment", "payment_id"),
-    # Leaves room on the page, so that recording the outcome touches no index.
-    postgresql_with={"fillfactor": 80},
+    Index("delivery_of_endpoint", "endpoint_id", "id"),
+    Index("delivery_by_event_type", "store_id", "event_type", "id"),
+    Index(
+        "delivery_undelivered",
+        "store_id",
+        "status",
+        "id",
+        postgresql_where=text("status <> 'delivered'"),
+    ),
+)
+
+alert = Table(
+    "alert",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("store_id", Id),
+    required("kind", Text),
+    required("message", Text),
+    required("created_at", Moment),
+    required("is_read", Boolean, server_default="false"),
+    required("is_mailed", Boolean, server_default="false"),
+    Index("alert_of_store", "store_id", "id"),
+    Index("alert_unread", "store_id", "id", postgresql_where=text("NOT is_read")),
+    Index("alert_unmailed", "id", postgresql_where=text("NOT is_mailed")),
 )
 
 standing_alert = Table(

@@ -13,6 +13,7 @@ from gateway.payments.aggregator import Step
 from gateway.payments.concerns import lost_deposits
 from gateway.payments.follow_ups import open_follow_up, withdraw
 from gateway.payments.model import PAID, Choice, Payment
+from gateway.payments.totals import note_change
 from gateway.payments.view import PaymentObject, Presenter
 
 
@@ -115,6 +116,8 @@ async def save(
     unit.add(_QUOTES, *payment.quotes[len(last.quotes) :])
     unchanged = set(last.deposits)
     unit.add(_DEPOSITS, *[deposit for deposit in payment.deposits if deposit not in unchanged])
+
+    note_change(unit, last, payment)
 
     if step.event:
         event = events.new_event(payment.store_id, step.event, shown, payment.event_at)

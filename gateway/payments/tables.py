@@ -4,12 +4,15 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     CheckConstraint,
+    Date,
     ForeignKey,
     Index,
     Integer,
     Numeric,
     Table,
     Text,
+    column,
+    func,
     text,
 )
 
@@ -71,6 +74,13 @@ payment = Table(
         postgresql_where=text("customer_id IS NOT NULL"),
     ),
     Index(
+        "payment_by_email",
+        "store_id",
+        func.lower(column("customer_email")),
+        "id",
+        postgresql_where=text("customer_email IS NOT NULL"),
+    ),
+    Index(
         "payment_one_open_per_customer",
         "store_id",
         "customer_id",
@@ -90,6 +100,7 @@ quote = Table(
     required("rate", Numeric),
     required("usd_rate", Numeric),
     required("decimals", Integer),
+    required("least", Numeric),
     CheckConstraint("rate > 0 AND usd_rate > 0", name="positive"),
 )
 
@@ -148,3 +159,22 @@ follow_up = Table(
     Index("follow_up_by_status", "store_id", "status", "id"),
     Index("follow_up_of_payment", "reference_id"),
 )
+
+
+def _totals(name: str, *, keyed: bool) -> Table:
+    return Table(
+        name,
+        metadata,
+        required("store_id", Id, primary_key=keyed),
+        required("day", Date, primary_key=keyed),
+        # Empty in the row that counts payments.
+        required("asset", Text, primary_key=keyed),
+        required("created", Integer),
+        required("quoted", Integer),
+        required("paid", Integer),
+        required("usd", Numeric),
+    )
+
+
+daily_total = _totals("daily_total", keyed=True)
+total_change = _totals("total_change", keyed=False)

@@ -37,6 +37,7 @@ class DepositObject(Struct):
     amount: Amount
     tx_hash: str | None
     block_hash: str | None
+    block_height: int | None
     confirmations: int
     required_confirmations: int
     late: bool
@@ -139,6 +140,7 @@ def _deposit(deposit: Deposit, tip_height: int) -> DepositObject:
         amount=plain(deposit.amount),
         tx_hash=deposit.tx_hash,
         block_hash=deposit.block_hash,
+        block_height=deposit.block_height,
         confirmations=deposit.confirmations(tip_height),
         required_confirmations=deposit.required_confirmations,
         late=deposit.late,

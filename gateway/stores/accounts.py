@@ -1,49 +1,112 @@
-"""The people who sign in."""
+"""The people who sign in, and their passwords."""
 
+import asyncio
 import re
+import secrets
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from functools import cache
 
 from argon2 import PasswordHasher
+from argon2.exceptions import VerificationError
+from msgspec import Struct
 
-from gateway.core.errors import Invalid
+from gateway.core.errors import Invalid, Unauthorized, Unavailable
 from gateway.core.ids import new_id
 from gateway.infra.database import Unit
+from gateway.stores.guesses import count_guess, forgive_guesses
 
 MIN_PASSWORD_LENGTH = 12
 
-hasher = PasswordHasher()
+_hasher = PasswordHasher()
+# Each hash takes 64 MB and a core, so they take turns.
+_hashing = ThreadPoolExecutor(1)
+# Each waits with a database connection, and a flood must leave most of them to the API.
+_may_wait = asyncio.Semaphore(3)
+
+
+class Account(Struct):
+    id: str
+    email: str
+    password_hash: str
+    sealed_totp_secret: str | None
 
 
 def clean_email(text: str) -> str:
     email = text.strip().lower()
-    if len(email) > 254 or not re.fullmatch(r"[^@\s\x00]+@[^@\s\x00]+", email):
+    if len(email) > 254 or not re.fullmatch(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w.-]+", email):
         raise Invalid("email", "must look like name@example.com")
     return email
 
 
 def hash_password(password: str) -> str:
-    password = password.strip()  # As the sign-in form does.
-    if len(password) < MIN_PASSWORD_LENGTH:
+    if len(_normalised(password)) < MIN_PASSWORD_LENGTH:
         raise Invalid("password", f"must have at least {MIN_PASSWORD_LENGTH} characters")
-    return hasher.hash(password)
+    return _hasher.hash(_normalised(password))
 
 
-async def create_owner(
-    unit: Unit, store_id: str, email: str, password_hash: str, now: datetime
-) -> None:
+async def hash_password_aside(password: str) -> str:
+    return await asyncio.get_running_loop().run_in_executor(_hashing, hash_password, password)
+
+
+async def find_account(unit: Unit, email: str) -> Account | None:
+    sql = "SELECT * FROM account WHERE email = %(email)s"
+    return await unit.row(Account, sql, email=email.strip().lower())
+
+
+async def create_account(unit: Unit, email: str, password_hash: str, now: datetime) -> str:
+    account_id = new_id("usr", now)
     await unit.execute(
         """
-        WITH owner AS (
-            INSERT INTO account (id, email, password_hash, created_at)
-            VALUES (%(id)s, %(email)s, %(password_hash)s, %(now)s)
-            RETURNING id
-        )
-        INSERT INTO membership (account_id, store_id, role)
-        SELECT id, %(store_id)s, 'owner' FROM owner
+        INSERT INTO account (id, email, password_hash, created_at)
+        VALUES (%(id)s, %(email)s, %(password_hash)s, %(now)s)
         """,
-        id=new_id("usr", now),
+        id=account_id,
         email=clean_email(email),
         password_hash=password_hash,
-        store_id=store_id,
         now=now,
     )
+    return account_id
+
+
+async def set_password(unit: Unit, account_id: str, password_hash: str) -> None:
+    sql = "UPDATE account SET password_hash = %(password_hash)s WHERE id = %(id)s"
+    await unit.execute(sql, id=account_id, password_hash=password_hash)
+
+
+async def check_password(
+    unit: Unit, email: str, password: str, address: str, now: datetime
+) -> Account:
+    """Call it before any change, as it commits."""
+    email = email.strip().lower()[:254]
+    if _may_wait.locked():
+        raise Unavailable("busy", "Too many people are signing in. Try again in a moment.", 1)
+    async with _may_wait:
+        await count_guess(unit, email, address, now)
+        account = await find_account(unit, email)
+        loop = asyncio.get_running_loop()
+        if not await loop.run_in_executor(_hashing, _matches, account, password) or not account:
+            raise Unauthorized("wrong_password", "The email or the password is wrong.")
+    await forgive_guesses(unit, email, address)
+    return account
+
+
+def _normalised(password: str) -> str:
+    """Keyboards differ in how they write an accent, and pasting adds spaces."""
+    return unicodedata.normalize("NFKC", password).strip()
+
+
+def _matches(account: Account | None, password: str) -> bool:
+    try:
+        # An unknown email takes as long as a known one.
+        return _hasher.verify(
+            account.password_hash if account else _decoy_hash(), _normalised(password)
+        )
+    except VerificationError:
+        return False
+
+
+@cache
+def _decoy_hash() -> str:
+    return _hasher.hash(secrets.token_hex())

@@ -1,38 +1,60 @@
-"""API keys. Only their hashes are stored; they are random enough for a fast hash."""
+"""API keys."""
 
-import hashlib
 import secrets
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from msgspec import Struct
 
+from gateway.core.errors import Forbidden, NotFound
 from gateway.core.ids import new_id
 from gateway.infra.database import Unit
 from gateway.stores.stores import Store, load_store
+from gateway.stores.tokens import digest_of
+
+Scope = Literal["payments", "read", "full"]
+
+# All that a shop needs. A key stolen from one cannot redirect webhooks or accept short money.
+_SHOP_RESOURCES = ("payment", "event", "network")
 
 
 @dataclass(frozen=True)
 class Caller:
     key_id: str
+    scope: Scope
     store: Store
 
+    def require(self, method: str, resource: str) -> None:
+        if (self.scope == "read" and method != "GET") or (
+            self.scope == "payments" and resource not in _SHOP_RESOURCES
+        ):
+            raise Forbidden(f"Authorization: a key with the scope {self.scope} may not do this")
 
-class _Key(Struct):
+
+class ApiKey(Struct):
     id: str
     store_id: str
+    name: str
+    scope: Scope
+    last_characters: str
+    created_at: datetime
 
 
-async def create_api_key(unit: Unit, store_id: str, livemode: bool, now: datetime) -> str:
+async def create_api_key(
+    unit: Unit, store_id: str, livemode: bool, name: str, scope: Scope, now: datetime
+) -> str:
     key = f"tw_{'live' if livemode else 'test'}_{secrets.token_hex(24)}"
     await unit.execute(
         """
-        INSERT INTO api_key (id, store_id, digest, last_characters, created_at)
-        VALUES (%(id)s, %(store_id)s, %(digest)s, %(last)s, %(now)s)
+        INSERT INTO api_key (id, store_id, digest, name, scope, last_characters, created_at)
+        VALUES (%(id)s, %(store_id)s, %(digest)s, %(name)s, %(scope)s, %(last)s, %(now)s)
         """,
         id=new_id("key", now),
         store_id=store_id,
-        digest=_digest(key),
+        digest=digest_of(key),
+        name=name,
+        scope=scope,
         last=key[-4:],
         now=now,
     )
@@ -40,13 +62,29 @@ async def create_api_key(unit: Unit, store_id: str, livemode: bool, now: datetim
 
 
 async def find_caller(unit: Unit, key: str) -> Caller | None:
-    found = await unit.row(
-        _Key,
-        "SELECT id, store_id FROM api_key WHERE digest = %(digest)s AND revoked_at IS NULL",
-        digest=_digest(key),
-    )
-    return None if found is None else Caller(found.id, await load_store(unit, found.store_id))
+    sql = "SELECT * FROM api_key WHERE digest = %(digest)s AND revoked_at IS NULL"
+    found = await unit.row(ApiKey, sql, digest=digest_of(key))
+    if found is None:
+        return None
+    return Caller(found.id, found.scope, await load_store(unit, found.store_id))
 
 
-def _digest(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()
+async def working_keys(unit: Unit, store_id: str) -> list[ApiKey]:
+    sql = "SELECT * FROM api_key WHERE store_id = %(id)s AND revoked_at IS NULL ORDER BY id DESC"
+    return await unit.rows(ApiKey, sql, id=store_id)
+
+
+async def revoke_api_key(unit: Unit, store_id: str, key_id: str, now: datetime) -> ApiKey:
+    for key in await unit.rows(
+        ApiKey,
+        """
+        UPDATE api_key SET revoked_at = coalesce(revoked_at, %(now)s)
+        WHERE id = %(id)s AND store_id = %(store_id)s
+        RETURNING *
+        """,
+        id=key_id,
+        store_id=store_id,
+        now=now,
+    ):
+        return key
+    raise NotFound("API key")

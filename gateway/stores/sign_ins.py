@@ -1,118 +1,112 @@
-"""Signing in with a password, and the tokens that stand for it afterwards."""
+"""Sign-ins: the tokens that stand for a checked password, each of which can be revoked."""
 
-import asyncio
-import hashlib
 import secrets
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from functools import cache
 
-from argon2.exceptions import VerificationError
 from msgspec import Struct
 
-from gateway.core.errors import Unauthorized
-from gateway.infra.database import Database, Unit
-from gateway.stores.accounts import hasher
+from gateway.core.ids import new_id
+from gateway.infra.database import Unit
+from gateway.stores.accounts import Account
+from gateway.stores.team import Role
+from gateway.stores.tokens import digest_of
 
 LIFETIME = timedelta(hours=12)
-MAX_ATTEMPTS = 10
-ATTEMPT_WINDOW = timedelta(minutes=10)
-
-# Each check takes 64 MB and a core, so a flood of them must queue.
-_password_checks = ThreadPoolExecutor(1)
+TIME_FOR_CODE = timedelta(minutes=10)
 
 
-class _Account(Struct):
+class Membership(Struct):
+    store_id: str
+    name: str
+    livemode: bool
+    role: Role
+
+
+class SignIn(Struct):
     id: str
-    password_hash: str
+    address: str
+    browser: str
+    created_at: datetime
 
 
-async def sign_in(database: Database, email: str, password: str, now: datetime) -> str:
+class Visitor(Struct):
+    sign_in_id: str
+    # The password was right, and the second step is still to come.
+    awaits_code: bool
+    account: Account
+    memberships: list[Membership]
+
+
+async def start_sign_in(
+    unit: Unit, account_id: str, awaits_code: bool, address: str, browser: str, now: datetime
+) -> str:
     """Returns the token."""
-    email = email.strip().lower()[:254]
-    async with database.unit() as unit:
-        await _count_attempt(unit, email, now)
-        account = await unit.row(
-            _Account, "SELECT id, password_hash FROM account WHERE email = %(email)s", email=email
-        )
-    loop = asyncio.get_running_loop()
-    if not await loop.run_in_executor(_password_checks, _matches, account, password) or not account:
-        raise Unauthorized("wrong_password", "The email or the password is wrong.")
     token = secrets.token_urlsafe(32)
-    async with database.unit() as unit:
-        await unit.execute(
-            """
-            WITH forgiven AS (DELETE FROM password_attempt WHERE email = %(email)s)
-            INSERT INTO sign_in (digest, account_id, expires_at)
-            VALUES (%(digest)s, %(account_id)s, %(expires_at)s)
-            """,
-            email=email,
-            digest=_digest(token),
-            account_id=account.id,
-            expires_at=now + LIFETIME,
+    await unit.execute(
+        """
+        INSERT INTO sign_in (
+            id, digest, account_id, awaits_code, address, browser, created_at, expires_at
+        ) VALUES (
+            %(id)s, %(digest)s, %(account_id)s, %(awaits_code)s, %(address)s, %(browser)s,
+            %(now)s, %(expires_at)s
         )
+        """,
+        id=new_id("sig", now),
+        digest=digest_of(token),
+        account_id=account_id,
+        awaits_code=awaits_code,
+        address=address,
+        browser=browser[:200],
+        now=now,
+        expires_at=now + (TIME_FOR_CODE if awaits_code else LIFETIME),
+    )
     return token
 
 
-async def sign_out(unit: Unit, token: str) -> None:
-    await unit.execute("DELETE FROM sign_in WHERE digest = %(digest)s", digest=_digest(token))
-
-
-async def stores_of(unit: Unit, token: str, now: datetime) -> list[str]:
-    return await unit.column(
-        str,
+async def find_visitor(unit: Unit, token: str, now: datetime) -> Visitor | None:
+    return await unit.row(
+        Visitor,
         """
-        SELECT store_id FROM sign_in
-        JOIN membership USING (account_id)
+        SELECT sign_in.id AS sign_in_id, awaits_code, account, ARRAY(
+            SELECT json_build_object(
+                'store_id', store_id, 'name', name, 'livemode', livemode, 'role', role
+            )
+            FROM membership
+            JOIN store ON store.id = store_id
+            WHERE account_id = account.id
+            ORDER BY store_id
+        ) AS memberships
+        FROM sign_in
+        JOIN account ON account.id = sign_in.account_id
         WHERE digest = %(digest)s AND expires_at > %(now)s
-        ORDER BY store_id
         """,
-        digest=_digest(token),
+        digest=digest_of(token),
         now=now,
     )
+
+
+async def sign_ins_of(unit: Unit, account_id: str, now: datetime) -> list[SignIn]:
+    return await unit.rows(
+        SignIn,
+        """
+        SELECT id, address, browser, created_at FROM sign_in
+        WHERE account_id = %(account_id)s AND expires_at > %(now)s AND NOT awaits_code
+        ORDER BY id DESC
+        """,
+        account_id=account_id,
+        now=now,
+    )
+
+
+async def end_sign_in(unit: Unit, account_id: str, sign_in_id: str) -> bool:
+    sql = "DELETE FROM sign_in WHERE id = %(id)s AND account_id = %(account_id)s"
+    return bool(await unit.execute(sql, id=sign_in_id, account_id=account_id))
+
+
+async def end_other_sign_ins(unit: Unit, account_id: str, keep: str = "") -> None:
+    sql = "DELETE FROM sign_in WHERE account_id = %(account_id)s AND id <> %(keep)s"
+    await unit.execute(sql, account_id=account_id, keep=keep)
 
 
 async def forget_expired_sign_ins(unit: Unit, now: datetime) -> None:
-    await unit.execute(
-        """
-        WITH old_attempts AS (DELETE FROM password_attempt WHERE made_at < %(window_start)s)
-        DELETE FROM sign_in WHERE expires_at <= %(now)s
-        """,
-        window_start=now - ATTEMPT_WINDOW,
-        now=now,
-    )
-
-
-async def _count_attempt(unit: Unit, email: str, now: datetime) -> None:
-    await unit.lock(f"password attempts {email}")
-    counted = await unit.execute(
-        """
-        INSERT INTO password_attempt (email, made_at)
-        SELECT %(email)s, %(now)s FROM password_attempt
-        WHERE email = %(email)s AND made_at >= %(window_start)s
-        HAVING count(*) < %(most)s
-        """,
-        email=email,
-        now=now,
-        window_start=now - ATTEMPT_WINDOW,
-        most=MAX_ATTEMPTS,
-    )
-    if not counted:
-        raise Unauthorized("too_many_attempts", "Too many tries. Wait ten minutes.")
-
-
-def _matches(account: _Account | None, password: str) -> bool:
-    try:
-        # An unknown email takes as long as a known one.
-        return hasher.verify(account.password_hash if account else _decoy_hash(), password)
-    except VerificationError:
-        return False
-
-
-@cache
-def _decoy_hash() -> str:
-    return hasher.hash(secrets.token_hex())
-
-
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
+    await unit.execute("DELETE FROM sign_in WHERE expires_at <= %(now)s", now=now)

@@ -51,9 +51,13 @@ api_key = Table(
     required("id", Id, primary_key=True),
     required("store_id", Id, ForeignKey("store.id")),
     required("digest", Id, unique=True),
+    required("name", Text),
+    required("scope", Text),
     required("last_characters", Text),
     required("created_at", Moment),
     optional("revoked_at", Moment),
+    one_of("scope", "full", "payments", "read"),
+    Index("api_key_of_store", "store_id"),
 )
 
 account = Table(
@@ -62,6 +66,9 @@ account = Table(
     required("id", Id, primary_key=True),
     required("email", Text, unique=True),
     required("password_hash", Text),
+    optional("sealed_totp_secret", Text),
+    # A code works once: only a later time step is taken.
+    required("last_totp_step", BigInteger, server_default="0"),
     required("created_at", Moment),
 )
 
@@ -71,7 +78,7 @@ membership = Table(
     required("account_id", Id, ForeignKey("account.id"), primary_key=True),
     required("store_id", Id, ForeignKey("store.id"), primary_key=True),
     required("role", Text),
-    one_of("role", "owner"),
+    one_of("role", "owner", "operator", "viewer"),
 )
 
 # One for each run of addresses, however many stores use it and however its key is written.
@@ -91,7 +98,7 @@ wallet = Table(
     required("destination", Text),
     required("active", Boolean),
     required("counter_id", Id, ForeignKey("address_counter.id")),
-    UniqueConstraint("store_id", "counter_id"),
+    UniqueConstraint("store_id", "scope", "destination"),
     Index("wallet_one_active", "store_id", "scope", unique=True, postgresql_where=text("active")),
 )
 
@@ -115,15 +122,56 @@ wallet_check = Table(
 sign_in = Table(
     "sign_in",
     metadata,
-    required("digest", Id, primary_key=True),
+    required("id", Id, primary_key=True),
+    required("digest", Id, unique=True),
     required("account_id", Id, ForeignKey("account.id")),
+    required("awaits_code", Boolean),
+    required("address", Text),
+    required("browser", Text),
+    required("created_at", Moment),
     required("expires_at", Moment),
+    Index("sign_in_of_account", "account_id"),
 )
 
-password_attempt = Table(
-    "password_attempt",
+recovery_code = Table(
+    "recovery_code",
     metadata,
-    required("email", Text),
+    required("account_id", Id, ForeignKey("account.id"), primary_key=True),
+    required("digest", Id, primary_key=True),
+)
+
+guess = Table(
+    "guess",
+    metadata,
+    required("subject", Id),
+    required("address", Id),
     required("made_at", Moment),
-    Index("password_attempt_of_email", "email", "made_at"),
+    Index("guess_at_subject", "subject"),
+    Index("guess_from_address", "address"),
+)
+
+invitation = Table(
+    "invitation",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("digest", Id, unique=True),
+    required("store_id", Id, ForeignKey("store.id")),
+    required("email", Text),
+    required("role", Text),
+    required("invited_by", Id, ForeignKey("account.id")),
+    required("expires_at", Moment),
+    one_of("role", "owner", "operator", "viewer"),
+)
+
+audit_entry = Table(
+    "audit_entry",
+    metadata,
+    required("id", Id, primary_key=True),
+    # A store's id, or for what concerns one person, an account's.
+    required("subject_id", Id),
+    required("actor", Text),
+    optional("address", Text),
+    required("action", Text),
+    required("created_at", Moment),
+    Index("audit_of_subject", "subject_id", "id"),
 )

@@ -7,12 +7,23 @@ from msgspec import Struct
 
 from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
+from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit, as_json
 from gateway.networks.network import Network
+from gateway.stores import audit
 from gateway.stores.stores import Store
 
 # A contract wallet may be deployed on a network at any time.
 RECHECK_AFTER = timedelta(minutes=10)
+# A counter never goes back, so a slip of the finger must not put it out of any wallet's reach.
+MAX_START_INDEX = 1_000_000
+
+
+class WalletChoice(Struct):
+    # All of one scope.
+    networks: list[Network]
+    destination: str
+    start_index: int = 0
 
 
 async def confirm_wallet(
@@ -36,6 +47,7 @@ async def confirm_wallet(
             f"and this is a {kinds[store.livemode]} store",
         )
     where = {"store_id": store.id, "scope": network.scope}
+    secret = bytes.fromhex(store.address_secret)
     await unit.begin()
     await unit.execute(
         "UPDATE wallet SET active = false WHERE store_id = %(store_id)s AND scope = %(scope)s",
@@ -51,7 +63,7 @@ async def confirm_wallet(
         chosen AS (
             INSERT INTO wallet (id, store_id, scope, destination, counter_id, active)
             VALUES (%(id)s, %(store_id)s, %(scope)s, %(destination)s, %(counter_id)s, true)
-            ON CONFLICT (store_id, counter_id) DO UPDATE SET active = true
+            ON CONFLICT (store_id, scope, destination) DO UPDATE SET active = true
             RETURNING id
         )
         INSERT INTO wallet_confirmation (wallet_id, network, confirmed_at)
@@ -60,7 +72,7 @@ async def confirm_wallet(
         """,
         id=new_id("wal", now),
         destination=destination,
-        counter_id=f"{network.scope} {first_address(store, network, destination)}",
+        counter_id=f"{network.scope} {network.counter_key(destination, secret)}",
         start_index=start_index,
         network=network.name,
         now=now,
@@ -68,8 +80,19 @@ async def confirm_wallet(
     )
 
 
-def first_address(store: Store, network: Network, destination: str) -> str:
-    return network.derive(destination, bytes.fromhex(store.address_secret), 0).address
+async def change_wallet(
+    unit: Unit, store: Store, choice: WalletChoice, actor: audit.Actor, now: datetime
+) -> None:
+    """Where money goes is what a thief would change, so it is never changed in silence."""
+    for network in choice.networks:
+        await confirm_wallet(unit, store, network, choice.destination, now, choice.start_index)
+    names = ", ".join(network.title for network in choice.networks)
+    audit.record(unit, store.id, actor, f"Set the wallet for {names} to {choice.destination}", now)
+    message = (
+        f"{actor.name} set the wallet for {names}. It shows as "
+        f"{choice.networks[0].addresses_to_check(choice.destination)[0]}. Check that it is yours."
+    )
+    raise_alert(unit, store.id, store.livemode, "wallet_changed", message, now)
 
 
 class WalletToCheck(Struct):

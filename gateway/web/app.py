@@ -5,7 +5,8 @@ from litestar import Litestar, Response, get
 from checkout_ui.render import STATIC_FOLDER
 from gateway.web.api.routes import api_router
 from gateway.web.checkout import checkout_router
-from gateway.web.dashboard import dashboard_router
+from gateway.web.dashboard.rendering import DASHBOARD_STATIC
+from gateway.web.dashboard.routes import dashboard_router
 from gateway.web.pages import see_other, static_files
 from gateway.web.problems import MAX_BODY_BYTES, problem_response
 from gateway.web.services import Services
@@ -16,7 +17,7 @@ def create_app(services: Services) -> Litestar:
     async def home() -> Response[str]:
         return see_other(f"{services.base_path}/dashboard")
 
-    static = static_files(STATIC_FOLDER)
+    static = static_files(STATIC_FOLDER, DASHBOARD_STATIC)
     return Litestar(
         [home, static, api_router(services), checkout_router(services), dashboard_router(services)],
         exception_handlers={Exception: problem_response},

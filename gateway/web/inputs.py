@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any
 from urllib.parse import parse_qsl
@@ -33,6 +34,18 @@ def form_fields(encoded: bytes) -> dict[str, str]:
         if value.strip() and fields.setdefault(name, value.strip()) != value.strip():
             raise Invalid(name[:100], "is given twice")
     return fields
+
+
+def moment(field: str, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        parsed = datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise Invalid(
+            field, "must be an ISO 8601 date or time, such as 2030-01-31; write a + as %2B"
+        ) from None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
 def json_fields(body: bytes) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from gateway.core.errors import (
     Conflict,
+    Forbidden,
     Invalid,
     NotFound,
     Refusal,
@@ -28,6 +29,7 @@ MAX_BODY_BYTES = 64 * 1024
 _STATUS: dict[type[Refusal], int] = {
     Invalid: 400,
     Unauthorized: 401,
+    Forbidden: 403,
     NotFound: 404,
     Conflict: 409,
     Throttled: 429,

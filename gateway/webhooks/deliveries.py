@@ -4,16 +4,18 @@ from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Select, Text, literal_column, select
+from sqlalchemy import Boolean, ColumnElement, Select, Text, literal_column, select
 
 from gateway.core.errors import NotFound
+from gateway.core.ids import id_floor
 from gateway.infra.database import Unit
 from gateway.infra.events import DELIVERY
 from gateway.infra.paging import matching, newest_first
-from gateway.infra.tables import delivery, endpoint, event, work
+from gateway.infra.tables import delivery, endpoint, work
 from gateway.infra.work import Lane
 from gateway.stores.tables import store
 from gateway.webhooks.sender import GATE
+from gateway.webhooks.signing import Format, body_for
 
 DeliveryStatus = Literal["pending", "held", "delivered", "failed", "dropped"]
 
@@ -22,6 +24,8 @@ class AttemptObject(Struct):
     started_at: datetime
     duration_ms: int
     early: bool
+    url: str
+    headers: dict[str, str]
     status_code: int | None
     error: str | None
     response: str | None
@@ -60,6 +64,15 @@ _ATTEMPTS = literal_column(
 )
 
 
+_STORED_AS = {
+    "pending": "delivery.status = 'pending'",
+    "held": "delivery.status = 'pending'",
+    "delivered": "delivery.status = 'delivered'",
+    "failed": "delivery.status = 'failed'",
+    "dropped": "delivery.status IN ('pending', 'dropped')",
+}
+
+
 def _deliveries(*conditions: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     return (
         select(
@@ -67,7 +80,7 @@ def _deliveries(*conditions: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
             store.c.livemode,
             delivery.c.endpoint_id,
             delivery.c.event_id,
-            event.c.type.label("event"),
+            delivery.c.event_type.label("event"),
             delivery.c.payment_id.label("reference_id"),
             _STATUS.label("status"),
             delivery.c.created_at,
@@ -77,7 +90,6 @@ def _deliveries(*conditions: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
         .select_from(delivery)
         .join(store, store.c.id == delivery.c.store_id)
         .join(endpoint, endpoint.c.id == delivery.c.endpoint_id)
-        .join(event, event.c.id == delivery.c.event_id)
         .outerjoin(work, work.c.id == delivery.c.id)
         .where(*conditions)
     )
@@ -93,15 +105,20 @@ async def list_deliveries(
     status: str | None = None,
     endpoint_id: str | None = None,
     event_id: str | None = None,
+    event: str | None = None,
     reference_id: str | None = None,
 ) -> list[DeliveryObject]:
     conditions = matching(
         (delivery.c.store_id, store_id),
         (delivery.c.id, delivery_id),
         (_STATUS, status),
+        (delivery.c.event_type, event),
         (delivery.c.endpoint_id, endpoint_id),
         (delivery.c.payment_id, reference_id),
     )
+    if status:
+        # Said again of the stored status, and as a constant, for the sake of the partial index.
+        conditions.append(literal_column(_STORED_AS[status], Boolean))
     if event_id:
         # A delivery's id begins with its event's, so no index is needed for this.
         prefix = "dlv" + event_id[3:]
@@ -132,3 +149,43 @@ async def resend(unit: Unit, store_id: str, delivery_id: str) -> DeliveryObject:
     await Lane(DELIVERY, found.endpoint_id).run_now(unit, delivery_id)
     await unit.execute("UPDATE delivery SET status = 'pending' WHERE id = %(id)s", id=delivery_id)
     return await find_delivery(unit, store_id, delivery_id)
+
+
+async def resend_failed(unit: Unit, store_id: str, since: datetime) -> int:
+    """Returns how many. Those of a deleted endpoint stay as they are."""
+    unit.wakes.add(DELIVERY)
+    await unit.begin()
+    return await unit.execute(
+        """
+        WITH revived AS (
+            UPDATE delivery SET status = 'pending'
+            WHERE store_id = %(store_id)s AND status = 'failed' AND id >= %(first_id)s
+              AND endpoint_id IN (SELECT id FROM endpoint WHERE deleted_at IS NULL)
+            RETURNING id, endpoint_id
+        )
+        INSERT INTO work (kind, lane, id)
+        SELECT %(kind)s, endpoint_id, id FROM revived
+        ON CONFLICT DO NOTHING
+        """,
+        store_id=store_id,
+        first_id=id_floor("dlv", since),
+        kind=DELIVERY,
+    )
+
+
+class _Source(Struct):
+    format: Format
+    body: str
+
+
+async def body_sent(unit: Unit, found: DeliveryObject) -> str:
+    (source,) = await unit.rows(
+        _Source,
+        """
+        SELECT format, body FROM delivery
+        JOIN event ON event.id = event_id
+        WHERE delivery.id = %(id)s
+        """,
+        id=found.id,
+    )
+    return body_for(source.format, source.body).decode()

@@ -24,8 +24,8 @@ MAX_ENDPOINTS = 100
 
 _SUBSCRIPTIONS = {*events.EVENT_TYPES, *(f"{name.split('.')[0]}.*" for name in events.EVENT_TYPES)}
 _COLUMNS = """
-    id, (SELECT livemode FROM store WHERE store.id = store_id), url, events, format, failing,
-    old_secret_expires_at, created_at
+    id, (SELECT livemode FROM store WHERE store.id = store_id), url, events, format,
+    failing_since IS NOT NULL AS failing, old_secret_expires_at, created_at
 """
 _OF_STORE = "id = %(id)s AND store_id = %(store_id)s AND deleted_at IS NULL"
 

@@ -10,13 +10,15 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.core import clock
+from gateway.core.validation import without_login
 from gateway.infra import work
-from gateway.infra.alerts import raise_alert
-from gateway.infra.database import Database, Unit, Write
+from gateway.infra.alerts import clear, raise_alert
+from gateway.infra.database import Unit, Write
 from gateway.infra.events import DELIVERY
 from gateway.infra.outbound import HttpClient, NoReply
 from gateway.infra.secrets import Vault
 from gateway.infra.settings import WebhookSettings
+from gateway.webhooks.health import failing_condition
 from gateway.webhooks.signing import Format, body_for, headers_for
 
 KEPT_REPLY_BYTES = 1024
@@ -52,6 +54,8 @@ class Attempt(Struct):
     started_at: datetime
     duration_ms: int
     early: bool
+    url: str
+    headers: dict[str, str]
     status_code: int | None
     error: str | None
     response: str | None
@@ -107,7 +111,7 @@ class Sender:
                delivery.says_paid AND (
                    SELECT true FROM chain_change WHERE payment_id = delivery.payment_id LIMIT 1
                ) IS NOT NULL AS unreviewed,
-               endpoint.url, endpoint.failing AS endpoint_failing,
+               endpoint.url, failing_since IS NOT NULL AS endpoint_failing,
                CASE WHEN old_secret_expires_at > now()
                    THEN ARRAY[sealed_secret, sealed_old_secret]
                    ELSE ARRAY[sealed_secret]
@@ -178,7 +182,15 @@ class Sender:
             error = str(no_reply)
         duration_ms = round((time.monotonic() - started) * 1000)
         return Attempt(
-            delivery.id, started_at, duration_ms, delivery.early, status_code, error, response
+            delivery_id=delivery.id,
+            started_at=started_at,
+            duration_ms=duration_ms,
+            early=delivery.early,
+            url=without_login(delivery.url),
+            headers=headers,
+            status_code=status_code,
+            error=error,
+            response=response,
         )
 
     async def _track_health(self, unit: Unit, lane: work.Lane, outcomes: Sequence[Outcome]) -> None:
@@ -187,11 +199,15 @@ class Sender:
             return
         failing = not tried[-1][1]
         changed = await unit.execute(
-            "UPDATE endpoint SET failing = NOT failing WHERE id = %(id)s AND failing <> %(new)s",
+            """
+            UPDATE endpoint SET failing_since = CASE WHEN %(failing)s THEN now() END
+            WHERE id = %(id)s AND (failing_since IS NULL) = %(failing)s
+            """,
             id=lane.name,
-            new=failing,
+            failing=failing,
         )
         if changed and not failing:
+            await clear(unit, failing_condition(lane.name))
             await lane.hurry(unit, self._settings.early_retry_seconds)
 
 
@@ -212,10 +228,3 @@ async def _alert_of_failure(unit: Unit, delivery: DueDelivery) -> None:
         delivery_id=delivery.id,
         endpoint_id=delivery.endpoint_id,
     )
-
-
-async def try_oldest_early(database: Database, settings: WebhookSettings) -> None:
-    """Finds out whether a shop that was down is back, without waiting for the schedule."""
-    async with database.unit() as unit:
-        for state in await work.lanes_with_work(unit, DELIVERY):
-            await work.Lane(DELIVERY, state.lane).hurry(unit, settings.early_retry_seconds, count=1)

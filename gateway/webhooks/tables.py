@@ -1,4 +1,4 @@
-from sqlalchemy import Boolean, Index, Integer, Table, Text
+from sqlalchemy import JSON, Boolean, Index, Integer, Table, Text
 
 from gateway.infra.schema import Id, Moment, metadata, optional, required
 
@@ -9,6 +9,8 @@ delivery_attempt = Table(
     required("started_at", Moment),
     required("duration_ms", Integer),
     required("early", Boolean),
+    required("url", Text),
+    required("headers", JSON),
     optional("status_code", Integer),
     optional("error", Text),
     optional("response", Text),

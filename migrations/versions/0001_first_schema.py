@@ -16,6 +16,8 @@ def upgrade() -> None:
         sa.Column("id", ID, nullable=False),
         sa.Column("email", sa.Text(), nullable=False),
         sa.Column("password_hash", sa.Text(), nullable=False),
+        sa.Column("sealed_totp_secret", sa.Text(), nullable=True),
+        sa.Column("last_totp_step", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("created_at", MOMENT, nullable=False),
         sa.PrimaryKeyConstraint("id", name="account_pk"),
         sa.UniqueConstraint("email", name="account_email_key"),
@@ -26,6 +28,33 @@ def upgrade() -> None:
         sa.Column("next_index", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="address_counter_pk"),
     )
+    op.create_table(
+        "alert",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("is_read", sa.Boolean(), server_default="false", nullable=False),
+        sa.Column("is_mailed", sa.Boolean(), server_default="false", nullable=False),
+        sa.PrimaryKeyConstraint("id", name="alert_pk"),
+    )
+    op.create_index("alert_of_store", "alert", ["store_id", "id"])
+    op.create_index("alert_unmailed", "alert", ["id"], postgresql_where=sa.text("NOT is_mailed"))
+    op.create_index(
+        "alert_unread", "alert", ["store_id", "id"], postgresql_where=sa.text("NOT is_read")
+    )
+    op.create_table(
+        "audit_entry",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("subject_id", ID, nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=True),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="audit_entry_pk"),
+    )
+    op.create_index("audit_of_subject", "audit_entry", ["subject_id", "id"])
     op.create_table(
         "block",
         sa.Column("network", ID, nullable=False),
@@ -39,11 +68,23 @@ def upgrade() -> None:
     op.create_table("chain_change", sa.Column("payment_id", ID, nullable=False))
     op.create_index("chain_change_of_payment", "chain_change", ["payment_id"])
     op.create_table(
+        "daily_total",
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("asset", sa.Text(), nullable=False),
+        sa.Column("created", sa.Integer(), nullable=False),
+        sa.Column("quoted", sa.Integer(), nullable=False),
+        sa.Column("paid", sa.Integer(), nullable=False),
+        sa.Column("usd", sa.Numeric(), nullable=False),
+        sa.PrimaryKeyConstraint("store_id", "day", "asset", name="daily_total_pk"),
+    )
+    op.create_table(
         "delivery",
         sa.Column("id", ID, nullable=False),
         sa.Column("store_id", ID, nullable=False),
         sa.Column("endpoint_id", ID, nullable=False),
         sa.Column("event_id", ID, nullable=False),
+        sa.Column("event_type", ID, nullable=False),
         sa.Column("payment_id", ID, nullable=True),
         sa.Column("format", sa.Text(), nullable=False),
         sa.Column("brief", sa.Boolean(), nullable=False),
@@ -54,16 +95,25 @@ def upgrade() -> None:
             "status IN ('pending', 'delivered', 'failed', 'dropped')", name="delivery_known_status"
         ),
         sa.PrimaryKeyConstraint("id", name="delivery_pk"),
-        postgresql_with={"fillfactor": 80},
     )
+    op.create_index("delivery_by_event_type", "delivery", ["store_id", "event_type", "id"])
+    op.create_index("delivery_of_endpoint", "delivery", ["endpoint_id", "id"])
     op.create_index("delivery_of_payment", "delivery", ["payment_id"])
     op.create_index("delivery_of_store", "delivery", ["store_id", "id"])
+    op.create_index(
+        "delivery_undelivered",
+        "delivery",
+        ["store_id", "status", "id"],
+        postgresql_where=sa.text("status <> 'delivered'"),
+    )
     op.create_table(
         "delivery_attempt",
         sa.Column("delivery_id", ID, nullable=False),
         sa.Column("started_at", MOMENT, nullable=False),
         sa.Column("duration_ms", sa.Integer(), nullable=False),
         sa.Column("early", sa.Boolean(), nullable=False),
+        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("headers", sa.JSON(), nullable=False),
         sa.Column("status_code", sa.Integer(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
         sa.Column("response", sa.Text(), nullable=True),
@@ -121,6 +171,12 @@ def upgrade() -> None:
         sa.UniqueConstraint("wallet_id", "index", name="deposit_address_wallet_id_index_key"),
     )
     op.create_index("deposit_address_news", "deposit_address", ["issued_by"])
+    op.create_index(
+        "deposit_address_text",
+        "deposit_address",
+        ["address"],
+        postgresql_where=sa.text("lower(address) <> match_key"),
+    )
     op.create_table(
         "event",
         sa.Column("id", ID, nullable=False),
@@ -161,6 +217,14 @@ def upgrade() -> None:
         postgresql_where=sa.text("position IS NULL"),
     )
     op.create_table(
+        "guess",
+        sa.Column("subject", ID, nullable=False),
+        sa.Column("address", ID, nullable=False),
+        sa.Column("made_at", MOMENT, nullable=False),
+    )
+    op.create_index("guess_at_subject", "guess", ["subject"])
+    op.create_index("guess_from_address", "guess", ["address"])
+    op.create_table(
         "idempotent_answer",
         sa.Column("store_id", ID, nullable=False),
         sa.Column("key", ID, nullable=False),
@@ -196,12 +260,6 @@ def upgrade() -> None:
         ),
     )
     op.create_index("outflow_by_height", "outflow", ["network", "block_height"])
-    op.create_table(
-        "password_attempt",
-        sa.Column("email", sa.Text(), nullable=False),
-        sa.Column("made_at", MOMENT, nullable=False),
-    )
-    op.create_index("password_attempt_of_email", "password_attempt", ["email", "made_at"])
     op.create_table(
         "payment",
         sa.Column("id", ID, nullable=False),
@@ -255,6 +313,12 @@ def upgrade() -> None:
         postgresql_where=sa.text("customer_id IS NOT NULL"),
     )
     op.create_index(
+        "payment_by_email",
+        "payment",
+        ["store_id", sa.literal_column("lower(customer_email)"), "id"],
+        postgresql_where=sa.text("customer_email IS NOT NULL"),
+    )
+    op.create_index(
         "payment_by_invoice",
         "payment",
         ["store_id", "invoice_id", "id"],
@@ -284,6 +348,7 @@ def upgrade() -> None:
         sa.Column("rate", sa.Numeric(), nullable=False),
         sa.Column("usd_rate", sa.Numeric(), nullable=False),
         sa.Column("decimals", sa.Integer(), nullable=False),
+        sa.Column("least", sa.Numeric(), nullable=False),
         sa.CheckConstraint("rate > 0 AND usd_rate > 0", name="quote_positive"),
         sa.PrimaryKeyConstraint("payment_id", "asset", "created_at", name="quote_pk"),
     )
@@ -332,6 +397,16 @@ def upgrade() -> None:
         sa.CheckConstraint("confirmed_height <= height", name="tip_confirmed_is_read"),
         sa.PrimaryKeyConstraint("network", name="tip_pk"),
         sa.UniqueConstraint("chain_key", name="tip_chain_key_key"),
+    )
+    op.create_table(
+        "total_change",
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("asset", sa.Text(), nullable=False),
+        sa.Column("created", sa.Integer(), nullable=False),
+        sa.Column("quoted", sa.Integer(), nullable=False),
+        sa.Column("paid", sa.Integer(), nullable=False),
+        sa.Column("usd", sa.Numeric(), nullable=False),
     )
     op.create_table(
         "transaction_check",
@@ -410,13 +485,17 @@ def upgrade() -> None:
         sa.Column("id", ID, nullable=False),
         sa.Column("store_id", ID, nullable=False),
         sa.Column("digest", ID, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
         sa.Column("last_characters", sa.Text(), nullable=False),
         sa.Column("created_at", MOMENT, nullable=False),
         sa.Column("revoked_at", MOMENT, nullable=True),
+        sa.CheckConstraint("scope IN ('full', 'payments', 'read')", name="api_key_known_scope"),
         sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="api_key_store_id_fk"),
         sa.PrimaryKeyConstraint("id", name="api_key_pk"),
         sa.UniqueConstraint("digest", name="api_key_digest_key"),
     )
+    op.create_index("api_key_of_store", "api_key", ["store_id"])
     op.create_table(
         "endpoint",
         sa.Column("id", ID, nullable=False),
@@ -428,7 +507,7 @@ def upgrade() -> None:
         sa.Column("sealed_secret", sa.Text(), nullable=False),
         sa.Column("sealed_old_secret", sa.Text(), nullable=True),
         sa.Column("old_secret_expires_at", MOMENT, nullable=True),
-        sa.Column("failing", sa.Boolean(), server_default="false", nullable=False),
+        sa.Column("failing_since", MOMENT, nullable=True),
         sa.Column("created_at", MOMENT, nullable=False),
         sa.Column("deleted_at", MOMENT, nullable=True),
         sa.CheckConstraint("format IN ('standard', 'coldtill')", name="endpoint_known_format"),
@@ -467,23 +546,52 @@ def upgrade() -> None:
     op.create_index("follow_up_of_payment", "follow_up", ["reference_id"])
     op.create_index("follow_up_of_store", "follow_up", ["store_id", "id"])
     op.create_table(
+        "invitation",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("digest", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("email", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("invited_by", ID, nullable=False),
+        sa.Column("expires_at", MOMENT, nullable=False),
+        sa.CheckConstraint("role IN ('owner', 'operator', 'viewer')", name="invitation_known_role"),
+        sa.ForeignKeyConstraint(["invited_by"], ["account.id"], name="invitation_invited_by_fk"),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="invitation_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="invitation_pk"),
+        sa.UniqueConstraint("digest", name="invitation_digest_key"),
+    )
+    op.create_table(
         "membership",
         sa.Column("account_id", ID, nullable=False),
         sa.Column("store_id", ID, nullable=False),
         sa.Column("role", sa.Text(), nullable=False),
-        sa.CheckConstraint("role IN ('owner')", name="membership_known_role"),
+        sa.CheckConstraint("role IN ('owner', 'operator', 'viewer')", name="membership_known_role"),
         sa.ForeignKeyConstraint(["account_id"], ["account.id"], name="membership_account_id_fk"),
         sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="membership_store_id_fk"),
         sa.PrimaryKeyConstraint("account_id", "store_id", name="membership_pk"),
     )
     op.create_table(
+        "recovery_code",
+        sa.Column("account_id", ID, nullable=False),
+        sa.Column("digest", ID, nullable=False),
+        sa.ForeignKeyConstraint(["account_id"], ["account.id"], name="recovery_code_account_id_fk"),
+        sa.PrimaryKeyConstraint("account_id", "digest", name="recovery_code_pk"),
+    )
+    op.create_table(
         "sign_in",
+        sa.Column("id", ID, nullable=False),
         sa.Column("digest", ID, nullable=False),
         sa.Column("account_id", ID, nullable=False),
+        sa.Column("awaits_code", sa.Boolean(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("browser", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
         sa.Column("expires_at", MOMENT, nullable=False),
         sa.ForeignKeyConstraint(["account_id"], ["account.id"], name="sign_in_account_id_fk"),
-        sa.PrimaryKeyConstraint("digest", name="sign_in_pk"),
+        sa.PrimaryKeyConstraint("id", name="sign_in_pk"),
+        sa.UniqueConstraint("digest", name="sign_in_digest_key"),
     )
+    op.create_index("sign_in_of_account", "sign_in", ["account_id"])
     op.create_table(
         "standing_alert",
         sa.Column("condition", ID, nullable=False),
@@ -512,7 +620,9 @@ def upgrade() -> None:
         ),
         sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="wallet_store_id_fk"),
         sa.PrimaryKeyConstraint("id", name="wallet_pk"),
-        sa.UniqueConstraint("store_id", "counter_id", name="wallet_store_id_counter_id_key"),
+        sa.UniqueConstraint(
+            "store_id", "scope", "destination", name="wallet_store_id_scope_destination_key"
+        ),
     )
     op.create_index(
         "wallet_one_active",

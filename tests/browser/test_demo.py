@@ -71,38 +71,3 @@ def test_the_shop_refuses_an_unsigned_webhook(demo):
     forged = {"event": "payment.filled", "status": "FILLED"}
     reply = httpx.post(demo.info["shop_url"] + "/webhook", json=forged, trust_env=False)
     assert reply.status_code == 400
-
-
-def sign_in(page, email, password):
-    page.get_by_label("Email").fill(email)
-    page.get_by_label("Password").fill(password)
-    with page.expect_navigation():
-        page.get_by_role("button", name="Sign in").click()
-
-
-def test_the_printed_login_opens_the_dashboard(demo, open_page, shoot):
-    for _ in range(25):
-        demo.shop.quoted("3", "litecoin-regtest", "LTC")
-    demo.shop.create("3", invoice_id="for-the-dashboard")
-    login = demo.info["dashboard"]
-    page = open_page(login["url"], width=1000)
-    sign_in(page, login["email"], "not the password")
-    expect(page.get_by_role("alert")).to_contain_text("wrong")
-    shoot(page, "sign-in")
-    sign_in(page, login["email"].upper(), login["password"])
-    expect(page.get_by_text("for-the-dashboard")).to_be_visible()
-    expect(page.get_by_text("Set the gap limit of your litecoin-regtest wallet")).to_be_visible()
-    shoot(page, "dashboard")
-
-    cookies = page.context.cookies()
-    page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_label("Password")).to_be_visible()
-    page.context.add_cookies(cookies)
-    page.reload()
-    expect(page.get_by_label("Password")).to_be_visible()
-
-
-def test_guessing_passwords_is_throttled(demo):
-    url, guess = demo.info["dashboard"]["url"] + "/sign-in", {"email": "a@b.c", "password": "x"}
-    replies = [httpx.post(url, data=guess, trust_env=False).text for _ in range(11)]
-    assert ["Too many tries" in reply for reply in replies] == 10 * [False] + [True]

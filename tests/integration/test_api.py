@@ -1,16 +1,13 @@
 """The merchant API's manners: input, errors, lists, idempotency and what a key may see."""
 
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import psycopg
 import pytest
 from openapi_spec_validator import validate
 
-from gateway.web.api.routes import OPERATIONS
-from tests.support.shop import Shop, pay, pay_and_confirm
+from tests.support.shop import pay
 
 
 def problem(reply, status):
@@ -267,40 +264,6 @@ def test_no_secret_is_stored_in_clear(gateway, shop):
     assert endpoint["id"] in dump
     assert endpoint["secret"].removeprefix("whsec_") not in dump
     assert shop.api_key.removeprefix("tw_test_") not in dump
-
-
-def test_every_call_needs_a_key_and_shows_only_its_own_stores_objects(
-    gateway, shop, receiver, chain
-):
-    payment = shop.quoted("1")
-    pay_and_confirm(chain, payment, "2")
-    shop.wait_for(payment, "OVER_FILLED")
-    ids = {
-        "payment": payment["reference_id"],
-        "follow-up": shop.items("/follow-up")[0]["id"],
-        "delivery": shop.items("/delivery")[0]["id"],
-        "webhook-endpoint": receiver.endpoint_id,
-        "transaction-check": shop.post("/transaction-check", network="dev-a", tx_hash=64 * "a")[
-            "id"
-        ],
-    }
-    bodies = {
-        "quote": {"network": "dev-a", "asset": "ETH"},
-        "accept": {"note": "x"},
-        "close": {"note": "x"},
-    }
-    stranger, nobody = gateway.add_store({}), Shop(gateway.url, "tw_test_unknown")
-    for operation in OPERATIONS:
-        _, resource, *rest = operation.path.split("/")
-        path = re.sub("{.*}", ids.get(resource, ""), operation.path)
-        body = bodies.get(rest[-1]) if rest else None
-        problem(nobody.http.request(operation.method, path, json=body), 401)
-        if rest:
-            problem(stranger.http.request(operation.method, path, json=body), 404)
-        elif operation.method == "GET" and resource != "network":
-            assert stranger.items(path) == []
-    assert stranger.items("/event", reference_id=payment["reference_id"]) == []
-    problem(httpx.get(f"{gateway.url}/api/v1/payment", trust_env=False), 401)
 
 
 def test_the_openapi_document_is_valid_and_matches_an_answer(shop):

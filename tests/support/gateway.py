@@ -155,7 +155,9 @@ class Gateway:
             for name, text in wallets.items():
                 network = self.catalog[name]
                 await confirm_wallet(unit, store, network, network.read_wallet(text), clock.now())
-            return store.id, await create_api_key(unit, store.id, store.livemode, clock.now())
+            return store.id, await create_api_key(
+                unit, store.id, store.livemode, "Tests", "full", clock.now()
+            )
 
         store_id, api_key = in_database(self.database_url, create)
         shop = Shop(self.url, api_key, store_id)

@@ -1,7 +1,13 @@
 import re
 
 from gateway.infra.events import EVENT_TYPES
-from gateway.infra.settings import RateSettings, Settings, WebhookSettings, WebSettings
+from gateway.infra.settings import (
+    RateSettings,
+    Settings,
+    SmtpSettings,
+    WebhookSettings,
+    WebSettings,
+)
 from gateway.networks.bitcoin.network import BitcoinSettings
 from gateway.networks.evm.addresses import FACTORY
 from gateway.networks.evm.network import EvmSettings
@@ -23,7 +29,15 @@ def test_every_call_event_and_setting_is_documented():
         each.path for each in OPERATIONS if f"{each.method} {each.path}`" not in page("api.md")
     ] == []
     assert [name for name in EVENT_TYPES if f"`{name}`" not in page("webhooks.md")] == []
-    sections = (Settings, WebSettings, WebhookSettings, RateSettings, EvmSettings, BitcoinSettings)
+    sections = (
+        Settings,
+        WebSettings,
+        WebhookSettings,
+        RateSettings,
+        SmtpSettings,
+        EvmSettings,
+        BitcoinSettings,
+    )
     keys = {key for section in sections for key in section.__struct_fields__}
     assert [
         key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", page("configuration.md"))

@@ -54,5 +54,6 @@ async def close_follow_up(call: Call, body: Decision) -> FollowUpObject:
 
 
 async def _resolve(call: Call, resolution: Resolution) -> FollowUpObject:
+    call.audit(f"{resolution.status.capitalize()} follow-up {call.id}: {resolution.why}")
     payments = call.services.payments
     return await payments.resolve_follow_up(call.unit, call.store.id, call.id, resolution, call.now)

@@ -1,76 +1,25 @@
-from datetime import datetime
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from gateway.chain import checks
 from gateway.chain.checks import CheckObject
-from gateway.chain.model import is_lagging
-from gateway.chain.tips import load_fault, load_tip
-from gateway.core.errors import Invalid, Unavailable
-from gateway.core.money import plain
-from gateway.networks.network import Asset
+from gateway.core.errors import Invalid
+from gateway.payments.network_report import NetworkObject, describe_networks
 from gateway.payments.orders import Symbol
-from gateway.payments.view import Amount
 from gateway.payments.wallet_report import WalletObject, describe_wallets
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 
 operations = Operations()
 
 
-class AssetObject(Struct):
-    symbol: str
-    decimals: int
-    contract: str | None
-    usd_rate: Amount | None
-
-
-class NetworkObject(Struct):
-    id: str
-    title: str
-    livemode: bool
-    offered: bool
-    lagging: bool
-    halted: bool
-    fault: str | None
-    height: int | None
-    synced_at: datetime | None
-    finality_tag: str | None
-    required_confirmations: int
-    assets: list[AssetObject]
-
-
 @operations.add("GET", "/network")
 async def list_networks(call: Call, query: PageQuery) -> Page[NetworkObject]:
     """List the networks of the store's kind, and whether a payer can choose each just now."""
-    store = call.store
-    offered = await call.services.payments.offers.open_networks(call.unit, store, call.now)
-    found = []
-    for name, network in sorted(call.services.catalog.items()):
-        if network.livemode != store.livemode or name <= (query.after or ""):
-            continue
-        tip = await load_tip(call.unit, name)
-        fault = await load_fault(call.unit, name)
-        found.append(
-            NetworkObject(
-                id=name,
-                title=network.title,
-                livemode=network.livemode,
-                offered=network in offered,
-                lagging=is_lagging(network, tip, call.now),
-                halted=bool(fault and fault.halted),
-                fault=fault.message if fault else None,
-                height=tip.height if tip else None,
-                synced_at=tip.synced_at if tip else None,
-                finality_tag=network.finality_tag,
-                required_confirmations=network.confirmations,
-                assets=[
-                    await _asset(call, asset)
-                    for asset in network.assets.values()
-                    if store.accepts(asset.symbol)
-                ],
-            )
-        )
+    networks = await describe_networks(
+        call.unit, call.store, call.services.payments.offers, call.now
+    )
+    found = [network for network in networks if network.id > (query.after or "")]
     return page_of(found, query, lambda network: network.id)
 
 
@@ -107,11 +56,3 @@ async def list_wallets(call: Call, query: PageQuery) -> Page[WalletObject]:
     wallets = await describe_wallets(call.unit, call.store, call.services.catalog)
     found = [wallet for wallet in wallets if not query.after or wallet.id < query.after]
     return page_of(found, query, lambda wallet: wallet.id)
-
-
-async def _asset(call: Call, asset: Asset) -> AssetObject:
-    try:
-        rate = await call.services.payments.offers.rate(call.unit, asset.symbol, "USD", call.now)
-    except Unavailable:
-        return AssetObject(asset.symbol, asset.decimals, asset.contract, None)
-    return AssetObject(asset.symbol, asset.decimals, asset.contract, plain(rate.in_usd))

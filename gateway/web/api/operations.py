@@ -9,6 +9,7 @@ from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 from msgspec import Meta, Struct
 
 from gateway.infra.database import Unit
+from gateway.stores import audit
 from gateway.stores.stores import Store
 from gateway.web.services import Services
 
@@ -25,6 +26,9 @@ class Call:
     now: datetime
     # The id in the path, where there is one.
     id: str
+
+    def audit(self, action: str) -> None:
+        audit.record(self.unit, self.store.id, audit.Actor(self.key_id), action, self.now)
 
 
 class Input(Struct, forbid_unknown_fields=True, kw_only=True):

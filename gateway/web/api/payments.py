@@ -1,4 +1,3 @@
-from datetime import UTC, datetime
 from typing import Annotated
 
 from msgspec import Meta
@@ -8,6 +7,7 @@ from gateway.payments import listing
 from gateway.payments.model import Status
 from gateway.payments.orders import Order, Symbol
 from gateway.payments.view import PaymentObject
+from gateway.web import inputs
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 
 operations = Operations()
@@ -61,28 +61,13 @@ async def list_payments(call: Call, query: PaymentQuery) -> Page[PaymentObject]:
     status = query.status and query.status.upper()
     if status and status not in Status.__members__:
         raise Invalid("status", f"must be one of: {', '.join(Status)}")
-    ids = await listing.payment_ids(
-        call.unit,
-        call.store.id,
-        query.after,
-        query.limit + 1,
+    wanted = listing.PaymentFilter(
         status=status,
         invoice_id=query.invoice_id,
         customer_id=query.customer_id,
-        created_from=_moment("created_from", query.created_from),
-        created_before=_moment("created_before", query.created_before),
+        created_from=inputs.moment("created_from", query.created_from),
+        created_before=inputs.moment("created_before", query.created_before),
     )
+    ids = await listing.payment_ids(call.unit, call.store.id, wanted, query.after, query.limit + 1)
     found = await call.services.payments.show(call.unit, call.store.id, ids)
     return page_of(found, query, lambda payment: payment.reference_id)
-
-
-def _moment(field: str, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(text.upper())
-    except ValueError:
-        raise Invalid(
-            field, "must be an ISO 8601 date or time, such as 2030-01-31; write a + as %2B"
-        ) from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -2,6 +2,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from gateway.core.validation import without_login
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 from gateway.webhooks import deliveries
 from gateway.webhooks.deliveries import DeliveryObject, DeliveryStatus
@@ -35,6 +36,7 @@ class TestEvent(Struct):
 class DeliveryQuery(PageQuery):
     status: DeliveryStatus | None = None
     endpoint_id: str | None = None
+    event: str | None = None
     event_id: str | None = None
     reference_id: str | None = None
 
@@ -42,6 +44,7 @@ class DeliveryQuery(PageQuery):
 @operations.add("POST", "/webhook-endpoint", 201)
 async def create_endpoint(call: Call, body: NewEndpoint) -> EndpointWithSecret:
     """Add an endpoint. Its secret is shown this once."""
+    call.audit(f"Added a webhook endpoint at {without_login(body.url)}")
     return await call.services.endpoints.create(
         call.unit, call.store.id, body.url, body.events, body.format or "standard", call.now
     )
@@ -64,6 +67,7 @@ async def get_endpoint(call: Call) -> EndpointObject:
 @operations.add("PATCH", "/webhook-endpoint/{id}")
 async def change_endpoint(call: Call, body: EndpointChange) -> EndpointObject:
     """Change the fields that are given."""
+    call.audit(f"Changed webhook endpoint {call.id} {without_login(body.url or '')}".strip())
     return await call.services.endpoints.change(
         call.unit, call.store.id, call.id, body.url, body.events, body.format
     )
@@ -72,12 +76,15 @@ async def change_endpoint(call: Call, body: EndpointChange) -> EndpointObject:
 @operations.add("DELETE", "/webhook-endpoint/{id}", 204)
 async def delete_endpoint(call: Call) -> None:
     """Delete an endpoint. Its waiting deliveries are dropped."""
+    await call.unit.begin()
+    call.audit(f"Deleted webhook endpoint {call.id}")
     await call.services.endpoints.delete(call.unit, call.store.id, call.id, call.now)
 
 
 @operations.add("POST", "/webhook-endpoint/{id}/rotate")
 async def rotate_secret(call: Call) -> EndpointWithSecret:
     """Make a new secret. The old one signs as well until `old_secret_expires_at`."""
+    call.audit(f"Rotated the secret of webhook endpoint {call.id}")
     return await call.services.endpoints.rotate(call.unit, call.store.id, call.id, call.now)
 
 
@@ -98,6 +105,7 @@ async def list_deliveries(call: Call, query: DeliveryQuery) -> Page[DeliveryObje
         query.limit + 1,
         status=query.status,
         endpoint_id=query.endpoint_id,
+        event=query.event,
         event_id=query.event_id,
         reference_id=query.reference_id,
     )

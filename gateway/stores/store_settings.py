@@ -1,0 +1,80 @@
+"""Changing what an owner may change about a store. Payments keep the terms they were made with."""
+
+import re
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from gateway.core.errors import Invalid
+from gateway.core.validation import check_url
+from gateway.infra.database import Unit
+from gateway.stores.accounts import clean_email
+from gateway.stores.stores import NewStore
+
+MAX_RETURN_HOSTS = 50
+
+
+class Presentation(Struct):
+    expiry_seconds: int
+    return_hosts: list[str]
+    colour: str | None
+    support: str | None
+
+
+def read_colour(text: str | None) -> str | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"#?([0-9a-f]{3}|[0-9a-f]{6})", text.lower())
+    if not match:
+        raise Invalid("colour", "must look like #3451d1")
+    return "#" + (match[1] if len(match[1]) == 6 else "".join(2 * digit for digit in match[1]))
+
+
+def read_support(text: str | None) -> str | None:
+    if text is None:
+        return None
+    with suppress(Invalid):
+        return clean_email(text.removeprefix("mailto:"))
+    with suppress(Invalid):
+        return check_url("support", text)
+    raise Invalid(
+        "support contact", "must be an email address, or a link that begins with https://"
+    )
+
+
+def read_return_hosts(text: str) -> list[str]:
+    """Host names or whole URLs, however they are separated."""
+    hosts = set()
+    for entry in text.replace(",", " ").replace(";", " ").split():
+        host = None
+        with suppress(ValueError):
+            host = urlsplit(entry if "//" in entry else f"//{entry}").hostname
+        if not host or not re.fullmatch(r"[\w.:-]{1,253}", host):
+            raise Invalid("return hosts", f"{entry[:60]} is not a host name such as shop.example")
+        hosts.add(host)
+    if len(hosts) > MAX_RETURN_HOSTS:
+        raise Invalid("return hosts", f"there may be {MAX_RETURN_HOSTS} at most")
+    return sorted(hosts)
+
+
+async def update_store(unit: Unit, store_id: str, terms: NewStore, rest: Presentation) -> None:
+    await unit.execute(
+        """
+        UPDATE store
+        SET name = %(name)s,
+            currency = %(currency)s,
+            tolerance_percent = %(tolerance_percent)s,
+            tolerance_cap = %(tolerance_cap)s,
+            assets = %(assets)s,
+            expiry_seconds = %(expiry_seconds)s,
+            return_hosts = %(return_hosts)s,
+            colour = %(colour)s,
+            support = %(support)s
+        WHERE id = %(id)s
+        """,
+        id=store_id,
+        **asdict(terms),
+        **asdict(rest),
+    )

@@ -1,0 +1,63 @@
+"""Deliveries, their attempts, and sending them again."""
+
+from typing import get_args
+
+from gateway.core.errors import Invalid
+from gateway.infra.events import EVENT_TYPES
+from gateway.infra.outbound import USER_AGENT
+from gateway.web import inputs
+from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+from gateway.webhooks import deliveries
+from gateway.webhooks.endpoints import MAX_ENDPOINTS
+
+pages = Pages()
+
+STATUSES = get_args(deliveries.DeliveryStatus)
+
+
+@pages.get("/deliveries", "viewer")
+async def delivery_list(visit: Visit) -> View:
+    unit, store_id, query = visit.unit, visit.store.id, visit.query
+    if query.get("status", "failed") not in STATUSES:
+        raise Invalid("status", f"must be one of: {', '.join(STATUSES)}")
+    found = await deliveries.list_deliveries(
+        unit,
+        store_id,
+        query.get("after"),
+        PAGE_SIZE + 1,
+        status=query.get("status"),
+        endpoint_id=query.get("endpoint"),
+        event=query.get("event"),
+        reference_id=query.get("payment"),
+    )
+    endpoints = await visit.services.endpoints.newest_first(unit, store_id, None, MAX_ENDPOINTS)
+    return View(
+        "deliveries.html",
+        statuses=STATUSES,
+        events=EVENT_TYPES,
+        urls={endpoint.id: endpoint.url for endpoint in endpoints},
+        today=visit.now.date(),
+        **visit.paged(found, lambda delivery: delivery.id),
+    )
+
+
+@pages.post("/deliveries/resend-failed", "operator", delivery_list)
+async def resend_failed(visit: Visit) -> Redirect:
+    since = inputs.moment("since", visit.required("since")) or visit.now
+    count = await deliveries.resend_failed(visit.unit, visit.store.id, since)
+    visit.audit(f"Resent the {count} deliveries that had failed since {since:%Y-%m-%d}")
+    return Redirect("/deliveries", "all-resent" if count else "none-resent")
+
+
+@pages.get("/deliveries/{id}", "viewer")
+async def delivery_page(visit: Visit) -> View:
+    delivery = await deliveries.find_delivery(visit.unit, visit.store.id, visit.id)
+    body = await deliveries.body_sent(visit.unit, delivery)
+    return View("delivery.html", delivery=delivery, body=body, user_agent=USER_AGENT)
+
+
+@pages.post("/deliveries/{id}/resend", "operator", delivery_page)
+async def resend(visit: Visit) -> Redirect:
+    await deliveries.resend(visit.unit, visit.store.id, visit.id)
+    visit.audit(f"Resent delivery {visit.id}")
+    return Redirect(f"/deliveries/{visit.id}", "resent")

@@ -1,0 +1,77 @@
+"""Webhook endpoints."""
+
+from gateway.core.validation import without_login
+from gateway.infra.events import EVENT_TYPES
+from gateway.web.dashboard.visit import Pages, Redirect, View, Visit
+from gateway.webhooks.endpoints import MAX_ENDPOINTS, EndpointWithSecret
+
+pages = Pages()
+
+_FAMILIES = sorted({name.split(".")[0] for name in EVENT_TYPES} - {"endpoint"}, reverse=True)
+
+
+@pages.get("/webhooks", "viewer")
+async def endpoint_list(visit: Visit) -> View:
+    found = await visit.services.endpoints.newest_first(
+        visit.unit, visit.store.id, None, MAX_ENDPOINTS
+    )
+    return View("endpoints.html", endpoints=found, families=_FAMILIES, now=visit.now)
+
+
+@pages.post("/webhooks", "owner", endpoint_list)
+async def add_endpoint(visit: Visit) -> View:
+    families = visit.ticked("events")
+    created = await visit.services.endpoints.create(
+        visit.unit,
+        visit.store.id,
+        visit.required("url"),
+        None if set(families) >= set(_FAMILIES) else [f"{family}.*" for family in families],
+        "coldtill" if visit.form.get("format") == "coldtill" else "standard",
+        visit.now,
+    )
+    visit.audit(f"Added a webhook endpoint at {without_login(created.url)}")
+    return _secret_of(
+        created, "Give it to your shop, which checks each webhook's signature with it."
+    )
+
+
+@pages.post("/webhooks/{id}/url", "owner", endpoint_list)
+async def move_endpoint(visit: Visit) -> Redirect:
+    endpoints, url = visit.services.endpoints, visit.required("url")
+    moved = await endpoints.change(visit.unit, visit.store.id, visit.id, url, None, None)
+    visit.audit(f"Changed webhook endpoint {moved.id} to {without_login(moved.url)}")
+    return Redirect("/webhooks", "saved")
+
+
+@pages.post("/webhooks/{id}/rotate", "owner", endpoint_list)
+async def rotate_secret(visit: Visit) -> View:
+    rotated = await visit.services.endpoints.rotate(visit.unit, visit.store.id, visit.id, visit.now)
+    visit.audit(f"Rotated the secret of the webhook endpoint at {without_login(rotated.url)}")
+    if rotated.format == "coldtill":
+        return _secret_of(rotated, "It has taken over already, so give it to your shop now.")
+    overlap_ends = f"{rotated.old_secret_expires_at:%Y-%m-%d %H:%M} UTC"
+    return _secret_of(rotated, f"The old one signs as well until {overlap_ends}.")
+
+
+@pages.post("/webhooks/{id}/delete", "owner", endpoint_list)
+async def delete_endpoint(visit: Visit) -> Redirect:
+    endpoint = await visit.services.endpoints.find(visit.unit, visit.store.id, visit.id)
+    await visit.services.endpoints.delete(visit.unit, visit.store.id, visit.id, visit.now)
+    visit.audit(f"Deleted the webhook endpoint at {without_login(endpoint.url)}")
+    return Redirect("/webhooks", "removed")
+
+
+@pages.post("/webhooks/{id}/test", "operator", endpoint_list)
+async def send_test(visit: Visit) -> Redirect:
+    await visit.services.endpoints.send_test(visit.unit, visit.store, visit.id, visit.now)
+    return Redirect(f"/deliveries?endpoint={visit.id}")
+
+
+def _secret_of(endpoint: EndpointWithSecret, advice: str) -> View:
+    return View(
+        "shown_once.html",
+        heading="The endpoint's signing secret",
+        advice=advice,
+        secret=endpoint.secret,
+        onward="/webhooks",
+    )

@@ -1,0 +1,39 @@
+"""The queue of money that needs a decision."""
+
+from typing import Literal
+
+from gateway.payments import listing
+from gateway.payments.follow_ups import Resolution
+from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+
+pages = Pages()
+
+
+@pages.get("/follow-ups", "viewer")
+async def queue(visit: Visit) -> View:
+    unit, store_id, query = visit.unit, visit.store.id, visit.query
+    status = query.get("status", "open")
+    found = await listing.follow_ups(
+        unit, store_id, query.get("after"), PAGE_SIZE + 1, status=status
+    )
+    payments = await visit.services.payments.show(
+        unit, store_id, [each.reference_id for each in found]
+    )
+    return View(
+        "follow_ups.html",
+        status=status,
+        payments={payment.reference_id: payment for payment in payments},
+        **visit.paged(found, lambda follow_up: follow_up.id),
+    )
+
+
+@pages.post("/follow-ups/{id}", "operator", queue)
+async def resolve(visit: Visit) -> Redirect:
+    status: Literal["accepted", "closed"] = "accepted" if "accept" in visit.form else "closed"
+    resolution = Resolution(status, visit.account.email, visit.required("reason"))
+    payments, store_id = visit.services.payments, visit.store.id
+    resolved = await payments.resolve_follow_up(
+        visit.unit, store_id, visit.id, resolution, visit.now
+    )
+    visit.audit(f"{status.capitalize()} a follow-up of {resolved.reference_id}: {resolution.why}")
+    return Redirect("/follow-ups", status)

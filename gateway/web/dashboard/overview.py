@@ -1,0 +1,75 @@
+"""The overview, with its first-run checklist, and the alerts."""
+
+from datetime import timedelta
+
+from msgspec import Struct
+
+from gateway.infra import alerts
+from gateway.payments.network_report import describe_networks
+from gateway.payments.totals import totals_since
+from gateway.payments.wallet_report import USUAL_GAP_LIMIT, describe_wallets
+from gateway.web.dashboard.charts import figures_of
+from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+
+pages = Pages()
+
+PERIODS = {"7": 7, "30": 30, "90": 90}
+
+
+class _Progress(Struct):
+    has_key: bool
+    has_endpoint: bool
+    has_payment: bool
+    has_been_paid: bool
+    failing_endpoints: int
+
+
+@pages.get("", "viewer")
+async def overview(visit: Visit) -> View:
+    unit, store, services = visit.unit, visit.store, visit.services
+    days = PERIODS.get(visit.query.get("days", ""), 30)
+    first_day = visit.now.date() - timedelta(days=days - 1)
+    (progress,) = await unit.rows(
+        _Progress,
+        """
+        SELECT count(*) > 0 AS has_endpoint,
+               count(failing_since) AS failing_endpoints,
+               EXISTS (
+                   SELECT FROM api_key WHERE store_id = %(id)s AND revoked_at IS NULL
+               ) AS has_key,
+               EXISTS (SELECT FROM daily_total WHERE store_id = %(id)s) AS has_payment,
+               EXISTS (
+                   SELECT FROM daily_total WHERE store_id = %(id)s AND paid > 0
+               ) AS has_been_paid
+        FROM endpoint
+        WHERE store_id = %(id)s AND deleted_at IS NULL
+        """,
+        id=store.id,
+    )
+    wallets = await describe_wallets(unit, store, services.catalog)
+    return View(
+        "overview.html",
+        days=days,
+        periods=PERIODS,
+        figures=figures_of(await totals_since(unit, store.id, first_day), first_day, days),
+        progress=progress,
+        networks=await describe_networks(unit, store, services.payments.offers, visit.now),
+        taken={name for wallet in wallets if wallet.active for name in wallet.networks},
+        gap_warnings=[each for each in wallets if (each.gap_limit or 0) > USUAL_GAP_LIMIT],
+        now=visit.now,
+    )
+
+
+@pages.get("/alerts", "viewer")
+async def alert_list(visit: Visit) -> View:
+    after = visit.query.get("after")
+    found = await alerts.newest_alerts(visit.unit, visit.store.id, after, PAGE_SIZE + 1)
+    has_mail = visit.services.settings.smtp is not None
+    return View("alerts.html", has_mail=has_mail, **visit.paged(found, lambda alert: alert.id))
+
+
+@pages.post("/alerts/read", "operator", alert_list)
+async def mark_alerts_read(visit: Visit) -> Redirect:
+    await alerts.mark_read(visit.unit, visit.store.id, visit.required("up_to"))
+    visit.audit("Marked the alerts as read")
+    return Redirect("/alerts")

@@ -1,0 +1,107 @@
+"""Finding, reading, creating and cancelling payments."""
+
+from datetime import timedelta
+
+from gateway.chain import checks
+from gateway.core.errors import Invalid, NotFound
+from gateway.core.validation import convert
+from gateway.infra.event_feed import read_payment_feed
+from gateway.payments import listing
+from gateway.payments.model import Status
+from gateway.payments.orders import Order
+from gateway.payments.view import PaymentObject
+from gateway.web import inputs
+from gateway.web.dashboard.export import csv_of_payments
+from gateway.web.dashboard.timeline import timeline_of
+from gateway.web.dashboard.visit import PAGE_SIZE, Download, Pages, Redirect, View, Visit
+from gateway.webhooks.deliveries import list_deliveries
+
+pages = Pages()
+
+MAX_EVENTS_SHOWN = 500
+_ORDER_FIELDS = ("amount", "currency", "description", "invoice_id", "customer_email")
+
+
+@pages.get("/payments", "viewer")
+async def payment_list(visit: Visit) -> View:
+    unit, store_id, after = visit.unit, visit.store.id, visit.query.get("after")
+    ids = await listing.payment_ids(unit, store_id, _filter(visit), after, PAGE_SIZE + 1)
+    found = await visit.services.payments.show(unit, store_id, ids)
+    paged = visit.paged(found, lambda payment: payment.reference_id)
+    return View("payments.html", statuses=list(Status), **paged)
+
+
+@pages.get("/payments.csv", "viewer")
+async def export_payments(visit: Visit) -> Download:
+    visit.audit("Exported payments")
+    chunks = csv_of_payments(visit.services, visit.store.id, _filter(visit))
+    return Download(f"payments-{visit.now:%Y-%m-%d}.csv", chunks)
+
+
+@pages.get("/payments/new", "operator")
+async def payment_form(visit: Visit) -> View:
+    return View("new_payment.html")
+
+
+@pages.post("/payments/new", "operator", payment_form)
+async def create_payment(visit: Visit) -> Redirect:
+    order = convert({name: visit.form[name] for name in _ORDER_FIELDS if name in visit.form}, Order)
+    payment = await visit.services.payments.create(visit.unit, visit.store, order, visit.now)
+    visit.audit(f"Created payment {payment.reference_id} of {payment.amount} {payment.currency}")
+    return Redirect(f"/payments/{payment.reference_id}", "created")
+
+
+@pages.get("/payments/{id}", "viewer")
+async def payment_page(visit: Visit) -> View:
+    unit, store_id, payment = visit.unit, visit.store.id, await _payment(visit)
+    events = await read_payment_feed(unit, store_id, visit.id, None, MAX_EVENTS_SHOWN)
+    deliveries = await list_deliveries(
+        unit, store_id, None, MAX_EVENTS_SHOWN, reference_id=visit.id
+    )
+    return View(
+        "payment.html",
+        payment=payment,
+        metadata=bytes(payment.metadata).decode(),
+        timeline=timeline_of(events, deliveries, visit.services.catalog),
+        is_cut_short=len(events) == MAX_EVENTS_SHOWN,
+        follow_ups=await listing.follow_ups(unit, store_id, None, PAGE_SIZE, reference_id=visit.id),
+        networks=visit.services.payments.offers.networks_of(visit.store),
+    )
+
+
+@pages.post("/payments/{id}/cancel", "operator", payment_page)
+async def cancel_payment(visit: Visit) -> Redirect:
+    await visit.services.payments.cancel(visit.unit, visit.store.id, visit.id, visit.now)
+    visit.audit(f"Cancelled payment {visit.id}")
+    return Redirect(f"/payments/{visit.id}", "cancelled")
+
+
+@pages.post("/payments/{id}/check", "operator", payment_page)
+async def check_transaction(visit: Visit) -> Redirect:
+    await _payment(visit)
+    network = visit.services.catalog.named(visit.required("network"))
+    tx_hash = network.read_tx_hash(visit.required("tx_hash"))
+    await checks.request_check(
+        visit.unit, visit.store.id, network.name, tx_hash, visit.id, visit.now
+    )
+    visit.audit(f"Had transaction {tx_hash} checked")
+    return Redirect(f"/payments/{visit.id}", "checking")
+
+
+async def _payment(visit: Visit) -> PaymentObject:
+    for payment in await visit.services.payments.show(visit.unit, visit.store.id, [visit.id]):
+        return payment
+    raise NotFound("payment")
+
+
+def _filter(visit: Visit) -> listing.PaymentFilter:
+    query = visit.query
+    last_day = inputs.moment("to", query.get("to"))
+    if last_day and last_day.year > 9000:
+        raise Invalid("to", "is too far ahead")
+    return listing.PaymentFilter(
+        status=query.get("status"),
+        search=query.get("q"),
+        created_from=inputs.moment("from", query.get("from")),
+        created_before=last_day and last_day + timedelta(days=1),
+    )

@@ -1,0 +1,122 @@
+"""Turns a view into a page, inside the frame that all pages share."""
+
+import hashlib
+import hmac
+from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+from jinja2 import PackageLoader
+from msgspec import Struct
+
+from checkout_ui.render import environment
+from gateway.core.errors import Refusal
+from gateway.core.validation import without_login
+from gateway.stores.team import ROLES, reaches
+from gateway.web.dashboard.visit import View, Visit
+from gateway.web.problems import Problem
+
+DASHBOARD_STATIC = Path(__file__).parent / "static"
+
+# A link can carry only the name of a message, so nobody can put words on the page.
+DONE = {
+    "saved": "Saved.",
+    "created": "Created.",
+    "removed": "Removed.",
+    "cancelled": "The payment is cancelled.",
+    "accepted": "Accepted as paid. The shop is being told.",
+    "closed": "The follow-up is closed.",
+    "resent": "It is being sent again.",
+    "all-resent": "The failed deliveries are being sent again.",
+    "none-resent": "No delivery has failed since then.",
+    "checking": "The watcher is looking at that transaction. Any money it finds will show here.",
+    "wallet": "The wallet is saved. Its network is offered as soon as the watcher has checked it.",
+    "joined": "You are in the team. Sign in to go on.",
+    "password": "Your password is changed, and you are signed out everywhere else.",
+}
+
+
+class _Waiting(Struct):
+    follow_ups: int
+    alerts: int
+
+
+def csrf_token(sign_in_token: str) -> str:
+    return hmac.new(sign_in_token.encode(), b"csrf", "sha256").hexdigest()
+
+
+def _when(moment: datetime | None) -> str:
+    return f"{moment.day} {moment:%b %Y, %H:%M:%S}" if moment else ""
+
+
+def _grouped(amount: str | Decimal | int) -> str:
+    return f"{Decimal(amount):,f}"
+
+
+def _pairs(objects: Iterable[object], key: str, label: str) -> list[tuple[object, object]]:
+    return [(getattr(each, key), getattr(each, label)) for each in objects]
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:] + ("" if text.endswith(".") else ".")
+
+
+_templates = environment(PackageLoader("gateway.web.dashboard"))
+_templates.filters.update(
+    when=_when, grouped=_grouped, sentence=_sentence, without_login=without_login
+)
+_templates.filters.update(zip=zip, pairs=_pairs)
+_static = b"".join(path.read_bytes() for path in sorted(DASHBOARD_STATIC.iterdir()))
+_templates.globals["dashboard_version"] = hashlib.sha256(_static).hexdigest()[:10]
+
+
+async def render_view(
+    visit: Visit, view: View, token: str, path: str, refusal: Refusal | None
+) -> str:
+    visitor, store = visit.found_visitor, visit.found_store
+    memberships = visitor.memberships if visitor else []
+    role = next((each.role for each in memberships if store and each.store_id == store.id), None)
+    return _templates.get_template(view.template).render(
+        base=visit.services.base_path,
+        home=visit.home,
+        here=f"{visit.home}/{store.id}" if store else visit.home,
+        path=path,
+        visitor=visitor,
+        store=store,
+        may={needed: role is not None and reaches(role, needed) for needed in ROLES},
+        waiting=await _waiting(visit) if store else None,
+        catalog=visit.services.catalog,
+        csrf=csrf_token(token),
+        query=visit.query,
+        # What was typed into the form that was refused, which is the one whose action is `path`.
+        typed=visit.form if refusal else {},
+        fault=refusal.detail if refusal else None,
+        done=DONE.get(visit.query.get("done", "")),
+        **view.values,
+    )
+
+
+def render_problem(base_path: str, problem: Problem) -> str:
+    values = {"base": base_path, "home": f"{base_path}/dashboard", "problem": problem}
+    return _templates.get_template("refused.html").render(values)
+
+
+async def _waiting(visit: Visit) -> _Waiting:
+    """Counted up to a hundred, which shows as 99+."""
+    (waiting,) = await visit.unit.rows(
+        _Waiting,
+        """
+        SELECT (
+            SELECT count(*) FROM (
+                SELECT FROM follow_up WHERE store_id = %(id)s AND status = 'open' LIMIT 100
+            ) AS some_open
+        ) AS follow_ups, (
+            SELECT count(*) FROM (
+                SELECT FROM alert WHERE store_id = %(id)s AND NOT is_read LIMIT 100
+            ) AS some_unread
+        ) AS alerts
+        """,
+        id=visit.store.id,
+    )
+    return waiting

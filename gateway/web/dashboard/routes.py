@@ -1,0 +1,200 @@
+"""What every dashboard request goes through: the sign-in, the role, CSRF and one commit."""
+
+import hmac
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from litestar import Request, Response, Router, route
+from litestar.datastructures import UploadFile
+from litestar.handlers import HTTPRouteHandler
+from litestar.response import Stream
+
+from gateway.core import clock
+from gateway.core.errors import Forbidden, NotFound, Refusal
+from gateway.infra.database import Unit
+from gateway.stores.sign_ins import find_visitor
+from gateway.stores.stores import load_store
+from gateway.stores.team import ROLES, reaches
+from gateway.web import inputs
+from gateway.web.clients import client_group
+from gateway.web.dashboard import (
+    account,
+    deliveries,
+    endpoints,
+    follow_ups,
+    keys,
+    links,
+    overview,
+    payments,
+    settings,
+    signing_in,
+    team,
+    wallets,
+)
+from gateway.web.dashboard.rendering import csrf_token, render_problem, render_view
+from gateway.web.dashboard.visit import Download, Page, Redirect, View, Visit
+from gateway.web.pages import HEADERS, page, see_other
+from gateway.web.problems import MAX_BODY_BYTES, describe
+from gateway.web.services import Services
+
+PREFIX = "/dashboard"
+COOKIE = "tillwatch"
+# Far over what a logo may be, so that a photo gets the form's message and not a bare 413.
+MAX_UPLOAD_BYTES = 10 * 2**20
+
+_PARTS = (signing_in, account, overview, payments, links, follow_ups, endpoints, deliveries)
+_SET_UP = (settings, wallets, keys, team)
+PAGES = [each for part in (*_PARTS, *_SET_UP) for each in part.pages.all]
+
+AnyRequest = Request[Any, Any, Any]
+
+
+def full_path(described: Page) -> str:
+    return f"/{{store}}{described.path}" if described.access in ROLES else described.path
+
+
+def dashboard_router(services: Services) -> Router:
+    def show_problem(_: AnyRequest, error: Exception) -> Response[Any]:
+        problem, _headers = describe(error)
+        return page(render_problem(services.base_path, problem), problem.status)
+
+    handlers = [_handler(each, services) for each in PAGES]
+    return Router(PREFIX, route_handlers=handlers, exception_handlers={Exception: show_problem})
+
+
+def _handler(described: Page, services: Services) -> HTTPRouteHandler:
+    method: Any = described.method
+
+    @route(
+        full_path(described).replace("}", ":str}") or "/",
+        http_method=method,
+        status_code=200,
+        request_max_body_size=MAX_UPLOAD_BYTES if described.takes_upload else MAX_BODY_BYTES,
+    )
+    async def handle(request: AnyRequest) -> Response[Any]:
+        form, upload = await _submitted(request, described)
+        exchange = _Exchange(described, services, request, form, upload)
+        return await services.database.run(exchange.answer)
+
+    return handle
+
+
+async def _submitted(
+    request: AnyRequest, described: Page
+) -> tuple[Mapping[str, str], bytes | None]:
+    if described.method == "GET":
+        return {}, None
+    # This also covers the forms that come before there is a sign-in to tie a token to.
+    if request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
+        raise Forbidden("This form was sent from another site.")
+    if not described.takes_upload or request.content_type[0] != "multipart/form-data":
+        return inputs.form_fields(await request.body()), None
+    parts = await request.form()
+    file = parts.get("file")
+    return {"csrf": str(parts.get("csrf"))}, await file.read() if isinstance(
+        file, UploadFile
+    ) else None
+
+
+class _Exchange:
+    def __init__(
+        self,
+        described: Page,
+        services: Services,
+        request: AnyRequest,
+        form: Mapping[str, str],
+        upload: bytes | None,
+    ) -> None:
+        self._page = described
+        self._services = services
+        self._request = request
+        self._form = form
+        self._upload = upload
+        self._home = services.base_path + PREFIX
+        self._token = request.cookies.get(COOKIE, "")
+
+    async def answer(self, unit: Unit) -> Response[Any]:
+        visit = self._visit(unit)
+        if elsewhere := await self._admit(visit):
+            return see_other(self._home + elsewhere)
+        if self._page.method == "GET":
+            return await self._respond(visit, await self._page.handler(visit))
+        await unit.begin()
+        try:
+            outcome = await self._page.handler(visit)
+        except Refusal as refusal:
+            await unit.discard()
+            if isinstance(refusal, NotFound | Forbidden) or self._page.form_on is None:
+                raise
+            return await self._respond(visit, await self._page.form_on(visit), refusal)
+        return await self._respond(visit, outcome)
+
+    def _visit(self, unit: Unit) -> Visit:
+        request = self._request
+        path_id = request.scope["path_params"].get("id")
+        return Visit(
+            services=self._services,
+            unit=unit,
+            now=clock.now(),
+            address=client_group(request.scope, self._services.settings),
+            browser=request.headers.get("user-agent", ""),
+            home=self._home,
+            id=inputs.path_id(path_id) if path_id else "",
+            query=inputs.form_fields(request.scope["query_string"]),
+            form=self._form,
+            upload=self._upload,
+        )
+
+    async def _admit(self, visit: Visit) -> str | None:
+        """Where to send a visitor who has to sign in first. Raises for one who never may."""
+        access = self._page.access
+        if access == "anyone":
+            return None
+        visitor = visit.found_visitor = await find_visitor(visit.unit, self._token, visit.now)
+        if visitor is None or (visitor.awaits_code and access != "awaiting code"):
+            wanted = self._request.scope["path"].removeprefix(PREFIX)
+            is_worth_returning_to = self._page.method == "GET" and access in ROLES
+            return "/sign-in" + (f"?{urlencode({'next': wanted})}" if is_worth_returning_to else "")
+        given = self._form.get("csrf", "").encode()
+        if self._page.method == "POST" and not hmac.compare_digest(
+            given, csrf_token(self._token).encode()
+        ):
+            raise Forbidden("This form is out of date. Go back, reload the page and try again.")
+        if access == "awaiting code" or access == "signed in":
+            return None
+
+        store_id = self._request.scope["path_params"]["store"]
+        role = next((each.role for each in visitor.memberships if each.store_id == store_id), None)
+        if role is None:
+            raise NotFound("store")
+        if not reaches(role, access):
+            raise Forbidden(f"This takes the role of {access}. Ask an owner of the store.")
+        visit.found_store = await load_store(visit.unit, store_id)
+        return None
+
+    async def _respond(
+        self, visit: Visit, outcome: View | Redirect | Download, refusal: Refusal | None = None
+    ) -> Response[Any]:
+        if isinstance(outcome, View):
+            status = describe(refusal)[0].status if refusal else 200
+            action = self._services.base_path + self._request.scope["path"]
+            return page(await render_view(visit, outcome, self._token, action, refusal), status)
+        if isinstance(outcome, Download):
+            headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{outcome.name}"'}
+            return Stream(outcome.chunks, media_type="text/csv", headers=headers)
+
+        store = f"/{visit.found_store.id}" if visit.found_store else ""
+        done = f"?done={outcome.done}" if outcome.done else ""
+        response = see_other(self._home + store + outcome.path + done)
+        if outcome.token is not None:
+            response.set_cookie(
+                COOKIE,
+                outcome.token,
+                max_age=None if outcome.token else 0,
+                path=self._home,
+                secure=self._services.settings.public_url.startswith("https"),
+                httponly=True,
+                samesite="lax",
+            )
+        return response

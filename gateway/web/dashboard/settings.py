@@ -1,0 +1,91 @@
+"""A store's terms and branding."""
+
+import re
+from decimal import Decimal
+
+from msgspec.structs import asdict
+
+from gateway.core.errors import Invalid
+from gateway.payments.orders import MAX_LIFETIME_SECONDS
+from gateway.stores import logos, store_settings
+from gateway.stores.stores import NewStore
+from gateway.web.dashboard.visit import Pages, Redirect, View, Visit
+
+pages = Pages()
+
+
+@pages.get("/settings", "owner")
+async def settings_form(visit: Visit) -> View:
+    return View("settings.html", symbols=_symbols(visit), max_logo_kb=logos.MAX_LOGO_BYTES // 1000)
+
+
+@pages.post("/settings", "owner", settings_form)
+async def save_settings(visit: Visit) -> Redirect:
+    form, store, symbols = visit.form, visit.store, _symbols(visit)
+    assets = [symbol for symbol in symbols if symbol in visit.ticked("asset")]
+    if symbols and not assets:
+        raise Invalid("assets", "tick at least one")
+    terms = NewStore(
+        name=visit.required("name"),
+        livemode=store.livemode,
+        currency=visit.required("currency"),
+        tolerance_percent=_number(visit, "tolerance"),
+        tolerance_cap=_number(visit, "tolerance_cap") if "tolerance_cap" in form else None,
+        # With all ticked, an asset that the operator adds later is taken too.
+        assets=None if assets == symbols else assets,
+    )
+    if terms.currency != store.currency and not await visit.services.payments.offers.has_price(
+        visit.unit, terms.currency
+    ):
+        raise Invalid("currency", f"there is no rate for {terms.currency}")
+    expiry_seconds = int(60 * _number(visit, "time_to_pay"))
+    if not 60 <= expiry_seconds <= MAX_LIFETIME_SECONDS:
+        raise Invalid("time to pay", f"must be from 1 to {MAX_LIFETIME_SECONDS // 60} minutes")
+    rest = store_settings.Presentation(
+        expiry_seconds=expiry_seconds,
+        return_hosts=store_settings.read_return_hosts(form.get("return_hosts", "")),
+        colour=store_settings.read_colour(form.get("colour")),
+        support=store_settings.read_support(form.get("support")),
+    )
+    await store_settings.update_store(visit.unit, store.id, terms, rest)
+    for name, value in (asdict(terms) | asdict(rest)).items():
+        if _comparable(value) != _comparable(getattr(store, name)):
+            shown = ", ".join(value) if isinstance(value, list) else value
+            visit.audit(
+                f"Set {name.replace('_', ' ')} to {'none' if shown in (None, '') else shown}"
+            )
+    return Redirect("/settings", "saved")
+
+
+@pages.post("/settings/logo", "owner", settings_form, takes_upload=True)
+async def save_logo(visit: Visit) -> Redirect:
+    if not visit.upload:
+        raise Invalid("logo", "choose a file first")
+    await logos.set_logo(visit.unit, visit.store.id, visit.upload)
+    visit.audit("Changed the logo")
+    return Redirect("/settings", "saved")
+
+
+@pages.post("/settings/logo/remove", "owner", settings_form)
+async def remove_logo(visit: Visit) -> Redirect:
+    await logos.set_logo(visit.unit, visit.store.id, None)
+    visit.audit("Removed the logo")
+    return Redirect("/settings", "removed")
+
+
+def _symbols(visit: Visit) -> list[str]:
+    networks = [
+        each for each in visit.services.catalog.values() if each.livemode == visit.store.livemode
+    ]
+    return sorted({symbol for network in networks for symbol in network.assets})
+
+
+def _number(visit: Visit, name: str) -> Decimal:
+    text = visit.required(name).removesuffix("%").strip()
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{0,8})?|\.[0-9]{1,8}", text):
+        raise Invalid(name.replace("_", " "), "must be a number, with a dot for decimals")
+    return Decimal(text)
+
+
+def _comparable(value: object) -> object:
+    return sorted(value) if isinstance(value, list | tuple | frozenset) else value

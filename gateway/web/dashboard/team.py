@@ -1,0 +1,73 @@
+"""A store's team, and the audit log of what it did."""
+
+from gateway.core.errors import Invalid
+from gateway.stores import audit, team
+from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+
+pages = Pages()
+
+
+@pages.get("/settings/team", "owner")
+async def team_page(visit: Visit) -> View:
+    return View(
+        "team.html",
+        members=await team.members_of(visit.unit, visit.store.id),
+        invitations=await team.invitations_of(visit.unit, visit.store.id, visit.now),
+        roles=team.ROLES,
+    )
+
+
+@pages.post("/settings/team", "owner", team_page)
+async def invite(visit: Visit) -> View:
+    # A second owner could change the wallet with a password of their own.
+    await visit.confirm_password()
+    email, role = visit.required("email"), _role(visit)
+    token = await team.invite(visit.unit, visit.store.id, email, role, visit.account.id, visit.now)
+    visit.audit(f"Invited {email} as {role}")
+    return View(
+        "shown_once.html",
+        heading="The invitation link",
+        advice=f"Send it to {email} and nobody else. It works once, within seven days.",
+        secret=f"{visit.services.settings.public_url}/dashboard/join/{token}",
+        onward="/settings/team",
+    )
+
+
+@pages.post("/settings/team/{id}/role", "owner", team_page)
+async def change_role(visit: Visit) -> Redirect:
+    await visit.confirm_password()
+    member = await team.change_member(visit.unit, visit.store.id, visit.id, role := _role(visit))
+    visit.audit(f"Changed the role of {member.email} from {member.role} to {role}")
+    return Redirect("" if member.id == visit.account.id else "/settings/team", "saved")
+
+
+@pages.post("/settings/team/{id}/remove", "owner", team_page)
+async def remove_member(visit: Visit) -> Redirect:
+    member = await team.change_member(visit.unit, visit.store.id, visit.id, None)
+    visit.audit(f"Removed {member.email} from the team")
+    if member.id == visit.account.id:
+        visit.found_store = None
+        return Redirect("")
+    return Redirect("/settings/team", "removed")
+
+
+@pages.post("/settings/invitations/{id}/remove", "owner", team_page)
+async def withdraw_invitation(visit: Visit) -> Redirect:
+    invitation = await team.remove_invitation(visit.unit, visit.store.id, visit.id)
+    visit.audit(f"Withdrew the invitation of {invitation.email}")
+    return Redirect("/settings/team", "removed")
+
+
+@pages.get("/settings/audit", "owner")
+async def audit_log(visit: Visit) -> View:
+    found = await audit.newest_entries(
+        visit.unit, visit.store.id, visit.query.get("after"), PAGE_SIZE + 1
+    )
+    return View("audit.html", **visit.paged(found, lambda entry: entry.id))
+
+
+def _role(visit: Visit) -> team.Role:
+    for role in team.ROLES:
+        if role == visit.form.get("role"):
+            return role
+    raise Invalid("role", f"must be one of: {', '.join(team.ROLES)}")

@@ -1,0 +1,109 @@
+"""A payment's story, told from the differences between its events. No I/O."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from gateway.core.clock import EPOCH
+from gateway.infra.event_feed import StoredEvent
+from gateway.networks.catalog import Catalog
+from gateway.webhooks.deliveries import DeliveryObject
+
+Body = Mapping[str, Any]
+
+_ENDINGS = {
+    "payment.filled": ("good", "Paid: {filled_amount} {currency} confirmed"),
+    "payment.over_filled": ("good", "Overpaid: {filled_amount} {currency} confirmed"),
+    "payment.replaced": ("", "Replaced by the customer's newer payment"),
+    "payment.reversed": ("bad", "Reversed: a reorg took the money back"),
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    tone: str
+    text: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Moment:
+    time: datetime
+    event: str
+    lines: list[Line]
+    deliveries: list[DeliveryObject]
+
+
+def timeline_of(
+    events: Sequence[StoredEvent], deliveries: Sequence[DeliveryObject], catalog: Catalog
+) -> list[Moment]:
+    titles = {name: network.title for name, network in catalog.items()}
+    moments = []
+    before: Body = {"quote": None, "deposits": []}
+    for event in events:
+        body = msgspec.json.decode(event.body, type=dict[str, Any])
+        if "follow_up" in body:
+            lines = [_of_follow_up(body["follow_up"], body["event"])]
+        else:
+            lines, before = list(_of_payment(before, body, titles)), body
+        time = EPOCH + timedelta(milliseconds=body["timestamp_ms"])
+        sent = [delivery for delivery in deliveries if delivery.event_id == event.id]
+        moments.append(Moment(time, body["event"], lines or [Line("", "Updated")], sent))
+    return moments
+
+
+def _of_payment(before: Body, after: Body, titles: Mapping[str, str]) -> Iterator[Line]:
+    if after["event"] == "payment.created":
+        yield Line("", f"Created for {after['amount']} {after['currency']}")
+    quote, old_quote = after["quote"], before["quote"] or {}
+    if quote and any(
+        quote[key] != old_quote.get(key) for key in ("network", "asset", "expires_at")
+    ):
+        where = titles.get(quote["network"], quote["network"])
+        rate = f"1 {quote['asset']} = {quote['rate']} {after['currency']}"
+        yield Line("", f"Quoted {quote['amount']} {quote['asset']} on {where}", rate)
+    earlier = {deposit["id"]: deposit for deposit in before["deposits"]}
+    for deposit in after["deposits"]:
+        if not deposit["dust"]:
+            where = titles.get(deposit["network"], deposit["network"])
+            yield from _of_deposit(earlier.get(deposit["id"], {}), deposit, where)
+
+    if after["event"] == "payment.cancelled":
+        yield Line(
+            "", "Expired" if after["closed_reason"] == "expired" else "Cancelled by the store"
+        )
+    elif ending := _ENDINGS.get(after["event"]):
+        yield Line(ending[0], ending[1].format_map(after))
+
+
+def _of_deposit(before: Body, after: Body, where: str) -> Iterator[Line]:
+    money = f"{after['amount']} {after['asset']}"
+    tx_hash, block = after["tx_hash"] or "", after["block_hash"]
+    if not before:
+        late = ", late" if after["late"] else ""
+        yield Line("warn" if late else "busy", f"{money} seen on {where}{late}", tx_hash)
+    elif before["tx_hash"] and tx_hash and tx_hash != before["tx_hash"]:
+        yield Line("", f"{money} sent again in another transaction", tx_hash)
+    if before.get("block_hash") not in (None, block):
+        left = f"Reorg: {money} left block {before['block_height']:,}"
+        yield Line("warn", left, before["block_hash"])
+    if block and block != before.get("block_hash"):
+        yield Line("busy", f"{money} in block {after['block_height']:,}", block)
+    if after["status"] != before.get("status"):
+        if after["status"] == "confirmed":
+            yield Line("good", f"{money} confirmed")
+        elif after["status"] == "orphaned":
+            yield Line("bad", f"{money} dropped by the network")
+
+
+def _of_follow_up(follow_up: Body, event: str) -> Line:
+    about = (
+        f"{follow_up['reason'].replace('_', ' ')}, {follow_up['amount']} {follow_up['currency']}"
+    )
+    if event == "follow_up.opened":
+        return Line("warn", f"Follow-up opened: {about}")
+    by = f"Follow-up {follow_up['status']} by {follow_up['resolved_by']}"
+    return Line("", f"{by}: {follow_up['note']}")

@@ -1,0 +1,156 @@
+"""What a page's handler is given, what it answers with, and who may reach it."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, TypeVar
+from urllib.parse import urlencode
+
+from gateway.core.errors import Invalid, NotFound, Unauthorized
+from gateway.infra.database import Unit
+from gateway.stores import audit
+from gateway.stores.accounts import Account, check_password
+from gateway.stores.sign_ins import Visitor
+from gateway.stores.stores import Store
+from gateway.stores.team import Role
+from gateway.web.services import Services
+
+T = TypeVar("T")
+
+PAGE_SIZE = 50
+
+# A role is in the store that the path names.
+Access = Literal["anyone", "awaiting code", "signed in", Role]
+
+
+@dataclass
+class Visit:
+    services: Services
+    unit: Unit
+    now: datetime
+    address: str
+    browser: str
+    # Where every link begins.
+    home: str
+    # The id in the path, after the store's.
+    id: str
+    query: Mapping[str, str]
+    form: Mapping[str, str]
+    upload: bytes | None = None
+    found_visitor: Visitor | None = None
+    found_store: Store | None = None
+
+    @property
+    def visitor(self) -> Visitor:
+        if self.found_visitor is None:
+            raise Unauthorized("unauthorized", "Sign in first.")
+        return self.found_visitor
+
+    @property
+    def account(self) -> Account:
+        return self.visitor.account
+
+    @property
+    def store(self) -> Store:
+        if self.found_store is None:
+            raise NotFound("store")
+        return self.found_store
+
+    @property
+    def actor(self) -> audit.Actor:
+        return audit.Actor(self.account.email, self.address)
+
+    def audit(self, action: str) -> None:
+        subject = self.found_store or self.account
+        audit.record(self.unit, subject.id, self.actor, action, self.now)
+
+    def required(self, name: str, max_length: int = 2000) -> str:
+        label = name.replace("_", " ")
+        if name not in self.form:
+            raise Invalid(label, "is required")
+        if len(self.form[name]) > max_length:
+            raise Invalid(label, f"has more than {max_length} characters")
+        return self.form[name]
+
+    def ticked(self, group: str) -> list[str]:
+        """Checkboxes are named `group:value`."""
+        return [name.partition(":")[2] for name in self.form if name.startswith(f"{group}:")]
+
+    async def confirm_password(self) -> None:
+        """Call it before any change."""
+        password = self.form.get("password", "")
+        try:
+            await check_password(self.unit, self.account.email, password, self.address, self.now)
+        except Unauthorized:
+            raise Invalid("password", "is wrong") from None
+        await self.unit.begin()
+
+    def paged(self, found: Sequence[T], cursor: Callable[[T], str]) -> dict[str, Any]:
+        """`found` was asked for with one more than a page."""
+        rows, filters = found[:PAGE_SIZE], dict(self.query)
+        filters.pop("done", None)
+        is_first = filters.pop("after", None) is None
+        older = (
+            "?" + urlencode({**filters, "after": cursor(rows[-1])}) if found[PAGE_SIZE:] else None
+        )
+        newest = None if is_first else "?" + urlencode(filters)
+        return {"rows": rows, "older": older, "newest": newest, "filters": filters}
+
+
+class View:
+    def __init__(self, template: str, **values: object) -> None:
+        self.template = template
+        self.values = values
+
+
+@dataclass(frozen=True)
+class Redirect:
+    """The path follows the store's, or else the dashboard's. `done` names a message to show."""
+
+    path: str
+    done: str | None = None
+    # A new token for the cookie; empty to remove it.
+    token: str | None = None
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    chunks: AsyncIterator[bytes]
+
+
+Handler = Callable[[Visit], Awaitable[View | Redirect | Download]]
+HandlerT = TypeVar("HandlerT", bound=Handler)
+
+
+@dataclass(frozen=True)
+class Page:
+    method: str
+    path: str
+    access: Access
+    handler: Handler
+    # The page that holds the form, which is shown again with what was typed if it is refused.
+    form_on: Handler | None = None
+    takes_upload: bool = False
+
+
+@dataclass
+class Pages:
+    all: list[Page] = field(default_factory=list)
+
+    def get(self, path: str, access: Access) -> Callable[[HandlerT], HandlerT]:
+        return self._register(lambda handler: Page("GET", path, access, handler))
+
+    def post(
+        self, path: str, access: Access, form_on: Handler | None, takes_upload: bool = False
+    ) -> Callable[[HandlerT], HandlerT]:
+        return self._register(
+            lambda handler: Page("POST", path, access, handler, form_on, takes_upload)
+        )
+
+    def _register(self, describe: Callable[[Handler], Page]) -> Callable[[HandlerT], HandlerT]:
+        def register(handler: HandlerT) -> HandlerT:
+            self.all.append(describe(handler))
+            return handler
+
+        return register

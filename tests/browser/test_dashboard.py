@@ -1,0 +1,182 @@
+import re
+
+import pyotp
+import pytest
+from playwright.sync_api import expect
+
+from gateway.demo.run import free_port
+from tests.browser.test_checkout import scan
+from tests.support.regtest import new_key
+from tests.support.shop import pay, pay_and_confirm
+from tests.support.waiting import eventually
+
+
+def press(page, name, role="button"):
+    with page.expect_navigation():
+        page.get_by_role(role, name=name).first.click()
+
+
+def go(page, *names):
+    for name in names:
+        press(page, re.compile(rf"^\s*{name}\s*(\d+\+?)?\s*$"), "link")
+
+
+def sign_in(page, email, password):
+    page.get_by_label("Email").fill(email)
+    page.get_by_label("Password").fill(password)
+    press(page, "Sign in")
+
+
+@pytest.fixture
+def open_dashboard(demo, open_page):
+    def open_dashboard(**options):
+        login = demo.info["dashboard"]
+        page = open_page(login["url"], **{"width": 1280, **options})
+        sign_in(page, login["email"].upper(), login["password"])
+        page.on("dialog", lambda dialog: dialog.accept())
+        return page
+
+    return open_dashboard
+
+
+@pytest.fixture(scope="module")
+def busy_store(demo):
+    """Gives the payment with the longest story."""
+    shop, chain = demo.shop, demo.chain("dev-a")
+    broken = shop.post(
+        "/webhook-endpoint",
+        url=f"http://127.0.0.1:{free_port()}/hook",
+        events=["payment.over_filled"],
+    )
+    for amount, asset in (("120", "ETH"), ("64.50", "USDT"), ("310", "USDC")):
+        pay(chain, shop.quoted(amount, asset=asset, invoice_id=f"Order of {amount}"))
+    for _ in range(22):
+        shop.post(shop.path(shop.quoted("3", "litecoin-regtest", "LTC"), "/cancel"))
+    short = shop.quoted("80", invoice_id="1041", customer_email="buyer@example.com")
+    pay(chain, short, "70")
+    payment = shop.quoted(
+        "49.90", invoice_id="1042", description="Espresso cups", metadata={"cart": 7}
+    )
+    tx_hash = pay(chain, payment, "60")
+    shop.wait_for_deposits(payment, "confirming")
+    raw = chain.drop(tx_hash)
+    shop.wait_for_deposits(payment, "seen")
+    chain.send_raw(raw)
+    chain.mine(2)
+    shop.wait_for_delivery(payment, "payment.over_filled", attempts=1)
+    shop.post(shop.path(short, "/cancel"))
+    shop.post("/payment-link", title="Gift card", amount="25")
+    yield payment
+    shop.http.delete(f"/webhook-endpoint/{broken['id']}")
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
+def test_every_page_of_a_busy_store(busy_store, open_dashboard, shoot, width, scheme):
+    page = open_dashboard(width=width, color_scheme=scheme)
+
+    def look(name):
+        shoot(page, f"dashboard-{name}-{scheme}")
+
+    expect(page.get_by_text("Set the gap limit of your Litecoin regtest wallet")).to_be_visible()
+    look("overview")
+    go(page, "Payments")
+    look("payments")
+    page.get_by_label("Search").fill(busy_store["quote"]["address"])
+    press(page, "Find")
+    go(page, "49.90 USD")
+    expect(page.get_by_text("Reorg: 60 USDC left block")).to_be_visible()
+    look("payment")
+    go(page, "Webhook pending")
+    expect(page.get_by_text("could not connect").first).to_be_visible()
+    look("delivery")
+    work = ("Webhooks", "Deliveries", "Follow-ups", "Payment links", "Alerts")
+    for name in (*work, "Settings", "Wallets", "API keys", "Team", "Audit log"):
+        go(page, name)
+        look(name.lower().replace(" ", "-"))
+
+
+def test_the_checklist_leads_a_new_store_to_its_first_payment(demo, open_dashboard, shoot):
+    page, password = open_dashboard(), demo.info["dashboard"]["password"]
+    page.locator(".switcher summary").click()
+    go(page, "Add a store")
+    page.get_by_label("Name").fill("Tea House")
+    press(page, "Add store")
+    shoot(page, "dashboard-first-run")
+
+    go(page, "Add a wallet")
+    page.get_by_label("Network").first.select_option("litecoin-regtest")
+    page.get_by_label("Wallet", exact=False).and_(page.locator("textarea")).fill(key := new_key())
+    press(page, "Continue")
+    expect(page.get_by_role("alert")).to_contain_text("choose a script type")
+    shoot(page, "dashboard-wallet-refused")
+    page.locator("textarea").fill(key)
+    page.get_by_label("Script type").select_option("wpkh")
+    press(page, "Continue")
+    first_address = page.locator("#address").inner_text()
+    shoot(page, "dashboard-wallet-confirm")
+    page.get_by_label("Your password").fill(password)
+    press(page, "It matches")
+
+    go(page, "Overview", "Create an API key")
+    page.get_by_label("Name").fill("The shop")
+    press(page, "Create key")
+    expect(page.locator("#secret")).to_contain_text("tw_test_")
+    shoot(page, "dashboard-key")
+    go(page, "Overview", "Create a payment")
+    page.get_by_label("Amount").fill("1,50")
+    press(page, "Create payment")
+    expect(page.get_by_role("alert")).to_contain_text("comma")
+    page.get_by_label("Amount").fill("1.50")
+    press(page, "Create payment")
+
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="Open checkout").click()
+    checkout, chain = opened.value, demo.chain("litecoin-regtest")
+    checkout.get_by_role("link", name="Litecoin").click()
+    checkout.get_by_role("button", name="Litecoin regtest").click()
+    expect(checkout.locator("#address")).to_have_text(first_address)
+    pay_and_confirm(chain, {"quote": {"address": first_address, "asset": "LTC", "amount": "0.015"}})
+    chain.mine()
+    expect(checkout.locator("#live h2")).to_have_text("Paid")
+    go(page, "Overview")
+    eventually(lambda: page.reload() and not page.get_by_text("Get to your first payment").count())
+    with page.expect_download() as download:
+        go(page, "Payments")
+        page.get_by_role("link", name="Export CSV").click()
+    assert first_address in download.value.path().read_text()
+
+
+def test_someone_is_invited_joins_and_sets_up_two_steps(demo, open_dashboard, open_page, shoot):
+    owner, password = open_dashboard(), "a password of my own"
+    go(owner, "Settings", "Team")
+    owner.get_by_label("Their email").fill("helper@example.com")
+    owner.get_by_label("Your password").last.fill(demo.info["dashboard"]["password"])
+    press(owner, "Make an invitation link")
+
+    page = open_page(owner.locator("#secret").inner_text(), width=1000)
+    shoot(page, "dashboard-join")
+    page.get_by_label("Choose a password").fill(password)
+    page.get_by_label("The same again").fill(password)
+    press(page, "Join")
+    sign_in(page, "helper@example.com", "not my password")
+    shoot(page, "dashboard-sign-in")
+    sign_in(page, "helper@example.com", password)
+    expect(page.get_by_role("link", name="Settings")).to_have_count(0)
+    assert page.goto(page.url + "/settings").status == 403
+    shoot(page, "dashboard-forbidden")
+
+    page.goto(demo.info["dashboard"]["url"] + "/account")
+    shoot(page, "dashboard-account")
+    go(page, "Set up")
+    totp = pyotp.parse_uri(scan(shoot(page, "dashboard-two-step")))
+    page.get_by_label("The code that it shows").fill(totp.now())
+    page.get_by_label("Your password").fill(password)
+    press(page, "Turn on")
+    recovery_code = page.locator("#secret").inner_text().split()[0]
+    page.locator(".switcher summary").click()
+    press(page, "Sign out")
+    sign_in(page, "helper@example.com", password)
+    shoot(page, "dashboard-code")
+    page.get_by_label("Code").fill(recovery_code)
+    press(page, "Continue")
+    expect(page.get_by_role("heading", name="Overview")).to_be_visible()

@@ -1,0 +1,89 @@
+"""A person at the dashboard, over plain HTTP."""
+
+import html
+import re
+import secrets
+from functools import cache
+
+import httpx
+
+from gateway.core import clock
+from gateway.stores.accounts import create_account, hash_password
+from gateway.stores.team import add_member
+from tests.support.gateway import in_database
+
+PASSWORD = "correct horse battery"
+
+
+@cache
+def password_hash():
+    return hash_password(PASSWORD)
+
+
+class Person:
+    def __init__(self, gateway, store_id=None, email=None):
+        self.email = email
+        self.store_id = store_id
+        self.csrf = ""
+        # Each is a client of its own to the throttle. It is only a header, sent to our own server.
+        address = f"198.51.{secrets.randbelow(256)}.{secrets.randbelow(256)}"
+        self.http = httpx.Client(
+            base_url=f"{gateway.url}/dashboard",
+            headers={"X-Forwarded-For": address},
+            trust_env=False,
+            verify=False,
+            timeout=60,
+        )
+
+    def sign_in(self, password=PASSWORD, **fields):
+        reply = self.http.post(
+            "/sign-in", data={"email": self.email, "password": password, **fields}
+        )
+        self.read_token()
+        return reply
+
+    def read_token(self):
+        found = re.search(r'name="csrf" value="(\w+)"', self.http.get("/code").text)
+        self.csrf = found[1] if found else ""
+
+    def path(self, path):
+        """One that begins with ~ is in the person's store."""
+        return path.replace("~", f"/{self.store_id}", 1)
+
+    def get(self, path, **params):
+        return self.http.get(self.path(path), params=params)
+
+    def post(self, path, **fields):
+        return self.http.post(self.path(path), data={"csrf": self.csrf, **fields})
+
+    def read(self, path, **params):
+        reply = self.get(path, **params)
+        assert reply.status_code == 200, reply.text
+        return text_of(reply)
+
+    def submit(self, path, **fields):
+        reply = self.post(path, **fields)
+        assert reply.status_code in (200, 303), text_of(reply)
+        return reply
+
+
+def text_of(reply):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text)).split())
+
+
+def secret_in(reply):
+    return html.unescape(re.search(r'<pre id="secret">(.*?)</pre>', reply.text, re.DOTALL)[1])
+
+
+def add_person(gateway, shop, role="owner", signed_in=True):
+    email = f"{role}-{secrets.token_hex(4)}@example.com"
+
+    async def create(unit):
+        account_id = await create_account(unit, email, password_hash(), clock.now())
+        await add_member(unit, shop.store_id, account_id, role)
+
+    in_database(gateway.database_url, create)
+    person = Person(gateway, shop.store_id, email)
+    if signed_in:
+        assert person.sign_in().status_code == 303
+    return person
