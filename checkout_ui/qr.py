@@ -1,10 +1,12 @@
 """QR codes as SVG paths."""
 
+import asyncio
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import groupby
 
 import qrcode
+
+KEPT_CODES = 4096
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,20 @@ class QrCode:
     path: str
 
 
-@lru_cache(maxsize=4096)
+class QrCodes:
+    """Drawing one takes milliseconds, so it is done once, and off the event loop."""
+
+    def __init__(self) -> None:
+        self._drawn: dict[str, QrCode] = {}
+
+    async def of(self, text: str) -> QrCode:
+        if (code := self._drawn.get(text)) is None:
+            code = self._drawn[text] = await asyncio.to_thread(qr_code, text)
+            if len(self._drawn) > KEPT_CODES:
+                del self._drawn[next(iter(self._drawn))]
+        return code
+
+
 def qr_code(text: str) -> QrCode:
     # Any mask scans; searching for the best would take six times as long.
     code = qrcode.QRCode(error_correction=qrcode.ERROR_CORRECT_M, mask_pattern=2)

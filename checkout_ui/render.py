@@ -1,14 +1,18 @@
 """Turns plain data into pages."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from checkout_ui.model import Checkout
+from checkout_ui.languages import read_catalogue
+from checkout_ui.model import Checkout, Link
+from checkout_ui.reader import ENGLISH, Reader
 
 STATIC_FOLDER = Path(__file__).parent / "static"
 
+# Each has a mark among the static files.
 ASSET_NAMES = {
     "BTC": "Bitcoin",
     "LTC": "Litecoin",
@@ -30,22 +34,39 @@ def environment(*loaders: BaseLoader) -> Environment:
     )
     static = b"".join(path.read_bytes() for path in sorted(STATIC_FOLDER.iterdir()))
     templates.globals["static_version"] = hashlib.sha256(static).hexdigest()[:10]
-    templates.globals["asset_names"] = ASSET_NAMES
-    templates.filters["roughly"] = _roughly
     return templates
 
 
-def _roughly(seconds: float) -> str:
-    return "under a minute" if seconds < 60 else f"about {round(seconds / 60)} min"
+@cache
+def _templates(language: str) -> Environment:
+    templates, words = environment(), read_catalogue(language)
+    templates.add_extension("jinja2.ext.i18n")
+    templates.policies["ext.i18n.trimmed"] = True
+    templates.install_gettext_callables(  # type: ignore[attr-defined]
+        lambda text: words.get(text, text), ngettext=None, newstyle=True
+    )
+    templates.globals.update(language=language, asset_names=ASSET_NAMES, coin_mark=_coin_mark)
+    return templates
 
 
-_templates = environment()
+def _coin_mark(symbol: str) -> str:
+    return f"coin-{symbol.lower() if symbol in ASSET_NAMES else 'other'}.svg"
 
 
-def render_checkout(base_path: str, checkout: Checkout) -> str:
-    here = f"{base_path}/pay/{checkout.reference_id}"
-    return _templates.get_template("checkout.html").render(base=base_path, here=here, page=checkout)
+def _render(template: str, base_path: str, reader: Reader, **values: object) -> str:
+    page = _templates(reader.language).get_template(template)
+    return page.render(values, base=base_path, reader=reader, money=reader.money)
 
 
-def render_problem(base_path: str, status: int) -> str:
-    return _templates.get_template("problem.html").render(base=base_path, status=status)
+def render_checkout(base_path: str, checkout: Checkout, reader: Reader) -> str:
+    here, situation = f"{base_path}/pay/{checkout.reference_id}", checkout.situation
+    template = f"situations/{situation}.html"
+    return _render(template, base_path, reader, here=here, page=checkout, situation=situation)
+
+
+def render_link(base_path: str, link: Link, reader: Reader) -> str:
+    return _render("link.html", base_path, reader, here=f"{base_path}/link/{link.id}", page=link)
+
+
+def render_problem(base_path: str, status: int, reader: Reader = ENGLISH) -> str:
+    return _render("problem.html", base_path, reader, status=status)

@@ -12,6 +12,7 @@ from gateway.chain.changes import REVIEW
 from gateway.cli.runtime import Runtime
 from gateway.core import clock
 from gateway.infra.address_policy import AddressPolicy
+from gateway.infra.allowances import forget_renewed_allowances
 from gateway.infra.database import OUTAGE, LostRace
 from gateway.infra.events import DELIVERY
 from gateway.infra.idempotency import forget_expired_answers
@@ -62,6 +63,7 @@ async def work(runtime: Runtime) -> None:
 
     async def tidy() -> None:
         async with database.unit() as unit:
+            await forget_renewed_allowances(unit, clock.now())
             await forget_expired_answers(unit, clock.now())
             await forget_expired_sign_ins(unit, clock.now())
 

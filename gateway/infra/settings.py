@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
+Limit = Annotated[int, Meta(ge=1, le=100_000_000)]
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -24,6 +25,15 @@ class WebSettings(Section, frozen=True):
                 ip_network(proxy, strict=False)
             except ValueError:
                 raise ValueError(f"trusted_proxies: {proxy} is not an address or a range") from None
+
+
+class CheckoutSettings(Section, frozen=True):
+    max_streams: Annotated[int, Meta(ge=0, le=100_000)] = 5000
+    client_requests_per_minute: Limit = 1200
+    client_payments_per_hour: Limit = 30
+    link_payments_per_hour: Limit = 600
+    client_addresses_per_day: Limit = 20
+    link_addresses_per_day: Limit = 300
 
 
 class WebhookSettings(Section, frozen=True):
@@ -55,6 +65,7 @@ class Settings(Section, frozen=True):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     lease_seconds: Seconds = 10
     web: WebSettings = WebSettings()
+    checkout: CheckoutSettings = CheckoutSettings()
     webhooks: WebhookSettings = WebhookSettings()
     rates: RateSettings = field(default_factory=RateSettings)
     # Each chain family checks its own sections.

@@ -128,3 +128,12 @@ idempotent_answer = Table(
     required("expires_at", Moment),
     Index("idempotent_answer_expiry", "expires_at"),
 )
+
+allowance = Table(
+    "allowance",
+    metadata,
+    required("key", Id, primary_key=True),
+    required("used", Integer),
+    required("renews_at", Moment),
+    Index("allowance_renewal", "renews_at"),
+)

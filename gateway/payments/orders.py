@@ -58,7 +58,7 @@ async def draft_payment(
     unit: Unit, offers: Offers, store: Store, order: Order, now: datetime
 ) -> Payment:
     currency = (tidy(order.currency) or store.currency).upper()
-    decimals = await _decimals_of(unit, offers, store, currency)
+    decimals = await decimals_of(unit, offers, store, currency)
     amount = parse_amount(order.amount, decimals, currency)
     if return_url := tidy(order.return_url):
         return_url = check_url("return_url", return_url)
@@ -85,7 +85,7 @@ async def draft_payment(
     )
 
 
-async def _decimals_of(unit: Unit, offers: Offers, store: Store, currency: str) -> int:
+async def decimals_of(unit: Unit, offers: Offers, store: Store, currency: str) -> int:
     if currency in FIAT_DECIMALS:
         if not await offers.has_price(unit, currency):
             raise Invalid("currency", f"there is no rate for {currency}")

@@ -148,3 +148,17 @@ follow_up = Table(
     Index("follow_up_by_status", "store_id", "status", "id"),
     Index("follow_up_of_payment", "reference_id"),
 )
+
+payment_link = Table(
+    "payment_link",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("store_id", Id, ForeignKey("store.id")),
+    required("title", Text),
+    optional("amount", Numeric),
+    required("currency", Text),
+    required("active", Boolean),
+    required("created_at", Moment),
+    CheckConstraint("amount > 0", name="positive"),
+    Index("payment_link_of_store", "store_id", "id"),
+)

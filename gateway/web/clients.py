@@ -1,7 +1,7 @@
 """Who a request came from."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Any
 
@@ -17,7 +17,7 @@ def client_address(scope: Mapping[str, Any], settings: Settings) -> str:
     for hop in reversed(forwarded.decode("latin-1").split(",")):
         if sender is None or not any(sender in each for each in proxies):
             break
-        if (earlier := _parse(hop)) is None:
+        if (earlier := _parse(hop[:100])) is None:
             break
         sender = earlier
     return str(sender or "unknown")
@@ -29,6 +29,7 @@ def client_group(scope: Mapping[str, Any], settings: Settings) -> str:
     return str(ip_network(f"{address}/64", strict=False)) if ":" in address else address
 
 
+@lru_cache(maxsize=1024)
 def _parse(text: str) -> IPv4Address | IPv6Address | None:
     text = text.strip()
     # Some proxies add the port.

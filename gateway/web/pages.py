@@ -1,6 +1,8 @@
 """What all HTML answers share."""
 
+import gzip
 import mimetypes
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 from litestar import Request, Response, get
 from litestar.handlers import HTTPRouteHandler
 
+from checkout_ui.reader import ENGLISH, Reader, reader_for
 from checkout_ui.render import render_problem
 from gateway.core.errors import NotFound
 from gateway.web.problems import describe
@@ -23,9 +26,23 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 
+_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
+
 
 def page(html: str, status: int = 200) -> Response[str]:
     return Response(html, status_code=status, media_type="text/html", headers=HEADERS)
+
+
+def payer_page(request: Request[Any, Any, Any], html: str, status: int = 200) -> Response[bytes]:
+    """Compressed, which would leak from a page that had both a secret and a stranger's text."""
+    body, headers = html.encode(), {**HEADERS, "Vary": "Accept-Encoding, Accept-Language"}
+    if _takes_gzip(request):
+        body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=1, mtime=0), "gzip"
+    return Response(body, status_code=status, media_type="text/html", headers=headers)
+
+
+def reader_of(request: Request[Any, Any, Any]) -> Reader:
+    return reader_for(_header(request, b"accept-language"))
 
 
 def see_other(path: str) -> Response[str]:
@@ -35,20 +52,41 @@ def see_other(path: str) -> Response[str]:
 def static_files(*folders: Path) -> HTTPRouteHandler:
     """They are few and small, so they are read once, and no request's path reaches the disk."""
     files = {path.name: path.read_bytes() for folder in folders for path in folder.iterdir()}
+    packed = {name: gzip.compress(content, mtime=0) for name, content in files.items()}
 
     @get("/static/{name:str}")
-    async def static(name: str) -> Response[bytes]:
+    async def static(request: Request[Any, Any, Any], name: str) -> Response[bytes]:
         if name not in files:
             raise NotFound("file")
-        headers = {"Cache-Control": "max-age=86400"}
-        return Response(files[name], media_type=mimetypes.guess_type(name)[0], headers=headers)
+        body, headers = files[name], {"Cache-Control": "max-age=86400", "Vary": "Accept-Encoding"}
+        if _takes_gzip(request):
+            body, headers["Content-Encoding"] = packed[name], "gzip"
+        return Response(body, media_type=mimetypes.guess_type(name)[0], headers=headers)
 
     return static
 
 
-def problem_page(base_path: str) -> Callable[[Request[Any, Any, Any], Exception], Response[str]]:
-    def handle(_: Request[Any, Any, Any], error: Exception) -> Response[str]:
-        problem, _headers = describe(error)
-        return page(render_problem(base_path, problem.status), problem.status)
+def problem_page(
+    base_path: str, *, translated: bool = False
+) -> Callable[[Request[Any, Any, Any], Exception], Response[str]]:
+    def handle(request: Request[Any, Any, Any], error: Exception) -> Response[str]:
+        problem, headers = describe(error)
+        reader = reader_of(request) if translated else ENGLISH
+        response = page(render_problem(base_path, problem.status, reader), problem.status)
+        if wait := headers.get("Retry-After"):
+            response.set_header("Retry-After", wait)
+        return response
 
     return handle
+
+
+def _takes_gzip(request: Request[Any, Any, Any]) -> bool:
+    return bool(_GZIP.search(_header(request, b"accept-encoding")))
+
+
+def _header(request: Request[Any, Any, Any], wanted: bytes) -> str:
+    """Cut short, as what is made of it is cached."""
+    for name, value in request.scope["headers"]:
+        if name == wanted:
+            return value[:200].decode("latin-1")
+    return ""

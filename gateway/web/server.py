@@ -27,6 +27,9 @@ async def serve_http(app: Litestar, host: str, port: int) -> None:
     except (RuntimeError, OSError, ValueError) as error:
         raise Invalid("web", f"cannot listen on {host} port {port}: {error}") from None
     except asyncio.CancelledError:
+        # They run first, to end the answers that would never finish by themselves.
+        for hook in app.on_shutdown:
+            await hook()  # type: ignore[call-arg]
         server.stop()  # type: ignore[no-untyped-call]
         await asyncio.wait([serving], timeout=SHUTDOWN_SECONDS)
         raise

@@ -8,6 +8,7 @@ from gateway.infra.database import Database
 from gateway.infra.secrets import Vault
 from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
+from gateway.payments.links import Links
 from gateway.payments.service import Payments
 from gateway.webhooks.endpoints import Endpoints
 
@@ -20,6 +21,10 @@ class Services:
     catalog: Catalog
     payments: Payments
     endpoints: Endpoints
+
+    @cached_property
+    def links(self) -> Links:
+        return Links(self.settings.public_url, self.payments.offers)
 
     @cached_property
     def base_path(self) -> str:

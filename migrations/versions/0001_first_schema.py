@@ -27,6 +27,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="address_counter_pk"),
     )
     op.create_table(
+        "allowance",
+        sa.Column("key", ID, nullable=False),
+        sa.Column("used", sa.Integer(), nullable=False),
+        sa.Column("renews_at", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("key", name="allowance_pk"),
+    )
+    op.create_index("allowance_renewal", "allowance", ["renews_at"])
+    op.create_table(
         "block",
         sa.Column("network", ID, nullable=False),
         sa.Column("height", sa.BigInteger(), nullable=False),
@@ -476,6 +484,20 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="membership_store_id_fk"),
         sa.PrimaryKeyConstraint("account_id", "store_id", name="membership_pk"),
     )
+    op.create_table(
+        "payment_link",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("amount", sa.Numeric(), nullable=True),
+        sa.Column("currency", sa.Text(), nullable=False),
+        sa.Column("active", sa.Boolean(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.CheckConstraint("amount > 0", name="payment_link_positive"),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="payment_link_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="payment_link_pk"),
+    )
+    op.create_index("payment_link_of_store", "payment_link", ["store_id", "id"])
     op.create_table(
         "sign_in",
         sa.Column("digest", ID, nullable=False),

@@ -16,7 +16,7 @@ from gateway.infra.database import Unit
 from gateway.infra.idempotency import IdempotentRequest
 from gateway.stores.api_keys import Caller, find_caller
 from gateway.web import inputs
-from gateway.web.api import events, follow_ups, networks, payments, webhooks
+from gateway.web.api import events, follow_ups, links, networks, payments, webhooks
 from gateway.web.api.openapi import openapi_document
 from gateway.web.api.operations import Call, Input, Operation
 from gateway.web.problems import problem_response
@@ -25,6 +25,7 @@ from gateway.web.services import Services
 PREFIX = "/api/v1"
 OPERATIONS = [
     *payments.operations,
+    *links.operations,
     *events.operations,
     *follow_ups.operations,
     *webhooks.operations,

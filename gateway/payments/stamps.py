@@ -1,0 +1,44 @@
+"""A stamp is a short text that changes whenever a payment looks different.
+
+The version alone will not do: confirmations are counted from the tip, and never written.
+"""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from gateway.infra.database import Unit, as_json
+from gateway.payments.loading import Shown
+
+
+class _Stamp(Struct):
+    id: str
+    stamp: str
+
+
+def stamp_of(shown: Shown) -> str:
+    confirming = [each for each in shown.payment.deposits if each.status == "confirming"]
+    return f"{shown.payment.version}.{sum(shown.tip_heights[each.network] for each in confirming)}"
+
+
+async def changed_stamps(unit: Unit, known: Mapping[str, str]) -> dict[str, str]:
+    """Takes stamps by payment id, and answers in one statement with those that are now others."""
+    changed = await unit.rows(
+        _Stamp,
+        """
+        SELECT known.id, present.stamp
+        FROM json_each_text(%(known)s) AS known (id, stamp), LATERAL (
+            SELECT version || '.' || (
+                SELECT coalesce(sum(tip.height), 0)
+                FROM deposit JOIN tip USING (network)
+                WHERE payment_id = payment.id AND deposit.status = 'confirming'
+            ) AS stamp
+            FROM payment
+            WHERE payment.id = known.id
+            OFFSET 0
+        ) AS present
+        WHERE present.stamp <> known.stamp
+        """,
+        known=as_json(known),
+    )
+    return {each.id: each.stamp for each in changed}

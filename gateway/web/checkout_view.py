@@ -1,0 +1,114 @@
+"""What the payer's pages are told. Only what a payer may see is handed over."""
+
+import math
+from datetime import datetime
+from decimal import Decimal
+from urllib.parse import quote as escape
+
+from checkout_ui import model
+from gateway.core.currencies import FIAT_DECIMALS
+from gateway.infra.database import Unit
+from gateway.networks.catalog import Catalog
+from gateway.payments.links import Link
+from gateway.payments.loading import Shown
+from gateway.payments.model import Payment
+from gateway.payments.offers import Offers
+from gateway.payments.quoting import quote_in_force
+from gateway.payments.stamps import stamp_of
+from gateway.payments.view import DepositObject, Presenter, QuoteObject, amount_text
+from gateway.stores.stores import Store
+
+
+def checkout_view(
+    presenter: Presenter, shown: Shown, store: Store, now: datetime
+) -> model.Checkout:
+    payment, catalog = presenter.show(shown.payment, shown.tip_heights), presenter.catalog
+    return model.Checkout(
+        reference_id=payment.reference_id,
+        stamp=stamp_of(shown),
+        store=_store(store),
+        description=payment.description,
+        total=_money(payment.amount, payment.currency),
+        filled=_money(payment.filled_amount, payment.currency),
+        remaining=_money(payment.remaining_amount, payment.currency),
+        status=payment.status,
+        closed_reason=payment.closed_reason,
+        is_unsettled=shown.payment.shipping == "hold",
+        seconds_left=_seconds_until(payment.expires_at, now),
+        return_url=payment.return_url,
+        quote=_quote(payment.quote, catalog, now),
+        deposits=[_deposit(each, catalog) for each in payment.deposits if not each.dust],
+    )
+
+
+def link_view(link: Link, store: Store) -> model.Link:
+    amount = link.amount and amount_text(link.amount, link.currency)
+    total = _money(amount, link.currency) if amount else None
+    return model.Link(link.id, _store(store), link.title, total, link.currency, link.active)
+
+
+async def payment_options(
+    unit: Unit, offers: Offers, store: Store, payment: Payment, now: datetime
+) -> dict[str, list[model.NetworkOption]]:
+    options: dict[str, list[model.NetworkOption]] = {}
+    for network in await offers.open_networks(unit, store, now):
+        wait_seconds = network.confirmations * network.block_seconds
+        for symbol in filter(store.accepts, network.assets):
+            option = model.NetworkOption(network.name, network.title, wait_seconds)
+            options.setdefault(symbol, []).append(option)
+    for symbol in list(options):
+        is_quoted = quote_in_force(payment, symbol, now)
+        if not is_quoted and not await offers.can_quote(unit, symbol, payment.currency, now):
+            del options[symbol]
+    return options
+
+
+def _money(amount: str, currency: str) -> model.Money:
+    return model.Money(amount, currency, currency in FIAT_DECIMALS)
+
+
+def _store(store: Store) -> model.Store:
+    support = store.support
+    if support and not support.lower().startswith(("http://", "https://")):
+        support = f"mailto:{escape(support, safe='@')}"
+    return model.Store(
+        name=store.name,
+        livemode=store.livemode,
+        logo_path=store.logo_digest and f"/brand/logo/{store.id}?v={store.logo_digest}",
+        styles_path=store.colour and f"/brand/colour/{store.colour.removeprefix('#').lower()}",
+        support_url=support,
+    )
+
+
+def _quote(quote: QuoteObject | None, catalog: Catalog, now: datetime) -> model.Quote | None:
+    if quote is None or quote.uri is None:
+        return None
+    network = catalog[quote.network]
+    return model.Quote(
+        network=network.name,
+        network_title=network.title,
+        due=model.Money(quote.amount, quote.asset),
+        address=quote.address,
+        uri=quote.uri,
+        qr_text=network.qr_text(quote.address, network.assets[quote.asset], Decimal(quote.amount)),
+        seconds_left=_seconds_until(quote.expires_at, now),
+    )
+
+
+def _deposit(deposit: DepositObject, catalog: Catalog) -> model.Deposit:
+    network = catalog.get(deposit.network)
+    explorer = network.explorer_tx_url if network else None
+    return model.Deposit(
+        sent=model.Money(deposit.amount, deposit.asset),
+        network_title=network.title if network else deposit.network,
+        status=deposit.status,
+        late=deposit.late,
+        confirmations=min(deposit.confirmations, deposit.required_confirmations),
+        required_confirmations=deposit.required_confirmations,
+        explorer_url=explorer + deposit.tx_hash if explorer and deposit.tx_hash else None,
+    )
+
+
+def _seconds_until(moment: datetime, now: datetime) -> int:
+    """Rounded up, so that a page which asks again after that long finds the moment past."""
+    return max(math.ceil((moment - now).total_seconds()), 0)
