@@ -17,6 +17,8 @@ ASSET_NAMES = {
     "BTC": "Bitcoin",
     "LTC": "Litecoin",
     "ETH": "Ether",
+    "BNB": "BNB Chain",
+    "POL": "Polygon",
     "USDC": "USD Coin",
     "USDT": "Tether",
 }

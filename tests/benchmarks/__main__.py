@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 
 from gateway.infra.cluster import PrivateCluster
-from tests.benchmarks import api, burst, watching
+from tests.benchmarks import api, burst, checkout, watching
 from tests.benchmarks.report import Report
 
-SUITES = {"api": api.run, "burst": burst.run, "watch": watching.run}
+SUITES = {"api": api.run, "burst": burst.run, "checkout": checkout.run, "watch": watching.run}
 
 parser = argparse.ArgumentParser(prog="./run bench")
 parser.add_argument("suites", nargs="*", help=f"some of: {', '.join(SUITES)}")

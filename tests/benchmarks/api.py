@@ -62,8 +62,6 @@ def run(folder, cluster, report):
         gateway.settle(chain)
         read = partial(ours, [f"/api/v1{shop.path(payment)}" for payment in payments])
         report.compare("Read a payment (half have a deposit)", read, bare_read, at_least=1 / 3)
-        pages = partial(ours, [f"/pay/{payment['reference_id']}" for payment in payments])
-        report.compare("Render a checkout", pages, bare_read, rounds=3)
         for name in ("payment", "event"):
             listing = partial(ours, [f"/api/v1/{name}"])
             report.compare(f"List 100 {name}s", listing, bare_read, rounds=1)

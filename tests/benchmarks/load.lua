@@ -6,6 +6,7 @@ local method, body, headers, keyed
 function init(args)
   method, body, keyed = args[1], args[2], args[5]
   headers = { ["Authorization"] = "Bearer " .. args[3], ["Content-Type"] = "application/json" }
+  headers["Accept-Encoding"] = "gzip"
   for path in io.lines(args[4]) do paths[#paths + 1] = path end
 end
 

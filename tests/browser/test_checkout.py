@@ -24,7 +24,7 @@ def test_from_choosing_a_coin_to_paid(demo, open_page, shoot):
     }
     back = demo.info["shop_url"] + "/"
     payment = demo.shop.create("24", description="House blend, 1 kg", return_url=back, **private)
-    page = open_page(payment["url"], permissions=["clipboard-read", "clipboard-write"])
+    page = open_page(payment["url"], 1280, permissions=["clipboard-read", "clipboard-write"])
     shoot(page, "choose-coin")
     page.get_by_role("link", name="ETH Ether").click()
     shoot(page, "choose-network")
@@ -86,6 +86,8 @@ def test_it_stops_asking_for_money_once_the_payment_has_closed(demo, open_page, 
     page = open_page(payment["url"])
     page.context.set_offline(True)
     newer = demo.shop.quoted(customer_id="returning", expires_in_seconds=1)
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect(page.get_by_role("alert")).to_contain_text("The connection is lost")
     page.context.set_offline(False)
     expect(heading(page)).to_have_text("A newer payment has replaced this one")
     assert payment["quote"]["address"] not in page.content()
@@ -93,5 +95,19 @@ def test_it_stops_asking_for_money_once_the_payment_has_closed(demo, open_page, 
     page.goto(newer["url"])
     expect(heading(page)).to_have_text("This payment has expired")
     shoot(page, "expired")
+    pay_and_confirm(demo.chain("dev-a"), newer)
+    expect(heading(page)).to_have_text("Your money arrived late")
+    shoot(page, "late")
     assert page.goto(payment["url"] + "0").status == 404
     shoot(page, "not-found")
+
+
+def test_a_reorg_takes_paid_back(demo, open_page, shoot):
+    payment, chain = demo.shop.quoted(), demo.chain("dev-a")
+    tx_hash = pay_and_confirm(chain, payment)
+    page = open_page(payment["url"], 360)
+    expect(heading(page)).to_have_text("Paid")
+    chain.drop(tx_hash)
+    chain.mine(3)
+    expect(heading(page)).to_have_text("The network dropped your transfer")
+    shoot(page, "reversed")

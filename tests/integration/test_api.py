@@ -277,6 +277,7 @@ def test_every_call_needs_a_key_and_shows_only_its_own_stores_objects(
     shop.wait_for(payment, "OVER_FILLED")
     ids = {
         "payment": payment["reference_id"],
+        "payment-link": shop.post("/payment-link", title="Tips")["id"],
         "follow-up": shop.items("/follow-up")[0]["id"],
         "delivery": shop.items("/delivery")[0]["id"],
         "webhook-endpoint": receiver.endpoint_id,

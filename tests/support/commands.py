@@ -1,10 +1,12 @@
 """Runs `tillwatch` as an operator does."""
 
 import json
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -69,3 +71,29 @@ def running_demo(folder, block_time=0, program=TILLWATCH):
     with in_background(folder, "demo", *options, program=program) as process:
         eventually(lambda: (folder / "demo.json").exists() or process.poll() is not None)
         yield Demo(process, folder)
+
+
+class Web(NamedTuple):
+    process: subprocess.Popen
+    port: int
+    url: str
+
+
+@contextmanager
+def another_web(config, **variables):
+    """One more web process for a running gateway, with settings of its own."""
+    port = free_port()
+    environment = {**clean_environment(), **variables, "TILLWATCH_WEB__PORT": str(port)}
+
+    def is_listening():
+        assert process.poll() is None
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    command = [TILLWATCH, "web", "--config", config]
+    with subprocess.Popen(command, env=environment) as process:
+        try:
+            eventually(is_listening)
+            yield Web(process, port, f"http://127.0.0.1:{port}")
+        finally:
+            process.terminate()

@@ -1,7 +1,13 @@
 import re
 
 from gateway.infra.events import EVENT_TYPES
-from gateway.infra.settings import RateSettings, Settings, WebhookSettings, WebSettings
+from gateway.infra.settings import (
+    CheckoutSettings,
+    RateSettings,
+    Settings,
+    WebhookSettings,
+    WebSettings,
+)
 from gateway.networks.bitcoin.network import BitcoinSettings
 from gateway.networks.evm.addresses import FACTORY
 from gateway.networks.evm.network import EvmSettings
@@ -24,6 +30,7 @@ def test_every_call_event_and_setting_is_documented():
     ] == []
     assert [name for name in EVENT_TYPES if f"`{name}`" not in page("webhooks.md")] == []
     sections = (Settings, WebSettings, WebhookSettings, RateSettings, EvmSettings, BitcoinSettings)
+    sections += (CheckoutSettings,)
     keys = {key for section in sections for key in section.__struct_fields__}
     assert [
         key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", page("configuration.md"))

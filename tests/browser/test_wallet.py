@@ -1,0 +1,104 @@
+import pytest
+from playwright.sync_api import expect
+
+from gateway.demo.dev_chain import PAYER
+from tests.browser.test_checkout import heading
+from tests.support.waiting import eventually
+
+PROVIDER = """
+window.ethereum = {
+  async request({ method, params }) {
+    const { result, error } = await askWallet(method, params);
+    if (error) throw error;
+    return result;
+  },
+};
+"""
+
+
+class Wallet:
+    """Starts on dev-a, and sends on whichever chain it is on, as a careless wallet would."""
+
+    def __init__(self, demo):
+        self.chains = {"0x7a69": demo.chain("dev-a"), "0x7a6a": demo.chain("dev-b")}
+        self.chain = self.chains["0x7a69"]
+        self.sent = []
+        # Answers that it gives instead of doing as it is asked.
+        self.instead = {}
+
+    def answer(self, method, params):
+        if method in self.instead:
+            return self.instead[method]()
+        if method == "eth_requestAccounts":
+            return {"result": [PAYER]}
+        if method == "wallet_switchEthereumChain":
+            self.chain = self.chains[params[0]["chainId"]]
+            return {"result": None}
+        if method == "eth_sendTransaction":
+            self.sent += params
+        return {"result": self.chain.rpc(method, *params)}
+
+
+@pytest.fixture
+def wallet(demo):
+    return Wallet(demo)
+
+
+@pytest.fixture
+def open_with_wallet(open_page, wallet):
+    def open_with_wallet(payment):
+        page = open_page("about:blank")
+        page.expose_function("askWallet", wallet.answer)
+        page.add_init_script(PROVIDER)
+        page.goto(payment["url"])
+        return page, page.get_by_role("button", name="Pay with browser wallet")
+
+    return open_with_wallet
+
+
+@pytest.mark.parametrize(("asset", "amount"), [("ETH", "0.012"), ("USDT", "24")])
+def test_a_double_click_switches_chain_and_pays_once(demo, wallet, open_with_wallet, asset, amount):
+    payment = demo.shop.quoted("24", "dev-b", asset)
+    page, button = open_with_wallet(payment)
+    button.dblclick()
+    expect(page.get_by_text("1 of 3")).to_be_visible()
+    wallet.chain.mine(2)
+    expect(heading(page)).to_have_text("Paid")
+    (deposit,) = demo.shop.read(payment)["deposits"]
+    assert (deposit["network"], deposit["asset"], deposit["amount"]) == ("dev-b", asset, amount)
+    assert len(wallet.sent) == 1
+
+
+def test_nothing_is_sent_on_the_wrong_chain_or_for_a_closed_payment(demo, wallet, open_with_wallet):
+    payment = demo.shop.quoted("24", "dev-b")
+    page, button = open_with_wallet(payment)
+    for answer in ({"error": {"code": 4902}}, {"result": None}):
+        wallet.instead["wallet_switchEthereumChain"] = lambda answer=answer: answer
+        button.click()
+        expect(page.get_by_text("Switch your wallet to Dev chain B")).to_be_visible()
+
+    def cancel_during_the_prompt():
+        demo.shop.post(demo.shop.path(payment, "/cancel"))
+        return {"result": [PAYER]}
+
+    wallet.instead = {"eth_requestAccounts": cancel_during_the_prompt}
+    button.click()
+    expect(heading(page)).to_have_text("The store cancelled this payment")
+    eventually(lambda: page.evaluate("walletState") == "stopped")
+    assert wallet.sent == []
+
+
+def test_a_send_that_may_have_gone_out_is_not_offered_again(demo, wallet, open_with_wallet, shoot):
+    page, button = open_with_wallet(demo.shop.quoted("24"))
+    wallet.instead["eth_sendTransaction"] = lambda: {"error": {"code": 4001}}
+    button.click()
+    expect(page.get_by_text("Nothing was sent.", exact=True)).to_be_visible()
+
+    wallet.instead["eth_sendTransaction"] = lambda: {"error": {"code": -32603}}
+    button.click()
+    expect(page.get_by_text("Check its activity")).to_be_visible()
+    page.reload()
+    expect(button).to_be_disabled()
+    shoot(page, "wallet-unsure")
+    page.get_by_role("button", name="not sent").click()
+    expect(button).to_be_enabled()

@@ -1,0 +1,156 @@
+import re
+from dataclasses import replace
+
+import pytest
+from babel.messages.extract import extract_from_dir
+from hypothesis import given
+from hypothesis import strategies as st
+
+from checkout_ui import colours
+from checkout_ui.languages import CATALOGUE_FOLDER, LANGUAGES, read_catalogue
+from checkout_ui.model import Checkout, Deposit, Money, NetworkOption, Quote, Store
+from checkout_ui.qr import qr_code
+from checkout_ui.reader import reader_for
+from checkout_ui.render import STATIC_FOLDER, render_checkout
+
+TEMPLATES = CATALOGUE_FOLDER.parent / "templates"
+ADDRESS = "bc1qcr8te4kr609gcawutmrza0j4xv80jy8z306fyu"
+URI = f"bitcoin:{ADDRESS}?amount=0.00001"
+QUOTE = Quote("bitcoin", "Bitcoin", Money("0.00001", "BTC"), ADDRESS, URI, URI, 900)
+NOTHING = Money("0.00", "EUR", True)
+WAITING = Checkout(
+    reference_id="pay_1",
+    stamp="1.0",
+    store=Store("<i>Tea</i>", True, None, None, "mailto:tea@example.com"),
+    description="<i>Green</i>",
+    total=Money("1234.50", "EUR", True),
+    filled=NOTHING,
+    remaining=Money("1234.50", "EUR", True),
+    status="PENDING",
+    closed_reason=None,
+    is_unsettled=False,
+    seconds_left=3600,
+    return_url=None,
+    quote=QUOTE,
+    deposits=[],
+    options={"BTC": [NetworkOption("bitcoin", "Bitcoin", 1200)]},
+    qr_code=qr_code(URI),
+)
+
+
+def deposits(status, late=False):
+    return [Deposit(QUOTE.due, "Bitcoin", status, late, 1, 2, "https://explorer.example/tx/1")]
+
+
+SITUATIONS = [
+    ("choose_asset", {"quote": None}),
+    ("choose_network", {"is_choosing": True, "chosen_asset": "BTC"}),
+    ("unavailable", {"quote": None, "options": {}}),
+    ("send", {}),
+    ("send", {"status": "PARTIALLY_FILLED", "deposits": deposits("confirmed")}),
+    ("send", {"deposits": deposits("orphaned")}),
+    ("rate_expired", {"quote": replace(QUOTE, seconds_left=0)}),
+    ("unavailable", {"quote": replace(QUOTE, seconds_left=0), "options": {}}),
+    ("time_up", {"seconds_left": 0}),
+    ("seen", {"remaining": NOTHING, "deposits": deposits("seen")}),
+    ("confirming", {"remaining": NOTHING, "deposits": deposits("confirming"), "seconds_left": 0}),
+    ("paid", {"status": "FILLED", "deposits": deposits("confirmed", late=True)}),
+    ("paid", {"status": "OVER_FILLED"}),
+    ("reorged", {"status": "FILLED", "is_unsettled": True, "deposits": deposits("seen")}),
+    ("late", {"remaining": NOTHING, "seconds_left": 0, "deposits": deposits("seen", late=True)}),
+    ("late", {"status": "CANCELLED", "deposits": deposits("confirmed", late=True)}),
+    ("closed", {"status": "CANCELLED", "closed_reason": "reversed"}),
+    ("closed", {"status": "REPLACED"}),
+]
+
+
+@pytest.mark.parametrize(("situation", "changes"), SITUATIONS)
+def test_each_situation_renders_in_each_language_and_only_one_asks_for_money(situation, changes):
+    for language in LANGUAGES:
+        html = render_checkout("", replace(WAITING, **changes), reader_for(language))
+        assert f'data-situation="{situation}"' in html and f'lang="{language}"' in html
+        assert (ADDRESS in html) == (situation == "send")
+        assert "<i>" not in html and "style=" not in html
+
+
+def test_no_view_is_left_out_above():
+    views = {path.stem for path in (TEMPLATES / "situations").iterdir()}
+    assert views == {situation for situation, _ in SITUATIONS}
+
+
+def test_a_small_amount_in_german_keeps_its_dot_in_the_uri_and_the_copied_text():
+    html = render_checkout("", WAITING, reader_for("de-DE"))
+    assert f'href="{URI}"' in html
+    assert re.search(r'id="amount"[^>]*>(.*?)<', html)[1] == "0.00001"
+    assert "0,00001\xa0BTC senden" in html and "1.234,50\xa0€" in html
+
+
+@pytest.mark.parametrize("language", LANGUAGES[1:])
+def test_every_catalogue_is_complete(language):
+    options = {"**.html": {"trimmed": "true", "newstyle_gettext": "true", "silent": "false"}}
+    found = extract_from_dir(TEMPLATES, [("**.html", "jinja2.ext:babel_extract")], options)
+    catalogue = read_catalogue(language)
+    assert set(catalogue) == {message for _, _, message, *_ in found}
+
+    # A translation is not escaped, so it may bring no markup of its own.
+    special = re.compile(r'%\(\w+\)s|</?\w+>|[%<>&"]')
+    for message, translation in catalogue.items():
+        assert sorted(special.findall(translation)) == sorted(special.findall(message))
+
+
+def test_every_catalogue_is_offered():
+    assert sorted(path.stem for path in CATALOGUE_FOLDER.iterdir()) == sorted(LANGUAGES[1:])
+
+
+@pytest.mark.parametrize(
+    ("header", "language", "written"),
+    [
+        ("", "en", "€12,345.50"),
+        ("ja, de;q=0.5, fr;q=0.8", "fr", "12\u202f345,50\xa0€"),
+        ("es-ES,es;q=0.9", "es", "12.345,50\xa0€"),
+        ("es-MX", "es", "EUR12,345.50"),
+        ("pt-BR", "pt", "€\xa012.345,50"),
+        ("zh-Hant-TW, en", "zh", "€12,345.50"),
+        ("DE-xx", "de", "12.345,50\xa0€"),
+        ("de;q=0, *", "en", "€12,345.50"),
+        ("de;q=nan,../..,\0", "en", "€12,345.50"),
+    ],
+)
+def test_the_browser_chooses_the_language_and_how_money_is_written(header, language, written):
+    reader = reader_for(header)
+    assert (reader.language, reader.money(Money("12345.50", "EUR", True))) == (language, written)
+
+
+def test_money_is_never_rounded_for_display():
+    write = reader_for("en").money
+    assert write(Money("100000000000000.000000000000000001", "ETH")) == (
+        "100,000,000,000,000.000000000000000001\xa0ETH"
+    )
+    assert write(Money("1.234", "IQD", True)) == "IQD1.234"
+
+
+@pytest.mark.parametrize(
+    ("language", "typed", "read"),
+    [
+        ("de", "12,50", "12.50"),
+        ("de", "12.50", "12.50"),
+        ("de", "0.001", "0.001"),
+        ("de", "1.500", None),
+        ("en", "1,500", None),
+        ("en", "1,500.00", None),
+        ("en", "1e3", None),
+        ("zh", "\uff11\uff12\uff0e\uff15", "12.5"),
+    ],
+)
+def test_a_typed_amount_is_read_only_if_it_can_mean_one_thing(language, typed, read):
+    assert reader_for(language).read_amount(typed) == read
+
+
+@given(st.binary(min_size=3, max_size=3))
+def test_text_can_be_read_whatever_the_stores_colour(channels):
+    brand, label, *accents = re.findall("#[0-9a-f]{6}", colours.brand_styles(f"#{channels.hex()}"))
+    assert colours.contrast(brand, label) >= 4.5
+    styles = (STATIC_FOLDER / "tillwatch.css").read_text().replace("#fff;", "#ffffff;")
+    backgrounds = re.findall("--(?:page|card|inset): (#[0-9a-f]{6})", styles)
+    for accent, theme in zip(accents, (backgrounds[:3], backgrounds[3:]), strict=True):
+        assert min(colours.contrast(accent, background) for background in theme) >= 4.5
