@@ -178,3 +178,16 @@ def _totals(name: str, *, keyed: bool) -> Table:
 
 daily_total = _totals("daily_total", keyed=True)
 total_change = _totals("total_change", keyed=False)
+payment_link = Table(
+    "payment_link",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("store_id", Id, ForeignKey("store.id")),
+    required("title", Text),
+    optional("amount", Numeric),
+    required("currency", Text),
+    required("active", Boolean),
+    required("created_at", Moment),
+    CheckConstraint("amount > 0", name="positive"),
+    Index("payment_link_of_store", "store_id", "id"),
+)

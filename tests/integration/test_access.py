@@ -18,7 +18,7 @@ from tests.support.shop import Shop, pay_and_confirm
 from tests.support.waiting import eventually
 
 # All that a stranger may reach. A new route fails the walk until it is guarded or listed here.
-PUBLIC = ("/pay/", "/link/", "/logo/", "/static/", "/api/v1/openapi.json")
+PUBLIC = ("/pay/", "/link/", "/brand/", "/static/", "/api/v1/openapi.json")
 PUBLIC_PAGES = {"/sign-in", "/join/{id}"}
 
 
@@ -264,7 +264,8 @@ def test_an_invitation_works_once_and_a_role_changes_at_once(gateway, shop, owne
     person.submit("~/payments/new", amount="1")
 
     def path_of(member):
-        return f"~/settings/team/{gateway.sql('SELECT id FROM account WHERE email = %s', member.email)[0][0]}"
+        ((account_id,),) = gateway.sql("SELECT id FROM account WHERE email = %s", member.email)
+        return f"~/settings/team/{account_id}"
 
     owner.submit(f"{path_of(person)}/role", role="viewer", password=PASSWORD)
     assert person.post("~/payments/new", amount="1").status_code == 403

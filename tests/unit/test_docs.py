@@ -2,6 +2,7 @@ import re
 
 from gateway.infra.events import EVENT_TYPES
 from gateway.infra.settings import (
+    CheckoutSettings,
     RateSettings,
     Settings,
     SmtpSettings,
@@ -29,15 +30,8 @@ def test_every_call_event_and_setting_is_documented():
         each.path for each in OPERATIONS if f"{each.method} {each.path}`" not in page("api.md")
     ] == []
     assert [name for name in EVENT_TYPES if f"`{name}`" not in page("webhooks.md")] == []
-    sections = (
-        Settings,
-        WebSettings,
-        WebhookSettings,
-        RateSettings,
-        SmtpSettings,
-        EvmSettings,
-        BitcoinSettings,
-    )
+    sections = (Settings, WebSettings, WebhookSettings, RateSettings, EvmSettings, BitcoinSettings)
+    sections += (CheckoutSettings, SmtpSettings)
     keys = {key for section in sections for key in section.__struct_fields__}
     assert [
         key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", page("configuration.md"))

@@ -58,8 +58,7 @@ async def two_step_form(visit: Visit) -> View | Redirect:
     # After a wrong code it stays the one that has been scanned.
     secret = _offered_secret(visit) or two_step.new_totp_secret()
     uri = two_step.setup_uri(secret, visit.account.email)
-    # Past the cache, which would keep the secret.
-    return View("two_step.html", secret=secret, code=qr_code.__wrapped__(uri))
+    return View("two_step.html", secret=secret, code=qr_code(uri))
 
 
 @pages.post("/account/two-step", "signed in", two_step_form)
