@@ -99,13 +99,13 @@ def test_the_checklist_leads_a_new_store_to_its_first_payment(demo, open_dashboa
     page, password = open_dashboard(), demo.info["dashboard"]["password"]
     page.locator(".switcher summary").click()
     go(page, "Add a store")
-    page.get_by_label("Name").fill("Tea House")
+    page.locator("[name=name]").fill("Tea House")
     press(page, "Add store")
     shoot(page, "dashboard-first-run")
 
     go(page, "Add a wallet")
     page.get_by_label("Network").first.select_option("litecoin-regtest")
-    page.get_by_label("Wallet", exact=False).and_(page.locator("textarea")).fill(key := new_key())
+    page.locator("textarea").fill(key := new_key())
     press(page, "Continue")
     expect(page.get_by_role("alert")).to_contain_text("choose a script type")
     shoot(page, "dashboard-wallet-refused")
@@ -118,7 +118,7 @@ def test_the_checklist_leads_a_new_store_to_its_first_payment(demo, open_dashboa
     press(page, "It matches")
 
     go(page, "Overview", "Create an API key")
-    page.get_by_label("Name").fill("The shop")
+    page.locator("[name=name]").fill("The shop")
     press(page, "Create key")
     expect(page.locator("#secret")).to_contain_text("tw_test_")
     shoot(page, "dashboard-key")
