@@ -70,7 +70,8 @@ _APPEND = Write(
         WHERE coalesce(
             endpoint.id = event.only_endpoint_id,
             endpoint.events && ARRAY[event.type, split_part(event.type, '.', 1) || '.*'],
-            true
+            -- A Coldtill plugin takes every body for that of a payment.
+            endpoint.format <> 'coldtill' OR starts_with(event.type, 'payment.')
         )
         RETURNING id, endpoint_id
     ),

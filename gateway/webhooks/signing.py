@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct
 
 Format = Literal["standard", "coldtill"]
 
@@ -17,20 +18,49 @@ def new_secret() -> str:
     return SECRET_PREFIX + base64.b64encode(os.urandom(32)).decode()
 
 
+class _Deposit(Struct):
+    tx_hash: str | None
+    status: str
+    dust: bool
+
+
+class ColdtillView(Struct):
+    """A payment as Coldtill's plugins must see it, in a webhook and in an answer alike."""
+
+    status: str
+    amount: str
+    currency: str
+    deposits: list[_Deposit]
+
+    @property
+    def state(self) -> str:
+        return "OPEN" if self.status == "PENDING" else self.status
+
+    @property
+    def amount_in_usd(self) -> str | None:
+        """They ignore `currency`, and would take 1500 yen for 1500 dollars."""
+        return self.amount if self.currency == "USD" else None
+
+    @property
+    def transaction_hashes(self) -> list[str]:
+        """They record the first as what paid. Money found by its balance alone has no hash."""
+        real = [each for each in self.deposits if each.status != "orphaned" and not each.dust]
+        real.sort(key=lambda each: (each.status != "confirmed", each.tx_hash is None))
+        return [each.tx_hash or "" for each in real]
+
+
 def body_for(webhook_format: Format, event_body: str) -> bytes:
     """The same bytes for the same event, on every attempt."""
     if webhook_format == "standard":
         return event_body.encode()
+    # Raw, so that no number in the metadata goes through a float.
     fields: dict[str, Any] = msgspec.json.decode(event_body, type=dict[str, msgspec.Raw])
-    if "deposits" in fields:
-        deposits = msgspec.json.decode(fields["deposits"])
-        fields["payment_info"] = [
-            {"transaction_hash": deposit["tx_hash"]}
-            for deposit in deposits
-            if deposit["status"] != "orphaned" and not deposit["dust"]
-        ]
-        if bytes(fields["status"]) == b'"PENDING"':
-            fields["status"] = "OPEN"
+    if msgspec.json.decode(fields["event"]).startswith("payment."):
+        view = msgspec.json.decode(event_body, type=ColdtillView)
+        fields["status"] = view.state
+        fields["amount"] = view.amount_in_usd
+        fields["amount_in_currency"] = view.amount
+        fields["payment_info"] = [{"transaction_hash": each} for each in view.transaction_hashes]
     return msgspec.json.encode(fields)
 
 

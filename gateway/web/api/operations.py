@@ -60,6 +60,10 @@ class Operation:
     output: Any
 
     @property
+    def resource(self) -> str:
+        return self.path.split("/")[1]
+
+    @property
     def description(self) -> str:
         return inspect.getdoc(self.handler) or ""
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -35,24 +37,46 @@ _encode = msgspec.json.Encoder().encode
 _canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
+@dataclass(frozen=True)
+class Surface:
+    """A set of operations, with where they are served and how their callers show a key."""
+
+    prefix: str
+    operations: Sequence[Operation]
+    key_header: str
+    # Takes the header's value. Raises `Unauthorized` if that holds no key.
+    read_key: Callable[[bytes], bytes]
+
+
+def _bearer_key(header: bytes) -> bytes:
+    scheme, _, key = header.partition(b" ")
+    if scheme.lower() != b"bearer":
+        raise Unauthorized("unauthorized", "Authorization: must be Bearer and an API key")
+    return key.strip()
+
+
 def api_router(services: Services) -> Router:
-    callers = BriefCache(find_caller)
     document = _encode(openapi_document(OPERATIONS, PREFIX, services.settings.public_url))
 
     @get("/openapi.json")
     async def openapi() -> Response[bytes]:
         return Response(document, media_type="application/json")
 
-    handlers = [_handler(operation, services, callers) for operation in OPERATIONS]
+    surface = Surface(PREFIX, OPERATIONS, "Authorization", _bearer_key)
     return Router(
         PREFIX,
-        route_handlers=[openapi, *handlers],
+        route_handlers=[openapi, *handlers_for(surface, services)],
         exception_handlers={Exception: problem_response},
     )
 
 
+def handlers_for(surface: Surface, services: Services) -> list[HTTPRouteHandler]:
+    callers = BriefCache(find_caller)
+    return [_handler(surface, operation, services, callers) for operation in surface.operations]
+
+
 def _handler(
-    operation: Operation, services: Services, callers: BriefCache[Caller]
+    surface: Surface, operation: Operation, services: Services, callers: BriefCache[Caller]
 ) -> HTTPRouteHandler:
     method: Any = operation.method
 
@@ -60,7 +84,7 @@ def _handler(
     async def handle(request: Request[Any, Any, Any]) -> Response[bytes]:
         # Read first, so that a slow sender holds no database connection.
         raw = request.scope["query_string"] if method == "GET" else await request.body()
-        exchange = _Exchange(operation, services, callers, request, raw)
+        exchange = _Exchange(surface, operation, services, callers, request, raw)
         body = await services.database.run(exchange.answer)
         return Response(body, status_code=operation.status, media_type="application/json")
 
@@ -70,12 +94,14 @@ def _handler(
 class _Exchange:
     def __init__(
         self,
+        surface: Surface,
         operation: Operation,
         services: Services,
         callers: BriefCache[Caller],
         request: Request[Any, Any, Any],
         raw_input: bytes,
     ) -> None:
+        self._surface = surface
         self._operation = operation
         self._services = services
         self._callers = callers
@@ -112,12 +138,12 @@ class _Exchange:
         return body
 
     async def _authenticate(self, unit: Unit) -> Caller:
-        scheme, _, key = self._headers.get(b"authorization", b"").strip().partition(b" ")
-        if scheme.lower() != b"bearer":
-            raise Unauthorized("unauthorized", "Authorization: must be Bearer and an API key")
-        caller = await self._callers.get(unit, key.strip().decode("latin-1"))
+        """The one way in, for every operation of every surface."""
+        name = self._surface.key_header
+        key = self._surface.read_key(self._headers.get(name.lower().encode(), b"").strip())
+        caller = await self._callers.get(unit, key.decode("latin-1"))
         if caller is None:
-            raise Unauthorized("unauthorized", "Authorization: the API key is not known")
+            raise Unauthorized("unauthorized", f"{name}: the API key is not known")
         return caller
 
     def _idempotent_request(
@@ -128,6 +154,7 @@ class _Exchange:
             return None
         if not re.fullmatch(rb"[ -~]{1,255}", key):
             raise Invalid("Idempotency-Key", "must have at most 255 printable ASCII characters")
-        fingerprint = hashlib.sha256(_canonical([self._operation.path, object_id, fields]))
+        path = self._surface.prefix + self._operation.path
+        fingerprint = hashlib.sha256(_canonical([path, object_id, fields]))
         vault = self._services.vault
         return IdempotentRequest(vault, caller.store.id, key.decode(), fingerprint.hexdigest())
