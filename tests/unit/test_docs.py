@@ -14,7 +14,7 @@ def page(name):
 
 
 def test_the_receiver_shown_is_the_sample_shops():
-    shown = re.search(r"```python\n(.*?)```", page("webhooks.md"), re.DOTALL)[1]
+    shown = re.search(r"```python\n(.*?)```", page("integrating.md"), re.DOTALL)[1]
     assert (ROOT / "gateway/demo/receiver.py").read_text().partition("\n\n")[2] == shown
 
 
