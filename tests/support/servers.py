@@ -68,9 +68,9 @@ class LocalServer:
 class Receiver(LocalServer):
     """A shop's endpoint. Whatever a test reads from it has had its signature checked."""
 
-    def __init__(self, port=0):
+    def __init__(self, port=0, respond=lambda request: (200, b"ok")):
         self.requests = []
-        self.respond = lambda request: (200, b"ok")
+        self.respond = respond
         self.secret = self.endpoint_id = None
         super().__init__(self._record, port)
 
