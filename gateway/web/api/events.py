@@ -1,11 +1,103 @@
+"""The list of events, and the shapes of their bodies for the OpenAPI document."""
+
 from typing import Annotated
 
-from msgspec import Meta, Raw
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from gateway.infra.event_feed import read_feed, read_payment_feed
-from gateway.web.api.operations import Call, Operations, Page, PageQuery, page_of
+from gateway.infra.events import EVENT_TYPES
+from gateway.payments.follow_ups import FollowUpObject
+from gateway.payments.model import Status
+from gateway.payments.view import Amount, PaymentObject
+from gateway.web.api.operations import Call, Operations, PageQuery, page_of
 
 operations = Operations()
+
+
+def _one_of(values: list[str]) -> Meta:
+    return Meta(extra_json_schema={"enum": values})
+
+
+def _family(name: str) -> Meta:
+    return _one_of([each for each in EVENT_TYPES if each.startswith(f"{name}.")])
+
+
+Seconds = Annotated[int, Meta(description="When it happened, in Unix seconds.")]
+
+
+class _Event(Struct):
+    event_id: str
+    livemode: bool
+    timestamp: Seconds
+    timestamp_ms: int
+
+
+class PaymentEvent(PaymentObject):
+    """The payment as it stood. `sequence` orders one payment's events."""
+
+    event: Annotated[str, _family("payment")]
+    event_id: str
+    timestamp: Seconds
+    timestamp_ms: int
+
+
+class FollowUpEvent(_Event):
+    """Money needs a decision, or has had one."""
+
+    event: Annotated[str, _family("follow_up")]
+    reference_id: str
+    follow_up: FollowUpObject
+
+
+class AlertEvent(_Event):
+    """Something needs a look. Each kind has the fields that name its subject."""
+
+    event: Annotated[str, _family("alert")]
+    message: str
+    delivery_id: str | UnsetType = UNSET
+    endpoint_id: str | UnsetType = UNSET
+    payment_id: str | UnsetType = UNSET
+    network: str | UnsetType = UNSET
+    symbols: Annotated[str, Meta(description="Separated by commas.")] | UnsetType = UNSET
+
+
+class EndpointEvent(_Event):
+    """A test that was asked for."""
+
+    event: Annotated[str, _family("endpoint")]
+    endpoint_id: str
+
+
+class ColdtillTransaction(Struct):
+    transaction_hash: str
+
+
+class ColdtillPaymentEvent(_Event):
+    """A payment event in the `coldtill` format. The payment's other fields are there too."""
+
+    event: Annotated[str, _family("payment")]
+    reference_id: str
+    invoice_id: str | None
+    status: Annotated[str, _one_of(["OPEN", *(s.value for s in Status if s != Status.PENDING)])]
+    amount: Annotated[Amount | None, Meta(description="In USD; null for any other currency.")]
+    amount_in_currency: Amount
+    filled_amount_in_usd: Amount
+    payment_info: list[ColdtillTransaction]
+
+
+BODIES: dict[str, type[Struct]] = {
+    "payment": PaymentEvent,
+    "follow_up": FollowUpEvent,
+    "alert": AlertEvent,
+    "endpoint": EndpointEvent,
+}
+
+_ANY_BODY = {"oneOf": [{"$ref": f"#/components/schemas/{b.__name__}"} for b in BODIES.values()]}
+
+
+class EventPage(Struct):
+    items: list[Annotated[Raw, Meta(extra_json_schema=_ANY_BODY)]]
+    next: str | None
 
 
 class EventQuery(PageQuery):
@@ -13,7 +105,7 @@ class EventQuery(PageQuery):
 
 
 @operations.add("GET", "/event")
-async def list_events(call: Call, query: EventQuery) -> Page[Raw]:
+async def list_events(call: Call, query: EventQuery) -> EventPage:
     """List webhook bodies, oldest first. Poll with `after` set to the last `event_id` read."""
     unit, store_id, limit = call.unit, call.store.id, query.limit + 1
     if query.reference_id:
@@ -21,4 +113,4 @@ async def list_events(call: Call, query: EventQuery) -> Page[Raw]:
     else:
         found = await read_feed(unit, store_id, query.after, limit)
     page = page_of(found, query, lambda event: event.id)
-    return Page([Raw(event.body) for event in page.items], page.next)
+    return EventPage([Raw(event.body) for event in page.items], page.next)

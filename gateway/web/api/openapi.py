@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.payments.view import PaymentObject
+from gateway.web.api.events import BODIES, ColdtillPaymentEvent
 from gateway.web.api.operations import Operation
 from gateway.web.problems import MEDIA_TYPE, Problem
 
@@ -21,18 +21,38 @@ _IDEMPOTENCY_KEY = {
     "description": "A repeat within 24 hours gets the first 2xx answer.",
     "schema": {"type": "string", "maxLength": 255},
 }
+_RETRY_AFTER = {
+    "description": "Seconds, where the same request may succeed later.",
+    "schema": {"type": "integer", "minimum": 1},
+}
 
-
-class PaymentEvent(PaymentObject):
-    event: str
-    event_id: str
-    timestamp: int
-    timestamp_ms: int
+_DELIVERY_ID = "The delivery's id, which is the same on every retry and resend."
+_SIGNED_AT = "When this attempt was signed, in Unix seconds. Refuse one over 300 seconds off."
+# Each header's pattern and meaning.
+_STANDARD_HEADERS = {
+    "webhook-id": ("^dlv_", _DELIVERY_ID),
+    "webhook-timestamp": ("^[0-9]+$", _SIGNED_AT),
+    "webhook-signature": (
+        "^v1,[A-Za-z0-9+/]{43}=( v1,[A-Za-z0-9+/]{43}=)?$",
+        "As in Standard Webhooks: the HMAC-SHA256 of `id.timestamp.body`, keyed with the "
+        "base64-decoded part of the secret after `whsec_`. There are two after a rotation.",
+    ),
+}
+_COLDTILL_HEADERS = {
+    "X-Coldtill-Event": ("^[a-z_]+[.][a-z_]+$", "The body's `event`."),
+    "X-Coldtill-Delivery": ("^dlv_", _DELIVERY_ID),
+    "X-Coldtill-Timestamp": ("^[0-9]+$", _SIGNED_AT),
+    "X-Coldtill-Signature-V2": (
+        "^sha256=[0-9a-f]{64}$",
+        "The HMAC-SHA256 of `timestamp.body`, keyed with the secret's text.",
+    ),
+}
 
 
 def openapi_document(operations: Sequence[Operation], prefix: str, public_url: str) -> Json:
     bodies = [each.input for each in operations if each.input and each.method != "GET"]
-    shapes = [Problem, PaymentEvent, *bodies, *(each.output for each in operations)]
+    events = [*BODIES.values(), ColdtillPaymentEvent]
+    shapes = [Problem, *events, *bodies, *(each.output for each in operations)]
     references, components = msgspec.json.schema_components(
         shapes, ref_template="#/components/schemas/{name}"
     )
@@ -41,21 +61,17 @@ def openapi_document(operations: Sequence[Operation], prefix: str, public_url: s
     for operation in operations:
         entry = _entry(operation, schemas)
         paths.setdefault(prefix + operation.path, {})[operation.method.lower()] = entry
+    webhooks = {
+        family: _webhook(shape, schemas, _STANDARD_HEADERS) for family, shape in BODIES.items()
+    }
+    webhooks["coldtill_payment"] = _webhook(ColdtillPaymentEvent, schemas, _COLDTILL_HEADERS)
     return {
         "openapi": "3.1.0",
         "info": {"title": "Tillwatch", "version": version("tillwatch")},
         "servers": [{"url": public_url}],
         "security": [{"apiKey": []}],
         "paths": paths,
-        "webhooks": {
-            "payment": {
-                "post": {
-                    "description": "A `payment.*` event, signed as Standard Webhooks says.",
-                    "requestBody": {"content": _json(schemas[PaymentEvent])},
-                    "responses": {"2XX": {"description": "Anything else is retried."}},
-                }
-            }
-        },
+        "webhooks": webhooks,
         "components": {
             "schemas": components,
             "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
@@ -67,10 +83,14 @@ def _entry(operation: Operation, schemas: dict[Any, Json]) -> Json:
     success: Json = {"description": HTTPStatus(operation.status).phrase}
     if operation.output is not NoneType:
         success["content"] = _json(schemas[operation.output])
-    problem = {"description": "A problem", "content": {MEDIA_TYPE: {"schema": schemas[Problem]}}}
+    problem = {
+        "description": "A problem",
+        "headers": {"Retry-After": _RETRY_AFTER},
+        "content": {MEDIA_TYPE: {"schema": schemas[Problem]}},
+    }
     entry: Json = {
         "operationId": operation.handler.__name__,
-        "tags": [operation.path.split("/")[1]],
+        "tags": [operation.resource],
         "description": operation.description,
         "parameters": [
             {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
@@ -90,6 +110,29 @@ def _entry(operation: Operation, schemas: dict[Any, Json]) -> Json:
     elif operation.input:
         entry["requestBody"] = {"required": True, "content": _json(schemas[operation.input])}
     return entry
+
+
+def _webhook(shape: type, schemas: dict[Any, Json], headers: dict[str, tuple[str, str]]) -> Json:
+    parameters = [
+        {
+            "name": name,
+            "in": "header",
+            "required": True,
+            "description": meaning,
+            "schema": {"type": "string", "pattern": pattern},
+        }
+        for name, (pattern, meaning) in headers.items()
+    ]
+    return {
+        "post": {
+            "description": shape.__doc__,
+            # The signature stands in for the API key, which a webhook never carries.
+            "security": [],
+            "parameters": parameters,
+            "requestBody": {"required": True, "content": _json(schemas[shape])},
+            "responses": {"2XX": {"description": "Taken. Any other answer is retried."}},
+        }
+    }
 
 
 def _json(schema: Json) -> Json:
