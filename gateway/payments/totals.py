@@ -78,5 +78,15 @@ async def add_up_changes(unit: Unit) -> None:
 
 
 async def totals_since(unit: Unit, store_id: str, first_day: date) -> list[Total]:
-    sql = "SELECT * FROM daily_total WHERE store_id = %(store_id)s AND day >= %(first_day)s"
-    return await unit.rows(Total, sql, store_id=store_id, first_day=first_day)
+    return await unit.rows(
+        Total,
+        """
+        SELECT store_id, day, asset, sum(created) AS created, sum(quoted) AS quoted,
+               sum(paid) AS paid, sum(usd) AS usd
+        FROM (TABLE daily_total UNION ALL TABLE total_change) AS all_known
+        WHERE store_id = %(store_id)s AND day >= %(first_day)s
+        GROUP BY store_id, day, asset
+        """,
+        store_id=store_id,
+        first_day=first_day,
+    )

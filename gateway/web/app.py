@@ -6,6 +6,7 @@ from checkout_ui.render import STATIC_FOLDER
 from gateway.web.api.routes import api_router
 from gateway.web.branding import branding_router
 from gateway.web.checkout import checkout_router
+from gateway.web.coldtill import coldtill_router
 from gateway.web.dashboard.rendering import DASHBOARD_STATIC
 from gateway.web.dashboard.routes import dashboard_router
 from gateway.web.link_pages import link_router
@@ -31,8 +32,9 @@ def create_app(services: Services) -> Litestar:
         link_router(services, limits),
         branding_router(services, limits),
     ]
+    apis = [api_router(services), coldtill_router(services)]
     return Litestar(
-        [home, static, api_router(services), *public, dashboard_router(services)],
+        [home, static, *apis, *public, dashboard_router(services)],
         on_shutdown=[streams.close],
         exception_handlers={Exception: problem_response},
         request_max_body_size=MAX_BODY_BYTES,
