@@ -9,6 +9,7 @@ from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictU
 from checkout_ui.languages import read_catalogue
 from checkout_ui.model import Checkout, Link
 from checkout_ui.reader import ENGLISH, Reader
+from checkout_ui.translating import translator
 
 STATIC_FOLDER = Path(__file__).parent / "static"
 
@@ -41,12 +42,8 @@ def environment(*loaders: BaseLoader) -> Environment:
 
 @cache
 def _templates(language: str) -> Environment:
-    templates, words = environment(), read_catalogue(language)
-    templates.add_extension("jinja2.ext.i18n")
-    templates.policies["ext.i18n.trimmed"] = True
-    templates.install_gettext_callables(  # type: ignore[attr-defined]
-        lambda text: words.get(text, text), ngettext=None, newstyle=True
-    )
+    templates = environment()
+    templates.add_extension(translator(read_catalogue(language)))
     templates.globals.update(language=language, asset_names=ASSET_NAMES, coin_mark=_coin_mark)
     return templates
 

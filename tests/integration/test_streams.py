@@ -42,6 +42,7 @@ def test_a_stream_tells_of_each_confirmation_and_agrees_with_the_page(gateway, s
 
 def test_streams_are_capped_hold_no_connection_and_end_when_the_server_stops(gateway, shop):
     payment = shop.create()
+    # More than Granian's backpressure of 128, which must count only requests that wait their turn.
     variables = {"TILLWATCH_CHECKOUT__MAX_STREAMS": "150", "PGAPPNAME": "capped"}
     with another_web(gateway.config, **variables) as web, ExitStack() as streams:
 

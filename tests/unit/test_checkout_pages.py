@@ -87,7 +87,7 @@ def test_a_small_amount_in_german_keeps_its_dot_in_the_uri_and_the_copied_text()
 
 @pytest.mark.parametrize("language", LANGUAGES[1:])
 def test_every_catalogue_is_complete(language):
-    options = {"**.html": {"trimmed": "true", "newstyle_gettext": "true", "silent": "false"}}
+    options = {"**.html": {"newstyle_gettext": "true", "silent": "false"}}
     found = extract_from_dir(TEMPLATES, [("**.html", "jinja2.ext:babel_extract")], options)
     catalogue = read_catalogue(language)
     assert set(catalogue) == {message for _, _, message, *_ in found}
