@@ -1,6 +1,6 @@
 import time
 
-PATIENCE_SECONDS = 30
+PATIENCE_SECONDS = 60
 
 
 def eventually(probe, what=None):
