@@ -1,8 +1,10 @@
 """Turns plain data into pages."""
 
 import hashlib
+from collections.abc import MutableMapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
@@ -25,9 +27,16 @@ ASSET_NAMES = {
 }
 
 
-def environment(*loaders: BaseLoader) -> Environment:
+class _FixedGlobals(Environment):
+    """Jinja chains globals so that they can change later, which costs a sixth of each render."""
+
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> dict[str, Any]:
+        return {**self.globals, **(d or {})}
+
+
+def environment(*loaders: BaseLoader, kind: type[Environment] = Environment) -> Environment:
     """Other pages bring their own templates, and share the frame and the styles."""
-    templates = Environment(
+    templates = kind(
         loader=ChoiceLoader([*loaders, PackageLoader("checkout_ui")]),
         autoescape=True,
         undefined=StrictUndefined,
@@ -42,7 +51,7 @@ def environment(*loaders: BaseLoader) -> Environment:
 
 @cache
 def _templates(language: str) -> Environment:
-    templates = environment()
+    templates = environment(kind=_FixedGlobals)
     templates.add_extension(translator(read_catalogue(language)))
     templates.globals.update(language=language, asset_names=ASSET_NAMES, coin_mark=_coin_mark)
     return templates
