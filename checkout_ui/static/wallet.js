@@ -50,6 +50,7 @@ function showWallet() {
   const isBusy = walletState === "busy";
   const awaited = isBusy ? null : awaitedSend();
   box.hidden = false;
+  box.closest(".request").classList.toggle("is-sent", Boolean(awaited));
   for (const note of box.querySelectorAll("[data-state]")) {
     note.hidden = note.dataset.state !== (awaited?.state ?? walletState);
   }

@@ -21,7 +21,7 @@ from gateway.infra.migrate import upgrade_schema
 from gateway.infra.schema_version import check_reachable
 from gateway.infra.secrets import create_key_file
 from gateway.stores.accounts import clean_email, create_account, hash_password
-from gateway.stores.api_keys import create_api_key
+from gateway.stores.api_keys import NewKey, create_api_key
 from gateway.stores.stores import NewStore, create_store, store_ids
 from gateway.stores.team import add_member
 
@@ -86,7 +86,9 @@ async def create_first_store(
     now = clock.now()
     store_id = await create_store(unit, store, now)
     await add_member(unit, store_id, await create_account(unit, email, password_hash, now), "owner")
-    return store_id, await create_api_key(unit, store_id, store.livemode, "First key", "full", now)
+    return store_id, await create_api_key(
+        unit, store_id, store.livemode, NewKey("First key", "full", email), now
+    )
 
 
 def _ask(option: str, question: str) -> str:

@@ -111,6 +111,9 @@ def init(**options: Any) -> None:
     help="Read WALLET from a wallet's export, or with - from standard input.",
 )
 @click.option("--store", help="Its name or id, if there are several.")
+@click.option(
+    "--keep-open", is_flag=True, help="Let open payments pay a wallet that this replaces."
+)
 @click.option("--script-type", help="For a bare xpub: pkh, sh-wpkh, wpkh or tr.")
 @click.option("--first-address", help="The wallet's first receiving address, instead of asking.")
 @click.option(

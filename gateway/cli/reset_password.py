@@ -11,7 +11,7 @@ from gateway.core import clock
 from gateway.core.errors import Invalid
 from gateway.infra.cluster import database_url
 from gateway.stores import audit, two_step
-from gateway.stores.accounts import find_account, hash_password, set_password
+from gateway.stores.accounts import find_account, hash_password, password_subject, set_password
 from gateway.stores.guesses import forgive_guesses
 from gateway.stores.sign_ins import end_other_sign_ins
 
@@ -27,7 +27,7 @@ def run_reset_password(config: Path | None, email: str, no_two_step: bool) -> No
             await unit.begin()
             await set_password(unit, account.id, hash_password(password))
             await end_other_sign_ins(unit, account.id)
-            for subject in (account.email, account.id):
+            for subject in (password_subject(account.email), two_step.code_subject(account.id)):
                 await forgive_guesses(unit, subject, None)
             action = "Reset the password"
             if no_two_step:

@@ -21,6 +21,7 @@ from gateway.networks.catalog import Catalog
 
 T = TypeVar("T")
 
+SECONDS_TO_STOP = 6
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -48,9 +49,14 @@ def run_with(
 
 def run_role(config: Path | None, name: str, role: Callable[[Runtime], Awaitable[None]]) -> None:
     async def until_signalled(runtime: Runtime) -> None:
-        task = asyncio.ensure_future(role(runtime))
-        loop = asyncio.get_running_loop()
-        _on_stop_signal(lambda: loop.call_soon_threadsafe(task.cancel))
+        task, loop = asyncio.ensure_future(role(runtime)), asyncio.get_running_loop()
+
+        def stop() -> None:
+            task.cancel()
+            # A task group drops a cancellation that comes together with an error.
+            loop.call_later(SECONDS_TO_STOP, stop)
+
+        _on_stop_signal(lambda: loop.call_soon_threadsafe(stop))
         with suppress(asyncio.CancelledError):
             await task
 

@@ -12,6 +12,7 @@ from gateway.core import clock
 from gateway.core.errors import Invalid, SetupError
 from gateway.infra.cluster import database_url
 from gateway.networks.network import Network
+from gateway.payments.service import Payments
 from gateway.payments.wallet_report import USUAL_GAP_LIMIT, gap_limit
 from gateway.stores.audit import COMMAND_LINE
 from gateway.stores.stores import Store, load_store, store_ids
@@ -24,6 +25,7 @@ class WalletOptions:
     first_address: str | None
     start_index: int
     store: str | None
+    keep_open: bool
 
 
 def run_wallet(config: Path | None, network_name: str, text: str, options: WalletOptions) -> None:
@@ -48,6 +50,12 @@ def run_wallet(config: Path | None, network_name: str, text: str, options: Walle
             if old and new and (lapsed := sorted(old.confirmed_on - new.confirmed_on)):
                 lines.append(
                     f"This replaces its wallet on {', '.join(lapsed)}: confirm it there too."
+                )
+            if (replaced := store.replaced_by(network, destination)) and not options.keep_open:
+                payments = Payments(settings, catalog)
+                count = await payments.cancel_all_paying(unit, store.id, replaced.id, clock.now())
+                lines.append(
+                    f"Cancelled {count} open payments that would have paid the old wallet."
                 )
             if new and network.needs_gapless_addresses:
                 # The next address to be issued lengthens the last stride by one.

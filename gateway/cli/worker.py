@@ -24,6 +24,7 @@ from gateway.payments.price_alerts import report_missing_prices
 from gateway.payments.review import review_batch
 from gateway.payments.service import Payments
 from gateway.payments.totals import add_up_changes
+from gateway.payments.wallet_report import watch_gap_limits
 from gateway.rates.market import Market
 from gateway.rates.plan import make_plan
 from gateway.stores.alert_mail import AlertMailer
@@ -74,6 +75,8 @@ async def work(runtime: Runtime) -> None:
             await forget_expired_answers(unit, clock.now())
             await forget_expired_sign_ins(unit, clock.now())
             await forget_old_guesses(unit, clock.now())
+        async with database.unit() as unit:
+            await watch_gap_limits(unit, runtime.catalog, clock.now())
 
     scheduler = AsyncIOScheduler(timezone=UTC)
     _every(scheduler, POLL_SECONDS, wakeups.wake_all)

@@ -18,6 +18,8 @@ class Alert(Struct):
     kind: str
     message: str
     created_at: datetime
+    # Someone to mail it to who may no longer be in the team.
+    also_tell: str | None = None
     is_read: bool = False
 
 
@@ -25,8 +27,8 @@ _KEEP = Write(
     "alerts",
     """
     new_alert AS (
-        INSERT INTO alert (id, store_id, kind, message, created_at)
-        SELECT id, store_id, kind, message, created_at
+        INSERT INTO alert (id, store_id, kind, message, created_at, also_tell)
+        SELECT id, store_id, kind, message, created_at, also_tell
         FROM json_populate_recordset(NULL::alert, %(alerts)s)
     )
     """,
@@ -35,12 +37,13 @@ _KEEP = Write(
 
 def raise_alert(
     unit: Unit, store_id: str, livemode: bool, kind: str, message: str, now: datetime, **about: str
-) -> None:
+) -> Alert:
     log.warning("Alert: %s", message)
     subject = {"livemode": livemode, "message": message, **about}
     event = events.new_event(store_id, f"alert.{kind}", subject, now)
     events.append(unit, event)
-    unit.add(_KEEP, Alert(event.id, store_id, kind, message, now))
+    unit.add(_KEEP, alert := Alert(event.id, store_id, kind, message, now))
+    return alert
 
 
 async def raise_once(

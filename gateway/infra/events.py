@@ -25,10 +25,12 @@ EVENT_TYPES = (
     "alert.delivery_failed",
     "alert.endpoint_failing",
     "alert.expired_unchecked",
+    "alert.gap_limit",
     "alert.network_halted",
     "alert.network_lagging",
     "alert.no_rate",
     "alert.payment_stuck",
+    "alert.team_changed",
     "alert.wallet_changed",
     "endpoint.test",
 )

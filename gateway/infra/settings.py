@@ -32,7 +32,7 @@ class CheckoutSettings(Section, frozen=True):
     client_requests_per_minute: Limit = 1200
     client_payments_per_hour: Limit = 30
     link_payments_per_hour: Limit = 600
-    client_addresses_per_day: Limit = 20
+    client_addresses_per_day: Limit = 10
     link_addresses_per_day: Limit = 300
 
 

@@ -112,6 +112,7 @@ alert = Table(
     required("kind", Text),
     required("message", Text),
     required("created_at", Moment),
+    optional("also_tell", Text),
     required("is_read", Boolean, server_default="false"),
     required("is_mailed", Boolean, server_default="false"),
     Index("alert_of_store", "store_id", "id"),

@@ -112,6 +112,19 @@ async def open_payment_of(unit: Unit, store_id: str, customer_id: str) -> str | 
     return found[0] if found else None
 
 
+async def open_payments_paying(unit: Unit, store_id: str, wallet_id: str) -> list[str]:
+    return await unit.column(
+        str,
+        """
+        SELECT id FROM payment
+        WHERE store_id = %(store_id)s AND status IN ('PENDING', 'PARTIALLY_FILLED')
+          AND %(wallet_id)s IN (SELECT wallet_id FROM deposit_address WHERE payment_id = payment.id)
+        """,
+        store_id=store_id,
+        wallet_id=wallet_id,
+    )
+
+
 async def due_for_review(unit: Unit, now: datetime, count: int) -> list[str]:
     return await unit.column(
         str,

@@ -1,6 +1,7 @@
 """What can be done to a payment. Each action loads rows, asks the aggregator, and writes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from gateway.core.errors import Conflict, Invalid, NotFound
@@ -75,6 +76,18 @@ class Payments:
     ) -> PaymentObject:
         case, facts = await self._lock(unit, store_id, payment_id)
         return await self._apply(unit, case.payment, facts, now, Cancel())
+
+    async def cancel_all_paying(
+        self, unit: Unit, store_id: str, wallet_id: str, now: datetime
+    ) -> int:
+        """A wallet may be replaced because it is a thief's. Those with money on its way stay."""
+        cancelled = 0
+        ids = await loading.open_payments_paying(unit, store_id, wallet_id)
+        for case, facts in await self._lock_all(unit, set(ids)):
+            with suppress(Conflict):
+                await self._apply(unit, case.payment, facts, now, Cancel())
+                cancelled += 1
+        return cancelled
 
     async def resolve_follow_up(
         self, unit: Unit, store_id: str, follow_up_id: str, resolution: Resolution, now: datetime

@@ -1,13 +1,25 @@
 """A store's wallets, with how far the merchant's own software has to look to see every payment."""
 
+from datetime import datetime, timedelta
+
 from msgspec import Struct
 
+from gateway.infra.alerts import raise_once
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
-from gateway.stores.stores import Store
+from gateway.stores.stores import Store, load_store, store_ids
 
 # Most wallets stop looking after this many unused addresses in a row.
 USUAL_GAP_LIMIT = 20
+# Money that comes later still can only shorten a stride, so the figure errs on the safe side.
+SETTLES_AFTER = timedelta(hours=6)
+
+
+class _Stride(Struct):
+    # Where it ends. Only a paid address has a time.
+    index: int
+    issued_at: datetime | None
+    length: int
 
 
 class WalletObject(Struct):
@@ -37,22 +49,76 @@ async def describe_wallets(unit: Unit, store: Store, catalog: Catalog) -> list[W
 
 async def gap_limit(unit: Unit, counter_id: str) -> int:
     """The longest stride from one paid address to the next, or to the last that was issued."""
-    (stride,) = await unit.column(
-        int,
+    return max([stride.length for stride in await _strides(unit, counter_id)])
+
+
+async def watch_gap_limits(unit: Unit, catalog: Catalog, now: datetime) -> None:
+    """Alerts each time that a wallet's need doubles, and notes how far it has been measured."""
+    for store_id in await store_ids(unit):
+        store = await load_store(unit, store_id)
+        for network in (each for each in catalog.values() if each.needs_gapless_addresses):
+            if (wallet := store.wallet_for(network)) is None:
+                continue
+            strides = await _strides(unit, wallet.counter_id)
+            await _note_measured(unit, wallet.counter_id, strides, now)
+            if (needed := max(stride.length for stride in strides)) > USUAL_GAP_LIMIT:
+                enough = USUAL_GAP_LIMIT << ((needed - 1) // USUAL_GAP_LIMIT).bit_length()
+                message = (
+                    f"Set the gap limit of your {network.title} wallet to {enough}. "
+                    f"With less than {needed}, it may not show every payment."
+                )
+                condition = f"gap_limit:{wallet.id}:{enough}"
+                await raise_once(
+                    unit, condition, store_id, store.livemode, "gap_limit", message, now
+                )
+
+
+async def _strides(unit: Unit, counter_id: str) -> list[_Stride]:
+    """The first stands for all that were measured before."""
+    return await unit.rows(
+        _Stride,
         """
-        WITH reached AS (
-            SELECT address.index
-            FROM wallet
-            JOIN deposit_address AS address ON address.wallet_id = wallet.id
-            JOIN transfer USING (payment_id, match_key)
-            WHERE counter_id = %(id)s AND block_height IS NOT NULL
-            UNION
-            SELECT next_index - 1 FROM address_counter WHERE id = %(id)s
+        WITH counter AS (SELECT * FROM address_counter WHERE id = %(id)s),
+        reached AS (
+            SELECT measured_to AS index, NULL::timestamptz AS issued_at FROM counter
+            UNION ALL
+            SELECT index, issued_at
+            FROM wallet, LATERAL (
+                SELECT index, issued_at FROM deposit_address AS address
+                WHERE wallet_id = wallet.id AND index > (SELECT measured_to FROM counter)
+                  AND (
+                      SELECT true FROM transfer
+                      WHERE payment_id = address.payment_id AND match_key = address.match_key
+                        AND block_height IS NOT NULL
+                      LIMIT 1
+                  )
+            ) AS paid
+            WHERE counter_id = %(id)s
+            UNION ALL
+            SELECT next_index - 1, NULL FROM counter
         )
-        SELECT max(stride) FROM (
-            SELECT index - lag(index, 1, -1::bigint) OVER (ORDER BY index) AS stride FROM reached
-        ) AS strides
+        SELECT index, issued_at,
+               coalesce(index - lag(index) OVER (ORDER BY index), measured_gap) AS length
+        FROM reached, counter
+        ORDER BY index
         """,
         id=counter_id,
     )
-    return max(stride, 1)
+
+
+async def _note_measured(
+    unit: Unit, counter_id: str, strides: list[_Stride], now: datetime
+) -> None:
+    old = [
+        each.index for each in strides if each.issued_at and each.issued_at < now - SETTLES_AFTER
+    ]
+    if old:
+        await unit.execute(
+            """
+            UPDATE address_counter SET measured_to = %(index)s, measured_gap = %(gap)s
+            WHERE id = %(id)s AND measured_to < %(index)s
+            """,
+            id=counter_id,
+            index=old[-1],
+            gap=max(each.length for each in strides if each.index <= old[-1]),
+        )

@@ -19,6 +19,9 @@ from gateway.stores.guesses import count_guess, forgive_guesses
 
 MIN_PASSWORD_LENGTH = 12
 
+# Narrower than the standard, so that every mail server takes it as it stands.
+_EMAIL = r"[a-z0-9_+'-]+(\.[a-z0-9_+'-]+)*@[a-z0-9-]+(\.[a-z0-9-]+)*"
+
 _hasher = PasswordHasher()
 # Each hash takes 64 MB and a core, so they take turns.
 _hashing = ThreadPoolExecutor(1)
@@ -35,8 +38,8 @@ class Account(Struct):
 
 def clean_email(text: str) -> str:
     email = text.strip().lower()
-    if len(email) > 254 or not re.fullmatch(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w.-]+", email):
-        raise Invalid("email", "must look like name@example.com")
+    if len(email) > 254 or not re.fullmatch(_EMAIL, email):
+        raise Invalid("email", "must look like name@example.com, without accents")
     return email
 
 
@@ -83,13 +86,17 @@ async def check_password(
     if _may_wait.locked():
         raise Unavailable("busy", "Too many people are signing in. Try again in a moment.", 1)
     async with _may_wait:
-        await count_guess(unit, email, address, now)
+        await count_guess(unit, password_subject(email), address, now)
         account = await find_account(unit, email)
         loop = asyncio.get_running_loop()
         if not await loop.run_in_executor(_hashing, _matches, account, password) or not account:
             raise Unauthorized("wrong_password", "The email or the password is wrong.")
-    await forgive_guesses(unit, email, address)
+    await forgive_guesses(unit, password_subject(email), address)
     return account
+
+
+def password_subject(email: str) -> str:
+    return f"password {email}"
 
 
 def _normalised(password: str) -> str:

@@ -52,11 +52,14 @@ class AlertMailer:
                    SELECT email FROM membership
                    JOIN account ON account.id = account_id
                    WHERE store_id = store.id AND role IN ('owner', 'operator')
+                   UNION
+                   SELECT also_tell FROM alert
+                   WHERE store_id = store.id AND NOT is_mailed AND also_tell IS NOT NULL
                ) AS recipients,
                ARRAY(
                    SELECT alert FROM alert
                    WHERE store_id = store.id AND NOT is_mailed
-                   ORDER BY kind <> 'wallet_changed', id
+                   ORDER BY kind NOT IN ('wallet_changed', 'team_changed'), id
                    LIMIT 10000
                ) AS alerts
         FROM claimed
@@ -86,7 +89,7 @@ class AlertMailer:
         try:
             if claim.alerts and claim.recipients:
                 await asyncio.to_thread(self._send, claim)
-        except (OSError, ValueError) as error:
+        except Exception as error:  # Whatever mail does, payments and webhooks must go on.
             log.warning("Alerts could not be mailed: %s", error)
             return Outcome(work.failed(claim, RETRY_SECONDS))
         return Outcome(work.finished(claim), claim.alerts)
@@ -121,7 +124,8 @@ class AlertMailer:
             lines.append(f"And {len(alerts) - LISTED} more.")
         lines.append(f"{self._public_url}/dashboard/{mailing.store_id}/alerts")
         message = EmailMessage()
-        message["Subject"] = f"{mailing.store_name}: {kinds}"
+        # Text that looks like an encoded word would be decoded, line breaks and all.
+        message["Subject"] = f"{mailing.store_name}: {kinds}".replace("=?", "= ?")
         message["From"] = self._settings.sender
         message["To"] = mailing.recipients
         message["Date"] = formatdate()

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from gateway.core.errors import Forbidden, NotFound
 from gateway.core.ids import new_id
@@ -37,24 +38,33 @@ class ApiKey(Struct):
     store_id: str
     name: str
     scope: Scope
+    created_by: str
     last_characters: str
     created_at: datetime
 
 
+class NewKey(Struct):
+    name: str
+    scope: Scope
+    created_by: str
+
+
 async def create_api_key(
-    unit: Unit, store_id: str, livemode: bool, name: str, scope: Scope, now: datetime
+    unit: Unit, store_id: str, livemode: bool, new: NewKey, now: datetime
 ) -> str:
     key = f"tw_{'live' if livemode else 'test'}_{secrets.token_hex(24)}"
     await unit.execute(
         """
-        INSERT INTO api_key (id, store_id, digest, name, scope, last_characters, created_at)
-        VALUES (%(id)s, %(store_id)s, %(digest)s, %(name)s, %(scope)s, %(last)s, %(now)s)
+        INSERT INTO api_key (
+            id, store_id, digest, name, scope, created_by, last_characters, created_at
+        ) VALUES (
+            %(id)s, %(store_id)s, %(digest)s, %(name)s, %(scope)s, %(created_by)s, %(last)s, %(now)s
+        )
         """,
         id=new_id("key", now),
         store_id=store_id,
         digest=digest_of(key),
-        name=name,
-        scope=scope,
+        **asdict(new),
         last=key[-4:],
         now=now,
     )

@@ -64,6 +64,10 @@ class Store(Struct, frozen=True):
                 return wallet
         return None
 
+    def replaced_by(self, network: Network, destination: str) -> Wallet | None:
+        current = self.wallet_for(network)
+        return current if current and current.destination != destination else None
+
     def wallet(self, wallet_id: str) -> Wallet:
         return next(wallet for wallet in self.wallets if wallet.id == wallet_id)
 

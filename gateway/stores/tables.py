@@ -54,6 +54,7 @@ api_key = Table(
     required("name", Text),
     required("scope", Text),
     required("last_characters", Text),
+    required("created_by", Text),
     required("created_at", Moment),
     optional("revoked_at", Moment),
     one_of("scope", "full", "payments", "read"),
@@ -87,6 +88,9 @@ address_counter = Table(
     metadata,
     required("id", Id, primary_key=True),
     required("next_index", BigInteger),
+    # The gap limit that the addresses up to this paid one need, so that they are not read again.
+    required("measured_to", BigInteger, server_default="-1"),
+    required("measured_gap", BigInteger, server_default="1"),
 )
 
 wallet = Table(

@@ -65,9 +65,9 @@ async def turn_off(unit: Unit, account_id: str) -> None:
 
 async def check_code(
     unit: Unit, vault: Vault, account: Account, code: str, address: str, now: datetime
-) -> None:
-    """Call it before any change, as it commits."""
-    await count_guess(unit, account.id, address, now, per_subject=GUESSES)
+) -> bool:
+    """Call it before any change, as it commits. True if it was a recovery code."""
+    await count_guess(unit, code_subject(account.id), address, now, per_subject=GUESSES)
     code, sealed = _bare(code), account.sealed_totp_secret
     step = sealed and _step_of(vault.unseal(sealed, account.id).decode(), code, now)
     if step:
@@ -81,13 +81,18 @@ async def check_code(
         was_unused = await unit.execute(sql, id=account.id, digest=digest_of(code))
     if not was_unused:
         raise _wrong()
-    await forgive_guesses(unit, account.id, None)
+    await forgive_guesses(unit, code_subject(account.id), None)
+    return not step
 
 
 async def recovery_codes_left(unit: Unit, account_id: str) -> int:
     sql = "SELECT count(*) FROM recovery_code WHERE account_id = %(id)s"
     (count,) = await unit.column(int, sql, id=account_id)
     return count
+
+
+def code_subject(account_id: str) -> str:
+    return f"code {account_id}"
 
 
 def _wrong() -> Unauthorized:

@@ -47,7 +47,6 @@ async def confirm_wallet(
             f"and this is a {kinds[store.livemode]} store",
         )
     where = {"store_id": store.id, "scope": network.scope}
-    secret = bytes.fromhex(store.address_secret)
     await unit.begin()
     await unit.execute(
         "UPDATE wallet SET active = false WHERE store_id = %(store_id)s AND scope = %(scope)s",
@@ -72,7 +71,7 @@ async def confirm_wallet(
         """,
         id=new_id("wal", now),
         destination=destination,
-        counter_id=f"{network.scope} {network.counter_key(destination, secret)}",
+        counter_id=_counter_id(store, network, destination),
         start_index=start_index,
         network=network.name,
         now=now,
@@ -86,13 +85,44 @@ async def change_wallet(
     """Where money goes is what a thief would change, so it is never changed in silence."""
     for network in choice.networks:
         await confirm_wallet(unit, store, network, choice.destination, now, choice.start_index)
+    skipped = f", skipping to address {choice.start_index}" if choice.start_index else ""
     names = ", ".join(network.title for network in choice.networks)
-    audit.record(unit, store.id, actor, f"Set the wallet for {names} to {choice.destination}", now)
+    audit.record(
+        unit, store.id, actor, f"Set the wallet for {names} to {choice.destination}{skipped}", now
+    )
     message = (
         f"{actor.name} set the wallet for {names}. It shows as "
         f"{choice.networks[0].addresses_to_check(choice.destination)[0]}. Check that it is yours."
     )
     raise_alert(unit, store.id, store.livemode, "wallet_changed", message, now)
+
+
+async def keep_only(unit: Unit, store: Store, choice: WalletChoice) -> None:
+    """Withdraws the wallet's confirmations for all other networks."""
+    await unit.execute(
+        """
+        DELETE FROM wallet_confirmation USING wallet
+        WHERE wallet.id = wallet_id AND store_id = %(store_id)s AND scope = %(scope)s AND active
+          AND network <> ALL(%(networks)s)
+        """,
+        store_id=store.id,
+        scope=choice.networks[0].scope,
+        networks=[network.name for network in choice.networks],
+    )
+
+
+async def stores_sharing(unit: Unit, store: Store, choice: WalletChoice) -> list[str]:
+    """Those that take their addresses from the same key."""
+    sql = "SELECT store_id FROM wallet WHERE counter_id = %(id)s"
+    return await unit.column(
+        str, sql, id=_counter_id(store, choice.networks[0], choice.destination)
+    )
+
+
+def _counter_id(store: Store, network: Network, destination: str) -> str:
+    return (
+        f"{network.scope} {network.counter_key(destination, bytes.fromhex(store.address_secret))}"
+    )
 
 
 class WalletToCheck(Struct):

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.core.validation import check_url
+from gateway.core.validation import check_url, without_login
 from gateway.infra import events
 from gateway.infra.address_policy import AddressPolicy
 from gateway.infra.database import Unit
@@ -39,6 +39,9 @@ class EndpointObject(Struct):
     failing: bool
     old_secret_expires_at: datetime | None
     created_at: datetime
+
+    def __post_init__(self) -> None:
+        self.url = without_login(self.url)
 
 
 class EndpointWithSecret(EndpointObject):

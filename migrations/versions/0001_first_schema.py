@@ -26,6 +26,8 @@ def upgrade() -> None:
         "address_counter",
         sa.Column("id", ID, nullable=False),
         sa.Column("next_index", sa.BigInteger(), nullable=False),
+        sa.Column("measured_to", sa.BigInteger(), server_default="-1", nullable=False),
+        sa.Column("measured_gap", sa.BigInteger(), server_default="1", nullable=False),
         sa.PrimaryKeyConstraint("id", name="address_counter_pk"),
     )
     op.create_table(
@@ -35,6 +37,7 @@ def upgrade() -> None:
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("message", sa.Text(), nullable=False),
         sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("also_tell", sa.Text(), nullable=True),
         sa.Column("is_read", sa.Boolean(), server_default="false", nullable=False),
         sa.Column("is_mailed", sa.Boolean(), server_default="false", nullable=False),
         sa.PrimaryKeyConstraint("id", name="alert_pk"),
@@ -496,6 +499,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("scope", sa.Text(), nullable=False),
         sa.Column("last_characters", sa.Text(), nullable=False),
+        sa.Column("created_by", sa.Text(), nullable=False),
         sa.Column("created_at", MOMENT, nullable=False),
         sa.Column("revoked_at", MOMENT, nullable=True),
         sa.CheckConstraint("scope IN ('full', 'payments', 'read')", name="api_key_known_scope"),

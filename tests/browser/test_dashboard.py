@@ -119,6 +119,7 @@ def test_the_checklist_leads_a_new_store_to_its_first_payment(demo, open_dashboa
 
     go(page, "Overview", "Create an API key")
     page.locator("[name=name]").fill("The shop")
+    page.get_by_label("Your password").fill(password)
     press(page, "Create key")
     expect(page.locator("#secret")).to_contain_text("tw_test_")
     shoot(page, "dashboard-key")

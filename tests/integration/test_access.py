@@ -28,7 +28,10 @@ def owner(gateway, shop):
 
 
 def key_with(gateway, owner, scope):
-    return Shop(gateway.url, secret_in(owner.submit("~/settings/keys", name=scope, scope=scope)))
+    return Shop(
+        gateway.url,
+        secret_in(owner.submit("~/settings/keys", name=scope, scope=scope, password=PASSWORD)),
+    )
 
 
 def every_route():
@@ -41,13 +44,12 @@ def every_route():
     }
 
 
-def stored_state(gateway):
+def stored_state(gateway, shop):
     tables = (
         "store wallet api_key endpoint membership invitation follow_up payment_link audit_entry"
     )
-    return [
-        gateway.sql(f"SELECT row::text FROM {name} AS row ORDER BY 1") for name in tables.split()
-    ]
+    rows = "SELECT row::text FROM {} AS row WHERE position(%s IN row::text) > 0 ORDER BY 1"
+    return [gateway.sql(rows.format(name), shop.store_id) for name in tables.split()]
 
 
 def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
@@ -85,7 +87,7 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
     other_shop = gateway.add_store({})
     outsider, nobody = add_person(gateway, other_shop), Person(gateway)
     reader, till = key_with(gateway, owner, "read"), key_with(gateway, owner, "payments")
-    before, walked = stored_state(gateway), set()
+    before, walked = stored_state(gateway, shop), set()
 
     # Good enough for every form, so that a refusal can only be about access.
     form = {"password": PASSWORD, "reason": "x", "role": "viewer", "url": receiver.url}
@@ -148,7 +150,7 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
         for key, status in refused.items():
             assert nobody.http.request(method, url, headers={"API-Key": key}).status_code == status
 
-    assert stored_state(gateway) == before
+    assert stored_state(gateway, shop) == before
     walked = {(method, re.sub(r"{[^}]*}", "{}", path)) for method, path in walked}
     assert {path for _, path in every_route() - walked if not path.startswith(PUBLIC)} == {"/"}
 
@@ -179,6 +181,7 @@ def test_guessing_is_throttled_without_locking_the_real_person_out(gateway, shop
     assert [guesser.sign_in("wrong").status_code for _ in range(10)] == 10 * [401]
     assert guesser.sign_in(PASSWORD).status_code == 429
     assert person.sign_in().status_code == 303
+    assert "Gave a wrong password" in person.read("/account")
 
 
 def turn_on_two_step(person):
@@ -200,6 +203,10 @@ def test_with_two_steps_a_password_gets_nothing_and_each_code_works_once(gateway
         "SELECT sealed_totp_secret, last_totp_step FROM account WHERE email = %s", owner.email
     )
     assert totp.secret not in sealed
+
+    ((account_id,),) = gateway.sql("SELECT id FROM account WHERE email = %s", owner.email)
+    for _ in range(5):
+        Person(gateway, email=account_id).sign_in()
 
     next_code = totp.generate_otp(step + 1)
     for code, works in [
@@ -269,12 +276,22 @@ def test_an_invitation_works_once_and_a_role_changes_at_once(gateway, shop, owne
 
     owner.submit(f"{path_of(person)}/role", role="viewer", password=PASSWORD)
     assert person.post("~/payments/new", amount="1").status_code == 403
-    assert "needs an owner" in text_of(owner.post(f"{path_of(owner)}/remove"))
-    owner.submit(f"{path_of(person)}/remove")
+    assert "needs an owner" in text_of(owner.post(f"{path_of(owner)}/remove", password=PASSWORD))
+    assert owner.post(f"{path_of(person)}/remove").status_code == 400
+    owner.submit(f"{path_of(person)}/remove", password=PASSWORD)
+    assert f"Removed {person.email}" in owner.read("~/alerts")
     assert person.get("~").status_code == 404
     log = owner.read("~/settings/audit")
     assert all(
         words in log for words in ("Joined as operator", "from operator to viewer", "Removed new-")
+    )
+
+
+@pytest.mark.parametrize("email", [".@x", "a..b@x.y", "josé@example.com", "=?utf-8?q?a?=@x.y"])
+def test_an_address_that_would_break_the_teams_mail_is_refused(owner, email):
+    assert (
+        owner.post("~/settings/team", email=email, role="viewer", password=PASSWORD).status_code
+        == 400
     )
 
 

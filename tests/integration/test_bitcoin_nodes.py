@@ -3,7 +3,9 @@
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from decimal import Decimal
+from functools import partial
 
 import httpx
 import pytest
@@ -14,9 +16,11 @@ from gateway.demo.run import free_port
 from gateway.networks.bitcoin.addresses import derive
 from gateway.networks.bitcoin.chains import CHAINS
 from gateway.networks.bitcoin.wallet_text import read_wallet_text
+from gateway.payments.wallet_report import watch_gap_limits
 from gateway.stores.stores import load_store
 from gateway.stores.wallets import confirm_wallet
 from tests.support.commands import tillwatch
+from tests.support.dashboard import add_person
 from tests.support.esplora_server import EsploraServer
 from tests.support.faulty_node import Fault, FaultyNode
 from tests.support.gateway import Gateway, in_database, new_database
@@ -92,6 +96,16 @@ def test_only_a_chosen_coin_uses_an_address_and_the_gap_limit_is_reported(gatewa
     first_26 = chain.rpc("deriveaddresses", wallet["destination"], [0, 25])
     assert {each["quote"]["address"] for each in chosen} == set(first_26)
     assert wallet["gap_limit"] == 25
+
+    for _ in range(2):
+        tomorrow = clock.now() + timedelta(days=1)
+        in_database(
+            gateway.database_url, partial(watch_gap_limits, catalog=gateway.catalog, now=tomorrow)
+        )
+    assert gateway.sql("SELECT measured_to FROM address_counter WHERE measured_gap = 25") == [(24,)]
+    assert shop.items("/wallet") == [wallet]
+    (alert,) = [each for each in shop.items("/event") if each["event"] == "alert.gap_limit"]
+    assert "wallet to 40" in alert["message"]
 
 
 def test_two_stores_that_share_a_key_share_its_counter(gateway):
@@ -342,3 +356,11 @@ def test_esplora_dates_from_its_last_look_and_gets_past_a_failing_address(
             chain.rpc("setmocktime", 0)
             esplora.refusal = None
             assert not shop.wait_for(payment, "FILLED")["deposits"][0]["late"]
+
+
+def test_a_key_that_another_persons_store_uses_is_refused(gateway):
+    wallet = new_wallet()
+    gateway.add_store({NAME: wallet})
+    stranger = add_person(gateway, gateway.add_store({}))
+    refused = stranger.post("~/settings/wallets", network=NAME, wallet=wallet, start_index="999")
+    assert "a store that you do not own" in refused.text

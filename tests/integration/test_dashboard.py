@@ -56,7 +56,7 @@ def test_a_payment_is_found_by_whatever_the_merchant_has_at_hand(shop, owner, ch
 
 
 def test_lists_page_and_an_export_holds_every_row_as_text(shop, owner):
-    hostile = ["=1+1", "+1", "-1", "@SUM(A1)", "a;=1+1", 'ü,"x"\nnext']
+    hostile = ["=1+1", "+1", "-1", "@SUM(A1)", "a;=1+1", 'ü,"x"\n=1']
     made = [shop.create(description=text, customer_id=f"c{n}") for n, text in enumerate(hostile)]
     made += [shop.create() for _ in range(50)]
     first_page = found(owner)
@@ -69,7 +69,7 @@ def test_lists_page_and_an_export_holds_every_row_as_text(shop, owner):
     rows = list(csv.DictReader(io.StringIO(export.content.decode("utf-8-sig"), newline="")))
     assert len(rows) == 56
     assert [row["description"] for row in rows[:-7:-1]] == [
-        *("'=1+1", "'+1", "'-1", "'@SUM(A1)", "a;'=1+1", 'ü,"x"\nnext')
+        *("'=1+1", "'+1", "'-1", "'@SUM(A1)", "a;'=1+1", 'ü,"x"\n\'=1')
     ]
     assert len(owner.get("~/payments.csv", q="c3").text.splitlines()) == 2
 
@@ -136,6 +136,7 @@ def test_an_attempt_shows_the_exact_request_and_failures_can_all_be_resent(gatew
         )
         assert sent.body.decode() in shown
         assert "<h1>Maintenance</h1>" in shown
+        assert "hunter2" not in endpoint["url"]
         assert "hunter2" not in shown + owner.read("~/webhooks") + owner.read("~/settings/audit")
         wanted = {"status": "failed", "endpoint": endpoint["id"], "event": "endpoint.test"}
         assert delivery["id"] in owner.get("~/deliveries", **wanted).text
@@ -229,6 +230,12 @@ def test_a_logo_is_an_image_and_a_small_one(shop, owner):
     image = io.BytesIO()
     Image.new("RGB", (64, 64), "teal").save(image, "PNG")
     assert "must be a PNG" in text_of(upload(b"<svg onload='alert(1)'/>"))
+    garbled = {"Content-Type": "multipart/form-data; boundary=x"}
+    part = b'--x\r\nContent-Disposition: form-data; name="csrf"\r\n\r\n\xff\xfe\r\n--x--'
+    assert (
+        owner.http.post(owner.path("~/settings/logo"), content=part, headers=garbled).status_code
+        == 400
+    )
     assert "must be under" in text_of(upload(image.getvalue() + bytes(10**6)))
     assert upload(image.getvalue()).status_code == 303
     source = re.search(r'class="logo-preview" src="([^"]+)', owner.get("~/settings").text)[1]
@@ -238,7 +245,12 @@ def test_a_logo_is_an_image_and_a_small_one(shop, owner):
     assert served.content == image.getvalue()
 
 
-def test_changing_a_wallet_takes_the_password_is_audited_and_alerts(shop, owner, chain):
+def pays(gateway, payment):
+    sql = "SELECT derivation->>'cold_wallet' FROM deposit_address WHERE payment_id = %s"
+    return gateway.sql(sql, payment["reference_id"])[0][0]
+
+
+def test_changing_a_wallet_takes_the_password_is_audited_and_alerts(gateway, shop, owner, chain):
     before = shop.quoted()
     seed = 11 * "abandon " + "about"
     refused = owner.post("~/settings/wallets", network="dev-a", wallet=seed)
@@ -257,6 +269,15 @@ def test_changing_a_wallet_takes_the_password_is_audited_and_alerts(shop, owner,
     assert f"Set the wallet for Dev chain A, Dev chain B to {NEW_WALLET}" in owner.read(
         "~/settings/audit"
     )
+    assert shop.read(before)["status"] == "PENDING"
+
+    exposed = eventually(
+        lambda: (new := shop.quoted()) and pays(gateway, new) == NEW_WALLET and new
+    )
+    back = {"network": "dev-a", "wallet": chain.wallet, "cancel_open": "on"}
+    owner.submit("~/settings/wallets/confirm", **back, password=PASSWORD)
+    assert shop.read(exposed)["closed_reason"] == "merchant"
+    eventually(lambda: not shop.network("dev-b")["offered"])
     pay_and_confirm(chain, before)
     shop.wait_for(before, "FILLED")
 
@@ -311,7 +332,7 @@ def test_a_failing_endpoint_is_mailed_once_to_owners_and_operators(tmp_path, dat
     webhooks = {"allow": ["127.0.0.1"], "alert_after_seconds": 0.1, "early_retry_seconds": 0.3}
     try:
         with Gateway(tmp_path, database_url, {}, smtp=smtp, webhooks=webhooks) as gateway:
-            shop = gateway.add_store(name="Thé\r\nBcc: x@example.com")
+            shop = gateway.add_store(name="Thé\r\nBcc: =?utf-8?q?=0d=0aX:_1?=")
             people = [add_person(gateway, shop, role) for role in ("owner", "operator", "viewer")]
             shop.post("/webhook-endpoint", url=f"http://127.0.0.1:{free_port()}/hook?key=hunter2")
             payment = shop.create()
@@ -328,5 +349,5 @@ def test_a_failing_endpoint_is_mailed_once_to_owners_and_operators(tmp_path, dat
         server.stop()
     _, mail = mailbox
     assert {each.addr_spec for each in mail["To"].addresses} == {each.email for each in people[:2]}
-    assert mail["Subject"] == "Thé Bcc: x@example.com: endpoint failing"
+    assert mail["Subject"] == "Thé Bcc: = ?utf-8?q?=0d=0aX:_1?=: endpoint failing"
     assert "/hook have been failing" in mail.get_content()

@@ -20,7 +20,7 @@ from gateway.demo.setup import FIXED_RATES
 from gateway.infra.database import Database
 from gateway.infra.migrate import upgrade_schema
 from gateway.networks.catalog import Catalog
-from gateway.stores.api_keys import create_api_key
+from gateway.stores.api_keys import NewKey, create_api_key
 from gateway.stores.stores import NewStore, create_store, load_store
 from gateway.stores.wallets import confirm_wallet
 from tests.support.shop import Shop
@@ -156,7 +156,7 @@ class Gateway:
                 network = self.catalog[name]
                 await confirm_wallet(unit, store, network, network.read_wallet(text), clock.now())
             return store.id, await create_api_key(
-                unit, store.id, store.livemode, "Tests", "full", clock.now()
+                unit, store.id, store.livemode, NewKey("Tests", "full", "the tests"), clock.now()
             )
 
         store_id, api_key = in_database(self.database_url, create)

@@ -1,6 +1,6 @@
 """Webhook endpoints."""
 
-from gateway.core.validation import without_login
+from gateway.core.errors import Invalid
 from gateway.infra.events import EVENT_TYPES
 from gateway.web.dashboard.visit import Pages, Redirect, View, Visit
 from gateway.webhooks.endpoints import MAX_ENDPOINTS, EndpointWithSecret
@@ -21,6 +21,8 @@ async def endpoint_list(visit: Visit) -> View:
 @pages.post("/webhooks", "owner", endpoint_list)
 async def add_endpoint(visit: Visit) -> View:
     families = visit.ticked("events")
+    if not families:
+        raise Invalid("events", "tick at least one")
     created = await visit.services.endpoints.create(
         visit.unit,
         visit.store.id,
@@ -29,7 +31,7 @@ async def add_endpoint(visit: Visit) -> View:
         "coldtill" if visit.form.get("format") == "coldtill" else "standard",
         visit.now,
     )
-    visit.audit(f"Added a webhook endpoint at {without_login(created.url)}")
+    visit.audit(f"Added a webhook endpoint at {created.url}")
     return _secret_of(
         created, "Give it to your shop, which checks each webhook's signature with it."
     )
@@ -39,14 +41,14 @@ async def add_endpoint(visit: Visit) -> View:
 async def move_endpoint(visit: Visit) -> Redirect:
     endpoints, url = visit.services.endpoints, visit.required("url")
     moved = await endpoints.change(visit.unit, visit.store.id, visit.id, url, None, None)
-    visit.audit(f"Changed webhook endpoint {moved.id} to {without_login(moved.url)}")
+    visit.audit(f"Changed webhook endpoint {moved.id} to {moved.url}")
     return Redirect("/webhooks", "saved")
 
 
 @pages.post("/webhooks/{id}/rotate", "owner", endpoint_list)
 async def rotate_secret(visit: Visit) -> View:
     rotated = await visit.services.endpoints.rotate(visit.unit, visit.store.id, visit.id, visit.now)
-    visit.audit(f"Rotated the secret of the webhook endpoint at {without_login(rotated.url)}")
+    visit.audit(f"Rotated the secret of the webhook endpoint at {rotated.url}")
     if rotated.format == "coldtill":
         return _secret_of(rotated, "It has taken over already, so give it to your shop now.")
     overlap_ends = f"{rotated.old_secret_expires_at:%Y-%m-%d %H:%M} UTC"
@@ -57,7 +59,7 @@ async def rotate_secret(visit: Visit) -> View:
 async def delete_endpoint(visit: Visit) -> Redirect:
     endpoint = await visit.services.endpoints.find(visit.unit, visit.store.id, visit.id)
     await visit.services.endpoints.delete(visit.unit, visit.store.id, visit.id, visit.now)
-    visit.audit(f"Deleted the webhook endpoint at {without_login(endpoint.url)}")
+    visit.audit(f"Deleted the webhook endpoint at {endpoint.url}")
     return Redirect("/webhooks", "removed")
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import AsyncIterator, Iterable
 
 from gateway.payments.listing import PaymentFilter, payment_ids
@@ -24,8 +25,9 @@ _FIELDS = (
     "description",
 )
 _HEADER = ("created_at_utc", *_FIELDS, "address", "assets", "networks", "tx_hashes")
-# The full-width forms count in East Asian spreadsheets.
-_FORMULA_STARTS = tuple("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
+# Where the list separator is a semicolon, a cell can also begin after one, or after a line break.
+# The full-width signs count in East Asian spreadsheets.
+_FORMULA_START = re.compile(r'(?<![^;\r\n])(?=[ \t"]*[=+@\uff1d\uff0b\uff0d\uff20-])')
 
 
 async def csv_of_payments(
@@ -58,11 +60,7 @@ def _row(payment: PaymentObject) -> list[str]:
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
-    # Where the list separator is a semicolon, each piece after one can begin a cell.
-    pieces = cell.split(";")
-    return ";".join(
-        [f"'{each}" if each.lstrip(' "').startswith(_FORMULA_STARTS) else each for each in pieces]
-    )
+    return _FORMULA_START.sub("'", cell)
 
 
 def _lines(rows: Iterable[Iterable[str]]) -> bytes:

@@ -16,12 +16,12 @@ async def key_list(visit: Visit) -> View:
 
 @pages.post("/settings/keys", "owner", key_list)
 async def create_key(visit: Visit) -> View:
+    await visit.confirm_password()
     store, name = visit.store, visit.required("name", 100)
     shape: Any = api_keys.Scope
     scope = convert(visit.required("scope"), shape, "scope")
-    key = await api_keys.create_api_key(
-        visit.unit, store.id, store.livemode, name, scope, visit.now
-    )
+    new = api_keys.NewKey(name, scope, visit.account.email)
+    key = await api_keys.create_api_key(visit.unit, store.id, store.livemode, new, visit.now)
     visit.audit(f"Created the API key {name}, with the scope {scope}")
     return View(
         "shown_once.html",

@@ -12,7 +12,6 @@ from msgspec import Struct
 
 from checkout_ui.render import environment
 from gateway.core.errors import Refusal
-from gateway.core.validation import without_login
 from gateway.stores.team import ROLES, reaches
 from gateway.web.dashboard.visit import View, Visit
 from gateway.web.problems import Problem
@@ -63,9 +62,7 @@ def _sentence(text: str) -> str:
 
 
 _templates = environment(PackageLoader("gateway.web.dashboard"))
-_templates.filters.update(
-    when=_when, grouped=_grouped, sentence=_sentence, without_login=without_login
-)
+_templates.filters.update(when=_when, grouped=_grouped, sentence=_sentence)
 _templates.filters.update(zip=zip, pairs=_pairs)
 _static = b"".join(path.read_bytes() for path in sorted(DASHBOARD_STATIC.iterdir()))
 _templates.globals["dashboard_version"] = hashlib.sha256(_static).hexdigest()[:10]

@@ -11,7 +11,7 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.response import Stream
 
 from gateway.core import clock
-from gateway.core.errors import Forbidden, NotFound, Refusal
+from gateway.core.errors import Forbidden, Invalid, NotFound, Refusal
 from gateway.infra.database import Unit
 from gateway.stores.sign_ins import find_visitor
 from gateway.stores.stores import load_store
@@ -73,11 +73,19 @@ def _handler(described: Page, services: Services) -> HTTPRouteHandler:
         request_max_body_size=MAX_UPLOAD_BYTES if described.takes_upload else MAX_BODY_BYTES,
     )
     async def handle(request: AnyRequest) -> Response[Any]:
+        # A stranger's upload is not even read.
+        if described.takes_upload and not await _is_signed_in(services, request):
+            return see_other(f"{services.base_path}{PREFIX}/sign-in")
         form, upload = await _submitted(request, described)
         exchange = _Exchange(described, services, request, form, upload)
         return await services.database.run(exchange.answer)
 
     return handle
+
+
+async def _is_signed_in(services: Services, request: AnyRequest) -> bool:
+    async with services.database.unit() as unit:
+        return await find_visitor(unit, request.cookies.get(COOKIE, ""), clock.now()) is not None
 
 
 async def _submitted(
@@ -90,7 +98,10 @@ async def _submitted(
         raise Forbidden("This form was sent from another site.")
     if not described.takes_upload or request.content_type[0] != "multipart/form-data":
         return inputs.form_fields(await request.body()), None
-    parts = await request.form()
+    try:
+        parts = await request.form()
+    except (ValueError, LookupError):
+        raise Invalid("upload", "could not be read") from None
     file = parts.get("file")
     return {"csrf": str(parts.get("csrf"))}, await file.read() if isinstance(
         file, UploadFile

@@ -2,7 +2,7 @@
 
 import re
 
-from gateway.core.errors import Invalid
+from gateway.core.errors import Invalid, Unauthorized
 from gateway.stores import accounts, audit, sign_ins, team, two_step
 from gateway.stores.stores import load_store
 from gateway.web.dashboard.visit import Pages, Redirect, View, Visit
@@ -18,7 +18,14 @@ async def password_form(visit: Visit) -> View:
 @pages.post("/sign-in", "anyone", password_form)
 async def check_password(visit: Visit) -> Redirect:
     email, password = visit.form.get("email", ""), visit.form.get("password", "")
-    account = await accounts.check_password(visit.unit, email, password, visit.address, visit.now)
+    try:
+        account = await accounts.check_password(
+            visit.unit, email, password, visit.address, visit.now
+        )
+    except Unauthorized:
+        if target := await accounts.find_account(visit.unit, email):
+            await _note_failure(visit, target, "Gave a wrong password")
+        raise
     return await _sign_in(visit, account, awaits_code=account.sealed_totp_secret is not None)
 
 
@@ -30,7 +37,13 @@ async def code_form(visit: Visit) -> View:
 @pages.post("/code", "awaiting code", code_form)
 async def check_code(visit: Visit) -> Redirect:
     unit, account, code = visit.unit, visit.account, visit.required("code")
-    await two_step.check_code(unit, visit.services.vault, account, code, visit.address, visit.now)
+    try:
+        vault = visit.services.vault
+        if await two_step.check_code(unit, vault, account, code, visit.address, visit.now):
+            visit.audit("Used a recovery code")
+    except Unauthorized:
+        await _note_failure(visit, account, "Gave the right password, and a wrong code")
+        raise
     await sign_ins.end_sign_in(unit, account.id, visit.visitor.sign_in_id)
     return await _sign_in(visit, account, awaits_code=False)
 
@@ -83,6 +96,11 @@ async def _sign_in(visit: Visit, account: accounts.Account, awaits_code: bool) -
         return Redirect(f"/code?next={onward}", token=token)
     audit.record(unit, account.id, audit.Actor(account.email, visit.address), "Signed in", now)
     return Redirect(onward, token=token)
+
+
+async def _note_failure(visit: Visit, account: accounts.Account, action: str) -> None:
+    audit.record(visit.unit, account.id, audit.Actor("Someone", visit.address), action, visit.now)
+    await visit.unit.commit()
 
 
 def _onward(visit: Visit) -> str:

@@ -1,7 +1,9 @@
 """A store's team, and the audit log of what it did."""
 
 from gateway.core.errors import Invalid
+from gateway.infra.alerts import raise_alert
 from gateway.stores import audit, team
+from gateway.stores.api_keys import working_keys
 from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
 
 pages = Pages()
@@ -37,14 +39,17 @@ async def invite(visit: Visit) -> View:
 async def change_role(visit: Visit) -> Redirect:
     await visit.confirm_password()
     member = await team.change_member(visit.unit, visit.store.id, visit.id, role := _role(visit))
-    visit.audit(f"Changed the role of {member.email} from {member.role} to {role}")
+    await _announce(
+        visit, member, f"Changed the role of {member.email} from {member.role} to {role}"
+    )
     return Redirect("" if member.id == visit.account.id else "/settings/team", "saved")
 
 
 @pages.post("/settings/team/{id}/remove", "owner", team_page)
 async def remove_member(visit: Visit) -> Redirect:
+    await visit.confirm_password()
     member = await team.change_member(visit.unit, visit.store.id, visit.id, None)
-    visit.audit(f"Removed {member.email} from the team")
+    await _announce(visit, member, f"Removed {member.email} from the team")
     if member.id == visit.account.id:
         visit.found_store = None
         return Redirect("")
@@ -64,6 +69,17 @@ async def audit_log(visit: Visit) -> View:
         visit.unit, visit.store.id, visit.query.get("after"), PAGE_SIZE + 1
     )
     return View("audit.html", **visit.paged(found, lambda entry: entry.id))
+
+
+async def _announce(visit: Visit, member: team.Member, action: str) -> None:
+    """The member is told too, or removing the others would be a way to silence an alert."""
+    visit.audit(action)
+    store, message = visit.store, f"{action} (by {visit.account.email})."
+    keys = await working_keys(visit.unit, store.id)
+    if theirs := [key.name for key in keys if key.created_by == member.email]:
+        message += f" The API keys that they made still work: {', '.join(theirs)}."
+    alert = raise_alert(visit.unit, store.id, store.livemode, "team_changed", message, visit.now)
+    alert.also_tell = member.email if member.role != "viewer" else None
 
 
 def _role(visit: Visit) -> team.Role:

@@ -82,16 +82,17 @@ def _of_payment(before: Body, after: Body, titles: Mapping[str, str]) -> Iterato
 def _of_deposit(before: Body, after: Body, where: str) -> Iterator[Line]:
     money = f"{after['amount']} {after['asset']}"
     tx_hash, block = after["tx_hash"] or "", after["block_hash"]
+    transaction = tx_hash and f"Transaction {tx_hash}"
     if not before:
         late = ", late" if after["late"] else ""
-        yield Line("warn" if late else "busy", f"{money} seen on {where}{late}", tx_hash)
+        yield Line("warn" if late else "busy", f"{money} seen on {where}{late}", transaction)
     elif before["tx_hash"] and tx_hash and tx_hash != before["tx_hash"]:
-        yield Line("", f"{money} sent again in another transaction", tx_hash)
+        yield Line("", f"{money} sent again in another transaction", transaction)
     if before.get("block_hash") not in (None, block):
         left = f"Reorg: {money} left block {before['block_height']:,}"
-        yield Line("warn", left, before["block_hash"])
+        yield Line("warn", left, f"Block {before['block_hash']}")
     if block and block != before.get("block_hash"):
-        yield Line("busy", f"{money} in block {after['block_height']:,}", block)
+        yield Line("busy", f"{money} in block {after['block_height']:,}", f"Block {block}")
     if after["status"] != before.get("status"):
         if after["status"] == "confirmed":
             yield Line("good", f"{money} confirmed")

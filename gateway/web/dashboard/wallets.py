@@ -3,8 +3,15 @@
 import asyncio
 
 from gateway.core.errors import Invalid
+from gateway.payments.loading import open_payments_paying
 from gateway.payments.wallet_report import USUAL_GAP_LIMIT, describe_wallets
-from gateway.stores.wallets import MAX_START_INDEX, WalletChoice, change_wallet
+from gateway.stores.wallets import (
+    MAX_START_INDEX,
+    WalletChoice,
+    change_wallet,
+    keep_only,
+    stores_sharing,
+)
 from gateway.web.dashboard.visit import Pages, Redirect, View, Visit
 
 pages = Pages()
@@ -25,13 +32,17 @@ async def wallet_list(visit: Visit) -> View:
 async def preview_wallet(visit: Visit) -> View:
     store, choice = visit.store, await _choice(visit)
     (network,) = choice.networks
-    current = store.wallet_for(network)
+    replaced = store.replaced_by(network, choice.destination)
+    same = [each for each in store.wallets if each.destination == choice.destination]
     return View(
         "confirm_wallet.html",
         network=network,
         choice=choice,
         addresses=network.addresses_to_check(choice.destination),
-        replaced=current if current and current.destination != choice.destination else None,
+        replaced=replaced,
+        open_payments=replaced
+        and len(await open_payments_paying(visit.unit, store.id, replaced.id)),
+        confirmed_on={name for wallet in same if wallet.active for name in wallet.confirmed_on},
         siblings=[
             each
             for each in visit.services.catalog.values()
@@ -50,6 +61,12 @@ async def confirm_wallet(visit: Visit) -> Redirect:
             sibling.read_wallet(choice.destination)
             choice.networks.append(sibling)
     await change_wallet(visit.unit, visit.store, choice, visit.actor, visit.now)
+    await keep_only(visit.unit, visit.store, choice)
+    replaced = visit.store.replaced_by(choice.networks[0], choice.destination)
+    if replaced and "cancel_open" in visit.form:
+        payments = visit.services.payments
+        count = await payments.cancel_all_paying(visit.unit, visit.store.id, replaced.id, visit.now)
+        visit.audit(f"Cancelled {count} open payments of the replaced wallet")
     return Redirect("/settings/wallets", "wallet")
 
 
@@ -63,4 +80,9 @@ async def _choice(visit: Visit) -> WalletChoice:
     script_type = visit.form.get("script_type") if network.needs_gapless_addresses else None
     # Looking through a long text for secrets takes a moment.
     destination = await asyncio.to_thread(network.read_wallet, text, script_type)
-    return WalletChoice([network], destination, int(start))
+    choice = WalletChoice([network], destination, int(start))
+    # Stores with one key share a counter, which a stranger could run far past the gap limit.
+    owned = {each.store_id for each in visit.visitor.memberships if each.role == "owner"}
+    if not owned.issuperset(await stores_sharing(visit.unit, visit.store, choice)):
+        raise Invalid("wallet", "is in use by a store that you do not own")
+    return choice
