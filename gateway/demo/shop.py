@@ -10,6 +10,7 @@ import uvloop
 from jinja2 import PackageLoader
 from litestar import Litestar, Request, Response, get, post
 from litestar.exceptions import NotFoundException
+from litestar.params import FromPath
 from standardwebhooks.exceptions import WebhookVerificationError
 
 from checkout_ui.render import STATIC_FOLDER, environment
@@ -69,12 +70,12 @@ def create_shop(folder: Path) -> Litestar:
         return to_order(order_id)
 
     @get("/order/{order_id:str}", sync_to_thread=True)
-    def order(order_id: str) -> Response[str]:
+    def order(order_id: FromPath[str]) -> Response[str]:
         order = load(order_id)
         return render("order.html", order=order, events=events_of(order), fault=None)
 
     @post("/order/{order_id:str}/{action:str}", sync_to_thread=True)
-    def play(order_id: str, action: str) -> Response[str]:
+    def play(order_id: FromPath[str], action: FromPath[str]) -> Response[str]:
         order = load(order_id)
         try:
             payer.play(action, order["reference_id"])

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from litestar import Request, Response, Router, get, post
+from litestar.params import FromPath
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from checkout_ui.qr import QrCodes
@@ -51,7 +52,7 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
         return payer_page(request, html)
 
     @post("/{reference_id:str}")
-    async def choose(request: Request[Any, Any, Any], reference_id: str) -> Response[str]:
+    async def choose(request: Request[Any, Any, Any], reference_id: FromPath[str]) -> Response[str]:
         client = limits.admit(request.scope)
         form = inputs.form_fields(await request.body())
         path = f"{services.base_path}/pay/{inputs.path_id(reference_id)}"
@@ -71,7 +72,7 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
         return see_other(path)
 
     @get("/{reference_id:str}/events")
-    async def events(request: Request[Any, Any, Any], reference_id: str) -> ASGIApp:
+    async def events(request: Request[Any, Any, Any], reference_id: FromPath[str]) -> ASGIApp:
         client, payment_id = limits.admit(request.scope), inputs.path_id(reference_id)
 
         async def stream(_: Scope, receive: Receive, send: Send) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from litestar import Request, Response, Router, get, post
+from litestar.params import FromPath
 
 from checkout_ui.render import render_link
 from gateway.core import clock
@@ -33,12 +34,12 @@ def link_router(services: Services, limits: PublicLimits) -> Router:
         return payer_page(request, html, status)
 
     @get("/{link_id:str}")
-    async def show(request: Request[Any, Any, Any], link_id: str) -> Response[bytes]:
+    async def show(request: Request[Any, Any, Any], link_id: FromPath[str]) -> Response[bytes]:
         limits.admit(request.scope)
         return form_page(request, *await find(link_id))
 
     @post("/{link_id:str}")
-    async def start(request: Request[Any, Any, Any], link_id: str) -> Response[Any]:
+    async def start(request: Request[Any, Any, Any], link_id: FromPath[str]) -> Response[Any]:
         client = limits.admit(request.scope)
         typed = inputs.form_fields(await request.body()).get("amount", "")
         link, store = await find(link_id)

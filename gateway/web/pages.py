@@ -9,6 +9,7 @@ from typing import Any
 
 from litestar import Request, Response, get
 from litestar.handlers import HTTPRouteHandler
+from litestar.params import FromPath
 
 from checkout_ui.reader import ENGLISH, Reader, reader_for
 from checkout_ui.render import render_problem
@@ -55,7 +56,7 @@ def static_files(*folders: Path) -> HTTPRouteHandler:
     packed = {name: gzip.compress(content, mtime=0) for name, content in files.items()}
 
     @get("/static/{name:str}")
-    async def static(request: Request[Any, Any, Any], name: str) -> Response[bytes]:
+    async def static(request: Request[Any, Any, Any], name: FromPath[str]) -> Response[bytes]:
         if name not in files:
             raise NotFound("file")
         body, headers = files[name], {"Cache-Control": "max-age=86400", "Vary": "Accept-Encoding"}
