@@ -34,6 +34,8 @@ def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
         if name.startswith(PREFIX) and name != CONFIG_VARIABLE and value.strip():
             _override(data, name, value.strip())
 
+    if "log_level" in data:
+        data["log_level"] = str(data["log_level"]).strip().lower()
     settings = convert(data, Settings, from_text=True)
     public_url = settings.public_url or f"http://127.0.0.1:{settings.web.port}"
     public_url = check_url("public_url", public_url).rstrip("/")

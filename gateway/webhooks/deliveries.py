@@ -111,14 +111,16 @@ async def list_deliveries(
     conditions = matching(
         (delivery.c.store_id, store_id),
         (delivery.c.id, delivery_id),
-        (_STATUS, status),
         (delivery.c.event_type, event),
         (delivery.c.endpoint_id, endpoint_id),
         (delivery.c.payment_id, reference_id),
     )
     if status:
-        # Said again of the stored status, and as a constant, for the sake of the partial index.
+        # As a constant, for the sake of the partial index.
         conditions.append(literal_column(_STORED_AS[status], Boolean))
+    if status in ("pending", "held", "dropped"):
+        # Only where it is needed: the planner takes it to be rare, and so sorts every match.
+        conditions.append(_STATUS == status)
     if event_id:
         # A delivery's id begins with its event's, so no index is needed for this.
         prefix = "dlv" + event_id[3:]

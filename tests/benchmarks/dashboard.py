@@ -154,6 +154,7 @@ PATHS = {
     "Follow-ups": "~/follow-ups",
     "Endpoints": "~/webhooks",
     "Deliveries": "~/deliveries",
+    "  delivered": "~/deliveries?status=delivered",
     "  failed": "~/deliveries?status=failed",
     "  held, of which there are none": "~/deliveries?status=held",
     "  by endpoint": "~/deliveries?endpoint={endpoint}",

@@ -98,3 +98,8 @@ def test_a_mistake_is_named_by_its_key_and_cause(load, text, message):
 def test_a_file_that_is_not_toml_says_so(load, text, message):
     with pytest.raises(SetupError, match=message):
         load(text)
+
+
+def test_the_log_level_may_be_in_capitals(load):
+    settings, *_ = load(NETWORK, TILLWATCH_LOG_LEVEL="DEBUG")
+    assert settings.log_level == "debug"
