@@ -120,7 +120,7 @@ async def list_deliveries(
         conditions.append(literal_column(_STORED_AS[status], Boolean))
     if status in ("pending", "held", "dropped"):
         # Only where it is needed: the planner takes it to be rare, and so sorts every match.
-        conditions.append(_STATUS == status)
+        conditions += matching((_STATUS, status))
     if event_id:
         # A delivery's id begins with its event's, so no index is needed for this.
         prefix = "dlv" + event_id[3:]

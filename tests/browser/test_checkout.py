@@ -102,12 +102,28 @@ def test_it_stops_asking_for_money_once_the_payment_has_closed(demo, open_page, 
     shoot(page, "not-found")
 
 
+def test_too_much_is_seen_in_the_mempool_and_then_overpays(demo, open_page, shoot):
+    payment, chain = (
+        demo.shop.quoted("1", "litecoin-regtest", "LTC"),
+        demo.chain("litecoin-regtest"),
+    )
+    page = open_page(payment["url"], 360)
+    pay(chain, payment, "0.5")
+    expect(heading(page)).to_have_text("Your transfer is on its way")
+    shoot(page, "seen")
+    chain.mine(3)
+    expect(page.get_by_text("That is more than was due")).to_be_visible()
+    shoot(page, "overpaid")
+
+
 def test_a_reorg_takes_paid_back(demo, open_page, shoot):
     payment, chain = demo.shop.quoted(), demo.chain("dev-a")
     tx_hash = pay_and_confirm(chain, payment)
     page = open_page(payment["url"], 360)
     expect(heading(page)).to_have_text("Paid")
     chain.drop(tx_hash)
+    expect(heading(page)).to_have_text("Your transfer has to confirm again")
+    shoot(page, "reorged")
     chain.mine(3)
     expect(heading(page)).to_have_text("The network dropped your transfer")
     shoot(page, "reversed")

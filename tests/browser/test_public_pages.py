@@ -130,6 +130,24 @@ def test_the_rate_runs_out_on_an_open_page_and_is_renewed(shop, in_demo_database
     expect(page.locator("#address")).to_have_text(payment["quote"]["address"])
 
 
+def test_a_page_with_nothing_to_offer_carries_on_by_itself(
+    shop, in_demo_database, open_page, shoot
+):
+    def accept(assets):
+        sql = "UPDATE store SET assets = %(assets)s"
+        in_demo_database(lambda unit: unit.execute(sql, assets=assets))
+
+    payment = shop.create()
+    accept(["BTC"])
+    try:
+        page = open_page(payment["url"], 360)
+        expect(heading(page)).to_have_text("No network is available just now")
+        shoot(page, "unavailable")
+    finally:
+        accept(None)
+    expect(heading(page)).to_have_text("Choose a coin")
+
+
 def send(url, client, **form):
     method, headers = "POST" if form else "GET", {"X-Forwarded-For": client}
     return httpx.request(method, url, data=form, headers=headers, trust_env=False, verify=False)
