@@ -44,12 +44,14 @@ class Offers:
             raise Invalid(
                 "network", f"this store does not take {network.name}", "network_not_offered"
             )
-        checked = network.name in wallet.contract_on or network.name in wallet.codeless_on
-        tip = await self._tips.get(unit, network.name)
-        if is_lagging(network, tip, now) or (network.needs_wallet_check and not checked):
+        if is_lagging(network, await self._tips.get(unit, network.name), now):
             raise Unavailable(
                 "network_unavailable", f"network: {network.name} is not up to date just now", 10
             )
+        checked = network.name in wallet.contract_on or network.name in wallet.codeless_on
+        if network.needs_wallet_check and not checked:
+            cause = f"network: the new wallet is still being checked on {network.name}"
+            raise Unavailable("network_unavailable", cause, 10)
         return wallet
 
     async def open_networks(self, unit: Unit, store: Store, now: datetime) -> list[Network]:

@@ -1,10 +1,13 @@
 """What can be done to a payment. Each action loads rows, asks the aggregator, and writes."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, NotFound
+from gateway.infra.cache import LIFETIME_SECONDS
 from gateway.infra.database import Unit
 from gateway.infra.events import DELIVERY
 from gateway.infra.settings import Settings
@@ -80,7 +83,16 @@ class Payments:
     async def cancel_all_paying(
         self, unit: Unit, store_id: str, wallet_id: str, now: datetime
     ) -> int:
-        """A wallet may be replaced because it is a thief's. Those with money on its way stay."""
+        """A wallet may be replaced because it is a thief's. Those with money on its way stay.
+
+        Commits half-way: web processes issue the old wallet's addresses until their caches lapse.
+        """
+        cancelled = await self._cancel_paying(unit, store_id, wallet_id, now)
+        await unit.commit()
+        await asyncio.sleep(2 * LIFETIME_SECONDS)
+        return cancelled + await self._cancel_paying(unit, store_id, wallet_id, clock.now())
+
+    async def _cancel_paying(self, unit: Unit, store_id: str, wallet_id: str, now: datetime) -> int:
         cancelled = 0
         ids = await loading.open_payments_paying(unit, store_id, wallet_id)
         for case, facts in await self._lock_all(unit, set(ids)):

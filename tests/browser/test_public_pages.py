@@ -9,6 +9,7 @@ import pytest
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
+from gateway.infra.cache import LIFETIME_SECONDS
 from gateway.infra.cluster import PrivateCluster
 from gateway.stores.logos import set_logo
 from gateway.stores.stores import store_ids
@@ -141,6 +142,9 @@ def test_a_page_with_nothing_to_offer_carries_on_by_itself(
     accept(["BTC"])
     try:
         page = open_page(payment["url"], 360)
+        # The web process remembers a store for a moment.
+        page.wait_for_timeout(1000 * LIFETIME_SECONDS)
+        page.reload()
         expect(heading(page)).to_have_text("No network is available just now")
         shoot(page, "unavailable")
     finally:

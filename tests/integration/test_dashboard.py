@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from concurrent.futures import ThreadPoolExecutor, wait
 from email import message_from_bytes, policy
 
 import pytest
@@ -271,12 +272,25 @@ def test_changing_a_wallet_takes_the_password_is_audited_and_alerts(gateway, sho
     )
     assert shop.read(before)["status"] == "PENDING"
 
-    exposed = eventually(
-        lambda: (new := shop.quoted()) and pays(gateway, new) == NEW_WALLET and new
-    )
+    def pay_the_new_wallet():
+        # A wallet is not offered until its watcher has checked it.
+        reply = shop.http.post("/payment", json={"amount": "5", "network": "dev-a", "asset": "ETH"})
+        assert reply.is_success or reply.json()["code"] == "network_unavailable"
+        return (
+            [reply.json()] if reply.is_success and pays(gateway, reply.json()) == NEW_WALLET else []
+        )
+
+    exposed = eventually(pay_the_new_wallet)
     back = {"network": "dev-a", "wallet": chain.wallet, "cancel_open": "on"}
-    owner.submit("~/settings/wallets/confirm", **back, password=PASSWORD)
-    assert shop.read(exposed)["closed_reason"] == "merchant"
+    with ThreadPoolExecutor() as threads:
+        saving = threads.submit(
+            owner.submit, "~/settings/wallets/confirm", **back, password=PASSWORD
+        )
+        while not wait([saving], 0.05).done:
+            exposed += pay_the_new_wallet()
+    saving.result()
+    exposed += pay_the_new_wallet()
+    assert {shop.read(payment)["closed_reason"] for payment in exposed} == {"merchant"}
     eventually(lambda: not shop.network("dev-b")["offered"])
     pay_and_confirm(chain, before)
     shop.wait_for(before, "FILLED")
