@@ -68,13 +68,16 @@ def test_from_init_to_a_paid_payment_through_every_kind_of_kill(tmp_path, chain)
         create_when_up(shop)
         shop.wait_for_deposits(payment, "confirming")
 
-        cluster.server().kill()
-        eventually(cluster.server)
+        killed = eventually(cluster.server)
+        killed.kill()
+        # A killed server is still listed for a moment, and its connections still answer.
+        eventually(lambda: not is_alive(killed))
+        restarted = eventually(cluster.server)
         create_when_up(shop)
 
         family = family_of(serve, data_dir)
+        restarted.kill()
         serve.kill()
-        cluster.server().kill()
         eventually(lambda: not any(map(is_alive, family)))
 
     chain.mine(2)
