@@ -151,8 +151,8 @@ def upgrade() -> None:
         sa.Column("rate_is_final", sa.Boolean(), nullable=False),
         sa.Column("noted", sa.Boolean(), nullable=False),
         sa.CheckConstraint(
-            "status <> 'confirmed' OR (block_hash IS NOT NULL AND rate_is_final AND rate IS "
-            "NOT NULL)",
+            "status <> 'confirmed' OR (block_hash IS NOT NULL AND rate_is_final AND rate "
+            "IS NOT NULL)",
             name="deposit_confirmed_is_mined_and_valued",
         ),
         sa.CheckConstraint(
@@ -308,8 +308,8 @@ def upgrade() -> None:
             name="payment_cancelled_has_reason",
         ),
         sa.CheckConstraint(
-            "status IN ('PENDING', 'PARTIALLY_FILLED', 'FILLED', 'OVER_FILLED', 'CANCELLED', "
-            "'REPLACED')",
+            "status IN ('PENDING', 'PARTIALLY_FILLED', 'FILLED', 'OVER_FILLED', "
+            "'CANCELLED', 'REPLACED')",
             name="payment_known_status",
         ),
         sa.CheckConstraint(
@@ -465,8 +465,8 @@ def upgrade() -> None:
         sa.Column("displaced_height", sa.BigInteger(), nullable=True),
         sa.Column("unknown_since", MOMENT, nullable=True),
         sa.CheckConstraint(
-            "num_nulls(block_hash, block_height, block_time) = CASE WHEN blockless_since IS "
-            "NULL THEN 0 ELSE 3 END",
+            "num_nulls(block_hash, block_height, block_time) = CASE WHEN blockless_since "
+            "IS NULL THEN 0 ELSE 3 END",
             name="transfer_in_a_block_or_not",
         ),
         sa.CheckConstraint("units > 0", name="transfer_positive"),

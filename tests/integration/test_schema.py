@@ -30,8 +30,8 @@ DEFINITIONS = """
 
 
 def test_the_migrations_produce_exactly_the_declared_schema(database_url):
-    for path in ROOT.glob("gateway/*/tables.py"):
-        import_module(f"gateway.{path.parent.name}.tables")
+    for path in ROOT.glob("gateway/**/tables.py"):
+        import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     with engine_for(database_url).connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         migrated = set(connection.scalars(text(DEFINITIONS)))
