@@ -48,6 +48,7 @@ class Store(Struct, frozen=True):
     # An email address, or an http(s) URL.
     support: str | None
     logo_digest: str | None
+    has_processes: bool
     address_secret: str
     wallets: tuple[Wallet, ...]
 

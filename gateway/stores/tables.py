@@ -31,6 +31,7 @@ store = Table(
     optional("colour", Text),
     optional("support", Text),
     optional("logo_digest", Text),
+    required("has_processes", Boolean, server_default="false"),
     # Not encrypted: it moves no money, and a backup must be enough to find every address.
     required("address_secret", Text),
     required("created_at", Moment),

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
 MAX_BODY_BYTES = 64 * 1024
 
+_TOO_LARGE = f"body: is over the limit, which for all but uploads is {MAX_BODY_BYTES} bytes"
+
 _STATUS: dict[type[Refusal], int] = {
     Invalid: 400,
     Unauthorized: 401,
@@ -59,7 +61,7 @@ def describe(error: Exception) -> tuple[Problem, dict[str, str]]:
         if status == 401:
             headers["WWW-Authenticate"] = "Bearer"
     elif isinstance(error, HTTPException) and error.status_code == 413:
-        status, code, detail = 413, "body_too_large", f"body: is over {MAX_BODY_BYTES} bytes"
+        status, code, detail = 413, "body_too_large", _TOO_LARGE
     elif isinstance(error, HTTPException) and error.status_code < 500:
         status, detail = error.status_code, error.detail
         code = HTTPStatus(status).name.lower()

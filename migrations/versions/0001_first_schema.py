@@ -387,6 +387,7 @@ def upgrade() -> None:
         sa.Column("colour", sa.Text(), nullable=True),
         sa.Column("support", sa.Text(), nullable=True),
         sa.Column("logo_digest", sa.Text(), nullable=True),
+        sa.Column("has_processes", sa.Boolean(), server_default="false", nullable=False),
         sa.Column("address_secret", sa.Text(), nullable=False),
         sa.Column("created_at", MOMENT, nullable=False),
         sa.CheckConstraint("tolerance_cap >= 0", name="store_sane_tolerance_cap"),

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from gateway.infra.database import Unit
 from gateway.stores import audit
 from gateway.stores.stores import Store
+from gateway.web.problems import MAX_BODY_BYTES
 from gateway.web.services import Services
 
 T = TypeVar("T")
@@ -62,6 +63,8 @@ class Operation:
     # The query string of a GET, or else the JSON body.
     input: type[Struct] | None
     output: Any
+    needs_processes: bool = False
+    max_body_bytes: int = MAX_BODY_BYTES
 
     @property
     def resource(self) -> str:
@@ -73,13 +76,30 @@ class Operation:
 
 
 class Operations(list[Operation]):
-    def add(self, method: str, path: str, status: int = 200) -> Callable[[HandlerT], HandlerT]:
+    def __init__(self, needs_processes: bool = False) -> None:
+        """`needs_processes` makes them absent from a store that has processes switched off."""
+        self._needs_processes = needs_processes
+
+    def add(
+        self, method: str, path: str, status: int = 200, max_body_bytes: int = MAX_BODY_BYTES
+    ) -> Callable[[HandlerT], HandlerT]:
         """The handler takes a `Call`, then its input as `body` or `query` if it has any."""
 
         def register(handler: HandlerT) -> HandlerT:
             hints = get_type_hints(handler)
             shape = hints.get("body") or hints.get("query")
-            self.append(Operation(method, path, status, handler, shape, hints["return"]))
+            self.append(
+                Operation(
+                    method,
+                    path,
+                    status,
+                    handler,
+                    shape,
+                    hints["return"],
+                    self._needs_processes,
+                    max_body_bytes,
+                )
+            )
             return handler
 
         return register

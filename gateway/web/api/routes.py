@@ -11,7 +11,7 @@ from litestar import Request, Response, Router, get, route
 from litestar.handlers import HTTPRouteHandler
 
 from gateway.core import clock
-from gateway.core.errors import Invalid, Refusal, Unauthorized
+from gateway.core.errors import Invalid, NotFound, Refusal, Unauthorized
 from gateway.core.validation import convert
 from gateway.infra.cache import BriefCache
 from gateway.infra.database import Unit
@@ -81,7 +81,12 @@ def _handler(
 ) -> HTTPRouteHandler:
     method: Any = operation.method
 
-    @route(operation.path.replace("}", ":str}"), http_method=method, status_code=200)
+    @route(
+        operation.path.replace("}", ":str}"),
+        http_method=method,
+        status_code=200,
+        request_max_body_size=operation.max_body_bytes,
+    )
     async def handle(request: Request[Any, Any, Any]) -> Response[bytes]:
         # Read first, so that a slow sender holds no database connection.
         raw = request.scope["query_string"] if method == "GET" else await request.body()
@@ -146,6 +151,8 @@ class _Exchange:
         if caller is None:
             raise Unauthorized("unauthorized", f"{name}: the API key is not known")
         caller.require(self._operation.method, self._operation.resource)
+        if self._operation.needs_processes and not caller.store.has_processes:
+            raise NotFound("call while the store has processes switched off")
         return caller
 
     def _idempotent_request(

@@ -182,6 +182,8 @@ class _Exchange:
         if not reaches(role, access):
             raise Forbidden(f"This takes the role of {access}. Ask an owner of the store.")
         visit.found_store = await load_store(visit.unit, store_id)
+        if self._page.needs_processes and not visit.store.has_processes:
+            raise NotFound("page")
         return None
 
     async def _respond(
@@ -193,7 +195,7 @@ class _Exchange:
             return page(await render_view(visit, outcome, self._token, action, refusal), status)
         if isinstance(outcome, Download):
             headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{outcome.name}"'}
-            return Stream(outcome.chunks, media_type="text/csv", headers=headers)
+            return Stream(outcome.chunks, media_type=outcome.media_type, headers=headers)
 
         store = f"/{visit.found_store.id}" if visit.found_store else ""
         done = f"?done={outcome.done}" if outcome.done else ""

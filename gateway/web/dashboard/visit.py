@@ -1,7 +1,7 @@
 """What a page's handler is given, what it answers with, and who may reach it."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal, TypeVar
 from urllib.parse import urlencode
@@ -116,7 +116,8 @@ class Redirect:
 @dataclass(frozen=True)
 class Download:
     name: str
-    chunks: AsyncIterator[bytes]
+    chunks: AsyncIterator[bytes] | Sequence[bytes]
+    media_type: str = "text/csv"
 
 
 Handler = Callable[[Visit], Awaitable[View | Redirect | Download]]
@@ -132,11 +133,14 @@ class Page:
     # The page that holds the form, which is shown again with what was typed if it is refused.
     form_on: Handler | None = None
     takes_upload: bool = False
+    needs_processes: bool = False
 
 
 @dataclass
 class Pages:
     all: list[Page] = field(default_factory=list)
+    # They are absent from a store that has processes switched off.
+    needs_processes: bool = False
 
     def get(self, path: str, access: Access) -> Callable[[HandlerT], HandlerT]:
         return self._register(lambda handler: Page("GET", path, access, handler))
@@ -150,7 +154,7 @@ class Pages:
 
     def _register(self, describe: Callable[[Handler], Page]) -> Callable[[HandlerT], HandlerT]:
         def register(handler: HandlerT) -> HandlerT:
-            self.all.append(describe(handler))
+            self.all.append(replace(describe(handler), needs_processes=self.needs_processes))
             return handler
 
         return register

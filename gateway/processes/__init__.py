@@ -1,0 +1,1 @@
+"""Business processes: BPMN diagrams that read events and call the services."""
