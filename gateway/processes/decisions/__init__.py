@@ -1,0 +1,1 @@
+"""Decision tables in DMN, and the FEEL that they share with diagrams."""

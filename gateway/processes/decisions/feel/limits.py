@@ -1,0 +1,40 @@
+"""What an expression may cost."""
+
+from gateway.core.errors import Refusal
+
+MAX_CHARACTERS = 4000
+MAX_NESTING = 40
+MAX_STEPS = 200_000
+CHARACTERS_PER_STEP = 10
+
+
+class FeelError(Refusal):
+    """An expression cannot be read, or has no answer for these variables."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("invalid_expression", cause)
+
+
+class Budget:
+    """The steps left to one evaluation. All the cells of a table share one."""
+
+    __slots__ = ("_left",)
+
+    def __init__(self) -> None:
+        self._left = MAX_STEPS
+
+    def spend(self, steps: int) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise FeelError(f"takes more than {MAX_STEPS:,} steps")
+
+    def weigh(self, value: object, depth: int = 0) -> None:
+        """Pays for a value's full size, which shared parts can make far larger than it looks."""
+        if isinstance(value, str):
+            self.spend(len(value) // CHARACTERS_PER_STEP)
+        elif isinstance(value, list | dict):
+            if depth >= MAX_NESTING:
+                raise FeelError(f"a value is nested more than {MAX_NESTING} deep")
+            self.spend(len(value))
+            for part in value if isinstance(value, list) else (*value, *value.values()):
+                self.weigh(part, depth + 1)
