@@ -14,7 +14,7 @@ from gateway.rates.plan import make_plan
 def configure(config: Path | None, role: str) -> tuple[Settings, Catalog]:
     configure_logging(role, "info")
     settings = load_settings(config, os.environ)
-    configure_logging(role, settings.log_level)
+    configure_logging(role, settings.log_level, settings.log_format)
     AddressPolicy(settings.webhooks.allow, "webhooks.allow")
     catalog = Catalog(settings.networks)
     make_plan(settings.rates, catalog.asset_decimals)

@@ -32,6 +32,13 @@ def config_option(command: F) -> F:
     )(command)
 
 
+monitoring_option = click.option(
+    "--monitoring-port",
+    type=click.IntRange(1, 65535),
+    help="Answer probes and give metrics on this port of monitoring.host.",
+)
+
+
 def named_config() -> Path | None:
     named = click.get_current_context().meta.get("config") or os.environ.get("TILLWATCH_CONFIG")
     return Path(named).absolute() if named else None
@@ -182,23 +189,25 @@ def web() -> None:
     from gateway.cli.runtime import run_role
     from gateway.cli.web import serve_web
 
-    run_role(config_path(), "web", serve_web)
+    run_role(config_path(), "web", serve_web, takes_requests=True)
 
 
 @tillwatch.command()
 @config_option
-def worker() -> None:
+@monitoring_option
+def worker(monitoring_port: int | None) -> None:
     """Update payments, deliver webhooks and refresh rates."""
     from gateway.cli.runtime import run_role
     from gateway.cli.worker import work
 
-    run_role(config_path(), "worker", work)
+    run_role(config_path(), "worker", work, monitoring_port)
 
 
 @tillwatch.command()
 @config_option
 @click.argument("network")
-def watch(network: str) -> None:
+@monitoring_option
+def watch(network: str, monitoring_port: int | None) -> None:
     """Follow one network's blocks."""
     from importlib.metadata import entry_points
 
@@ -211,7 +220,7 @@ def watch(network: str) -> None:
     async def role(runtime: Runtime) -> None:
         await follow(runtime.settings, runtime.database, runtime.catalog.named(network))
 
-    run_role(config_path(), network, role)
+    run_role(config_path(), network, role, monitoring_port)
 
 
 def main() -> None:

@@ -1,10 +1,11 @@
 """Gives a command its settings, database and vault, and stops it cleanly on a signal."""
 
 import asyncio
+import logging
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -17,11 +18,14 @@ from gateway.infra.database import Database
 from gateway.infra.schema_version import check_schema
 from gateway.infra.secrets import Vault
 from gateway.infra.settings import Settings
+from gateway.infra.shutdown import FINISH_SECONDS, SHUTDOWN, let_finish
 from gateway.networks.catalog import Catalog
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-SECONDS_TO_STOP = 6
+SECONDS_TO_STOP = FINISH_SECONDS + 1
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -47,18 +51,45 @@ def run_with(
     return uvloop.run(run())
 
 
-def run_role(config: Path | None, name: str, role: Callable[[Runtime], Awaitable[None]]) -> None:
+def run_role(
+    config: Path | None,
+    name: str,
+    role: Callable[[Runtime], Awaitable[None]],
+    monitoring_port: int | None = None,
+    *,
+    takes_requests: bool = False,
+) -> None:
+    """`monitoring.port` is for the role that takes requests, as all may share a host."""
+
+    async def monitored_role(runtime: Runtime) -> None:
+        async with AsyncExitStack() as stack:
+            if port := settings.monitoring.port if takes_requests else monitoring_port:
+                from gateway.operations.monitoring import monitored
+
+                await stack.enter_async_context(
+                    monitored(settings, catalog, runtime.database, port)
+                )
+            await role(runtime)
+
     async def until_signalled(runtime: Runtime) -> None:
-        task, loop = asyncio.ensure_future(role(runtime)), asyncio.get_running_loop()
+        task, signalled = asyncio.create_task(monitored_role(runtime)), asyncio.Event()
+        loop = asyncio.get_running_loop()
 
-        def stop() -> None:
-            task.cancel()
+        async def stop() -> None:
+            await signalled.wait()
+            SHUTDOWN.has_begun = True
+            log.info("Stopping")
+            await asyncio.sleep(settings.web.drain_seconds if takes_requests else 0)
+            await let_finish(lambda: SHUTDOWN.awaited)
             # A task group drops a cancellation that comes together with an error.
-            loop.call_later(SECONDS_TO_STOP, stop)
+            while task.cancel():
+                await asyncio.sleep(SECONDS_TO_STOP)
 
-        _on_stop_signal(lambda: loop.call_soon_threadsafe(stop))
+        _on_stop_signal(lambda: loop.call_soon_threadsafe(signalled.set))
+        stopper = asyncio.create_task(stop())
         with suppress(asyncio.CancelledError):
             await task
+        stopper.cancel()
 
     # Until the loop takes over, so that the private cluster is stopped on the way out.
     _on_stop_signal(sys.exit)

@@ -14,8 +14,12 @@ from gateway.infra.cluster import database_url
 def run_serve(config: Path | None) -> None:
     settings, catalog = configure(config, "serve")
     require_free_port(settings.web.host, settings.web.port)
+    if settings.dashboard:
+        require_free_port(settings.dashboard.host, settings.dashboard.port)
+    if settings.monitoring.port:
+        require_free_port(settings.monitoring.host, settings.monitoring.port)
     # The database is entered inside the supervisor's block, and left after it.
-    with ExitStack() as database, Supervisor() as supervisor:
+    with ExitStack() as database, Supervisor(settings.web.drain_seconds) as supervisor:
         database.enter_context(database_url(settings))
         # In a child, so that this long-lived process does not carry Alembic.
         if status := subprocess.call(tillwatch_command(config, "migrate")):

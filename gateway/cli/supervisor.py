@@ -64,7 +64,8 @@ class _Child:
 class Supervisor:
     """Inside its block, a signal to stop arrives as `KeyboardInterrupt`."""
 
-    def __init__(self) -> None:
+    def __init__(self, drain_seconds: float = 0) -> None:
+        self._stop_seconds = drain_seconds + STOP_SECONDS
         self._children: list[_Child] = []
         # On Linux this has the kernel stop the children if the supervisor is killed.
         setpriv = shutil.which("setpriv")
@@ -85,7 +86,7 @@ class Supervisor:
             if process := child.process:
                 process.terminate()
                 try:
-                    process.wait(STOP_SECONDS)
+                    process.wait(self._stop_seconds)
                 except subprocess.TimeoutExpired:
                     process.kill()
                     process.wait()

@@ -1,10 +1,16 @@
 """The `web` role."""
 
+import asyncio
 import logging
 
+from litestar import Litestar
+
 from gateway.cli.runtime import Runtime
+from gateway.core.errors import SetupError
+from gateway.infra.health import Health
 from gateway.payments.service import Payments
-from gateway.web.app import create_app
+from gateway.web.app import create_app, create_dashboard_app
+from gateway.web.front import Front, Observer, log_request
 from gateway.web.server import serve_http
 from gateway.web.services import Services
 from gateway.webhooks.endpoints import Endpoints
@@ -22,5 +28,23 @@ async def serve_web(runtime: Runtime) -> None:
         Payments(settings, runtime.catalog),
         Endpoints(settings.webhooks, runtime.vault),
     )
-    log.info("Serving %s on %s port %d", settings.public_url, settings.web.host, settings.web.port)
-    await serve_http(create_app(services), settings.web.host, settings.web.port)
+    health = Health(runtime.database)
+    observers: list[Observer] = [log_request] if settings.web.log_requests else []
+    if settings.monitoring.port:
+        from gateway.operations.metrics import request_timer
+
+        observers.append(request_timer())
+
+    async def serve(app: Litestar, url: str, host: str, port: int) -> None:
+        log.info("Serving %s on %s port %d", url, host, port)
+        await serve_http(app, host, port, lambda inner: Front(inner, health, observers))
+
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            web = settings.web
+            tasks.create_task(serve(create_app(services), settings.public_url, web.host, web.port))
+            if apart := settings.dashboard:
+                app = create_dashboard_app(services)
+                tasks.create_task(serve(app, settings.dashboard_url, apart.host, apart.port))
+    except* SetupError as errors:
+        raise errors.exceptions[0] from None

@@ -19,6 +19,7 @@ from gateway.infra.idempotency import forget_expired_answers
 from gateway.infra.outbound import HttpClient
 from gateway.infra.wakeups import Wakeups
 from gateway.infra.work_runner import WorkRunner
+from gateway.operations.retention import apply_retention
 from gateway.payments.network_alerts import report_network
 from gateway.payments.price_alerts import report_missing_prices
 from gateway.payments.review import review_batch
@@ -85,6 +86,7 @@ async def work(runtime: Runtime) -> None:
     _every(scheduler, NETWORK_CHECK_SECONDS, report_networks)
     _every(scheduler, TOTALS_SECONDS, lambda: database.run(add_up_changes))
     _every(scheduler, TIDY_SECONDS, tidy)
+    _every(scheduler, TIDY_SECONDS, lambda: apply_retention(database, settings.retention))
 
     policy = AddressPolicy(settings.webhooks.allow, "webhooks.allow")
     # If any of these fails, the whole role stops and is started afresh.
@@ -94,7 +96,7 @@ async def work(runtime: Runtime) -> None:
         tasks.create_task(wakeups.serve(REVIEW, review_payments))
         tasks.create_task(wakeups.serve(DELIVERY, deliveries.start_due_lanes))
         if settings.smtp:
-            mailer = AlertMailer(settings.smtp, settings.public_url)
+            mailer = AlertMailer(settings.smtp, settings.dashboard_url)
             mail = WorkRunner(database, tasks, mailer, settings.lease_seconds)
             tasks.create_task(wakeups.serve(mailer.kind, mail.start_due_lanes))
             _every(scheduler, settings.smtp.gather_seconds, lambda: database.run(mailer.gather))

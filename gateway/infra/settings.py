@@ -8,6 +8,8 @@ from msgspec import Meta, Struct, field
 
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
 Limit = Annotated[int, Meta(ge=1, le=100_000_000)]
+Port = Annotated[int, Meta(ge=1, le=65_535)]
+Days = Annotated[int, Meta(ge=1, le=36_500)]
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -16,8 +18,10 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 class WebSettings(Section, frozen=True):
     host: str = "127.0.0.1"
-    port: Annotated[int, Meta(ge=1, le=65_535)] = 8000
+    port: Port = 8000
     trusted_proxies: tuple[str, ...] = ("127.0.0.0/8", "::1")
+    drain_seconds: Annotated[float, Meta(ge=0, le=300)] = 0
+    log_requests: bool = False
 
     def __post_init__(self) -> None:
         for proxy in self.trusted_proxies:
@@ -25,6 +29,22 @@ class WebSettings(Section, frozen=True):
                 ip_network(proxy, strict=False)
             except ValueError:
                 raise ValueError(f"trusted_proxies: {proxy} is not an address or a range") from None
+
+
+class DashboardSettings(Section, frozen=True):
+    port: Port
+    host: str = "127.0.0.1"
+    url: str = ""
+
+
+class MonitoringSettings(Section, frozen=True):
+    host: str = "127.0.0.1"
+    port: Port | None = None
+
+
+class RetentionSettings(Section, frozen=True):
+    attempt_days: Days = 30
+    price_days: Days = 7
 
 
 class CheckoutSettings(Section, frozen=True):
@@ -61,7 +81,7 @@ class RateSettings(Section, frozen=True):
 class SmtpSettings(Section, frozen=True):
     host: str
     sender: Annotated[str, Meta(pattern=r"^[^@\r\n]+@[^@\r\n]+$")]
-    port: Annotated[int, Meta(ge=1, le=65_535)] = 587
+    port: Port = 587
     security: Literal["starttls", "tls", "none"] = "starttls"
     username: str = ""
     password: str = ""
@@ -74,8 +94,12 @@ class Settings(Section, frozen=True):
     database_url: str | None = None
     secret_key: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
     lease_seconds: Seconds = 10
     web: WebSettings = WebSettings()
+    dashboard: DashboardSettings | None = None
+    monitoring: MonitoringSettings = MonitoringSettings()
+    retention: RetentionSettings = RetentionSettings()
     checkout: CheckoutSettings = CheckoutSettings()
     webhooks: WebhookSettings = WebhookSettings()
     rates: RateSettings = field(default_factory=RateSettings)
@@ -86,6 +110,11 @@ class Settings(Section, frozen=True):
     @property
     def data_path(self) -> Path:
         return Path(self.data_dir)
+
+    @property
+    def dashboard_url(self) -> str:
+        """What comes before `/dashboard`."""
+        return self.dashboard.url if self.dashboard else self.public_url
 
     def __repr__(self) -> str:
         return "Settings(...)"  # They hold secrets.

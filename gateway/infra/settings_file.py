@@ -34,16 +34,28 @@ def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
         if name.startswith(PREFIX) and name != CONFIG_VARIABLE and value.strip():
             _override(data, name, value.strip())
 
-    if "log_level" in data:
-        data["log_level"] = str(data["log_level"]).strip().lower()
+    for key in {"log_level", "log_format"} & data.keys():
+        data[key] = str(data[key]).strip().lower()
     settings = convert(data, Settings, from_text=True)
-    public_url = settings.public_url or f"http://127.0.0.1:{settings.web.port}"
-    public_url = check_url("public_url", public_url).rstrip("/")
-    if re.search("[?#@]", public_url):
-        raise Invalid("public_url", "must not have a query, a fragment or a login")
+    public_url = _base_url("public_url", settings.public_url, settings.web.port)
+    if dashboard := settings.dashboard:
+        # The server would share the port, and answer payers with either at random.
+        if dashboard.port == settings.web.port:
+            raise Invalid("dashboard.port", "must not be web.port")
+        url = _base_url("dashboard.url", dashboard.url, dashboard.port)
+        settings = replace(
+            settings, dashboard=replace(dashboard, url=url.removesuffix("/dashboard"))
+        )
     folder = path.parent if path else Path()
     data_dir = (folder / Path(settings.data_dir).expanduser()).absolute()
     return replace(settings, public_url=public_url, data_dir=str(data_dir))
+
+
+def _base_url(key: str, url: str, port: int) -> str:
+    url = check_url(key, url or f"http://127.0.0.1:{port}").rstrip("/")
+    if re.search("[?#@]", url):
+        raise Invalid(key, "must not have a query, a fragment or a login")
+    return url
 
 
 def _override(data: dict[str, Any], variable: str, text: str) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Generic, Protocol, TypeVar
 
 from gateway.infra.database import OUTAGE, Database, LostRace, Unit, first_line
+from gateway.infra.shutdown import SHUTDOWN
 from gateway.infra.work import ClaimT, Lane, Lease, Verdict, lanes_with_work
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,8 @@ class WorkRunner(Generic[ClaimT, OutcomeT]):
         for name in (state.lane for state in lanes if state.due):
             if name not in self._running:
                 self._running[name] = asyncio.Event()
-                self._tasks.create_task(self._run_lane(Lane(self._handler.kind, name)))
+                lane = Lane(self._handler.kind, name)
+                SHUTDOWN.wait_for(self._tasks.create_task(self._run_lane(lane)))
             self._running[name].set()
         return False
 
@@ -84,7 +86,7 @@ class WorkRunner(Generic[ClaimT, OutcomeT]):
                 if time.monotonic() - renewed >= renewal_seconds:
                     renewed = time.monotonic()
                     await lease.renew(unit)
-                free = handler.slots_per_lane - len(lease.held)
+                free = 0 if SHUTDOWN.has_begun else handler.slots_per_lane - len(lease.held)
                 claims = await lane.claim(
                     unit, lease, free, handler.claim_shape, handler.claim_details
                 )

@@ -1,6 +1,10 @@
 """The Litestar application."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from litestar import Litestar, Response, get
+from litestar.types import ControllerRouterHandler, LifespanHook
 
 from checkout_ui.render import STATIC_FOLDER
 from gateway.web.api.routes import api_router
@@ -19,11 +23,7 @@ from gateway.web.streams import Streams
 
 
 def create_app(services: Services) -> Litestar:
-    @get("/")
-    async def home() -> Response[str]:
-        return see_other(f"{services.base_path}/dashboard")
-
-    static = static_files(STATIC_FOLDER, DASHBOARD_STATIC)
+    """With the dashboard, unless that has an address of its own."""
     limits = PublicLimits(services.settings, services.catalog)
     capacity = make_room_for_streams(services.settings.checkout.max_streams)
     streams = Streams(services.database, capacity)
@@ -33,9 +33,30 @@ def create_app(services: Services) -> Litestar:
         branding_router(services, limits),
     ]
     apis = [api_router(services), coldtill_router(services)]
+    dashboard = [] if services.settings.dashboard else _dashboard(services)
+    return _application([*apis, *public, *dashboard], on_shutdown=[streams.close])
+
+
+def create_dashboard_app(services: Services) -> Litestar:
+    services = replace(services, own_url=services.settings.dashboard_url)
+    branding = branding_router(services, PublicLimits(services.settings, services.catalog))
+    return _application([branding, *_dashboard(services)])
+
+
+def _dashboard(services: Services) -> list[ControllerRouterHandler]:
+    @get("/")
+    async def home() -> Response[str]:
+        return see_other(f"{services.base_path}/dashboard")
+
+    return [home, dashboard_router(services)]
+
+
+def _application(
+    routes: list[ControllerRouterHandler], on_shutdown: Sequence[LifespanHook] = ()
+) -> Litestar:
     return Litestar(
-        [home, static, *apis, *public, dashboard_router(services)],
-        on_shutdown=[streams.close],
+        [static_files(STATIC_FOLDER, DASHBOARD_STATIC), *routes],
+        on_shutdown=on_shutdown,
         exception_handlers={Exception: problem_response},
         request_max_body_size=MAX_BODY_BYTES,
         openapi_config=None,

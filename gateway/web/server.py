@@ -1,20 +1,37 @@
 """Serves an application with Granian, inside this process and on its event loop."""
 
 import asyncio
+from collections.abc import Callable
+from typing import Any
 
 from granian.constants import Interfaces
 from granian.server.embed.asyncio import Server
 from litestar import Litestar
 
-from gateway.core.errors import Invalid
+from gateway.core.errors import SetupError
+from gateway.infra.shutdown import let_finish
+from gateway.web.front import Application
 
-SHUTDOWN_SECONDS = 5
+# For the server's own threads to write out the last answers.
+FLUSH_SECONDS = 0.1
 
 
-async def serve_http(app: Litestar, host: str, port: int) -> None:
+async def serve_http(
+    app: Litestar, host: str, port: int, wrap: Callable[[Litestar], Application] = lambda app: app
+) -> None:
     """Runs until it is cancelled, and then lets the requests under way finish."""
+    wrapped, under_way = wrap(app), 0
+
+    async def counted(scope: Any, receive: Any, send: Any) -> None:
+        nonlocal under_way
+        under_way += 1
+        try:
+            await wrapped(scope, receive, send)
+        finally:
+            under_way -= 1
+
     server = Server(
-        app,
+        counted,
         address=host,
         port=port,
         interface=Interfaces.ASGINL,
@@ -25,11 +42,14 @@ async def serve_http(app: Litestar, host: str, port: int) -> None:
     try:
         await asyncio.shield(serving)
     except (RuntimeError, OSError, ValueError) as error:
-        raise Invalid("web", f"cannot listen on {host} port {port}: {error}") from None
+        raise SetupError(f"Cannot listen on {host} port {port}: {error}") from None
     except asyncio.CancelledError:
         # They run first, to end the answers that would never finish by themselves.
         for hook in app.on_shutdown:
             await hook()  # type: ignore[call-arg]
         server.stop()  # type: ignore[no-untyped-call]
-        await asyncio.wait([serving], timeout=SHUTDOWN_SECONDS)
+        await asyncio.sleep(FLUSH_SECONDS)
+        # The embedded server counts as stopped at once, with its requests still running.
+        await let_finish(lambda: under_way or not serving.done())
+        await asyncio.sleep(FLUSH_SECONDS)
         raise

@@ -21,6 +21,8 @@ class Services:
     catalog: Catalog
     payments: Payments
     endpoints: Endpoints
+    # Where the routes are served, if that is not the public URL.
+    own_url: str | None = None
 
     @cached_property
     def links(self) -> Links:
@@ -29,4 +31,4 @@ class Services:
     @cached_property
     def base_path(self) -> str:
         """What a proxy takes off the front of each path, and so what each link begins with."""
-        return urlsplit(self.settings.public_url).path
+        return urlsplit(self.own_url or self.settings.public_url).path

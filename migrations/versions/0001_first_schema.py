@@ -67,6 +67,11 @@ def upgrade() -> None:
     )
     op.create_index("audit_of_subject", "audit_entry", ["subject_id", "id"])
     op.create_table(
+        "backup",
+        sa.Column("taken_at", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("taken_at", name="backup_pk"),
+    )
+    op.create_table(
         "block",
         sa.Column("network", ID, nullable=False),
         sa.Column("height", sa.BigInteger(), nullable=False),
@@ -349,6 +354,13 @@ def upgrade() -> None:
         "payment",
         ["review_at"],
         postgresql_where=sa.text("review_at IS NOT NULL"),
+    )
+    op.create_table(
+        "price_history",
+        sa.Column("single", sa.Boolean(), server_default="true", nullable=False),
+        sa.Column("thinned_until", MOMENT, nullable=False),
+        sa.CheckConstraint("single", name="price_history_one_row"),
+        sa.PrimaryKeyConstraint("single", name="price_history_pk"),
     )
     op.create_table(
         "quote",

@@ -3,7 +3,10 @@ import re
 from gateway.infra.events import EVENT_TYPES
 from gateway.infra.settings import (
     CheckoutSettings,
+    DashboardSettings,
+    MonitoringSettings,
     RateSettings,
+    RetentionSettings,
     Settings,
     SmtpSettings,
     WebhookSettings,
@@ -32,6 +35,7 @@ def test_every_call_event_and_setting_is_documented():
     assert [name for name in EVENT_TYPES if f"`{name}`" not in page("webhooks.md")] == []
     sections = (Settings, WebSettings, WebhookSettings, RateSettings, EvmSettings, BitcoinSettings)
     sections += (CheckoutSettings, SmtpSettings)
+    sections += (DashboardSettings, MonitoringSettings, RetentionSettings)
     keys = {key for section in sections for key in section.__struct_fields__}
     assert [
         key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", page("configuration.md"))

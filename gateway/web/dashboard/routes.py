@@ -206,7 +206,7 @@ class _Exchange:
                 outcome.token,
                 max_age=None if outcome.token else 0,
                 path=self._home,
-                secure=self._services.settings.public_url.startswith("https"),
+                secure=self._services.settings.dashboard_url.startswith("https"),
                 httponly=True,
                 samesite="lax",
             )

@@ -30,7 +30,7 @@ async def invite(visit: Visit) -> View:
         "shown_once.html",
         heading="The invitation link",
         advice=f"Send it to {email} and nobody else. It works once, within seven days.",
-        secret=f"{visit.services.settings.public_url}/dashboard/join/{token}",
+        secret=f"{visit.services.settings.dashboard_url}/dashboard/join/{token}",
         onward="/settings/team",
     )
 

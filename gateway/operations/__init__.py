@@ -1,0 +1,1 @@
+"""What the operator uses: metrics, checks of the set-up, backups and retention."""

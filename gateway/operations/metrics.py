@@ -1,0 +1,118 @@
+"""Prometheus metrics. All but the process's own are read from the database at each scrape, so
+any one process speaks for the whole gateway, also for a role that is not running."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from functools import cache
+
+from prometheus_client import (
+    REGISTRY,
+    CollectorRegistry,
+    Gauge,
+    Histogram,
+    disable_created_metrics,
+    generate_latest,
+)
+
+from gateway.chain.model import is_lagging
+from gateway.chain.tips import load_fault, load_tip
+from gateway.core import clock
+from gateway.core.clock import EPOCH
+from gateway.infra.database import OUTAGE, Database, Unit
+from gateway.infra.events import DELIVERY
+from gateway.infra.settings import Settings
+from gateway.networks.catalog import Catalog
+from gateway.operations.backlog import Queue, failing_endpoints, queues
+from gateway.rates.book import latest_prices
+from gateway.stores.stores import load_store, store_ids
+
+REQUEST_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
+
+# Each one's label, if it has one, and its meaning.
+GAUGES: Mapping[str, tuple[str | None, str]] = {
+    "database_up": (None, "Whether the database answered this scrape."),
+    "network_lagging": ("network", "Whether it is hidden from new checkouts for being behind."),
+    "network_halted": ("network", "Whether it needs the operator."),
+    "network_lag_seconds": ("network", "Since its watcher was last at a healthy node's head."),
+    "network_height": ("network", "The last block that was read."),
+    "work_unfinished": ("kind", "Work that is due, under way, or waiting for its next attempt."),
+    "work_due": ("kind", "Work that is waiting for a worker."),
+    "work_oldest_due_seconds": ("kind", "How long the oldest has been waiting for a worker."),
+    "endpoints_failing": (None, "Webhook endpoints whose last attempt failed."),
+    "price_usable": ("symbol", "Whether its price is fresh enough for a quote."),
+    "price_age_seconds": ("symbol", "Since its price was last confirmed."),
+}
+
+
+def request_timer() -> Callable[[str, int, float], None]:
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    histogram = Histogram(
+        "tillwatch_request_seconds",
+        "Until this process began its answer.",
+        ["route", "status"],
+        buckets=REQUEST_BUCKETS,
+    )
+    series = cache(histogram.labels)
+    return lambda route, status, seconds: series(route, status).observe(seconds)
+
+
+class _Readings:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self._gauges: dict[str, Gauge] = {}
+
+    def set(self, name: str, value: float, of: str | None = None) -> None:
+        label, meaning = GAUGES[name]
+        if name not in self._gauges:
+            labels = [label] if label else []
+            self._gauges[name] = Gauge(f"tillwatch_{name}", meaning, labels, registry=self.registry)
+        gauge = self._gauges[name]
+        (gauge.labels(of) if label else gauge).set(value)
+
+
+async def scrape(settings: Settings, catalog: Catalog, database: Database) -> bytes:
+    readings, now = _Readings(), clock.now()
+    try:
+        async with database.unit() as unit:
+            await _read_networks(readings, unit, catalog, now)
+            await _read_backlog(readings, unit)
+            await _read_prices(readings, unit, await needed_prices(unit, catalog), settings, now)
+        readings.set("database_up", True)
+    except OUTAGE:
+        readings.set("database_up", False)
+    return generate_latest(REGISTRY) + generate_latest(readings.registry)
+
+
+async def needed_prices(unit: Unit, catalog: Catalog) -> list[str]:
+    currencies = {(await load_store(unit, each)).currency for each in await store_ids(unit)}
+    return sorted({*catalog.asset_decimals, *currencies} - {"USD"})
+
+
+async def _read_networks(readings: _Readings, unit: Unit, catalog: Catalog, now: datetime) -> None:
+    for name, network in catalog.items():
+        tip, fault = await load_tip(unit, name), await load_fault(unit, name)
+        readings.set("network_lagging", is_lagging(network, tip, now), name)
+        readings.set("network_halted", bool(fault and fault.halted), name)
+        if tip:
+            readings.set("network_height", tip.height, name)
+        if tip and tip.synced_at:
+            readings.set("network_lag_seconds", (now - tip.synced_at).total_seconds(), name)
+
+
+async def _read_backlog(readings: _Readings, unit: Unit) -> None:
+    for queue in [Queue(DELIVERY, 0, 0, 0), *await queues(unit)]:
+        readings.set("work_unfinished", queue.unfinished, queue.kind)
+        readings.set("work_due", queue.due, queue.kind)
+        readings.set("work_oldest_due_seconds", queue.oldest_due_seconds, queue.kind)
+    readings.set("endpoints_failing", await failing_endpoints(unit))
+
+
+async def _read_prices(
+    readings: _Readings, unit: Unit, symbols: list[str], settings: Settings, now: datetime
+) -> None:
+    latest = await latest_prices(unit, symbols)
+    for symbol in symbols:
+        age = (now - (latest[symbol].checked_at if symbol in latest else EPOCH)).total_seconds()
+        readings.set("price_usable", age <= settings.rates.max_age_seconds, symbol)
+        if symbol in latest:
+            readings.set("price_age_seconds", age, symbol)

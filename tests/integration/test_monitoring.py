@@ -1,0 +1,177 @@
+"""Probes, metrics, logs, stopping, retention, and the dashboard on an address of its own."""
+
+import json
+import re
+import socket
+from datetime import timedelta
+
+import psycopg
+import pytest
+import uvloop
+
+from gateway.core import clock
+from gateway.core.ids import new_id
+from gateway.demo.run import free_port
+from gateway.infra.database import Database
+from gateway.infra.settings import RetentionSettings
+from gateway.operations import retention
+from tests.support.dashboard import PASSWORD, Person, add_person, secret_in
+from tests.support.gateway import Gateway, new_database, section_for
+from tests.support.probes import http, metrics_at, status_of
+from tests.support.servers import Receiver
+from tests.support.waiting import eventually
+
+MONITORING_PORT, DASHBOARD_PORT = free_port(), free_port()
+DASHBOARD = f"http://127.0.0.1:{DASHBOARD_PORT}"
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory, cluster, chain):
+    running = Gateway(
+        tmp_path_factory.mktemp("monitored"),
+        new_database(cluster),
+        {"dev-a": section_for(chain)},
+        log_format="json",
+        monitoring={"port": MONITORING_PORT},
+        dashboard={"port": DASHBOARD_PORT},
+    )
+    running.settings["web"]["log_requests"] = True
+    running.settings["public_url"] += "/shop"
+    running.save_settings()
+    with running:
+        running.shop = running.add_store()
+        yield running
+
+
+def log_lines(gateway):
+    return [json.loads(line) for line in gateway.log.split("\n")[:-1]]
+
+
+def test_by_default_there_are_probes_and_no_metrics(gateway):
+    assert http.get(f"{gateway.url}/livez").json() == {"status": "alive"}
+    assert http.get(f"{gateway.url}/readyz").json()["status"] == "ready"
+    assert status_of(f"{gateway.url}/metrics") == 404
+
+
+@pytest.mark.parametrize(
+    ("given", "is_kept"),
+    [("from-the-proxy-1", True), ("two words here", False), ("x" * 101, False)],
+)
+def test_a_request_keeps_its_proxys_id_if_that_is_fit_for_a_log(gateway, given, is_kept):
+    ids = {
+        http.get(f"{gateway.url}/nowhere", headers={"X-Request-Id": given}).headers["x-request-id"]
+        for _ in range(2)
+    }
+    assert (ids == {given}) if is_kept else (len(ids - {given}) == 2)
+
+
+def test_the_log_has_a_requests_id_and_route_but_not_its_secret_path(own):
+    payment = own.shop.create()
+    reply = http.get(f"{own.url}/pay/{payment['reference_id']}")
+    request_id = reply.headers["x-request-id"]
+    (line,) = [each for each in log_lines(own) if each.get("request_id") == request_id]
+    assert (line["role"], line["route"], line["status"]) == ("web", "GET /pay/{reference_id}", 200)
+    assert payment["reference_id"] not in own.log
+
+
+def test_the_dashboard_is_on_its_own_address_and_nothing_else_is(own):
+    payment = own.shop.create()
+    public = ["/api/v1/openapi.json", f"/pay/{payment['reference_id']}"]
+    assert [status_of(own.url + path) for path in public] == [200, 200]
+    assert [status_of(DASHBOARD + path) for path in public] == [404, 404]
+    assert [status_of(own.url + path) for path in ("/", "/dashboard/sign-in")] == [404, 404]
+
+    owner = Person(own, own.shop.store_id, add_person(own, own.shop, signed_in=False).email)
+    owner.http.base_url = f"{DASHBOARD}/dashboard"
+    assert owner.sign_in().status_code == 303
+    page = owner.get(f"~/payments/{payment['reference_id']}").text
+    assert f"{own.url}/shop/pay/{payment['reference_id']}" in page
+    files = re.findall(r'(?:href|src)="([^"]*/static/[^"]*)"', page)
+    assert {status_of(DASHBOARD + path) for path in files} == {200}
+    invited = owner.submit(
+        "~/settings/team", email="new@example.com", role="viewer", password=PASSWORD
+    )
+    assert secret_in(invited).startswith(f"{DASHBOARD}/dashboard/join/")
+
+
+def test_the_metrics_show_a_backlog_a_stale_price_and_a_lag(own):
+    assert status_of(f"{own.url}/metrics") == 404
+    well = metrics_at(MONITORING_PORT)
+    assert (well["network_lagging", "dev-a"], well["price_usable", "ETH"]) == (0, 1)
+    assert well["work_due", "delivery"] == 0
+
+    with Receiver() as receiver, own.killed("worker", "watch dev-a"):
+        own.shop.subscribe(receiver)
+        own.expire_now(own.shop.create())
+        own.sql("UPDATE work SET due_at = due_at - interval '1 hour'")
+        own.sql("UPDATE tip SET synced_at = synced_at - interval '1 hour'")
+        own.sql("UPDATE rate SET checked_at = checked_at - interval '1 hour'")
+        ill = metrics_at(MONITORING_PORT)
+    assert (ill["network_lagging", "dev-a"], ill["price_usable", "ETH"]) == (1, 0)
+    assert (ill["work_due", "delivery"], ill["work_due", "review"]) == (1, 1)
+    ages = [("network_lag_seconds", "dev-a"), ("work_oldest_due_seconds", "delivery")]
+    assert all(ill[age] >= 3600 for age in [*ages, ("price_age_seconds", "ETH")])
+    created = ("request_seconds_count", "POST /api/v1/payment", "201")
+    assert ill[created] == well.get(created, 0) + 1
+
+
+def test_without_its_database_a_process_is_alive_and_not_ready(own, cluster):
+    name = psycopg.conninfo.conninfo_to_dict(own.database_url)["dbname"]
+    with psycopg.connect(cluster, autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        try:
+            admin.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name]
+            )
+            eventually(lambda: status_of(f"{own.url}/readyz") == 503)
+            assert status_of(f"{own.url}/livez") == 200
+        finally:
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    eventually(lambda: status_of(f"{own.url}/readyz") == 200)
+
+
+def test_a_request_under_way_is_answered_although_the_process_is_stopping(own):
+    body = b'{"amount": "5"}'
+    head = (
+        f"POST /api/v1/payment HTTP/1.1\r\nHost: gateway\r\nContent-Length: {len(body)}\r\n"
+        f"Authorization: Bearer {own.shop.api_key}\r\nExpect: 100-continue\r\n\r\n"
+    )
+    with socket.create_connection(("127.0.0.1", own.settings["web"]["port"])) as connection:
+        connection.sendall(head.encode())
+        assert connection.recv(1000).startswith(b"HTTP/1.1 100")
+        own.processes["web"].terminate()
+        eventually(lambda: status_of(f"{own.url}/livez") is None)
+        connection.sendall(body)
+        assert connection.recv(10_000).startswith(b"HTTP/1.1 201")
+    assert own.processes["web"].wait() == 0
+
+
+def test_old_attempts_go_and_old_prices_are_thinned(database_url, monkeypatch):
+    now = clock.now()
+    hour = (now - timedelta(days=7, hours=3)).replace(minute=0, second=0, microsecond=0)
+    old, recent = now - timedelta(days=31), now - timedelta(days=29)
+    # The last is a resend of an old delivery.
+    attempts = [(old, old)] * 5 + [(recent, recent), (old, recent)]
+    moments = [hour + timedelta(minutes=20 * step) for step in range(6)]
+    fresh = [now - timedelta(seconds=step) for step in (3, 2, 1)]
+    monkeypatch.setattr(retention, "BATCH", 2)
+
+    async def apply():
+        async with Database(database_url) as database:
+            await retention.apply_retention(database, RetentionSettings())
+
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        connection.cursor().executemany(
+            "INSERT INTO delivery_attempt VALUES (%s, %s, 1, false, '', '{}')",
+            [(new_id("dlv", made), tried) for made, tried in attempts],
+        )
+        connection.cursor().executemany(
+            "INSERT INTO rate VALUES (%s, %s, %s, 1, '{}')",
+            [(symbol, at, at) for symbol in ("ETH", "EUR") for at in moments + fresh],
+        )
+        uvloop.run(apply())
+        uvloop.run(apply())
+        left = connection.execute("SELECT started_at FROM delivery_attempt").fetchall()
+        assert left == [(recent,), (recent,)]
+        prices = connection.execute("SELECT since FROM rate ORDER BY symbol, since").fetchall()
+        assert prices == 2 * [(at,) for at in [*(moments[n] for n in (0, 2, 3, 5)), *fresh]]
