@@ -29,6 +29,7 @@ _REGISTER = Write(
         FROM json_populate_recordset(NULL::deposit_address, %(addresses)s)
     )
     """,
+    shareable=True,
 )
 
 

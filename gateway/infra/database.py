@@ -3,9 +3,13 @@
 Round trips are the cost, so a `Unit` gathers its writes and sends them as one statement,
 and opens a transaction only when it needs to hold a lock. Rows travel as JSON in both
 directions: msgspec turns them into typed structs much faster than a row factory would.
+
+Setting that statement up costs PostgreSQL more than its rows do, so units that only insert, and
+that end at the same time, share one statement and one commit.
 """
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -18,11 +22,15 @@ from psycopg import AsyncConnection, errors
 from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool, PoolTimeout, TooManyRequests
 
+from gateway.infra.bunches import Bunches
+
 T = TypeVar("T")
 
 WAKE_CHANNEL = "tillwatch"
 WAKE_SPACING_SECONDS = 0.02
 RACE_ATTEMPTS = 10
+MAX_REQUESTS_UNDER_WAY = 500
+MAX_REQUEST_WAIT_SECONDS = 3
 
 SESSION_SETUP = """
     SET timezone = 'UTC';
@@ -47,6 +55,8 @@ class Write:
 
     name: str
     sql: str
+    # It only inserts, and does with a row the same whatever rows come with it.
+    shareable: bool = False
 
 
 class LostRace(Exception):
@@ -103,12 +113,34 @@ class Unit:
         if rows:
             self._writes.setdefault(write, []).extend(rows)
 
+    @property
+    def can_share_commit(self) -> bool:
+        shareable = all(write.shareable for write in self._writes)
+        return bool(self._writes) and shareable and not self.in_transaction
+
+    def take_on(self, other: "Unit") -> None:
+        for write, rows in other._writes.items():
+            self.add(write, *rows)
+        self.wakes |= other.wakes
+
     async def flush(self) -> None:
         """Writes what was added so far. One statement's writes happen in no set order."""
         if self._writes:
             writes, self._writes = self._writes, {}
             params = {write.name: as_json(rows) for write, rows in writes.items()}
             await self._connection.execute(_combined(tuple(writes)), params)
+
+    @asynccontextmanager
+    async def savepoint(self) -> AsyncIterator[None]:
+        """If the block fails, only its own work is undone."""
+        await self.begin()
+        await self.flush()
+        async with self._connection.transaction():
+            try:
+                yield
+                await self.flush()
+            finally:
+                self._writes = {}
 
     async def commit(self) -> None:
         await self.flush()
@@ -162,6 +194,9 @@ class Database:
             reconnect_timeout=2,
             open=False,
         )
+        self._units = 0
+        self._max_units = math.inf
+        self._shared_commits = Bunches(self._try_together)
         self._wakes: set[str] = set()
         self._waker: asyncio.Task[None] | None = None
 
@@ -174,26 +209,27 @@ class Database:
             await self._waker
         await self._pool.close()
 
+    def shed_load(self) -> None:
+        """For a process with callers, who are better told to try again than kept waiting."""
+        self._max_units = MAX_REQUESTS_UNDER_WAY
+        self._pool.timeout = MAX_REQUEST_WAIT_SECONDS
+
     @asynccontextmanager
     async def unit(self) -> AsyncIterator[Unit]:
-        connection = await self._pool.getconn()
-        unit = Unit(connection)
+        if self._units >= self._max_units:
+            raise TooManyRequests(f"{self._units} requests are under way")
+        self._units += 1
         try:
-            yield unit
-            await unit.commit()
-        except Exception as error:
-            if connection.broken:
-                # The server went away, and took the idle connections with it.
-                await self._pool.drain()
-            else:
-                await unit.discard()
-            if _is_lost_race(error):
-                raise LostRace(str(error)) from error
-            raise
+            async with self._connected() as unit:
+                yield unit
+                if not unit.can_share_commit:
+                    await unit.commit()
+                    self._wake(unit.wakes)
+                    return
+            if not await self._shared_commits.join(unit):
+                await self._commit([unit], unit.if_discarded)
         finally:
-            await self._pool.putconn(connection)
-        if unit.wakes:
-            self._wake(unit.wakes)
+            self._units -= 1
 
     async def run(self, work: Callable[[Unit], Awaitable[T]]) -> T:
         """Runs `work` in a unit, and again from the start if it loses a race."""
@@ -210,18 +246,54 @@ class Database:
         async with await AsyncConnection.connect(self._url, autocommit=True) as connection:
             yield connection
 
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Unit]:
+        connection = await self._pool.getconn()
+        unit = Unit(connection)
+        try:
+            yield unit
+        except Exception as error:
+            if connection.broken:
+                # The server went away, and took the idle connections with it.
+                await self._pool.drain()
+            else:
+                await unit.discard()
+            if is_lost_race(error):
+                raise LostRace(str(error)) from error
+            raise
+        finally:
+            await self._pool.putconn(connection)
+
+    async def _commit(self, units: Sequence[Unit], if_discarded: list[Callable[[], None]]) -> None:
+        async with self._connected() as shared:
+            shared.if_discarded = if_discarded
+            for unit in units:
+                shared.take_on(unit)
+            await shared.commit()
+        self._wake(shared.wakes)
+
+    async def _try_together(self, units: Sequence[Unit]) -> bool:
+        """False if it was refused, perhaps for the fault of one. Each then tries alone."""
+        refused = asyncio.Event()
+        try:
+            await self._commit(units, [refused.set])
+        except Exception:
+            if not refused.is_set():
+                raise
+        return not refused.is_set()
+
     def _wake(self, topics: set[str]) -> None:
         # Sent after the commit and in bunches: a NOTIFY inside each transaction would make
         # all commits queue for one lock. It is only a hint, as every listener also polls.
         self._wakes |= topics
-        if self._waker is None or self._waker.done():
+        if topics and (self._waker is None or self._waker.done()):
             self._waker = asyncio.create_task(self._send_wakes())
 
     async def _send_wakes(self) -> None:
         while self._wakes:
             topics, self._wakes = self._wakes, set()
             with suppress(*OUTAGE):
-                async with self.unit() as unit:
+                async with self._connected() as unit:
                     await unit.execute(
                         "SELECT pg_notify(%(channel)s, %(topics)s)",
                         channel=WAKE_CHANNEL,
@@ -243,7 +315,7 @@ async def _set_up_session(connection: AsyncConnection[Any]) -> None:
     await connection.execute(SESSION_SETUP)
 
 
-def _is_lost_race(error: Exception) -> bool:
+def is_lost_race(error: Exception) -> bool:
     if isinstance(error, errors.NotNullViolation):
         # An update under a version check writes NULL where the version has moved.
         return error.diag.column_name == "version"

@@ -23,6 +23,7 @@ _REMEMBER = Write(
         SELECT * FROM json_populate_recordset(NULL::idempotent_answer, %(answers)s)
     )
     """,
+    shareable=True,
 )
 
 

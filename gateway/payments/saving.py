@@ -39,6 +39,7 @@ _INSERT = Write(
         INSERT INTO payment SELECT * FROM json_populate_recordset(NULL::payment, %(new_payments)s)
     )
     """,
+    shareable=True,
 )
 
 # A version that has moved becomes NULL, which fails the whole statement as a lost race.
@@ -70,6 +71,7 @@ _QUOTES = Write(
     """
     new_quote AS (INSERT INTO quote SELECT * FROM json_populate_recordset(NULL::quote, %(quotes)s))
     """,
+    shareable=True,
 )
 
 _DEPOSITS = Write(

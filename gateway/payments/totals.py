@@ -35,6 +35,7 @@ _NOTE = Write(
         GROUP BY store_id, day, asset
     )
     """,
+    shareable=True,
 )
 
 

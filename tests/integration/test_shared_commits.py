@@ -1,0 +1,88 @@
+"""Units that end together share a commit, and each still stands or falls alone."""
+
+import asyncio
+
+import psycopg
+import pytest
+import uvloop
+
+from gateway.infra.database import Database, LostRace, Write
+
+INSERT = Write(
+    "notes",
+    "new AS (INSERT INTO note SELECT json_array_elements_text(%(notes)s))",
+    shareable=True,
+)
+
+
+@pytest.fixture
+def connection(cluster):
+    with psycopg.connect(cluster, autocommit=True) as connection:
+        connection.execute("CREATE TABLE note (text text PRIMARY KEY CHECK (text <> 'bad'))")
+        yield connection
+        connection.execute("DROP TABLE note")
+
+
+def commits(connection):
+    """The notes of each transaction."""
+    found = connection.execute("SELECT array_agg(text ORDER BY text) FROM note GROUP BY xmin::text")
+    return sorted(notes for (notes,) in found)
+
+
+async def write(database, *notes, discarded=None):
+    async with database.unit() as unit:
+        unit.add(INSERT, *notes)
+        unit.if_discarded.append(lambda: discarded.append(notes[0]))
+
+
+def run(cluster, scenario):
+    async def main():
+        async with Database(cluster) as database:
+            async with database.unit():
+                pass  # Once connected, no unit below has to wait.
+            return await scenario(database)
+
+    return uvloop.run(main())
+
+
+def test_units_that_end_together_share_one_commit(cluster, connection):
+    run(cluster, lambda database: asyncio.gather(*[write(database, note) for note in "abc"]))
+    assert commits(connection) == [["a", "b", "c"]]
+
+
+def test_one_that_is_refused_leaves_nothing_and_costs_the_others_nothing(cluster, connection):
+    connection.execute("INSERT INTO note VALUES ('taken')")
+    units, discarded = [("a", "b"), ("c", "taken"), ("d", "bad"), ("e",)], []
+
+    def scenario(database):
+        writes = [write(database, *notes, discarded=discarded) for notes in units]
+        return asyncio.gather(*writes, return_exceptions=True)
+
+    results = [type(result) for result in run(cluster, scenario)]
+    assert results == [type(None), LostRace, psycopg.errors.CheckViolation, type(None)]
+    assert commits(connection) == [["a", "b"], ["e"], ["taken"]]
+    assert sorted(discarded) == ["c", "d"]
+
+
+def test_a_stuck_commit_holds_up_no_later_one_and_is_not_repeated_if_cut_off(cluster, connection):
+    waiting = "SELECT pid FROM pg_stat_activity WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+    discarded = []
+
+    async def scenario(database):
+        stuck = asyncio.gather(
+            *[write(database, note, discarded=discarded) for note in ("a", "held")],
+            return_exceptions=True,
+        )
+        while not (blocked := connection.execute(waiting).fetchone()):
+            connection.execute("SELECT pg_stat_clear_snapshot()")
+            await asyncio.sleep(0.01)
+        await write(database, "later")
+        connection.execute("SELECT pg_terminate_backend(%s)", blocked)
+        return await stuck
+
+    with connection.transaction(force_rollback=True):
+        connection.execute("INSERT INTO note VALUES ('held')")
+        results = run(cluster, scenario)
+    assert all(isinstance(result, psycopg.OperationalError) for result in results)
+    assert commits(connection) == [["later"]]
+    assert not discarded
