@@ -9,6 +9,7 @@ from datetime import UTC, timedelta
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from gateway.chain.changes import REVIEW
+from gateway.clearing.engine.runner import Engine
 from gateway.cli.runtime import Runtime
 from gateway.core import clock
 from gateway.infra.address_policy import AddressPolicy
@@ -48,6 +49,7 @@ async def work(runtime: Runtime) -> None:
     price_client = HttpClient()
     market = Market(make_plan(settings.rates, runtime.catalog.asset_decimals), price_client)
     wakeups = Wakeups(database)
+    engine = Engine(database, [])
     started_at = clock.now()
 
     async def review_payments() -> bool:
@@ -95,6 +97,8 @@ async def work(runtime: Runtime) -> None:
         deliveries = WorkRunner(database, tasks, sender, settings.lease_seconds)
         tasks.create_task(wakeups.serve(REVIEW, review_payments))
         tasks.create_task(wakeups.serve(DELIVERY, deliveries.start_due_lanes))
+        steps = WorkRunner(database, tasks, engine, settings.lease_seconds)
+        tasks.create_task(wakeups.serve(engine.kind, steps.start_due_lanes))
         if settings.smtp:
             mailer = AlertMailer(settings.smtp, settings.dashboard_url)
             mail = WorkRunner(database, tasks, mailer, settings.lease_seconds)

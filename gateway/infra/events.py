@@ -30,6 +30,7 @@ EVENT_TYPES = (
     "alert.network_lagging",
     "alert.no_rate",
     "alert.payment_stuck",
+    "alert.step_failed",
     "alert.team_changed",
     "alert.wallet_changed",
     "endpoint.test",
@@ -84,6 +85,7 @@ _APPEND = Write(
         SELECT '{DELIVERY}', endpoint_id, id FROM new_delivery
     )
     """,
+    shareable=True,
 )
 
 

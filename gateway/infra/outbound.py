@@ -28,9 +28,13 @@ class AddressRefused(OSError):
 class NoReply(Exception):
     """The request got no answer. The message never holds the URL, which may hold a key."""
 
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
     @property
     def timed_out(self) -> bool:
-        return isinstance(self.__context__, TimeoutError)
+        return self.name == "timeout"
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +115,7 @@ class HttpClient:
             ValueError,
         ) as error:
             if response is None:
-                raise NoReply(_describe(error, seconds)) from None
+                raise NoReply(*_describe(error, seconds)) from None
         return Reply(response.status_code, response.headers, bytes(received[:max_bytes]), complete)
 
     def _transport(self, **connector: Any) -> AiohttpTransport:
@@ -136,19 +140,21 @@ class HttpClient:
 _parsed = lru_cache(maxsize=1024)(httpx.URL)
 
 
-def _describe(error: BaseException, seconds: float) -> str:
+def _describe(error: BaseException, seconds: float) -> tuple[str, str]:
+    """A stable name for it, and a message."""
     if isinstance(error, TimeoutError):
-        return f"no answer within {seconds:g} seconds"
+        return "timeout", f"no answer within {seconds:g} seconds"
     cause = error.__cause__ or error
     if isinstance(cause, aiohttp.ClientConnectorCertificateError):
-        return "the TLS certificate is not trusted"
+        return "tls", "the TLS certificate is not trusted"
     if isinstance(cause, aiohttp.ClientSSLError):
-        return "the TLS handshake failed"
+        return "tls", "the TLS handshake failed"
     if isinstance(cause, aiohttp.ClientConnectorDNSError):
-        return "the host name was not found"
+        return "name_resolution", "the host name was not found"
     if isinstance(cause, aiohttp.ClientConnectorError):
-        refused = "is not a public address" in str(cause.os_error)
-        return str(cause.os_error) if refused else "could not connect"
+        if "is not a public address" in str(cause.os_error):
+            return "address_refused", str(cause.os_error)
+        return "connection_lost", "could not connect"
     if isinstance(cause, aiohttp.ClientConnectionError):
-        return "the connection was closed before an answer"
-    return f"no valid HTTP answer ({type(cause).__name__})"
+        return "connection_lost", "the connection was closed before an answer"
+    return "invalid_reply", f"no valid HTTP answer ({type(cause).__name__})"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import CheckConstraint, Column, DateTime, MetaData, Text
+from sqlalchemy import DDL, CheckConstraint, Column, DateTime, MetaData, Text, event
 
 metadata = MetaData(
     naming_convention={
@@ -24,6 +24,12 @@ def required(name: str, *kind: Any, **options: Any) -> Column[Any]:
 
 def optional(name: str, *kind: Any, **options: Any) -> Column[Any]:
     return Column(name, *kind, nullable=True, **options)
+
+
+def after_tables(statement: str) -> None:
+    """For functions and triggers, which SQLAlchemy cannot declare."""
+    metadata.info.setdefault("statements", []).append(statement)
+    event.listen(metadata, "after_create", DDL(statement))  # type: ignore[no-untyped-call]
 
 
 def one_of(column: str, *values: str) -> CheckConstraint:

@@ -6,14 +6,14 @@ lease, which the holder keeps renewing; if the holder dies, the row simply falls
 is early, and does not use up the schedule. Times are the database's, so hosts need not agree.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 from uuid import UUID, uuid4
 
 from msgspec import Struct
 
-from gateway.infra.database import Unit, as_json
+from gateway.infra.database import Unit, Write, as_json
 
 # Work that is due this soon anyway is not worth an early attempt.
 IMMINENT_SECONDS = 1.5
@@ -148,20 +148,6 @@ class Lane:
             count=count,
         )
 
-    async def run_now(self, unit: Unit, work_id: str) -> None:
-        """Starts finished work afresh, or adds an attempt to any that is waiting or under way."""
-        await unit.execute(
-            """
-            INSERT INTO work (kind, lane, id) VALUES (%(kind)s, %(lane)s, %(id)s)
-            ON CONFLICT (id) DO UPDATE
-            SET due_at = least(work.due_at, now()), lease = NULL
-            """,
-            kind=self.kind,
-            lane=self.name,
-            id=work_id,
-        )
-        unit.wakes.add(self.kind)
-
     async def hurry(self, unit: Unit, spacing_seconds: float, count: int | None = None) -> None:
         """Brings the oldest waiting rows forward, but no row more than once per spacing."""
         await unit.execute(
@@ -186,6 +172,43 @@ class Lane:
             count=count,
         )
         unit.wakes.add(self.kind)
+
+
+_ENQUEUE = Write(
+    "new_work",
+    """
+    new_work AS (
+        INSERT INTO work (kind, lane, id)
+        SELECT kind, lane, id FROM json_populate_recordset(NULL::work, %(new_work)s)
+    )
+    """,
+)
+
+
+def enqueue(unit: Unit, kind: str, lanes: Mapping[str, str]) -> None:
+    """Takes the lane of each new id."""
+    unit.add(_ENQUEUE, *[{"kind": kind, "lane": lane, "id": id} for id, lane in lanes.items()])
+    unit.wakes.add(kind)
+
+
+async def run_now(unit: Unit, kind: str, lanes: Mapping[str, str]) -> None:
+    """Starts finished work afresh, or adds an attempt to any that is waiting or under way."""
+    if lanes:
+        await unit.execute(
+            """
+            INSERT INTO work (kind, lane, id)
+            SELECT %(kind)s, value, key FROM json_each_text(%(lanes)s) ORDER BY key
+            ON CONFLICT (id) DO UPDATE
+            SET due_at = least(work.due_at, now()), lease = NULL
+            """,
+            kind=kind,
+            lanes=as_json(lanes),
+        )
+        unit.wakes.add(kind)
+
+
+async def drop(unit: Unit, work_id: str) -> None:
+    await unit.execute("DELETE FROM work WHERE id = %(id)s", id=work_id)
 
 
 class LaneState(Struct):

@@ -12,7 +12,7 @@ from gateway.infra.database import Unit
 from gateway.infra.events import DELIVERY
 from gateway.infra.paging import matching, newest_first
 from gateway.infra.tables import delivery, endpoint, work
-from gateway.infra.work import Lane
+from gateway.infra.work import run_now
 from gateway.stores.tables import store
 from gateway.webhooks.sender import GATE
 from gateway.webhooks.signing import Format, body_for
@@ -148,7 +148,7 @@ async def resend(unit: Unit, store_id: str, delivery_id: str) -> DeliveryObject:
     """The same id and the same bytes. One that had ended starts its schedule afresh."""
     found = await find_delivery(unit, store_id, delivery_id)
     await unit.begin()
-    await Lane(DELIVERY, found.endpoint_id).run_now(unit, delivery_id)
+    await run_now(unit, DELIVERY, {delivery_id: found.endpoint_id})
     await unit.execute("UPDATE delivery SET status = 'pending' WHERE id = %(id)s", id=delivery_id)
     return await find_delivery(unit, store_id, delivery_id)
 

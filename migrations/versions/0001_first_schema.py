@@ -233,6 +233,87 @@ def upgrade() -> None:
         postgresql_where=sa.text("position IS NULL"),
     )
     op.create_table(
+        "failure",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("flow_id", ID, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("payment_id", ID, nullable=True),
+        sa.Column("step", sa.Text(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=False),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("context", sa.JSON(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("resolved_at", MOMENT, nullable=True),
+        sa.Column("resolved_by", sa.Text(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.CheckConstraint(
+            "status <> 'closed' OR num_nulls(resolved_at, resolved_by, note) = 0",
+            name="failure_who_and_why",
+        ),
+        sa.CheckConstraint(
+            "status IN ('open', 'retrying', 'recovered', 'closed')", name="failure_known_status"
+        ),
+        sa.PrimaryKeyConstraint("id", name="failure_pk"),
+    )
+    op.create_index("failure_by_status", "failure", ["store_id", "status", "id"])
+    op.create_index(
+        "failure_one_unresolved",
+        "failure",
+        ["flow_id"],
+        unique=True,
+        postgresql_where=sa.text("status IN ('open', 'retrying')"),
+    )
+    op.create_table(
+        "flow",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("kind", ID, nullable=False),
+        sa.Column("lane", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("livemode", sa.Boolean(), nullable=False),
+        sa.Column("payment_id", ID, nullable=True),
+        sa.Column("data", sa.JSON(), nullable=False),
+        sa.Column("policy", sa.JSON(), nullable=True),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("commitment", sa.Text(), nullable=False),
+        sa.Column("retries", sa.Integer(), nullable=False),
+        sa.Column("failure_code", sa.Text(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.Column("alive_at", MOMENT, nullable=True),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("changed_at", MOMENT, nullable=False),
+        sa.CheckConstraint(
+            "(state = 'FAILED') = (failure_code IS NOT NULL)", name="flow_failed_has_code"
+        ),
+        sa.CheckConstraint(
+            "commitment IN ('none', 'signed', 'moved')", name="flow_known_commitment"
+        ),
+        sa.CheckConstraint(
+            "state <> 'FAILED' OR commitment = 'none' OR (commitment = 'signed' AND "
+            "starts_with(failure_code, 'chain_'))",
+            name="flow_only_the_chain_fails_what_is_signed",
+        ),
+        sa.PrimaryKeyConstraint("id", name="flow_pk"),
+    )
+    op.create_index(
+        "flow_of_payment",
+        "flow",
+        ["payment_id"],
+        postgresql_where=sa.text("payment_id IS NOT NULL"),
+    )
+    op.create_table(
+        "flow_event",
+        sa.Column("flow_id", ID, nullable=False),
+        sa.Column("sequence", sa.Integer(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("flow_id", "sequence", name="flow_event_pk"),
+    )
+    op.create_table(
         "guess",
         sa.Column("subject", ID, nullable=False),
         sa.Column("address", ID, nullable=False),

@@ -56,6 +56,7 @@ class AlertEvent(_Event):
     message: str
     delivery_id: str | UnsetType = UNSET
     endpoint_id: str | UnsetType = UNSET
+    failure_id: str | UnsetType = UNSET
     payment_id: str | UnsetType = UNSET
     network: str | UnsetType = UNSET
     symbols: Annotated[str, Meta(description="Separated by commas.")] | UnsetType = UNSET

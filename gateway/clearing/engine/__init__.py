@@ -1,0 +1,1 @@
+"""The engine. A flow's stored state is its program counter."""
