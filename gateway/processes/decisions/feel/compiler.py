@@ -15,13 +15,14 @@ from gateway.processes.decisions.feel.parsing import parse
 from gateway.processes.decisions.feel.temporal import parse_temporal
 from gateway.processes.decisions.feel.values import (
     KINDS,
-    NUMBERS,
+    OUT_OF_RANGE,
     Range,
     Value,
     Variables,
     calculate,
     compare,
     described,
+    exact_number,
     kind,
     literal,
     member,
@@ -34,7 +35,6 @@ from gateway.processes.decisions.feel.values import (
 Node = Any
 
 _CONSTANTS = {"true": True, "false": False, "null": None}
-_OUT_OF_RANGE = "a number, date or duration is out of range"
 
 
 class Scope:
@@ -76,8 +76,9 @@ Code = Callable[[Scope], Value]
 @dataclass(frozen=True)
 class Expression:
     text: str
-    # The variables that it reads, in the order written.
+    # The variables that it needs, in the order written, and all that it might read.
     names: tuple[str, ...]
+    mentioned: frozenset[str]
     _code: Code
     _steps: int
 
@@ -89,7 +90,7 @@ class Expression:
         try:
             result = self._code(Scope(variables, budget, now or clock.now()))
         except (ArithmeticError, ValueError):
-            raise FeelError(_OUT_OF_RANGE) from None
+            raise FeelError(OUT_OF_RANGE) from None
         if isinstance(result, str | list | dict | Range):
             budget.weigh(result)
             if not isinstance(result, str):
@@ -105,30 +106,27 @@ class Expression:
         return result
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=512)
 def expression(text: str) -> Expression:
     """Other modellers mark FEEL with a leading "=", which is dropped."""
     text = text.strip().removeprefix("=").strip()
     return _compiled(text, "expr", _Compiler.code)
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=512)
 def unary_tests(text: str) -> Expression:
     """A table's input cell. It takes the value to test as the variable `?`."""
     text = text.strip()
     if text in ("", "-"):
-        return Expression("-", (), lambda scope: True, 1)
+        return Expression("-", (), frozenset(), lambda scope: True, 1)
     return _compiled(text, "tests", _Compiler.tests)
 
 
 def _compiled(text: str, start: str, build: Callable[["_Compiler", Node], Code]) -> Expression:
     compiler = _Compiler()
-    try:
-        code = build(compiler, parse(text, start))
-    except ArithmeticError:
-        raise FeelError(_OUT_OF_RANGE) from None
+    code = build(compiler, parse(text, start))
     names = dict.fromkeys(name for name in compiler.free if name != "?")
-    return Expression(text, tuple(names), code, compiler.steps)
+    return Expression(text, tuple(names), frozenset(compiler.mentioned), code, compiler.steps)
 
 
 def _name(token: Node) -> str:
@@ -162,6 +160,7 @@ class _Compiler:
     def __init__(self) -> None:
         self.steps = 0
         self.free: list[str] = []
+        self.mentioned: set[str] = set()
         self._depth = 0
 
     def code(self, node: Node) -> Code:
@@ -208,7 +207,7 @@ class _Compiler:
         self.free[since:] = [free for free in self.free[since:] if free != name]
 
     def _number(self, token: Node) -> Code:
-        return _fixed(NUMBERS.create_decimal(str(token)))
+        return _fixed(exact_number(str(token)))
 
     def _string(self, token: Node) -> Code:
         return _fixed(_string(token))
@@ -222,6 +221,7 @@ class _Compiler:
     def _name(self, token: Node) -> Code:
         name = _name(token)
         self.free.append(name)
+        self.mentioned.add(name)
         return lambda scope: scope.look_up(name)
 
     def _group(self, _open: Node, inner: Node, _close: Node) -> Code:
@@ -311,7 +311,13 @@ class _Compiler:
 
     def _negative(self, _sign: Node, node: Node) -> Code:
         value = self.code(node)
-        return lambda scope: calculate("*", value(scope), Decimal(-1))
+
+        def run(scope: Scope) -> Value:
+            operand = value(scope)
+            is_number = isinstance(operand, Decimal)
+            return operand.copy_negate() if is_number else calculate("*", operand, Decimal(-1))
+
+        return run
 
     def _path(self, node: Node, token: Node) -> Code:
         owner, name = self.code(node), _name(token)

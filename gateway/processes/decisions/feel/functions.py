@@ -19,6 +19,7 @@ from gateway.processes.decisions.feel.values import (
     calculate,
     compare,
     described,
+    exact_number,
     kind,
     literal,
     same,
@@ -88,7 +89,7 @@ def to_number(value: Value) -> Decimal:
     if isinstance(value, str) and not _NUMBER.fullmatch(value := value.strip()):
         hint = ": use a dot for decimals and no thousands separator" if "," in value else ""
         raise FeelError(f"{described(value)} is not a number{hint}")
-    return NUMBERS.create_decimal(value)
+    return exact_number(value)
 
 
 def _modulo(dividend: Decimal, divisor: Decimal) -> Decimal | None:

@@ -6,7 +6,7 @@ from decimal import Decimal
 import msgspec
 
 from gateway.processes.decisions.feel.temporal import Months, format_temporal, parse_temporal
-from gateway.processes.decisions.feel.values import Value, kind, to_text
+from gateway.processes.decisions.feel.values import Value, exact_number, kind, to_text
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -31,6 +31,15 @@ def for_json(value: Value) -> Value:
         case "context":
             return {key: for_json(part) for key, part in value.items()}
     return to_text(value)
+
+
+def from_json(value: Value) -> Value:
+    """A caller's decoded JSON, whose numbers may be of any size."""
+    if isinstance(value, dict):
+        return {key: from_json(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [from_json(item) for item in value]
+    return exact_number(value) if kind(value) == "number" else value
 
 
 def _marked(value: Value) -> Value:

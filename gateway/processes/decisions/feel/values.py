@@ -28,6 +28,7 @@ Value = Any
 Variables = Mapping[str, Value]
 
 NUMBERS = decimal.Context(prec=34, Emin=-99, Emax=99, rounding=decimal.ROUND_HALF_EVEN)
+OUT_OF_RANGE = "a number, date or duration is out of range"
 
 MOMENT = "date and time"
 DAYS = "days and time duration"
@@ -59,6 +60,14 @@ _KINDS: dict[type, str] = {
 KINDS = frozenset(_KINDS.values())
 _ORDERED = {"number", "string", "date", "time", MOMENT, DAYS, MONTHS}
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def exact_number(written: str | int | Decimal) -> Decimal:
+    """With all its digits: only arithmetic rounds."""
+    number = Decimal(written)
+    if not NUMBERS.Emin <= number.adjusted() <= NUMBERS.Emax or len(number.as_tuple().digits) > 100:
+        raise FeelError(OUT_OF_RANGE)
+    return number
 
 
 def kind(value: Value) -> str:

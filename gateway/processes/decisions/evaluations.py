@@ -1,0 +1,206 @@
+"""Evaluates a published decision, and keeps the record of it."""
+
+import hashlib
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from sqlalchemy import select
+
+from gateway.core.errors import Conflict, Invalid, NotFound
+from gateway.core.ids import new_id
+from gateway.infra import paging
+from gateway.infra.database import Unit, Write
+from gateway.processes.decisions import feel
+from gateway.processes.decisions.catalog import key_from, published_model
+from gateway.processes.decisions.model import Hit
+from gateway.processes.decisions.tables import evaluation as evaluation_table
+
+Variant = Literal["A", "B"]
+
+# It is in an index, whose entries PostgreSQL limits.
+SUMMARY_LENGTH = 200
+
+_INSERT = Write(
+    "evaluations",
+    """
+    new_evaluation AS (
+        INSERT INTO evaluation
+        SELECT * FROM json_populate_recordset(NULL::evaluation, %(evaluations)s)
+    )
+    """,
+)
+
+
+class Evaluation(Struct):
+    id: str
+    decision_id: str
+    decision_version: int
+    experiment_id: str | None
+    variant: Variant | None
+    subject: str | None
+    instance_id: str | None
+    # FEEL values.
+    inputs: Any
+    result: Any
+    hits: list[Hit]
+    error: str | None
+    # What came of it, if the merchant has reported that.
+    outcome: str | None
+    created_at: datetime
+
+
+class _Candidate(Struct):
+    decision_id: str
+    number: int
+    fingerprint: str
+    experiment_id: str | None
+    version_b: int | None
+    percent_b: int
+
+
+def variant_for(experiment_id: str, subject: str, percent_b: int) -> Variant:
+    """The same subject always gets the same variant, and each experiment splits afresh."""
+    digest = hashlib.sha256(f"{experiment_id}:{subject}".encode()).digest()
+    return "B" if int.from_bytes(digest[:8]) % 100 < percent_b else "A"
+
+
+async def evaluate(
+    unit: Unit,
+    store_id: str,
+    key: str,
+    variables: feel.Variables,
+    now: datetime,
+    *,
+    idempotency_key: str | None = None,
+    split_key: str | None = None,
+    instance_id: str | None = None,
+) -> Evaluation:
+    """A repeat under `idempotency_key` gets the first result, whatever was published since.
+
+    Call it before any other change: the record of a failure is committed before it is raised.
+    """
+    if idempotency_key and (
+        first := await _one(unit, store_id, "idempotency_key", idempotency_key)
+    ):
+        return first
+    subject = (split_key or "").strip() or None
+    chosen, variant = await _choose(unit, store_id, key, subject, variables)
+    model = await published_model(unit, chosen.decision_id, chosen.number, chosen.fingerprint)
+    evaluation = Evaluation(
+        id=new_id("evl", now),
+        decision_id=chosen.decision_id,
+        decision_version=chosen.number,
+        experiment_id=chosen.experiment_id,
+        variant=variant,
+        subject=subject,
+        instance_id=instance_id,
+        inputs=model.read_from(variables),
+        result=None,
+        hits=[],
+        error=None,
+        outcome=None,
+        created_at=now,
+    )
+    try:
+        evaluation.result, evaluation.hits = model.decide(evaluation.inputs, now)
+    except feel.FeelError as error:
+        evaluation.error = error.detail
+    stored = {
+        **asdict(evaluation),
+        "store_id": store_id,
+        "inputs": feel.dumps(evaluation.inputs),
+        "result": feel.dumps(evaluation.result),
+    }
+    if evaluation.error:
+        unit.add(_INSERT, stored)
+        await unit.commit()
+        raise Invalid("inputs", evaluation.error, "evaluation_failed")
+    summary = feel.literal(evaluation.result)[:SUMMARY_LENGTH]
+    unit.add(_INSERT, {**stored, "summary": summary, "idempotency_key": idempotency_key})
+    return evaluation
+
+
+async def _choose(
+    unit: Unit, store_id: str, key: str, subject: str | None, variables: feel.Variables
+) -> tuple[_Candidate, Variant | None]:
+    candidates = await unit.rows(
+        _Candidate,
+        """
+        SELECT decision.id AS decision_id, coalesce(number, 0) AS number,
+               coalesce(fingerprint, '') AS fingerprint, experiment.id AS experiment_id,
+               version_b, coalesce(percent_b, 0) AS percent_b
+        FROM decision
+        LEFT JOIN experiment ON experiment.decision_id = decision.id AND adopted IS NULL
+        LEFT JOIN decision_version AS version
+            ON version.decision_id = decision.id AND number IN (live_version, version_b)
+        WHERE decision.store_id = %(store_id)s AND (decision.id = %(id)s OR key = %(id)s)
+        ORDER BY number = version_b
+        """,
+        store_id=store_id,
+        id=key_from(key),
+    )
+    if not candidates:
+        raise NotFound("decision")
+    live = candidates[0]
+    if not live.number:
+        raise Conflict("not_published", "This decision has not been published.")
+    if live.experiment_id is None:
+        return live, None
+    subject = subject or feel.dumps(dict(sorted(variables.items())))
+    variant = variant_for(live.experiment_id, subject, live.percent_b)
+    return candidates[variant == "B"], variant
+
+
+def _loaded(stored: Evaluation) -> Evaluation:
+    stored.inputs, stored.result = feel.loads(stored.inputs), feel.loads(stored.result)
+    return stored
+
+
+async def _one(unit: Unit, store_id: str, column: str, value: str) -> Evaluation | None:
+    found = await unit.row(
+        Evaluation,
+        f"SELECT * FROM evaluation WHERE store_id = %(store_id)s AND {column} = %(value)s",
+        store_id=store_id,
+        value=value,
+    )
+    return found and _loaded(found)
+
+
+async def find_evaluation(unit: Unit, store_id: str, evaluation_id: str) -> Evaluation:
+    found = await _one(unit, store_id, "id", evaluation_id)
+    if found is None:
+        raise NotFound("evaluation")
+    return found
+
+
+async def list_evaluations(
+    unit: Unit,
+    store_id: str,
+    after: str | None,
+    limit: int,
+    decision_id: str | None = None,
+    instance_id: str | None = None,
+) -> list[Evaluation]:
+    columns = evaluation_table.c
+    query = select(evaluation_table).where(
+        *paging.matching(
+            (columns.store_id, store_id),
+            (columns.decision_id, decision_id),
+            (columns.instance_id, instance_id),
+        )
+    )
+    found = await paging.newest_first(unit, Evaluation, query, columns.id, after, limit)
+    return [_loaded(each) for each in found]
+
+
+async def report_outcome(unit: Unit, store_id: str, evaluation_id: str, outcome: str) -> Evaluation:
+    await unit.begin()
+    await unit.execute(
+        "UPDATE evaluation SET outcome = %(outcome)s WHERE id = %(id)s AND store_id = %(store_id)s",
+        outcome=" ".join(outcome.lower().split()),
+        id=evaluation_id,
+        store_id=store_id,
+    )
+    return await find_evaluation(unit, store_id, evaluation_id)
