@@ -194,6 +194,47 @@ def upgrade() -> None:
         postgresql_where=sa.text("lower(address) <> match_key"),
     )
     op.create_table(
+        "evaluation",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("decision_id", ID, nullable=False),
+        sa.Column("decision_version", sa.Integer(), nullable=False),
+        sa.Column("experiment_id", ID, nullable=True),
+        sa.Column("variant", sa.Text(), nullable=True),
+        sa.Column("subject", sa.Text(), nullable=True),
+        sa.Column("instance_id", ID, nullable=True),
+        sa.Column("idempotency_key", sa.Text(), nullable=True),
+        sa.Column("inputs", sa.Text(), nullable=False),
+        sa.Column("result", sa.Text(), nullable=False),
+        sa.Column("hits", sa.JSON(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("summary", sa.Text(), nullable=True),
+        sa.Column("outcome", sa.Text(), nullable=True),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="evaluation_pk"),
+    )
+    op.create_index(
+        "evaluation_in_experiment",
+        "evaluation",
+        ["experiment_id", "variant", "summary", "outcome"],
+        postgresql_where=sa.text("experiment_id IS NOT NULL"),
+    )
+    op.create_index("evaluation_of_decision", "evaluation", ["decision_id", "id"])
+    op.create_index(
+        "evaluation_of_instance",
+        "evaluation",
+        ["instance_id", "id"],
+        postgresql_where=sa.text("instance_id IS NOT NULL"),
+    )
+    op.create_index("evaluation_of_store", "evaluation", ["store_id", "id"])
+    op.create_index(
+        "evaluation_once",
+        "evaluation",
+        ["store_id", "idempotency_key"],
+        unique=True,
+        postgresql_where=sa.text("idempotency_key IS NOT NULL"),
+    )
+    op.create_table(
         "event",
         sa.Column("id", ID, nullable=False),
         sa.Column("store_id", ID, nullable=False),
@@ -603,6 +644,23 @@ def upgrade() -> None:
     )
     op.create_index("api_key_of_store", "api_key", ["store_id"])
     op.create_table(
+        "decision",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("draft", sa.Text(), nullable=False),
+        sa.Column("draft_fingerprint", sa.Text(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("live_version", sa.Integer(), nullable=True),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("updated_at", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="decision_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="decision_pk"),
+        sa.UniqueConstraint("store_id", "key", name="decision_store_id_key_key"),
+    )
+    op.create_index("decision_of_store", "decision", ["store_id", "id"])
+    op.create_table(
         "endpoint",
         sa.Column("id", ID, nullable=False),
         sa.Column("number", sa.Integer(), sa.Identity(always=False), nullable=False),
@@ -752,6 +810,19 @@ def upgrade() -> None:
         postgresql_where=sa.text("active"),
     )
     op.create_table(
+        "decision_version",
+        sa.Column("decision_id", ID, nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("xml", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("published_by", sa.Text(), nullable=False),
+        sa.Column("published_at", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["decision_id"], ["decision.id"], name="decision_version_decision_id_fk"
+        ),
+        sa.PrimaryKeyConstraint("decision_id", "number", name="decision_version_pk"),
+    )
+    op.create_table(
         "wallet_check",
         sa.Column("wallet_id", ID, nullable=False),
         sa.Column("network", sa.Text(), nullable=False),
@@ -769,4 +840,39 @@ def upgrade() -> None:
             ["wallet_id"], ["wallet.id"], name="wallet_confirmation_wallet_id_fk"
         ),
         sa.PrimaryKeyConstraint("wallet_id", "network", name="wallet_confirmation_pk"),
+    )
+    op.create_table(
+        "experiment",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("decision_id", ID, nullable=False),
+        sa.Column("version_a", sa.Integer(), nullable=False),
+        sa.Column("version_b", sa.Integer(), nullable=False),
+        sa.Column("percent_b", sa.Integer(), nullable=False),
+        sa.Column("started_by", sa.Text(), nullable=False),
+        sa.Column("started_at", MOMENT, nullable=False),
+        sa.Column("adopted", sa.Text(), nullable=True),
+        sa.Column("adopted_by", sa.Text(), nullable=True),
+        sa.Column("adopted_at", MOMENT, nullable=True),
+        sa.CheckConstraint("adopted IN ('A', 'B')", name="experiment_known_adopted"),
+        sa.CheckConstraint("percent_b BETWEEN 1 AND 99", name="experiment_both_run"),
+        sa.ForeignKeyConstraint(
+            ["version_a", "decision_id"],
+            ["decision_version.number", "decision_version.decision_id"],
+            name="experiment_version_a_fk",
+        ),
+        sa.ForeignKeyConstraint(
+            ["version_b", "decision_id"],
+            ["decision_version.number", "decision_version.decision_id"],
+            name="experiment_version_b_fk",
+        ),
+        sa.PrimaryKeyConstraint("id", name="experiment_pk"),
+    )
+    op.create_index("experiment_of_store", "experiment", ["store_id", "id"])
+    op.create_index(
+        "experiment_running",
+        "experiment",
+        ["decision_id"],
+        unique=True,
+        postgresql_where=sa.text("adopted IS NULL"),
     )
