@@ -1,0 +1,116 @@
+"""Two processes of every role on one PostgreSQL, each started again when it dies."""
+
+import asyncio
+import re
+import signal
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+import psycopg
+
+from gateway.cli.supervisor import tillwatch_command
+from gateway.demo.run import free_port
+from tests.simulation.model.facts import Finding
+from tests.support.gateway import clean_environment
+
+
+@dataclass(eq=False)
+class Member:
+    role: str
+    name: str
+    port: int
+    process: subprocess.Popen | None = None
+    is_frozen: bool = False
+
+
+class Deployment:
+    def __init__(self, gateway, cluster, folder):
+        self._gateway, self._cluster, self._folder = gateway, cluster, folder
+        self.roles = gateway.roles
+        self.members = [
+            Member(role, f"{role.replace(' ', '-')}-{number}", free_port())
+            for role in gateway.roles
+            for number in (1, 2)
+        ]
+        self.urls = [f"http://127.0.0.1:{each.port}" for each in self.members if each.role == "web"]
+
+    def __enter__(self):
+        for member in self.members:
+            self._start(member)
+        return self
+
+    def __exit__(self, *_):
+        for member in self.members:
+            self.kill(member)
+
+    def _start(self, member):
+        variables = {"TILLWATCH_WEB__PORT": str(member.port), "PGAPPNAME": member.name}
+        command = tillwatch_command(self._gateway.config, *member.role.split())
+        with (self._folder / f"{member.name}.log").open("a") as log:
+            member.process = subprocess.Popen(
+                command, stdout=log, stderr=log, env={**clean_environment(), **variables}
+            )
+
+    async def keep_running(self):
+        while True:
+            await asyncio.sleep(0.3)
+            for member in self.members:
+                if member.process.poll() is not None:
+                    self._start(member)
+
+    async def at_work(self, role):
+        """Those of its processes that are past starting up. A leading watcher comes first."""
+        try:
+            async with await psycopg.AsyncConnection.connect(self._gateway.database_url) as db:
+                found = await db.execute(
+                    """
+                    SELECT application_name FROM pg_stat_activity
+                    LEFT JOIN pg_locks USING (pid)
+                    GROUP BY application_name
+                    HAVING count(DISTINCT pid) > 1 OR application_name LIKE 'web%'
+                    ORDER BY bool_or(locktype = 'advisory' AND granted) DESC NULLS LAST, random()
+                    """
+                )
+                names = [name for (name,) in await found.fetchall()]
+        except psycopg.OperationalError:
+            return []
+        alive = {
+            each.name: each
+            for each in self.members
+            if each.role == role and not each.is_frozen and each.process.poll() is None
+        }
+        return [alive[name] for name in names if name in alive]
+
+    def kill(self, member):
+        member.process.kill()
+        member.process.wait()
+
+    async def freeze(self, member, seconds):
+        process, member.is_frozen = member.process, True
+        process.send_signal(signal.SIGSTOP)
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            process.send_signal(signal.SIGCONT)
+            member.is_frozen = False
+
+    def crash_database(self):
+        """False if it is down already. The cluster's own guard starts it again."""
+        server = self._cluster.server()
+        if server is None:
+            return False
+        with suppress(psutil.NoSuchProcess):
+            for process in (server, *server.children()):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        return True
+
+    def tracebacks(self):
+        """No fault of the run is one that the gateway should be surprised by."""
+        for member in self.members:
+            log = (self._folder / f"{member.name}.log").read_text()
+            if "Traceback" in log:
+                errors = re.findall(r"[\w.]+(?:Error|Exception|Violation)\b.{0,100}", log)
+                yield Finding("no traceback", f"{member.name}.log", "".join(errors[-1:]))

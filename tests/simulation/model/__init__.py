@@ -1,0 +1,1 @@
+"""What must hold, written from the manual. It imports the standard library and nothing else."""

@@ -1,0 +1,259 @@
+"""What payers do, and what the shop does about it. Each order draws one of these by weight."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+
+from tests.simulation.chain import BLOCK_SECONDS, DEEPEST_REORG
+from tests.simulation.model.facts import USD_PRICES, Order
+from tests.simulation.model.payments import OPEN, PAID
+from tests.simulation.shop import Refused
+
+DAY = 86_400
+BEHAVIOURS = {}
+
+
+def behaviour(weight):
+    def register(function):
+        BEHAVIOURS[function.__name__] = weight
+        return function
+
+    return register
+
+
+class Payer:
+    def __init__(self, number, behaviour, shop, chains, random):
+        self._number, self._behaviour = number, behaviour
+        self._shop, self._chains, self._random = shop, chains, random
+        self._evm = [name for name in shop.store.networks if "ETH" in chains[name].assets]
+
+    async def play(self):
+        try:
+            await getattr(self, self._behaviour)()
+        except Refused as refusal:
+            # On a slow machine, a payment can expire before its coin is picked.
+            if refusal.code != "payment_closed":
+                raise
+
+    @behaviour(30)
+    async def exactly(self):
+        await self._order()
+        await self._pay()
+
+    @behaviour(4)
+    async def at_the_edge_of_the_tolerance(self):
+        await self._order(assets=["USDC", "USDT"], currency="USD")
+        edge = self._shop.store.tolerance + self._random.choice([0, Decimal("0.0001")])
+        await self._pay(1 + self._random.choice([edge, -edge]))
+
+    @behaviour(6)
+    async def short(self):
+        await self._order(self._random.choice([DAY, self._soon()]))
+        await self._pay(self._share(10, 95))
+
+    @behaviour(10)
+    async def in_parts(self):
+        await self._order()
+        parts = self._random.randint(2, 4)
+        for _ in range(parts):
+            await self._pay(Decimal(1) / parts)
+            await self._pause(3)
+
+    @behaviour(3)
+    async def in_two_equal_transfers_at_once(self):
+        await self._order(assets=["USDC", "LTC"])
+        await self._pay(Decimal("0.5"), route="twice")
+
+    @behaviour(5)
+    async def over(self):
+        await self._order()
+        await self._pay(self._share(105, 250))
+
+    @behaviour(3)
+    async def twice(self):
+        await self._order()
+        await self._pay()
+        await self._pause(6)
+        await self._pay()
+
+    @behaviour(5)
+    async def late(self):
+        await self._order(self._soon())
+        await self._until_deadline(self._random.uniform(1.5, 5))
+        await self._pay()
+
+    @behaviour(5)
+    async def at_the_last_moment(self):
+        await self._order(self._soon())
+        await self._until_deadline(self._random.uniform(-2.5, 0.5))
+        await self._pay(wait_blocks=self._random.choice([0, 0, 3]))
+
+    @behaviour(2)
+    async def half_in_time_and_half_late(self):
+        await self._order(self._soon())
+        await self._pay(Decimal("0.5"))
+        await self._until_deadline(1.5)
+        await self._pay(Decimal("0.5"))
+
+    @behaviour(3)
+    async def never(self):
+        await self._order(self._soon())
+
+    @behaviour(5)
+    async def on_the_wrong_network(self):
+        await self._order(assets=["ETH", "USDC", "USDT"])
+        await self._pay(network={"dev-a": "dev-b", "dev-b": "dev-a"}[self._quote["network"]])
+
+    @behaviour(2)
+    async def in_another_asset(self):
+        await self._order(assets=["USDC"])
+        await self._pay(asset=self._random.choice(["ETH", "USDT"]))
+
+    @behaviour(5)
+    async def through_a_contract(self):
+        await self._order(assets=["ETH"])
+        parts = self._random.randint(1, 2)
+        for _ in range(parts):
+            route = self._random.choice(["contract", "half undone"])
+            await self._pay(Decimal(1) / parts, route=route)
+            await self._pause(4)
+
+    @behaviour(3)
+    async def with_what_does_not_count(self):
+        await self._order(assets=["ETH", "USDC", "USDT"])
+        await self._pay(route="failing")
+        await self._pay(asset="counterfeit")
+        await self._pay(Decimal(0))
+        await self._pay(Decimal("0.00001"))
+        if self._random.random() < 0.5:
+            await self._pay()
+
+    @behaviour(4)
+    async def and_replaces_the_transaction(self):
+        await self._order(assets=["LTC"] if len(self._shop.store.networks) > 1 else None)
+        sending = await self._pay(wait_blocks=5)
+        await self._pause(2)
+        await self._chain.replace(sending, self._random.choice(["bump", "double-spend"]))
+
+    @behaviour(0.5)
+    async def and_takes_it_back_once_paid(self):
+        await self._order()
+        sending = await self._pay()
+        await sending.was_mined.wait()
+        await self._wait_for(PAID, (DEEPEST_REORG - 2) * BLOCK_SECONDS)
+        await self._chain.take_back(sending)
+
+    @behaviour(2)
+    async def while_the_shop_cancels(self):
+        await self._order()
+        paying = asyncio.create_task(self._pay_after_a_pause())
+        await self._pause(3)
+        await self._ask("cancel", f"/payment/reference/{self._current.reference_id}/cancel")
+        await paying
+
+    @behaviour(2)
+    async def for_an_order_that_is_replaced(self):
+        customer = {"customer_id": f"customer-{self._number}"}
+        await self._order(**customer)
+        await self._pay_after_a_pause()
+        await self._pause(2)
+        first = self._current
+        first.asked.add("replace")
+        while "replace" not in first.granted:
+            try:
+                await self._order(**customer)
+                first.granted.add("replace")
+            except Refused as refusal:
+                if refusal.code != "deposit_confirming":
+                    raise
+                await asyncio.sleep(1)
+                if self._random.random() < 0.3:
+                    return
+        await self._pay()
+
+    @behaviour(2)
+    async def short_and_the_shop_accepts(self):
+        await self._order(self._soon())
+        await self._pay(self._share(80, 95))
+        await self._wait_for(["CANCELLED"], 20)
+        found = await self._shop.items("/follow-up", reference_id=self._current.reference_id)
+        for follow_up in found[:1]:
+            await self._ask("accept", f"/follow-up/{follow_up['id']}/accept", note="Near enough")
+
+    async def _order(self, seconds=DAY, assets=None, currency=None, **fields):
+        shop, random = self._shop, self._random
+        network, asset = random.choice(
+            [
+                (name, asset)
+                for name in shop.store.networks
+                for asset in self._chains[name].assets * (2 if name not in self._evm else 1)
+                if assets is None or asset in assets
+            ]
+        )
+        amount = Decimal(random.randint(2000, 20_000)).scaleb(-2)
+        currency = currency or random.choice(["USD", "USD", "EUR"])
+        invoice_id = f"{self._number}-{len(shop.store.orders)}"
+        order = Order(invoice_id, self._behaviour.replace("_", " "), amount, currency)
+        shop.store.orders.append(order)
+        choice = {"network": network, "asset": asset}
+        payment = await shop.post(
+            "/payment",
+            amount=str(amount),
+            currency=currency,
+            invoice_id=invoice_id,
+            expires_in_seconds=seconds,
+            **(choice if random.random() < 0.8 else {}),
+            **fields,
+        )
+        order.reference_id = payment["reference_id"]
+        if payment["quote"] is None:
+            payment = await shop.post(f"/payment/reference/{order.reference_id}/quote", **choice)
+        self._current, self._quote, self._chain = order, payment["quote"], self._chains[network]
+        self._deadline = datetime.fromisoformat(payment["expires_at"]).timestamp()
+        order.address = self._quote["address"]
+
+    async def _pay(self, share=Decimal(1), network=None, asset=None, **how):
+        quote = self._quote
+        asset = asset or quote["asset"]
+        amount = Decimal(quote["amount"]) * share
+        amount *= USD_PRICES[quote["asset"]] / USD_PRICES.get(asset, 1)
+        chain = self._chains[network or quote["network"]]
+        return await chain.send(quote["address"], asset, amount, **how)
+
+    async def _pay_after_a_pause(self):
+        await self._pause(3)
+        await self._pay(self._random.choice([Decimal(1), Decimal("0.5")]))
+
+    async def _ask(self, request, path, **body):
+        self._current.asked.add(request)
+        try:
+            await self._shop.post(path, **body)
+        except Refused as refusal:
+            if refusal.status != 409:
+                raise
+        else:
+            self._current.granted.add(request)
+
+    async def _wait_for(self, statuses, seconds):
+        """Whether it comes about or not, the run stays valid: this only aims the next step."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._status() not in statuses:
+                    await asyncio.sleep(0.2)
+
+    def _status(self):
+        return self._shop.latest.get(self._current.reference_id, {}).get("status", OPEN[0])
+
+    async def _until_deadline(self, offset_seconds):
+        await asyncio.sleep(self._deadline + offset_seconds - time.time())
+
+    async def _pause(self, longest_seconds):
+        await asyncio.sleep(self._random.uniform(0, longest_seconds))
+
+    def _soon(self):
+        return self._random.randint(3, 7)
+
+    def _share(self, least_percent, most_percent):
+        return Decimal(self._random.randint(least_percent, most_percent)) / 100

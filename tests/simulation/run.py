@@ -1,0 +1,139 @@
+"""One run: orders and faults, then calm, then the model's verdict."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+
+from tests.simulation.chaos import Chaos, plan_faults
+from tests.simulation.model.facts import Finding
+from tests.simulation.model.payments import check_payments
+from tests.simulation.model.webhooks import check_webhooks
+from tests.simulation.payers import BEHAVIOURS, Payer
+from tests.simulation.world import running_world
+
+ORDERS_PER_SECOND = 14
+# New orders wait while this many are under way, so a slow machine is not buried.
+PAYERS_AT_ONCE = 250
+# What is still wrong after so long without any change will stay wrong.
+PATIENCE_SECONDS = 120
+
+
+@dataclass
+class Result:
+    findings: list
+    tally: Counter
+    # By behaviour, how many payments ended in each status.
+    outcomes: dict
+    seconds: float
+
+
+async def torture(folder, seed, payments, say=print, patience_seconds=PATIENCE_SECONDS):
+    began = time.monotonic()
+    async with running_world(folder, seed) as world, asyncio.TaskGroup() as tasks:
+        background = [
+            tasks.create_task(each)
+            for each in (
+                world.deployment.keep_running(),
+                *(chain.keep_mining() for chain in world.chains.values()),
+                *(shop.keep_polling() for shop in world.shops),
+            )
+        ]
+        storm = tasks.create_task(_storm(world, seed, payments, say))
+        if await _has_ended(storm, world, patience_seconds):
+            say("The faults are over. Waiting for the gateway to catch up.")
+            shown = await _settle(world, say, patience_seconds)
+        else:
+            world.findings.add(Finding("the run goes on", "orders", "they came to a halt"))
+            shown = {}
+        world.findings.update(world.deployment.tracebacks())
+        for task in (storm, *background):
+            task.cancel()
+    return Result(sorted(world.findings), world.tally, _outcomes(shown), time.monotonic() - began)
+
+
+async def _storm(world, seed, payments, say):
+    random = Random(seed)
+    faults = plan_faults(payments, random)
+    # Every behaviour is in even the shortest run.
+    behaviours = [*BEHAVIOURS, *random.choices([*BEHAVIOURS], BEHAVIOURS.values(), k=payments)]
+    chaos = Chaos(
+        world.deployment, world.chains, world.nodes, world.shops, world.tally, payments >= 1000
+    )
+    room = asyncio.Semaphore(PAYERS_AT_ONCE)
+
+    async def play(payer):
+        await payer.play()
+        world.tally["orders"] += 1
+        room.release()
+
+    for shop in world.shops:
+        while sum(each["offered"] for each in await shop.items("/network")) < len(
+            shop.store.networks
+        ):
+            await asyncio.sleep(0.2)
+    async with asyncio.TaskGroup() as tasks:
+        start_at = time.monotonic()
+        for number in range(payments):
+            await room.acquire()
+            start_at = max(start_at + 1 / ORDERS_PER_SECOND, time.monotonic() - 1)
+            await asyncio.sleep(start_at - time.monotonic())
+            shop = world.shops[random.random() < 0.15]
+            dice = Random(f"{seed} order {number}")
+            tasks.create_task(play(Payer(number, behaviours[number], shop, world.chains, dice)))
+            for place, name in enumerate(faults[number]):
+                tasks.create_task(getattr(chaos, name)(Random(f"{seed} fault {number} {place}")))
+            if number % 500 == 499:
+                tally = world.tally
+                say(f"{number + 1} orders, {tally['kills']} kills, {tally['reorgs']} reorgs")
+
+
+async def _has_ended(storm, world, patience_seconds):
+    """False if no order gets anywhere any more."""
+    done = None
+    while not storm.done() and done != world.tally["orders"]:
+        done = world.tally["orders"]
+        await asyncio.wait([storm], timeout=max(patience_seconds, PATIENCE_SECONDS))
+    return storm.done()
+
+
+async def _settle(world, say, patience_seconds):
+    """Nothing has to happen within a time. It only has to happen before all goes still."""
+    while not all(chain.is_settled for chain in world.chains.values()):
+        for chain in world.chains.values():
+            await chain.mine()
+        await asyncio.sleep(0.1)
+    last, changed_at = None, time.monotonic()
+    while True:
+        began = time.monotonic()
+        shown, findings = await _judge(world)
+        if findings != last:
+            last, changed_at = findings, time.monotonic()
+            say(f"{len(findings)} findings so far")
+        if not findings or began - changed_at > patience_seconds:
+            world.findings.update(findings)
+            return shown
+        await asyncio.sleep(max(time.monotonic() - began, 0.5))
+
+
+async def _judge(world):
+    witnesses = {name: chain.witness for name, chain in world.chains.items()}
+    sent_at = {key: at for chain in world.chains.values() for key, at in chain.sent_at.items()}
+    shown, findings = {}, set()
+    for shop in world.shops:
+        store, now = shop.store, time.time()
+        shown[store] = await shop.shown()
+        findings.update(check_payments(store, shown[store], witnesses, sent_at, now))
+        findings.update(check_webhooks(store, shown[store]))
+    return shown, findings
+
+
+def _outcomes(shown):
+    outcomes = {}
+    for store, listed in shown.items():
+        behaviours = {order.invoice_id: order.behaviour for order in store.orders}
+        for payment in listed.payments:
+            counts = outcomes.setdefault(behaviours[payment["invoice_id"]], Counter())
+            counts[payment["closed_reason"] or payment["status"].lower()] += 1
+    return outcomes

@@ -1,0 +1,107 @@
+"""A store's shop: a client that repeats what got no answer, and a webhook endpoint with moods."""
+
+import asyncio
+import json
+from itertools import count
+from uuid import uuid4
+
+import aiohttp
+from aiohttp import web
+
+from tests.simulation.model.facts import Finding, Shown, Webhook
+from tests.simulation.serving import body_of, hang_up
+
+FAULTS = ("is down", "answers 500", "answers 403", "redirects", "hangs", "loses its answers")
+WEBHOOK_TIMEOUT_SECONDS = 3
+# Even on a good day.
+FAILING_SHARE = 0.02
+
+
+class Refused(Exception):
+    def __init__(self, problem):
+        super().__init__(problem)
+        self.status, self.code = problem["status"], problem["code"]
+
+
+class Shop:
+    def __init__(self, store, api_key, urls, http, random, tally, findings):
+        self.store = store
+        self._headers = {"Authorization": f"Bearer {api_key}"}
+        self._urls, self._http, self._random = urls, http, random
+        self._tally, self._findings = tally, findings
+        self.fault = None
+        # The latest that the feed has said of each payment.
+        self.latest = {}
+        self._polling = asyncio.Lock()
+
+    async def get(self, path, **params):
+        return await self._request("GET", path, self._headers, params=params)
+
+    async def post(self, path, **body):
+        headers = {**self._headers, "Idempotency-Key": str(uuid4())}
+        return await self._request("POST", path, headers, json=body)
+
+    async def items(self, path, **params):
+        items = []
+        while True:
+            page = await self.get(path, limit=1000, **params)
+            items += page["items"]
+            if page["next"] is None:
+                return items
+            params["after"] = page["next"]
+
+    async def _request(self, method, path, headers, **content):
+        """A request that a frozen process sits on is repeated at the other, and so races itself."""
+        for attempt in count():
+            url = f"{self._random.choice(self._urls)}/api/v1{path}"
+            timeout = aiohttp.ClientTimeout(total=2 + 2 * attempt)
+            try:
+                async with self._http.request(
+                    method, url, headers=headers, timeout=timeout, **content
+                ) as reply:
+                    status, body = reply.status, await reply.read()
+            except (aiohttp.ClientError, TimeoutError):
+                status = None
+            if status == 500:
+                self._findings.add(Finding("no 500", f"{method} {path}", body.decode()))
+            elif status not in (None, 429, 503):
+                if status >= 400:
+                    raise Refused(json.loads(body))
+                return json.loads(body)
+            self._tally["API requests repeated"] += 1
+            await asyncio.sleep(min(0.05 * 2 ** min(attempt, 5), 1))
+
+    async def poll(self):
+        async with self._polling:
+            polled = self.store.polled_events
+            after = {"after": polled[-1]} if polled else {}
+            for event in await self.items("/event", **after):
+                polled.append(event["event_id"])
+                if event["event"].startswith("payment."):
+                    self.latest[event["reference_id"]] = event
+
+    async def keep_polling(self):
+        while True:
+            await self.poll()
+            await asyncio.sleep(0.3)
+
+    async def shown(self):
+        payments, follow_ups = await self.items("/payment"), await self.items("/follow-up")
+        events = await self.items("/event")
+        await self.poll()
+        return Shown(payments, events, follow_ups)
+
+    async def receive(self, request):
+        fault = self.fault or ("answers 500" if self._random.random() < FAILING_SHARE else None)
+        if fault == "is down" or (body := await body_of(request)) is None:
+            return hang_up(request)
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        signing = {name: value for name, value in headers.items() if name.startswith("webhook-")}
+        self.store.webhooks.append(Webhook(signing, body, was_taken=fault is None))
+        self._tally["webhooks taken" if fault is None else "webhooks failed"] += 1
+        if fault == "hangs":
+            await asyncio.sleep(2 * WEBHOOK_TIMEOUT_SECONDS)
+        if fault in ("hangs", "loses its answers"):
+            return hang_up(request)
+        status = {None: 200, "answers 500": 500, "answers 403": 403, "redirects": 307}[fault]
+        return web.Response(status=status, headers={"Location": "/elsewhere"})

@@ -1,0 +1,33 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import uvloop
+
+from tests.simulation.run import torture
+
+
+# A slow machine makes the run longer, and no less right.
+@pytest.mark.timeout(1200)
+def test_a_short_run_under_every_kind_of_fault_breaks_no_rule(tmp_path):
+    result = uvloop.run(torture(tmp_path, seed=1, payments=100))
+    assert result.findings == []
+    assert result.tally["orders"] == 100
+    for fault in ("kills", "reorgs", "freezes", "crashes of PostgreSQL", "spells of faulty nodes"):
+        assert result.tally[fault], fault
+    assert result.outcomes["exactly"]["filled"]
+
+
+def test_the_model_shares_no_code_with_the_gateway():
+    program = """if True:
+        import importlib, pkgutil, sys
+        from tests.simulation import model
+        for module in pkgutil.iter_modules(model.__path__, f"{model.__name__}."):
+            importlib.import_module(module.name)
+        print(*{name.partition(".")[0] for name in sys.modules})
+    """
+    root = Path(__file__).parents[2]
+    imported = subprocess.check_output([sys.executable, "-c", program], cwd=root, text=True).split()
+    assert "tests" in imported
+    assert not {"gateway", "watchers", "checkout_ui"} & set(imported)
