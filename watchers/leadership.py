@@ -20,7 +20,10 @@ async def lead(
         try:
             await _lead_while_connected(database, network, lease_seconds, work)
         except* OUTAGE as errors:
-            log.warning("The database is not available: %s", first_line(errors.exceptions[0]))
+            cause: BaseException = errors
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            log.warning("The database is not available: %s", first_line(cause))
         await asyncio.sleep(RETRY_SECONDS)
 
 

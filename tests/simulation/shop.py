@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from itertools import count
 from uuid import uuid4
 
 import aiohttp
@@ -52,7 +51,8 @@ class Shop:
 
     async def _request(self, method, path, headers, **content):
         """A request that a frozen process sits on is repeated at the other, and so races itself."""
-        for attempt in count():
+        attempt = 0
+        while True:
             url = f"{self._random.choice(self._urls)}/api/v1{path}"
             timeout = aiohttp.ClientTimeout(total=2 + 2 * attempt)
             try:
@@ -70,6 +70,7 @@ class Shop:
                 return json.loads(body)
             self._tally["API requests repeated"] += 1
             await asyncio.sleep(min(0.05 * 2 ** min(attempt, 5), 1))
+            attempt += 1
 
     async def poll(self):
         async with self._polling:

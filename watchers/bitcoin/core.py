@@ -3,9 +3,9 @@
 import base64
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from gateway.chain.loose import Loose
 from gateway.chain.model import Header, Tip
@@ -25,7 +25,7 @@ WARM_UP_SECONDS = 60
 
 
 class _Info(Struct):
-    blocks: Annotated[int, Meta(ge=0)]
+    blocks: wire.Count
     headers: int
     bestblockhash: str
     initialblockdownload: bool
@@ -36,7 +36,7 @@ class _MempoolInfo(Struct):
 
 
 class _Placed(Struct):
-    height: int
+    height: wire.Count
     # Negative for a block off the best chain.
     confirmations: int
 

@@ -12,7 +12,7 @@ from gateway.chain.model import Header
 from gateway.core.clock import from_unix_seconds
 from gateway.infra.outbound import HttpClient
 from gateway.networks.node import NodeError, fetch, http_error
-from watchers.bitcoin.wire import Transaction
+from watchers.bitcoin.wire import Count, Hash, Transaction
 
 T = TypeVar("T")
 
@@ -20,9 +20,6 @@ T = TypeVar("T")
 THROTTLED_PAUSE_SECONDS = 60
 # How much of the budget may be saved up and spent at once.
 BURST_SECONDS = 120
-
-Hash = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
-Count = Annotated[int, Meta(ge=0, lt=2**34)]
 
 
 class BlockSummary(Struct):
@@ -56,7 +53,7 @@ class _Input(Struct):
 
 class _Output(Struct):
     scriptpubkey: str
-    value: int
+    value: Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class ListedTransaction(Struct):

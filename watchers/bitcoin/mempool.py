@@ -3,9 +3,8 @@
 import time
 from collections import defaultdict
 from datetime import datetime
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from gateway.chain.model import Sighting
 from gateway.core.clock import from_unix_seconds
@@ -20,7 +19,7 @@ IDS_LISTED_PER_SECOND = 10_000
 
 
 class _Entry(Struct):
-    time: Annotated[int, Meta(ge=0, lt=2**34)]
+    time: wire.Count
 
 
 class Mempool:
@@ -49,7 +48,7 @@ class Mempool:
             self.seen_until = self._listed_at
 
     async def _list(self, now: datetime) -> None:
-        listed = set(await self._rpc.call(list[str], "getrawmempool"))
+        listed = set(await self._rpc.call(list[wire.Hash], "getrawmempool"))
         self._unread = [txid for txid in self._unread if txid in listed]
         self._unread += listed - self._listed
         self._listed, self._listed_at = listed, now

@@ -7,10 +7,12 @@ and can be held against their own Merkle root.
 import struct
 from collections.abc import Collection, Iterable, Sequence
 from io import BytesIO
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from bitcoin.core import CBlock, CBlockHeader, CTxIn, CTxInWitness, CTxOut, b2lx
-from bitcoin.core.serialize import Hash, SerializationError, VarIntSerializer, VectorSerializer
+from bitcoin.core.serialize import Hash as sha256d
+from bitcoin.core.serialize import SerializationError, VarIntSerializer, VectorSerializer
+from msgspec import Meta
 
 from gateway.chain.model import Header, Sighting
 from gateway.core.clock import from_unix_seconds
@@ -19,6 +21,10 @@ from gateway.networks.node import NodeError
 HEADER_BYTES = 80
 COINBASE_MATURITY = 100
 PEG_OUT_MATURITY = 6
+
+# For the fields of a JSON answer. A "$" would let a line break through.
+Hash = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+Count = Annotated[int, Meta(ge=0, lt=2**34)]
 
 _HAS_WITNESS = 0x01
 _HAS_MWEB = 0x08
@@ -100,7 +106,7 @@ def _read_mined(stream: BytesIO, raw: bytes) -> Transaction:
     # In a block, the MWEB part of a transaction is always marked absent.
     if flags & _HAS_MWEB and stream.read(1) != b"\0":
         raise ValueError
-    txid = b2lx(Hash(raw[start : start + 4] + core + stream.read(4)))
+    txid = b2lx(sha256d(raw[start : start + 4] + core + stream.read(4)))
     return Transaction(txid, spends, outputs)
 
 

@@ -1,0 +1,92 @@
+"""Shows that the simulation can fail: `python -m tests.simulation.planted [BUG...]`.
+
+Each bug is planted in a scratch copy of the source, and counts as caught only if the run breaks
+the rule that is named with it.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+ROOT = Path(__file__).parents[2]
+PACKAGES = ("gateway", "watchers", "checkout_ui", "migrations", "tests")
+
+
+class Bug(NamedTuple):
+    rule: str
+    file: str
+    right: str
+    wrong: str
+
+
+BUGS = {
+    "reorged-transfers-keep-their-block": Bug(
+        "credited once",
+        "gateway/chain/advance.py",
+        "    await loose.unmine_after(unit, network, height, now)\n",
+        "",
+    ),
+    "one-confirmation-too-few": Bug(
+        "confirmed means confirmed",
+        "watchers/follow.py",
+        "last - network.confirmations + 1",
+        "last - network.confirmations + 2",
+    ),
+    "expiry-ignores-money-on-its-way": Bug(
+        "right status",
+        "gateway/payments/aggregator.py",
+        "return any(deposit.is_on_its_way and not deposit.late for deposit in payment.deposits)",
+        "return False",
+    ),
+    "a-500-counts-as-delivered": Bug(
+        "events reach the shop",
+        "gateway/webhooks/sender.py",
+        "200 <= self.status_code < 300",
+        "self.status_code >= 200",
+    ),
+}
+
+
+def is_caught(bug, options):
+    with tempfile.TemporaryDirectory(prefix="planted-") as folder:
+        for package in PACKAGES:
+            shutil.copytree(ROOT / package, Path(folder, package))
+        source = (ROOT / bug.file).read_text()
+        if source.count(bug.right) != 1:
+            sys.exit(f"{bug.file} has changed, so this bug has to be written anew.")
+        Path(folder, bug.file).write_text(source.replace(bug.right, bug.wrong))
+        run = subprocess.run(
+            [sys.executable, "-m", "tests.simulation", *options],
+            cwd=folder,
+            env={**os.environ, "PYTHONPATH": folder, "TMPDIR": folder},
+            capture_output=True,
+            text=True,
+        )
+    broken = [line for line in run.stdout.splitlines() if line.startswith("Broken")]
+    click.echo("".join(f"  {line}\n" for line in broken) or run.stderr, nl=False)
+    return any(line.endswith(bug.rule) for line in broken)
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(BUGS)))
+@click.option("--seed", default="1", show_default=True)
+@click.option("--payments", default="400", show_default=True)
+def main(names, seed, payments):
+    missed = []
+    for name in names or BUGS:
+        click.echo(name)
+        if not is_caught(BUGS[name], ["--seed", seed, "--payments", payments, "--patience", "20"]):
+            missed.append(name)
+    if missed:
+        sys.exit(f"Not caught: {', '.join(missed)}")
+    click.echo("All were caught.")
+
+
+if __name__ == "__main__":
+    main()
