@@ -11,6 +11,7 @@ from gateway.web.api.routes import api_router
 from gateway.web.branding import branding_router
 from gateway.web.checkout import checkout_router
 from gateway.web.coldtill import coldtill_router
+from gateway.web.dashboard import editor_files
 from gateway.web.dashboard.rendering import DASHBOARD_STATIC
 from gateway.web.dashboard.routes import dashboard_router
 from gateway.web.link_pages import link_router
@@ -55,7 +56,7 @@ def _application(
     routes: list[ControllerRouterHandler], on_shutdown: Sequence[LifespanHook] = ()
 ) -> Litestar:
     return Litestar(
-        [static_files(STATIC_FOLDER, DASHBOARD_STATIC), *routes],
+        [static_files(STATIC_FOLDER, DASHBOARD_STATIC, editor_files.FOLDER), *routes],
         on_shutdown=on_shutdown,
         exception_handlers={Exception: problem_response},
         request_max_body_size=MAX_BODY_BYTES,

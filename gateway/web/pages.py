@@ -3,7 +3,8 @@
 import gzip
 import mimetypes
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,10 @@ HEADERS = {
 _GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 
 
-def page(html: str, status: int = 200) -> Response[str]:
-    return Response(html, status_code=status, media_type="text/html", headers=HEADERS)
+def page(html: str, status: int = 200, also_allowed: Sequence[str] = ()) -> Response[str]:
+    policy = "; ".join([HEADERS["Content-Security-Policy"], *also_allowed])
+    headers = {**HEADERS, "Content-Security-Policy": policy}
+    return Response(html, status_code=status, media_type="text/html", headers=headers)
 
 
 def payer_page(request: Request[Any, Any, Any], html: str, status: int = 200) -> Response[bytes]:
@@ -51,18 +54,23 @@ def see_other(path: str) -> Response[str]:
 
 
 def static_files(*folders: Path) -> HTTPRouteHandler:
-    """They are few and small, so they are read once, and no request's path reaches the disk."""
-    files = {path.name: path.read_bytes() for folder in folders for path in folder.iterdir()}
-    packed = {name: gzip.compress(content, mtime=0) for name, content in files.items()}
+    """They are listed at the start and read once each, so no request's path reaches the disk."""
+    files = {path.name: path for folder in folders for path in folder.glob("*")}
+
+    @cache
+    def content(name: str, packed: bool) -> bytes:
+        plain = files[name].read_bytes()
+        return gzip.compress(plain, compresslevel=6, mtime=0) if packed else plain
 
     @get("/static/{name:str}")
     async def static(request: Request[Any, Any, Any], name: FromPath[str]) -> Response[bytes]:
         if name not in files:
             raise NotFound("file")
-        body, headers = files[name], {"Cache-Control": "max-age=86400", "Vary": "Accept-Encoding"}
-        if _takes_gzip(request):
-            body, headers["Content-Encoding"] = packed[name], "gzip"
-        return Response(body, media_type=mimetypes.guess_type(name)[0], headers=headers)
+        headers = {"Cache-Control": "max-age=86400", "Vary": "Accept-Encoding"}
+        if packed := _takes_gzip(request):
+            headers["Content-Encoding"] = "gzip"
+        media_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
+        return Response(content(name, packed), media_type=media_type, headers=headers)
 
     return static
 

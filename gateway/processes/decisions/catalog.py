@@ -159,13 +159,17 @@ async def published_keys(unit: Unit, store_id: str) -> list[str]:
     )
 
 
-async def versions_of(unit: Unit, decision: DecisionObject, limit: int) -> list[DecisionVersion]:
+async def versions_of(
+    unit: Unit, decision: DecisionObject, before: int | None, limit: int
+) -> list[DecisionVersion]:
     return await unit.rows(
         DecisionVersion,
         """
         SELECT number, fingerprint, published_by, published_at FROM decision_version
-        WHERE decision_id = %(id)s ORDER BY number DESC LIMIT %(limit)s
+        WHERE decision_id = %(id)s AND (number < %(before)s::int) IS NOT false
+        ORDER BY number DESC LIMIT %(limit)s
         """,
+        before=before,
         id=decision.id,
         limit=limit,
     )

@@ -232,7 +232,7 @@ class _Reader:
         outputs: list[OutputColumn],
     ) -> Rule:
         """Cells without variables are tried now, so that a wrong type does not wait for money."""
-        rule = Rule(number, {}, [])
+        rule = Rule(number, element.findtext("{*}description", "").strip(), {}, [])
         tests, results = element.findall("{*}inputEntry"), element.findall("{*}outputEntry")
         if (len(tests), len(results)) != (len(inputs), len(outputs)):
             self._note(element, name, "does not have one cell for each column")

@@ -42,6 +42,7 @@ class OutputColumn:
 @dataclass(frozen=True)
 class Rule:
     number: int
+    note: str
     # By the index of the input column. A cell that accepts anything is left out.
     tests: dict[int, feel.Expression]
     outputs: list[feel.Expression]

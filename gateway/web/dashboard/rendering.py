@@ -13,6 +13,7 @@ from msgspec import Struct
 from checkout_ui.render import environment
 from gateway.core.errors import Refusal
 from gateway.stores.team import ROLES, reaches
+from gateway.web.dashboard import editor_files
 from gateway.web.dashboard.visit import View, Visit
 from gateway.web.problems import Problem
 
@@ -31,6 +32,9 @@ DONE = {
     "none-resent": "No delivery has failed since then.",
     "checking": "The watcher is looking at that transaction. Any money it finds will show here.",
     "wallet": "The wallet is saved. Its network is offered as soon as the watcher has checked it.",
+    "decision-published": "Published. It decides from now on.",
+    "experiment-started": "The experiment is running.",
+    "adopted": "The experiment is over, and that variant decides for all.",
     "joined": "You are in the team. Sign in to go on.",
     "password": "Your password is changed, and you are signed out everywhere else.",
 }
@@ -66,6 +70,7 @@ _templates.filters.update(when=_when, grouped=_grouped, sentence=_sentence)
 _templates.filters.update(zip=zip, pairs=_pairs)
 _static = b"".join(path.read_bytes() for path in sorted(DASHBOARD_STATIC.iterdir()))
 _templates.globals["dashboard_version"] = hashlib.sha256(_static).hexdigest()[:10]
+_templates.globals["editors_version"] = editor_files.VERSION if editor_files.are_present() else None
 
 
 async def render_view(

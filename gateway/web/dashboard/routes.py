@@ -192,7 +192,8 @@ class _Exchange:
         if isinstance(outcome, View):
             status = describe(refusal)[0].status if refusal else 200
             action = self._services.base_path + self._request.scope["path"]
-            return page(await render_view(visit, outcome, self._token, action, refusal), status)
+            html = await render_view(visit, outcome, self._token, action, refusal)
+            return page(html, status, outcome.also_allowed)
         if isinstance(outcome, Download):
             headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{outcome.name}"'}
             return Stream(outcome.chunks, media_type=outcome.media_type, headers=headers)

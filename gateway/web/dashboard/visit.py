@@ -1,5 +1,6 @@
 """What a page's handler is given, what it answers with, and who may reach it."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -97,10 +98,23 @@ class Visit:
         return {"rows": rows, "older": older, "newest": newest, "filters": filters}
 
 
+def whole(fields: Mapping[str, str], name: str) -> int | None:
+    """A number in a form or a query, if it was given."""
+    if name in fields and not re.fullmatch(r"[0-9]{1,9}", fields[name]):
+        raise Invalid(name, "must be a whole number")
+    return int(fields[name]) if name in fields else None
+
+
 class View:
     def __init__(self, template: str, **values: object) -> None:
         self.template = template
         self.values = values
+        self.also_allowed: Sequence[str] = ()
+
+    def allowing(self, *directives: str) -> "View":
+        """Adds to the content security policy of this one page."""
+        self.also_allowed = directives
+        return self
 
 
 @dataclass(frozen=True)
