@@ -61,7 +61,7 @@ def fetch() -> None:
         return
     try:
         with tempfile.TemporaryDirectory() as downloads:
-            files = {}
+            files: dict[str, bytes] = {}
             for package in PACKAGES:
                 files |= _unpack(package, _download(package, Path(downloads)))
         FOLDER.mkdir(exist_ok=True)
