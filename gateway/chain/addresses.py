@@ -1,10 +1,14 @@
 """The register of deposit addresses. An address is never reused and never forgotten."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.infra.database import Unit, Write
+from gateway.infra.database import Unit, Write, as_json
+
+# Begins the `payment_id` of an address whose payment, if it had one, a restore has lost.
+UNMATCHED = "unm_"
 
 
 class IssuedAddress(Struct, frozen=True):
@@ -18,23 +22,23 @@ class IssuedAddress(Struct, frozen=True):
     issued_at: datetime
 
 
-_REGISTER = Write(
-    "addresses",
-    """
-    new_address AS (
-        INSERT INTO deposit_address (
-            scope, match_key, address, payment_id, wallet_id, index, derivation, issued_at
-        )
-        SELECT scope, match_key, address, payment_id, wallet_id, index, derivation, issued_at
-        FROM json_populate_recordset(NULL::deposit_address, %(addresses)s)
+_INSERT = """
+    INSERT INTO deposit_address (
+        scope, match_key, address, payment_id, wallet_id, index, derivation, issued_at
     )
-    """,
-    shareable=True,
-)
+    SELECT scope, match_key, address, payment_id, wallet_id, index, derivation, issued_at
+    FROM json_populate_recordset(NULL::deposit_address, %(addresses)s)
+"""
+_REGISTER = Write("addresses", f"new_address AS ({_INSERT})", shareable=True)
 
 
 def register(unit: Unit, address: IssuedAddress) -> None:
     unit.add(_REGISTER, address)
+
+
+async def register_unknown(unit: Unit, issued: Sequence[IssuedAddress]) -> None:
+    """Those that are registered already stay as they are."""
+    await unit.execute(f"{_INSERT} ON CONFLICT DO NOTHING", addresses=as_json(issued))
 
 
 class Watched(Struct):

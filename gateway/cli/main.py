@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, BinaryIO, TextIO, TypeVar
 
 import click
 
@@ -180,6 +180,59 @@ def migrate() -> None:
     from gateway.cli.migrate import run_migrate
 
     run_migrate(config_path())
+
+
+@tillwatch.command()
+@config_option
+def doctor() -> None:
+    """Check the set-up, and say how to mend what is wrong."""
+    from gateway.cli.doctor import run_doctor
+
+    run_doctor(config_path())
+
+
+@tillwatch.command()
+@config_option
+@click.argument("file", type=click.Path(allow_dash=True, path_type=Path), default=".")
+@click.option("--no-keys", is_flag=True, help="Leave out the keys and the settings.")
+def backup(file: Path, no_keys: bool) -> None:
+    """Write the database, the keys and the settings to FILE, while the gateway runs.
+
+    In a folder, the file is named after the time. With -, it goes to standard output.
+    """
+    from gateway.cli.backup import run_backup
+
+    run_backup(config_path(), file, not no_keys)
+
+
+skip_option = click.option(
+    "--skip",
+    multiple=True,
+    metavar="[NETWORK=]COUNT",
+    help="How many addresses of each wallet to skip and watch.  [default: by past traffic]",
+)
+
+
+@tillwatch.command()
+@config_option
+@click.argument("file", type=click.File("rb"))
+@click.option("--replace", is_flag=True, help="Save what the database holds, and replace it.")
+@skip_option
+def restore(file: BinaryIO, replace: bool, skip: tuple[str, ...]) -> None:
+    """Put a backup back, and make it safe to go on from there. Stop the gateway first."""
+    from gateway.cli.restore import run_restore
+
+    run_restore(config_path(), file, replace, skip)
+
+
+@tillwatch.command()
+@config_option
+@skip_option
+def after_restore(skip: tuple[str, ...]) -> None:
+    """Make a database safe that was restored by other means, such as from a snapshot."""
+    from gateway.cli.restore import run_after_restore
+
+    run_after_restore(config_path(), skip)
 
 
 @tillwatch.command()

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 async def serve_web(runtime: Runtime) -> None:
     settings = runtime.settings
+    runtime.database.shed_load()
     services = Services(
         settings,
         runtime.database,

@@ -26,6 +26,7 @@ from gateway.payments.price_alerts import report_missing_prices
 from gateway.payments.review import review_batch
 from gateway.payments.service import Payments
 from gateway.payments.totals import add_up_changes
+from gateway.payments.unmatched import report_unmatched
 from gateway.payments.wallet_report import watch_gap_limits
 from gateway.rates.market import Market
 from gateway.rates.plan import make_plan
@@ -66,6 +67,8 @@ async def work(runtime: Runtime) -> None:
         for network in runtime.catalog.values():
             async with database.unit() as unit:
                 await report_network(unit, network, started_at, clock.now())
+        async with database.unit() as unit:
+            await report_unmatched(unit, runtime.catalog, clock.now())
 
     async def retry_early() -> None:
         await try_oldest_early(database, settings.webhooks)

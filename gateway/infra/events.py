@@ -32,6 +32,7 @@ EVENT_TYPES = (
     "alert.payment_stuck",
     "alert.step_failed",
     "alert.team_changed",
+    "alert.unmatched_money",
     "alert.wallet_changed",
     "endpoint.test",
 )

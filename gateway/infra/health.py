@@ -10,8 +10,9 @@ from gateway.infra.shutdown import SHUTDOWN
 
 LIVENESS, READINESS = PROBES = "/livez", "/readyz"
 DATABASE_SECONDS = 2
+GIVE_UP_SECONDS = 10
 # Anyone may ask, so the database is asked only this often.
-REMEMBER_SECONDS = 1
+REMEMBER_SECONDS = 2
 
 
 class Health:
@@ -44,9 +45,11 @@ class Health:
         return done.pop().result() if done else None
 
     async def _ask(self) -> str | None:
+        # Outside the pool, or a busy process would drop out and pass its load to the rest.
         try:
-            return await self._database.run(installation_tag)
-        except OUTAGE:
+            async with asyncio.timeout(GIVE_UP_SECONDS), self._database.session() as connection:
+                return await installation_tag(Unit(connection))
+        except (*OUTAGE, TimeoutError):
             return None
 
 

@@ -35,10 +35,15 @@ def find_program(name: str) -> str:
 
 def postgres_folders() -> list[Path]:
     """Each folder with a PostgreSQL server in it: the PATH's first, then the newest."""
-    versioned = [folder for pattern in _POSTGRES_FOLDERS for folder in Path("/").glob(pattern)]
-    versioned.sort(key=lambda folder: (len(str(folder)), folder), reverse=True)
-    on_path = [Path(found).resolve().parent for found in [shutil.which("initdb")] if found]
-    folders = [folder for folder in on_path + versioned if os.access(folder / "initdb", os.X_OK)]
+    folders = [path.resolve().parent for path in postgres_programs("initdb")]
     if not folders:
         raise SetupError(not_installed("postgres"))
     return folders
+
+
+def postgres_programs(name: str) -> list[Path]:
+    versioned = [folder for pattern in _POSTGRES_FOLDERS for folder in Path("/").glob(pattern)]
+    versioned.sort(key=lambda folder: (len(str(folder)), folder), reverse=True)
+    on_path = [Path(found) for found in [shutil.which(name)] if found]
+    paths = on_path + [folder / name for folder in versioned]
+    return [path for path in paths if os.access(path, os.X_OK)]

@@ -1,6 +1,7 @@
 """The start-up check that the database is there and fits this release."""
 
 import re
+from typing import Any
 
 import psycopg
 
@@ -28,9 +29,19 @@ def check_reachable(url: str) -> None:
         raise Invalid("database_url", f"the database's encoding is {encoding}, and must be UTF8")
 
 
+def has_table(connection: psycopg.Connection[Any], name: str) -> bool:
+    return connection.execute("SELECT WHERE to_regclass(%s) IS NOT NULL", [name]).rowcount > 0
+
+
+def require_restore_finished(connection: psycopg.Connection[Any]) -> None:
+    if has_table(connection, "unfinished_restore"):
+        raise SetupError("A restore of this database has not finished. Run it again.")
+
+
 def check_schema(url: str) -> None:
     check_reachable(url)
     with psycopg.connect(url) as connection:
+        require_restore_finished(connection)
         try:
             found = connection.execute("SELECT version_num FROM alembic_version").fetchone()
         except psycopg.errors.UndefinedTable:

@@ -1,8 +1,17 @@
-from sqlalchemy import Boolean, CheckConstraint, Table
+from sqlalchemy import BigInteger, Boolean, CheckConstraint, ForeignKey, Table
 
-from gateway.infra.schema import Moment, metadata, required
+from gateway.infra.schema import Id, Moment, metadata, required
 
 backup = Table("backup", metadata, required("taken_at", Moment, primary_key=True))
+
+address_skip = Table(
+    "address_skip",
+    metadata,
+    required("counter_id", Id, ForeignKey("address_counter.id"), primary_key=True),
+    required("first_index", BigInteger),
+    required("end_index", BigInteger, primary_key=True),
+    required("made_at", Moment),
+)
 
 price_history = Table(
     "price_history",

@@ -29,7 +29,7 @@ class Poller:
         self._timeout_seconds = timeout_seconds
         self._next_at = EPOCH
         self._readings: list[Reading] = []
-        self._fault: str | None = None
+        self.fault: str | None = None
 
     async def read(self, now: datetime) -> list[Reading]:
         if now < self._next_at:
@@ -68,11 +68,11 @@ class Poller:
         return reply.body
 
     def _report(self, fault: str | None) -> None:
-        if fault and fault != self._fault:
+        if fault and fault != self.fault:
             log.warning("No prices from %s: %s", self._source.name, fault)
-        elif self._fault and not fault:
+        elif self.fault and not fault:
             log.info("Prices from %s are back", self._source.name)
-        self._fault = fault
+        self.fault = fault
 
 
 def asked_wait(retry_after: str | None, now: datetime) -> timedelta:

@@ -627,6 +627,17 @@ def upgrade() -> None:
     )
     op.create_index("work_due", "work", ["kind", "lane", "due_at"])
     op.create_table(
+        "address_skip",
+        sa.Column("counter_id", ID, nullable=False),
+        sa.Column("first_index", sa.BigInteger(), nullable=False),
+        sa.Column("end_index", sa.BigInteger(), nullable=False),
+        sa.Column("made_at", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["counter_id"], ["address_counter.id"], name="address_skip_counter_id_fk"
+        ),
+        sa.PrimaryKeyConstraint("counter_id", "end_index", name="address_skip_pk"),
+    )
+    op.create_table(
         "api_key",
         sa.Column("id", ID, nullable=False),
         sa.Column("store_id", ID, nullable=False),

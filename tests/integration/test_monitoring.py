@@ -1,9 +1,11 @@
-"""Probes, metrics, logs, stopping, retention, and the dashboard on an address of its own."""
+"""Probes, metrics, logs, `doctor`, stopping, retention, and the dashboard's own address."""
 
 import json
 import re
 import socket
 from datetime import timedelta
+from email.utils import format_datetime
+from http.server import BaseHTTPRequestHandler
 
 import psycopg
 import pytest
@@ -15,10 +17,11 @@ from gateway.demo.run import free_port
 from gateway.infra.database import Database
 from gateway.infra.settings import RetentionSettings
 from gateway.operations import retention
+from tests.support.commands import tillwatch
 from tests.support.dashboard import PASSWORD, Person, add_person, secret_in
 from tests.support.gateway import Gateway, new_database, section_for
 from tests.support.probes import http, metrics_at, status_of
-from tests.support.servers import Receiver
+from tests.support.servers import LocalServer, Receiver
 from tests.support.waiting import eventually
 
 MONITORING_PORT, DASHBOARD_PORT = free_port(), free_port()
@@ -94,6 +97,45 @@ def test_the_dashboard_is_on_its_own_address_and_nothing_else_is(own):
     assert secret_in(invited).startswith(f"{DASHBOARD}/dashboard/join/")
 
 
+def test_doctor_passes_a_sound_gateway_and_asks_for_a_backup(own):
+    result = tillwatch(own.config.parent, "doctor", TILLWATCH_PUBLIC_URL=own.url)
+    assert result.returncode == 0, result.stdout + result.stderr
+    sound = {"database", "dev-a", "wallets", "prices", "clock", "public URL", "dashboard"}
+    assert sound <= set(re.findall(r"^ok +(.+?)  ", result.stdout, re.MULTILINE))
+    assert re.search("warning +backup +None has been taken", result.stdout)
+
+
+def test_doctor_names_each_fault_with_its_remedy_and_no_secret(
+    own, gateway, other_chain, monkeypatch
+):
+    an_hour_ago = format_datetime(clock.now() - timedelta(hours=1), usegmt=True)
+    monkeypatch.setattr(BaseHTTPRequestHandler, "date_time_string", lambda _: an_hour_ago)
+    nodes = [f"http://127.0.0.1:{free_port()}/SECRETKEY", other_chain.url]
+    with LocalServer(lambda _: (503, b"")) as prices:
+        result = tillwatch(
+            own.config.parent,
+            "doctor",
+            TILLWATCH_PUBLIC_URL=gateway.url,
+            TILLWATCH_NETWORKS__DEV_A__RPC_URL=json.dumps(nodes),
+            TILLWATCH_NETWORKS__DEV_A__LIVEMODE="true",
+            TILLWATCH_NETWORKS__DEV_A__COIN="BNB",
+            TILLWATCH_RATES__SOURCES='["coingecko"]',
+            TILLWATCH_RATES__URLS__COINGECKO=prices.url,
+        )
+    assert result.returncode == 1
+    for expected in (
+        "fault .* Node 1: eth_chainId: could not connect",
+        "fault .* Node 2: it is on chain 31338, but chain_id is 31337",
+        "fault .* Test Shop can take no payment",
+        "warning .* coingecko: it answers with status 503",
+        "fault .* No quote can be given that needs BNB",
+        r"fault .* 36\d\d seconds ahead of the price sources",
+        "fault .* leads to something else",
+    ):
+        assert re.search(rf"{expected}.*\n +-> \w", result.stdout), result.stdout + result.stderr
+    assert "SECRETKEY" not in result.stdout + result.stderr
+
+
 def test_the_metrics_show_a_backlog_a_stale_price_and_a_lag(own):
     assert status_of(f"{own.url}/metrics") == 404
     well = metrics_at(MONITORING_PORT)
@@ -128,6 +170,7 @@ def test_without_its_database_a_process_is_alive_and_not_ready(own, cluster):
         finally:
             admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
     eventually(lambda: status_of(f"{own.url}/readyz") == 200)
+    eventually(lambda: own.shop.http.get("/payment").is_success)
 
 
 def test_a_request_under_way_is_answered_although_the_process_is_stopping(own):

@@ -5,6 +5,7 @@ from msgspec import Meta
 from gateway.payments import listing
 from gateway.payments.follow_ups import FollowUpObject, FollowUpStatus, Resolution, find_follow_up
 from gateway.payments.model import FollowUpReason
+from gateway.payments.unmatched import UnmatchedDepositObject, list_unmatched
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 
 operations = Operations()
@@ -51,6 +52,21 @@ async def accept_follow_up(call: Call, body: Decision) -> FollowUpObject:
 async def close_follow_up(call: Call, body: Decision) -> FollowUpObject:
     """Close a follow-up, leaving the payment as it is."""
     return await _resolve(call, Resolution("closed", call.key_id, body.note.strip()))
+
+
+class UnmatchedQuery(PageQuery):
+    address: str | None = None
+
+
+@operations.add("GET", "/unmatched-deposit")
+async def list_unmatched_deposits(
+    call: Call, query: UnmatchedQuery
+) -> Page[UnmatchedDepositObject]:
+    """List money for payments that were lost when a backup was restored, newest first."""
+    found = await list_unmatched(
+        call.unit, call.store, call.services.catalog, query.address, query.after, query.limit + 1
+    )
+    return page_of(found, query, lambda deposit: deposit.id)
 
 
 async def _resolve(call: Call, resolution: Resolution) -> FollowUpObject:

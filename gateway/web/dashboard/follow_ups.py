@@ -4,6 +4,7 @@ from typing import Literal
 
 from gateway.payments import listing
 from gateway.payments.follow_ups import Resolution
+from gateway.payments.unmatched import list_unmatched
 from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
 
 pages = Pages()
@@ -25,6 +26,15 @@ async def queue(visit: Visit) -> View:
         payments={payment.reference_id: payment for payment in payments},
         **visit.paged(found, lambda follow_up: follow_up.id),
     )
+
+
+@pages.get("/follow-ups/unmatched", "viewer")
+async def unmatched(visit: Visit) -> View:
+    address, after = visit.query.get("address"), visit.query.get("after")
+    found = await list_unmatched(
+        visit.unit, visit.store, visit.services.catalog, address, after, PAGE_SIZE + 1
+    )
+    return View("unmatched.html", **visit.paged(found, lambda deposit: deposit.id))
 
 
 @pages.post("/follow-ups/{id}", "operator", queue)

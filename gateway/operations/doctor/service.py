@@ -1,0 +1,51 @@
+"""What shops and payers meet: the public URL, the workers and the webhooks."""
+
+from urllib.parse import urlsplit
+
+from gateway.infra.health import READINESS, installation_tag
+from gateway.infra.outbound import HttpClient, NoReply
+from gateway.operations.backlog import failing_endpoints, queues
+from gateway.operations.doctor.findings import Finding, Findings, Patient
+
+SLOW_WORK_SECONDS = 300
+
+
+async def check_urls(patient: Patient) -> Findings:
+    settings = patient.settings
+    async with patient.database.unit() as unit:
+        tag = await installation_tag(unit)
+    yield await _visit("public URL", "public_url", settings.public_url, tag)
+    if settings.dashboard:
+        yield await _visit("dashboard", "dashboard.url", settings.dashboard_url, tag)
+    if patient.is_live and urlsplit(settings.public_url).scheme != "https":
+        text = "It is not https, so anyone on the way can change the address that a payer sees."
+        yield Finding("fault", "public URL", text, "Put a TLS proxy in front, and set public_url.")
+
+
+async def _visit(topic: str, setting: str, url: str, tag: str) -> Finding:
+    try:
+        async with HttpClient() as client:
+            reply = await client.request(url + READINESS, None, {}, seconds=10, max_bytes=1000)
+    except NoReply as error:
+        remedy = f"Start the gateway and its proxy, and check {setting}, DNS and the certificate."
+        return Finding("fault", topic, f"{url}: {error}.", remedy)
+    if reply.status == 200 and tag.encode() in reply.body:
+        return Finding("ok", topic, f"{url} leads to this gateway.")
+    what = "leads to something else" if reply.status == 200 else f"answers HTTP {reply.status}"
+    remedy = f"Have the proxy pass {setting} on to a running web process, without that URL's path."
+    return Finding("fault", topic, f"{url} {what}.", remedy)
+
+
+async def check_work(patient: Patient) -> Findings:
+    async with patient.database.unit() as unit:
+        waiting, failing = await queues(unit), await failing_endpoints(unit)
+    slow = [queue for queue in waiting if queue.oldest_due_seconds > SLOW_WORK_SECONDS]
+    for queue in slow:
+        minutes = queue.oldest_due_seconds / 60
+        text = f"{queue.kind}: {queue.due} waiting, the oldest for {minutes:.0f} minutes."
+        yield Finding("fault", "backlog", text, "Start tillwatch worker, or another one.")
+    if not slow:
+        yield Finding("ok", "backlog", "Nothing is overdue.")
+    if failing:
+        remedy = "The dashboard's Webhooks page has their last answers."
+        yield Finding("warning", "webhooks", f"Endpoints that are failing: {failing}.", remedy)

@@ -1,0 +1,97 @@
+"""The database, its disk, the keys and the backups."""
+
+import shutil
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from gateway.core import clock
+from gateway.core.ids import id_floor
+from gateway.operations.backups import configured_keys, last_backup
+from gateway.operations.doctor.findings import Finding, Findings, Patient
+from gateway.operations.skipping import networks_skipped_too_little
+
+OLDEST_POSTGRES = 14
+CONNECTIONS_PER_PROCESS = 10
+LOW_DISK_BYTES = 2 * 2**30
+OLD_BACKUP = timedelta(days=2)
+
+
+class _Server(Struct):
+    version: int
+    is_durable: bool
+    is_vacuumed: bool
+    max_connections: int
+    connections: int
+
+
+async def check_database(patient: Patient) -> Findings:
+    async with patient.database.unit() as unit:
+        (server,) = await unit.rows(
+            _Server,
+            """
+            SELECT current_setting('server_version_num')::int / 10000 AS version,
+                   current_setting('fsync')::bool AS is_durable,
+                   current_setting('autovacuum')::bool AS is_vacuumed,
+                   current_setting('max_connections')::int AS max_connections,
+                   (SELECT sum(numbackends)::int FROM pg_stat_database) AS connections
+            """,
+        )
+    topic = "database"
+    if server.version < OLDEST_POSTGRES:
+        remedy = f"Move to PostgreSQL {OLDEST_POSTGRES} or later, by backup and restore."
+        yield Finding("fault", topic, f"It is PostgreSQL {server.version}.", remedy)
+    else:
+        yield Finding("ok", topic, f"PostgreSQL {server.version}; the schema and the key fit.")
+    if not server.is_durable:
+        text = "fsync is off, so a power cut can lose payments."
+        yield Finding("fault", topic, text, "Set fsync = on in PostgreSQL.")
+    if not server.is_vacuumed:
+        text = "autovacuum is off, so the queues will get ever slower."
+        yield Finding("warning", topic, text, "Set autovacuum = on in PostgreSQL.")
+    if server.max_connections - server.connections < CONNECTIONS_PER_PROCESS:
+        text = f"{server.connections} of {server.max_connections} connections are in use."
+        remedy = f"Raise max_connections: each process may need {CONNECTIONS_PER_PROCESS}."
+        yield Finding("warning", topic, text, remedy)
+
+
+async def check_files(patient: Patient) -> Findings:
+    folder = patient.settings.data_path
+    if (
+        not patient.settings.database_url
+        and (free := shutil.disk_usage(folder).free) < LOW_DISK_BYTES
+    ):
+        text = f"{folder} has {free // 2**20} MB left."
+        yield Finding("warning", "disk", text, "Make room: a full disk stops all payments.")
+    for name in configured_keys(patient.settings):
+        if (path := folder / name).exists() and path.stat().st_mode & 0o077:
+            yield Finding("warning", "keys", f"{path} is not private.", f"Run: chmod 600 {path}")
+
+
+async def check_backups(patient: Patient) -> Findings:
+    async with patient.database.unit() as unit:
+        last = await last_backup(unit)
+        (restored_at,) = await unit.column(datetime, "SELECT max(made_at) FROM address_skip")
+        short = await networks_skipped_too_little(unit)
+    for network in short:
+        yield Finding(
+            "fault",
+            "restore",
+            f"On {network} there is money near the end of the skipped addresses, so new payments "
+            "may get addresses that were in use.",
+            f"Stop the gateway, and run: tillwatch after-restore --skip {network}=COUNT",
+        )
+
+    wallets = [wallet.id for store in patient.stores for wallet in store.wallets]
+    if last is None:
+        text = "None has been taken. Without one, unswept EVM money is lost with this database."
+    elif any(each >= id_floor("wal", last) for each in wallets):
+        text = "A wallet is newer than the last backup, which cannot find its addresses."
+    elif restored_at and restored_at > last:
+        text = "None has been taken since the restore."
+    else:
+        text = f"The last is from {last:%Y-%m-%d %H:%M} UTC."
+        if clock.now() - last < OLD_BACKUP:
+            yield Finding("ok", "backup", text)
+            return
+    yield Finding("warning", "backup", text, "Run tillwatch backup, and keep the file elsewhere.")

@@ -1,0 +1,167 @@
+"""An old backup, restored onto chains that have moved on."""
+
+import io
+import subprocess
+import zipfile
+from decimal import Decimal
+from types import SimpleNamespace
+
+import psycopg
+import pytest
+
+from gateway.core.errors import SetupError
+from gateway.infra.cluster import PrivateCluster
+from gateway.operations.archive import DUMP, read_archive
+from tests.support.commands import TILLWATCH, tillwatch
+from tests.support.dashboard import add_person
+from tests.support.gateway import Gateway, clean_environment, new_database, section_for
+from tests.support.regtest import new_wallet, running_regtest
+from tests.support.shop import pay, pay_and_confirm
+from tests.support.waiting import eventually
+
+LITECOIN = "litecoin-regtest"
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def address_of(payment):
+    return payment["quote"]["address"]
+
+
+@pytest.fixture(scope="module")
+def lost(tmp_path_factory, cluster, chain):
+    """A gateway that was backed up, took more payments, and was killed."""
+    folder = tmp_path_factory.mktemp("lost")
+    with running_regtest(folder) as litecoin:
+        networks = {"dev-a": section_for(chain), LITECOIN: section_for(litecoin)}
+        with Gateway(folder, new_database(cluster), networks) as gateway:
+            shop = gateway.add_store({"dev-a": chain.wallet, LITECOIN: new_wallet()})
+            viewer = add_person(gateway, shop, "viewer")
+            known = shop.quoted("10")
+            before = [known, *(shop.quoted("1", LITECOIN, "LTC") for _ in range(5))]
+            succeeded(tillwatch(folder, "backup", "backup.zip"))
+
+            # The first has a number that the web process had reserved before the backup.
+            on_evm = [shop.quoted("7"), *(shop.quoted("20", asset="ETH") for _ in range(70))]
+            on_litecoin = [shop.quoted("3", LITECOIN, "LTC") for _ in range(5)]
+            for payment in on_litecoin:
+                pay(litecoin, payment)
+            litecoin.mine(3)
+            for payment in (known, on_evm[0], on_evm[-1]):
+                pay_and_confirm(chain, payment)
+            in_use = tillwatch(folder, "restore", "backup.zip", "--replace")
+        yield SimpleNamespace(
+            folder=folder,
+            backup=folder / "backup.zip",
+            gateway=gateway,
+            litecoin=litecoin,
+            shop=shop,
+            viewer=viewer,
+            known=known,
+            paid_since=[on_evm[0], on_evm[-1], *on_litecoin],
+            addresses={address_of(each) for each in (*before, *on_evm, *on_litecoin)},
+            in_use=in_use,
+        )
+
+
+def test_money_since_the_backup_is_found_and_no_address_is_issued_twice(lost, cluster, chain):
+    gateway, shop = lost.gateway, lost.shop
+    with psycopg.connect(cluster, autocommit=True) as admin:
+        admin.execute("CREATE ROLE plain LOGIN")
+        admin.execute("CREATE DATABASE restored OWNER plain")
+    old_url = gateway.database_url
+    url = psycopg.conninfo.make_conninfo(cluster, dbname="restored", user="plain")
+    gateway.database_url = gateway.settings["database_url"] = url
+    gateway.save_settings()
+    try:
+        report = succeeded(tillwatch(lost.folder, "restore", lost.backup))
+        assert "skipped addresses 5 to 504. Set the gap limit of your own wallet to 506" in report
+
+        with gateway:
+            shop.wait_for(lost.known, "FILLED")
+            gateway.settle(lost.litecoin)
+            gateway.settle(chain)
+            found = shop.items("/unmatched-deposit")
+            assert sorted((each["address"], Decimal(each["amount"])) for each in found) == sorted(
+                (address_of(each), Decimal(each["quote"]["amount"])) for each in lost.paid_since
+            )
+            assert {each["status"] for each in found} == {"confirmed"}
+            page = shop.get("/unmatched-deposit", limit=4)
+            assert page["items"] + shop.items("/unmatched-deposit", after=page["next"]) == found
+            one = address_of(lost.paid_since[0])
+            assert len(shop.items("/unmatched-deposit", address=f" {one.lower()} ")) == 1
+            assert gateway.add_store({}, wait=False).items("/unmatched-deposit") == []
+
+            def alerts():
+                events = shop.items("/event")
+                return [each for each in events if each["event"] == "alert.unmatched_money"]
+
+            eventually(lambda: len(alerts()) == 2, alerts)
+            assert lost.viewer.get("~/follow-ups").status_code == 303
+            lost.viewer.sign_in()
+            assert one in lost.viewer.read("~/follow-ups/unmatched")
+
+            new = [shop.quoted("20", asset="ETH"), shop.quoted("3", LITECOIN, "LTC")]
+            assert not lost.addresses & set(map(address_of, new))
+            pay_and_confirm(chain, new[0])
+            assert len(shop.wait_for(new[0], "FILLED")["deposits"]) == 1
+            assert shop.read(new[1])["deposits"] == []
+            assert "Traceback" not in gateway.log
+    finally:
+        gateway.database_url = gateway.settings["database_url"] = old_url
+        gateway.save_settings()
+
+
+def test_a_database_that_is_in_use_or_holds_a_gateway_is_not_overwritten(lost):
+    assert "Stop every role" in lost.in_use.stderr
+    refused = tillwatch(lost.folder, "restore", lost.backup)
+    assert (refused.returncode, "holds a gateway already" in refused.stderr) == (1, True)
+    assert len(lost.gateway.sql("SELECT FROM payment")) == len(lost.addresses)
+
+
+def test_a_pipe_is_enough_for_a_bare_machine_and_a_cut_restore_can_be_run_again(lost, tmp_path):
+    # The lost gateway had an outside database, and its key in the settings. This one has neither.
+    settings = lost.gateway.config.read_text().splitlines()
+    kept = [line for line in settings if not line.startswith(("database_url", "secret_key"))]
+    with zipfile.ZipFile(lost.backup) as original:
+        members = {name: original.read(name) for name in original.namelist()}
+    members["tillwatch.toml"] = "\n".join(kept)
+
+    def restore(members, *options):
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+            for name, member in members.items():
+                archive.writestr(name, member)
+        command = [TILLWATCH, "restore", "-", "--skip", "100", *options]
+        run = {"cwd": tmp_path, "env": clean_environment(), "capture_output": True}
+        return subprocess.run(command, input=content.getvalue(), **run)
+
+    data_dir = tmp_path / "tillwatch-data"
+    with PrivateCluster(data_dir).in_use():
+        assert restore({**members, DUMP: members[DUMP][:-2000]}).returncode == 1
+        assert "has not finished" in tillwatch(tmp_path, "worker").stderr
+        assert b"skipped addresses 5 to 104" in succeeded(restore(members))
+        key = data_dir / "secret.key"
+        assert (key.read_text(), key.stat().st_mode & 0o077) == (
+            lost.gateway.settings["secret_key"],
+            0,
+        )
+        # What the replaced database had issued counts too.
+        assert b"skipped addresses 5 to 204" in succeeded(restore(members, "--replace"))
+        (saved,) = data_dir.glob("replaced-*.zip")
+        with saved.open("rb") as file, read_archive(file) as archive:
+            assert archive.file("secret.key") == key.read_bytes()
+        again = tillwatch(tmp_path, "after-restore", "--skip", "9", "--skip", f"{LITECOIN}=7")
+        assert "skipped addresses 205 to 211" in succeeded(again)
+
+
+def test_a_damaged_backup_is_refused(lost):
+    whole = lost.backup.read_bytes()
+    assert lost.backup.stat().st_mode & 0o077 == 0
+    middle = len(whole) // 2
+    flipped = whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]
+    for content in (b"", b"SELECT 1;", whole[:middle], flipped):
+        with pytest.raises(SetupError, match="damaged"), read_archive(io.BytesIO(content)):
+            pass
