@@ -183,6 +183,17 @@ def migrate() -> None:
 
 
 @tillwatch.command()
+def fetch_editors() -> None:
+    """Fetch the diagram editors with npm, if the installation could not."""
+    from gateway.web.dashboard import editor_files
+
+    try:
+        editor_files.fetch()
+    except editor_files.FetchError as error:
+        raise SetupError(str(error)) from None
+
+
+@tillwatch.command()
 @config_option
 def doctor() -> None:
     """Check the set-up, and say how to mend what is wrong."""

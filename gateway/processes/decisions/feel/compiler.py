@@ -98,9 +98,11 @@ class Expression:
                 literal(result)
         return result
 
-    def holds(self, variables: Variables, now: datetime | None = None) -> bool:
+    def holds(
+        self, variables: Variables, now: datetime | None = None, budget: Budget | None = None
+    ) -> bool:
         """For a condition, which has to be true or false."""
-        result = self.evaluate(variables, now)
+        result = self.evaluate(variables, now, budget)
         if not isinstance(result, bool):
             raise FeelError(f"gives {described(result)}, which is neither true nor false")
         return result
