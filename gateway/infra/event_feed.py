@@ -10,10 +10,18 @@ from msgspec import Struct
 from gateway.core.errors import Invalid
 from gateway.infra.database import Unit
 
+# The most events that one read of some types looks at.
+STRIDE = 2000
+
 
 class StoredEvent(Struct):
     id: str
     body: str
+
+
+class _Stretch(Struct):
+    events: list[StoredEvent]
+    position: int
 
 
 class _Place(Struct):
@@ -41,6 +49,41 @@ async def read_feed(unit: Unit, store_id: str, after: str | None, limit: int) ->
         position=position,
         limit=limit,
     )
+
+
+async def read_types(
+    unit: Unit, store_id: str, position: int, types: list[str], first_id: str, limit: int
+) -> tuple[list[StoredEvent], int]:
+    """For a reader that keeps its own place. Also gives the position that it has read up to."""
+    await unit.lock(f"event feed {store_id}")
+    await _place_oldest(unit, store_id, STRIDE)
+    (stretch,) = await unit.rows(
+        _Stretch,
+        """
+        WITH wanted AS (
+            SELECT id, body, position FROM event
+            WHERE store_id = %(store_id)s AND position > %(start)s AND position <= %(end)s
+              AND type = ANY(%(types)s) AND id >= %(first_id)s
+            ORDER BY position
+            LIMIT %(limit)s
+        )
+        SELECT ARRAY(SELECT to_json(wanted) FROM wanted ORDER BY position) AS events, least(
+            %(end)s::bigint,
+            (SELECT max(position) FROM wanted HAVING count(*) = %(limit)s),
+            (
+                SELECT coalesce(max(position), 0) FROM event
+                WHERE store_id = %(store_id)s AND position IS NOT NULL
+            )
+        ) AS position
+        """,
+        store_id=store_id,
+        types=types,
+        first_id=first_id,
+        limit=limit,
+        start=position,
+        end=position + STRIDE,
+    )
+    return stretch.events, stretch.position
 
 
 async def read_payment_feed(

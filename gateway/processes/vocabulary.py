@@ -208,3 +208,4 @@ STEP_KINDS = (
 
 # On a serviceTask, sendTask or businessRuleTask, with the kind's own, `RESULT` and `RETRIES`.
 STEP = Setting("step", "Does", "choice", True, choices=tuple(kind.name for kind in STEP_KINDS))
+STEP_KIND = {kind.name: kind for kind in STEP_KINDS}

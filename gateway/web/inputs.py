@@ -48,18 +48,18 @@ def moment(field: str, text: str | None) -> datetime | None:
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
-def json_fields(body: bytes) -> dict[str, Any]:
+def json_fields(body: bytes, field: str = "body") -> dict[str, Any]:
     """A null field is an absent one, and no body is an empty object."""
     try:
         document = _decode(body.removeprefix(codecs.BOM_UTF8).strip() or b"{}")
     except RecursionError:
-        raise Invalid("body", f"is nested more than {MAX_NESTING} deep") from None
+        raise Invalid(field, f"is nested more than {MAX_NESTING} deep") from None
     except InvalidOperation:
-        raise Invalid("body", "has a number that is out of range") from None
+        raise Invalid(field, "has a number that is out of range") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Invalid("body", f"must be JSON in UTF-8. {error}") from None
+        raise Invalid(field, f"must be JSON in UTF-8. {error}") from None
     if not isinstance(document, dict):
-        raise Invalid("body", "must be a JSON object")
+        raise Invalid(field, "must be a JSON object")
     for name, value in document.items():
         _check(name, value, 1)
     return {name: value for name, value in document.items() if value is not None}

@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 from alembic import op
+from sqlalchemy.dialects import postgresql
 
 revision = "0001"
 down_revision = None
@@ -485,6 +486,116 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("single", name="price_history_pk"),
     )
     op.create_table(
+        "process_task",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("instance_id", ID, nullable=True),
+        sa.Column("visit", sa.Integer(), nullable=True),
+        sa.Column("element", sa.Text(), nullable=True),
+        sa.Column("case_id", ID, nullable=True),
+        sa.Column("step", sa.Text(), nullable=True),
+        sa.Column("arguments", sa.Text(), nullable=True),
+        sa.Column("team", sa.Text(), nullable=True),
+        sa.Column("escalate_to", sa.Text(), nullable=True),
+        sa.Column("assignee_id", ID, nullable=True),
+        sa.Column("assignee", sa.Text(), nullable=True),
+        sa.Column("instructions", sa.Text(), nullable=True),
+        sa.Column("decisions", postgresql.JSONB(astext_type=sa.Text()), nullable=False),
+        sa.Column("form", postgresql.JSONB(astext_type=sa.Text()), nullable=False),
+        sa.Column("signs", ID, nullable=True),
+        sa.Column("decision", sa.Text(), nullable=True),
+        sa.Column("answers", postgresql.JSONB(astext_type=sa.Text()), nullable=True),
+        sa.Column("log", postgresql.JSONB(astext_type=sa.Text()), nullable=False),
+        sa.Column("due_at", MOMENT, nullable=True),
+        sa.Column("is_overdue", sa.Boolean(), nullable=False),
+        sa.Column("is_escalated", sa.Boolean(), nullable=False),
+        sa.Column("is_held", sa.Boolean(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("ended_at", MOMENT, nullable=True),
+        sa.CheckConstraint("kind IN ('human', 'automated')", name="process_task_known_kind"),
+        sa.CheckConstraint(
+            "status IN ('open', 'completed', 'rejected', 'failed', 'withdrawn')",
+            name="process_task_known_status",
+        ),
+        sa.CheckConstraint(
+            "(instance_id IS NULL) <> (case_id IS NULL)", name="process_task_one_parent"
+        ),
+        sa.PrimaryKeyConstraint("id", name="process_task_pk"),
+        sa.UniqueConstraint("instance_id", "visit", name="process_task_instance_id_visit_key"),
+    )
+    op.create_index("process_task_by_status", "process_task", ["store_id", "status", "kind", "id"])
+    op.create_index(
+        "process_task_deadline",
+        "process_task",
+        ["due_at"],
+        postgresql_where=sa.text("status = 'open' AND NOT is_overdue AND NOT is_held"),
+    )
+    op.create_index(
+        "process_task_of_case",
+        "process_task",
+        ["case_id"],
+        postgresql_where=sa.text("case_id IS NOT NULL"),
+    )
+    op.create_index(
+        "process_task_of_team",
+        "process_task",
+        ["store_id", "team", "id"],
+        postgresql_where=sa.text("status = 'open'"),
+    )
+    op.create_index(
+        "process_task_open",
+        "process_task",
+        ["store_id", "id"],
+        postgresql_where=sa.text("status = 'open'"),
+    )
+    op.create_index(
+        "process_task_overdue",
+        "process_task",
+        ["store_id", "id"],
+        postgresql_where=sa.text("status = 'open' AND is_overdue"),
+    )
+    op.create_index(
+        "process_task_taken",
+        "process_task",
+        ["assignee_id", "id"],
+        postgresql_where=sa.text("status = 'open' AND assignee_id IS NOT NULL"),
+    )
+    op.create_table(
+        "process_timer",
+        sa.Column("instance_id", ID, nullable=False),
+        sa.Column("visit", sa.Integer(), nullable=False),
+        sa.Column("element", sa.Text(), nullable=False),
+        sa.Column("due_at", MOMENT, nullable=False),
+        sa.Column("is_held", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("instance_id", "visit", "element", name="process_timer_pk"),
+    )
+    op.create_index(
+        "process_timer_due", "process_timer", ["due_at"], postgresql_where=sa.text("NOT is_held")
+    )
+    op.create_table(
+        "process_visit",
+        sa.Column("instance_id", ID, nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("definition_id", ID, nullable=False),
+        sa.Column("version_number", sa.Integer(), nullable=False),
+        sa.Column("element", sa.Text(), nullable=True),
+        sa.Column("via", sa.Text(), nullable=True),
+        sa.Column("entered_at", MOMENT, nullable=False),
+        sa.Column("left_at", MOMENT, nullable=True),
+        sa.Column("outcome", sa.Text(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("instance_id", "number", name="process_visit_pk"),
+    )
+    op.create_index(
+        "process_visit_open",
+        "process_visit",
+        ["definition_id", "version_number", "element", "entered_at"],
+        postgresql_where=sa.text("left_at IS NULL"),
+    )
+    op.create_table(
         "quote",
         sa.Column("payment_id", ID, nullable=False),
         sa.Column("asset", ID, nullable=False),
@@ -736,6 +847,20 @@ def upgrade() -> None:
         sa.UniqueConstraint("digest", name="invitation_digest_key"),
     )
     op.create_table(
+        "listed_address",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("folded", ID, nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("added_by", sa.Text(), nullable=False),
+        sa.Column("added_at", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="listed_address_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="listed_address_pk"),
+        sa.UniqueConstraint("store_id", "folded", name="listed_address_store_id_folded_key"),
+    )
+    op.create_index("listed_address_of_store", "listed_address", ["store_id", "id"])
+    op.create_table(
         "membership",
         sa.Column("account_id", ID, nullable=False),
         sa.Column("store_id", ID, nullable=False),
@@ -759,6 +884,55 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="payment_link_pk"),
     )
     op.create_index("payment_link_of_store", "payment_link", ["store_id", "id"])
+    op.create_table(
+        "process_credential",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("origin", sa.Text(), nullable=False),
+        sa.Column("header", sa.Text(), nullable=False),
+        sa.Column("sealed_value", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="process_credential_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="process_credential_pk"),
+        sa.UniqueConstraint(
+            "store_id", "origin", "header", name="process_credential_store_id_origin_header_key"
+        ),
+    )
+    op.create_table(
+        "process_definition",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), server_default="draft", nullable=False),
+        sa.Column("draft", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("revision", sa.Integer(), server_default="1", nullable=False),
+        sa.Column("latest_version", sa.Integer(), nullable=True),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("updated_at", MOMENT, nullable=False),
+        sa.CheckConstraint(
+            "status IN ('draft', 'published')", name="process_definition_known_status"
+        ),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="process_definition_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="process_definition_pk"),
+    )
+    op.create_index("process_definition_of_store", "process_definition", ["store_id", "id"])
+    op.create_table(
+        "process_feed",
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="process_feed_store_id_fk"),
+        sa.PrimaryKeyConstraint("store_id", name="process_feed_pk"),
+    )
+    op.create_table(
+        "process_team",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("member_ids", sa.ARRAY(sa.Text()), nullable=False),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="process_team_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="process_team_pk"),
+        sa.UniqueConstraint("store_id", "name", name="process_team_store_id_name_key"),
+    )
     op.create_table(
         "recovery_code",
         sa.Column("account_id", ID, nullable=False),
@@ -834,6 +1008,35 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("decision_id", "number", name="decision_version_pk"),
     )
     op.create_table(
+        "process_subscription",
+        sa.Column("definition_id", ID, nullable=False),
+        sa.Column("event_type", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("first_event_id", ID, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["definition_id"],
+            ["process_definition.id"],
+            name="process_subscription_definition_id_fk",
+        ),
+        sa.PrimaryKeyConstraint("definition_id", "event_type", name="process_subscription_pk"),
+    )
+    op.create_index("process_subscription_of_store", "process_subscription", ["store_id"])
+    op.create_table(
+        "process_version",
+        sa.Column("definition_id", ID, nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("xml", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("publisher_id", ID, nullable=False),
+        sa.Column("published_by", sa.Text(), nullable=False),
+        sa.Column("published_at", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["definition_id"], ["process_definition.id"], name="process_version_definition_id_fk"
+        ),
+        sa.PrimaryKeyConstraint("definition_id", "number", name="process_version_pk"),
+    )
+    op.create_table(
         "wallet_check",
         sa.Column("wallet_id", ID, nullable=False),
         sa.Column("network", sa.Text(), nullable=False),
@@ -886,4 +1089,53 @@ def upgrade() -> None:
         ["decision_id"],
         unique=True,
         postgresql_where=sa.text("adopted IS NULL"),
+    )
+    op.create_table(
+        "process_instance",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("definition_id", ID, nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("is_switched_off", sa.Boolean(), server_default="false", nullable=False),
+        sa.Column("tokens", sa.Text(), nullable=False),
+        sa.Column("variables", sa.Text(), nullable=False),
+        sa.Column("visits", sa.Integer(), nullable=False),
+        sa.Column("starter_id", ID, nullable=True),
+        sa.Column("started_by", sa.Text(), nullable=False),
+        sa.Column("event_id", ID, nullable=True),
+        sa.Column("reference_id", ID, nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("ended_at", MOMENT, nullable=True),
+        sa.CheckConstraint(
+            "status IN ('running', 'suspended', 'completed', 'cancelled', 'failed')",
+            name="process_instance_known_status",
+        ),
+        sa.ForeignKeyConstraint(
+            ["definition_id", "number"],
+            ["process_version.definition_id", "process_version.number"],
+            name="process_instance_definition_id_fk",
+        ),
+        sa.PrimaryKeyConstraint("id", name="process_instance_pk"),
+        sa.UniqueConstraint(
+            "event_id", "definition_id", name="process_instance_event_id_definition_id_key"
+        ),
+    )
+    op.create_index("process_instance_by_status", "process_instance", ["store_id", "status", "id"])
+    op.create_index(
+        "process_instance_of_payment",
+        "process_instance",
+        ["reference_id"],
+        postgresql_where=sa.text("reference_id IS NOT NULL"),
+    )
+    op.create_index("process_instance_of_store", "process_instance", ["store_id", "id"])
+    op.create_index(
+        "process_instance_of_version", "process_instance", ["definition_id", "number", "id"]
+    )
+    op.create_index(
+        "process_instance_unfinished",
+        "process_instance",
+        ["store_id", "definition_id", "number", "status"],
+        postgresql_where=sa.text("status IN ('running', 'suspended')"),
     )

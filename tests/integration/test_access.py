@@ -14,6 +14,7 @@ from gateway.web.dashboard.routes import PAGES, full_path
 from gateway.web.services import Services
 from tests.support.commands import tillwatch
 from tests.support.dashboard import PASSWORD, Person, add_person, secret_in, text_of
+from tests.support.processes import one_of_each, switch_on
 from tests.support.shop import Shop, pay_and_confirm
 from tests.support.waiting import eventually
 
@@ -47,6 +48,7 @@ def every_route():
 def stored_state(gateway, shop):
     tables = (
         "store wallet api_key endpoint membership invitation follow_up payment_link audit_entry"
+        " process_definition process_instance process_task process_team listed_address"
     )
     rows = "SELECT row::text FROM {} AS row WHERE position(%s IN row::text) > 0 ORDER BY 1"
     return [gateway.sql(rows.format(name), shop.store_id) for name in tables.split()]
@@ -77,6 +79,7 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
         ("team",): first_id("membership", "account_id"),
         ("invitations",): first_id("invitation"),
         ("sign-ins",): gateway.sql("SELECT max(id) FROM sign_in")[0][0],
+        **one_of_each(gateway, switch_on(gateway, shop), owner),
     }
 
     def filled(path, store_id=shop.store_id):
@@ -84,7 +87,7 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
         found = [each for names, each in objects.items() if set(names) & set(path.split("/"))]
         return re.sub("{.*}", found[0], path) if "{" in path else path
 
-    other_shop = gateway.add_store({})
+    other_shop = switch_on(gateway, gateway.add_store({}))
     outsider, nobody = add_person(gateway, other_shop), Person(gateway)
     reader, till = key_with(gateway, owner, "read"), key_with(gateway, owner, "payments")
     before, walked = stored_state(gateway, shop), set()
@@ -119,6 +122,9 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
         "quote": {"network": "dev-a", "asset": "ETH"},
         "accept": {"note": "x"},
         "close": {"note": "x"},
+        "draft": {"xml": "x"},
+        "delegate": {"to": "x"},
+        "reject": {"reason": "x"},
     }
     for operation in OPERATIONS:
         walked.add((operation.method, f"/api/v1{operation.path}"))

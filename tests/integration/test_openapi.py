@@ -15,7 +15,9 @@ from gateway.core import clock
 from gateway.infra.alerts import raise_alert
 from gateway.infra.events import EVENT_TYPES
 from gateway.web.api.routes import OPERATIONS, PREFIX
+from tests.support.bpmn import diagram
 from tests.support.gateway import in_database
+from tests.support.processes import publish, switch_on
 from tests.support.servers import Receiver
 from tests.support.shop import pay_and_confirm
 from tests.support.waiting import eventually
@@ -51,6 +53,10 @@ class Fuzzer:
         shop.post(shop.path(short, "/cancel"))
         check = shop.post("/transaction-check", network="dev-a", tx_hash=tx_hash)
         shop.create(), shop.quoted()
+        xml = diagram("start -> a -> b -> a")
+        process = publish(switch_on(gateway, shop), xml)
+        for _ in range(10):
+            process.start()
 
         self._ids = {"transaction-check": [check["id"]]}
         self._values = {
@@ -59,6 +65,7 @@ class Fuzzer:
             "network": ["dev-a", "dev-b"],
             "asset": ["ETH", "USDC"],
             "tx_hash": [tx_hash],
+            "xml": [xml],
             "return_url": [self.hook_url],
             "events": [["*"], ["follow_up.*"]],
             "created_from": ["0001-01-01", "2020-01-01T00:00:00+14:00"],

@@ -18,7 +18,17 @@ from gateway.infra.database import Unit
 from gateway.infra.idempotency import IdempotentRequest
 from gateway.stores.api_keys import Caller, find_caller
 from gateway.web import inputs
-from gateway.web.api import events, follow_ups, links, networks, payments, webhooks
+from gateway.web.api import (
+    events,
+    follow_ups,
+    instances,
+    links,
+    networks,
+    payments,
+    processes,
+    tasks,
+    webhooks,
+)
 from gateway.web.api.openapi import openapi_document
 from gateway.web.api.operations import Call, Input, Operation
 from gateway.web.problems import problem_response
@@ -32,6 +42,9 @@ OPERATIONS = [
     *follow_ups.operations,
     *webhooks.operations,
     *networks.operations,
+    *processes.operations,
+    *instances.operations,
+    *tasks.operations,
 ]
 
 _encode = msgspec.json.Encoder().encode

@@ -35,6 +35,11 @@ DONE = {
     "decision-published": "Published. It decides from now on.",
     "experiment-started": "The experiment is running.",
     "adopted": "The experiment is over, and that variant decides for all.",
+    "published": "Published. New instances start on this version.",
+    "unpublished": "It is a draft again. The instances that have started go on.",
+    "started": "The instance has started.",
+    "taken": "The task is yours.",
+    "task-done": "The task is done.",
     "joined": "You are in the team. Sign in to go on.",
     "password": "Your password is changed, and you are signed out everywhere else.",
 }
@@ -43,6 +48,7 @@ DONE = {
 class _Waiting(Struct):
     follow_ups: int
     alerts: int
+    tasks: int
 
 
 def csrf_token(sign_in_token: str) -> str:
@@ -117,7 +123,12 @@ async def _waiting(visit: Visit) -> _Waiting:
             SELECT count(*) FROM (
                 SELECT FROM alert WHERE store_id = %(id)s AND NOT is_read LIMIT 100
             ) AS some_unread
-        ) AS alerts
+        ) AS alerts, (
+            SELECT count(*) FROM (
+                SELECT FROM process_task
+                WHERE store_id = %(id)s AND status = 'open' AND kind = 'human' LIMIT 100
+            ) AS some_to_do
+        ) AS tasks
         """,
         id=visit.store.id,
     )

@@ -23,12 +23,17 @@ from gateway.web.dashboard import (
     deliveries,
     endpoints,
     follow_ups,
+    instances,
     keys,
     links,
     overview,
     payments,
+    process_setup,
+    process_switch,
+    processes,
     settings,
     signing_in,
+    tasks,
     team,
     wallets,
 )
@@ -45,7 +50,8 @@ MAX_UPLOAD_BYTES = 10 * 2**20
 
 _PARTS = (signing_in, account, overview, payments, links, follow_ups, endpoints, deliveries)
 _SET_UP = (settings, wallets, keys, team)
-PAGES = [each for part in (*_PARTS, *_SET_UP) for each in part.pages.all]
+_PROCESSES = (processes, instances, tasks, process_setup, process_switch)
+PAGES = [each for part in (*_PARTS, *_SET_UP, *_PROCESSES) for each in part.pages.all]
 
 AnyRequest = Request[Any, Any, Any]
 

@@ -1,0 +1,191 @@
+"""The worker's loop: events that start instances, timers that fire and deadlines that pass.
+
+None of these calls out, so each is a single transaction and needs no lease.
+"""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from gateway.core import clock
+from gateway.infra.database import Database, Unit
+from gateway.infra.event_feed import read_types
+from gateway.processes import moving, subscriptions, tasks
+from gateway.processes.decisions import feel
+from gateway.processes.task_actions import escalate
+from gateway.processes.variables import as_variables, decode_json
+from gateway.processes.versions import load_version
+
+TOPIC = "processes"
+BATCH = 50
+EVENTS_PER_READ = 200
+
+
+class _Due(Struct):
+    stores_with_events: list[str]
+    has_timers: bool
+    has_deadlines: bool
+
+
+class _Subscription(Struct):
+    definition_id: str
+    latest_version: int
+    event_type: str
+    first_event_id: str
+    position: int
+
+
+class _Timer(Struct):
+    store_id: str
+    instance_id: str
+    visit: int
+    element: str
+
+
+class _LateTask(tasks.Task, kw_only=True):
+    livemode: bool
+
+
+async def run_what_is_due(database: Database) -> bool:
+    """True if there was anything. With nothing to do it costs one statement."""
+    async with database.unit() as unit:
+        (due,) = await unit.rows(
+            _Due,
+            """
+            SELECT
+                ARRAY(
+                    SELECT store_id FROM process_feed AS feed
+                    WHERE (
+                        SELECT min(written) FROM event
+                        WHERE store_id = feed.store_id AND position IS NULL
+                    ) IS NOT NULL OR feed.position < (
+                        SELECT max(position) FROM event
+                        WHERE store_id = feed.store_id AND position IS NOT NULL
+                    )
+                ) AS stores_with_events,
+                (
+                    SELECT min(due_at) <= %(now)s FROM process_timer WHERE NOT is_held
+                ) IS TRUE AS has_timers,
+                (
+                    SELECT min(due_at) <= %(now)s FROM process_task
+                    WHERE status = 'open' AND NOT is_overdue AND NOT is_held
+                ) IS TRUE AS has_deadlines
+            """,
+            now=clock.now(),
+        )
+    done = 0
+    for store_id in due.stores_with_events:
+        async with database.unit() as unit:
+            done += await start_on_events(unit, store_id)
+    if due.has_timers:
+        async with database.unit() as unit:
+            done += await fire_timers(unit, clock.now())
+    if due.has_deadlines:
+        async with database.unit() as unit:
+            done += await pass_deadlines(unit, clock.now())
+    return done > 0
+
+
+async def start_on_events(unit: Unit, store_id: str) -> int:
+    """The instances and the new place in the feed are one commit, so each event counts once."""
+    await subscriptions.lock(unit, store_id)
+    subscribed = await unit.rows(
+        _Subscription,
+        """
+        SELECT definition_id, latest_version, event_type, first_event_id, position
+        FROM process_subscription AS subscription
+        JOIN process_feed USING (store_id)
+        JOIN process_definition AS definition ON definition.id = definition_id
+        WHERE subscription.store_id = %(id)s
+        """,
+        id=store_id,
+    )
+    if not subscribed:
+        return 0
+    types, before = [each.event_type for each in subscribed], subscribed[0].position
+    oldest = min(each.first_event_id for each in subscribed)
+    events, position = await read_types(unit, store_id, before, types, oldest, EVENTS_PER_READ)
+    for event in events:
+        variables = as_variables(decode_json(event.body))
+        for each in subscribed:
+            if each.event_type == variables["event"] and event.id >= each.first_event_id:
+                await _start(unit, each, variables, clock.now())
+    sql = "UPDATE process_feed SET position = %(position)s WHERE store_id = %(id)s"
+    await unit.execute(sql, id=store_id, position=position)
+    return position - before
+
+
+async def _start(
+    unit: Unit, subscription: _Subscription, variables: feel.Variables, now: datetime
+) -> None:
+    version = await load_version(unit, subscription.definition_id, subscription.latest_version)
+    start, error = version.model.start, None
+    try:
+        if not feel.expression(start.settings.get("when", "true")).holds(variables, now):
+            return
+    except feel.FeelError as fault:
+        # Passing the event over in silence could let the very thing through that it is to catch.
+        error = f"{start.name}: {fault.detail}"
+    moving.begin_instance(unit, version, variables, None, now, error)
+
+
+async def fire_timers(unit: Unit, now: datetime) -> int:
+    await unit.begin()
+    due = await unit.rows(
+        _Timer,
+        """
+        SELECT instance.store_id, timer.*
+        FROM (
+            SELECT * FROM process_timer
+            WHERE NOT is_held AND due_at <= %(now)s
+            ORDER BY due_at
+            LIMIT %(count)s
+        ) AS timer, LATERAL (
+            SELECT store_id FROM process_instance
+            WHERE id = timer.instance_id
+            FOR UPDATE SKIP LOCKED
+        ) AS instance
+        ORDER BY due_at, visit
+        """,
+        now=now,
+        count=BATCH,
+    )
+    for timer in due:
+        # An earlier one may have ended its visit, or someone else, just before the lock.
+        if await unit.execute(
+            """
+            DELETE FROM process_timer
+            WHERE instance_id = %(id)s AND visit = %(visit)s AND element = %(element)s
+              AND is_held IS FALSE
+            """,
+            id=timer.instance_id,
+            visit=timer.visit,
+            element=timer.element,
+        ):
+            instance, version = await moving.lock_instance(unit, timer.store_id, timer.instance_id)
+            move = version.run(instance, now).fire(timer.visit, timer.element)
+            await moving.store_move(unit, instance, version, move, now)
+    return len(due)
+
+
+async def pass_deadlines(unit: Unit, now: datetime) -> int:
+    await unit.begin()
+    late = await unit.rows(
+        _LateTask,
+        """
+        SELECT *, (SELECT livemode FROM store WHERE id = store_id) FROM process_task
+        WHERE status = 'open' AND NOT is_overdue AND NOT is_held AND due_at <= %(now)s
+        ORDER BY due_at
+        LIMIT %(count)s
+        FOR UPDATE SKIP LOCKED
+        """,
+        now=now,
+        count=BATCH,
+    )
+    for task in late:
+        task.is_overdue = True
+        if task.kind == "human" and not task.is_escalated:
+            escalate(unit, task, task.livemode, "The gateway", "Its deadline has passed.", now)
+        else:
+            unit.add(tasks.UPDATE, task)
+    return len(late)

@@ -1,0 +1,204 @@
+"""Stores a move: the instance, its history, its timers and its tasks, all in one commit."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.core.errors import NotFound
+from gateway.core.ids import new_id
+from gateway.infra.alerts import raise_alert
+from gateway.infra.database import Unit, Write
+from gateway.processes import waits
+from gateway.processes.authority import Actor
+from gateway.processes.decisions import feel
+from gateway.processes.moves import Move, Position
+from gateway.processes.versions import Version, load_version
+
+InstanceStatus = Literal["running", "suspended", "completed", "cancelled", "failed"]
+UNFINISHED = ("running", "suspended")
+
+
+class Instance(Position, kw_only=True):
+    id: str
+    store_id: str
+    definition_id: str
+    number: int
+    status: InstanceStatus = "running"
+    is_switched_off: bool = False
+    # None if an event started it.
+    starter_id: str | None
+    started_by: str
+    event_id: str | None = None
+    reference_id: str | None = None
+    error: str | None = None
+    created_at: datetime
+    ended_at: datetime | None = None
+
+
+class _Visit(Struct):
+    instance_id: str
+    number: int
+    definition_id: str
+    version_number: int
+    entered_at: datetime
+    element: str | None = None
+    via: str | None = None
+    left_at: datetime | None = None
+    outcome: str | None = None
+    note: str | None = None
+
+
+def _inserting(table: str) -> Write:
+    return Write(
+        table,
+        f"""
+        new_{table} AS (
+            INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, %({table})s)
+        )
+        """,
+    )
+
+
+_NEW_INSTANCE = _inserting("process_instance")
+_NEW_VISIT = _inserting("process_visit")
+_NEW_TIMER = _inserting("process_timer")
+_CHANGED_INSTANCE = Write(
+    "moved_instances",
+    """
+    moved_instance AS (
+        UPDATE process_instance AS instance
+        SET (status, is_switched_off, tokens, variables, visits, error, ended_at)
+          = (next.status, next.is_switched_off, next.tokens, next.variables, next.visits,
+             next.error, next.ended_at)
+        FROM json_populate_recordset(NULL::process_instance, %(moved_instances)s) AS next
+        WHERE instance.id = next.id
+    )
+    """,
+)
+_ENDED_VISIT = Write(
+    "ended_visits",
+    """
+    ended AS (SELECT * FROM json_populate_recordset(NULL::process_visit, %(ended_visits)s)),
+    ended_visit AS (
+        UPDATE process_visit AS visit SET left_at = ended.left_at, outcome = ended.outcome
+        FROM ended
+        WHERE visit.instance_id = ended.instance_id AND visit.number = ended.number
+    ),
+    ended_timer AS (
+        DELETE FROM process_timer AS timer USING ended
+        WHERE timer.instance_id = ended.instance_id AND timer.visit = ended.number
+    )
+    """,
+)
+
+
+Held = tuple[Instance, Version]
+
+
+async def lock_instance(unit: Unit, store_id: str, instance_id: str) -> Held:
+    """Nothing moves an instance, or ends one of its tasks, without holding it."""
+    if held := await _lock(unit, store_id, "%(id)s", instance_id):
+        return held
+    raise NotFound("instance")
+
+
+async def lock_instance_of(unit: Unit, store_id: str, task_id: str) -> Held | None:
+    of_task = "(SELECT instance_id FROM process_task WHERE id = %(id)s)"
+    return await _lock(unit, store_id, of_task, task_id)
+
+
+async def _lock(unit: Unit, store_id: str, which: str, given_id: str) -> Held | None:
+    await unit.begin()
+    sql = f"SELECT * FROM process_instance WHERE id = {which} AND store_id = %(store)s FOR UPDATE"
+    if instance := await unit.row(Instance, sql, id=given_id, store=store_id):
+        return instance, await load_version(unit, instance.definition_id, instance.number)
+    return None
+
+
+def begin_instance(
+    unit: Unit,
+    version: Version,
+    variables: Mapping[str, feel.Value],
+    starter: Actor | None,
+    now: datetime,
+    error: str | None = None,
+) -> Instance:
+    """Without a starter, the variables are those of the event that starts it."""
+    reference_id = variables.get("reference_id")
+    instance = Instance(
+        tokens="[]",
+        variables=feel.dumps(variables),
+        visits=0,
+        id=new_id("ins", now),
+        store_id=version.store_id,
+        definition_id=version.definition_id,
+        number=version.number,
+        starter_id=starter.id if starter else None,
+        started_by=starter.name if starter else variables["event"],
+        event_id=None if starter else variables["event_id"],
+        reference_id=reference_id[:80] if isinstance(reference_id, str) else None,
+        created_at=now,
+    )
+    move = Move(instance, error=error) if error else version.run(instance, now).start()
+    _apply(unit, instance, version, move, now)
+    unit.add(_NEW_INSTANCE, instance)
+    return instance
+
+
+async def store_move(
+    unit: Unit, instance: Instance, version: Version, move: Move, now: datetime
+) -> None:
+    """The caller has already ended the task that caused it, if one did."""
+    earlier = {number: how for number, how in move.ended.items() if number <= instance.visits}
+    _apply(unit, instance, version, move, now)
+    for number, outcome in earlier.items():
+        ended = {"instance_id": instance.id, "number": number, "left_at": now, "outcome": outcome}
+        unit.add(_ENDED_VISIT, ended)
+    await store_instance(unit, instance)
+    if cut_short := [number for number, outcome in earlier.items() if outcome != "done"]:
+        await waits.withdraw(unit, instance.id, cut_short, now)
+
+
+async def store_instance(unit: Unit, instance: Instance) -> None:
+    unit.add(_CHANGED_INSTANCE, instance)
+    await unit.flush()
+
+
+def note_in_history(unit: Unit, instance: Instance, note: str, now: datetime) -> None:
+    """The caller stores the instance, whose count of visits this raises."""
+    instance.visits += 1
+    visit = _Visit(instance.id, instance.visits, instance.definition_id, instance.number, now)
+    visit.left_at, visit.note = now, note
+    unit.add(_NEW_VISIT, visit)
+
+
+def _apply(unit: Unit, instance: Instance, version: Version, move: Move, now: datetime) -> None:
+    position, is_held = move.position, instance.status == "suspended"
+    instance.tokens, instance.variables = position.tokens, position.variables
+    instance.visits = position.visits
+    for visit in move.began:
+        row = _Visit(instance.id, visit.number, version.definition_id, version.number, now)
+        row.element, row.via, row.outcome = visit.node.id, visit.via, move.ended.get(visit.number)
+        row.left_at = now if row.outcome else None
+        unit.add(_NEW_VISIT, row)
+        if not row.outcome and visit.node.kind in ("human", "automated"):
+            waits.open_wait(unit, version, instance.id, visit, is_held, now)
+    for timer in move.timers:
+        unit.add(_NEW_TIMER, {**vars(timer), "instance_id": instance.id, "is_held": is_held})
+    if move.is_complete and not move.error:
+        instance.status, instance.ended_at = "completed", now
+    if move.error:
+        error = move.error.replace("\0", "")[:2000]
+        instance.status, instance.ended_at, instance.error = "failed", now, error
+        message, store_id = f"A process could not go on. {error}", version.store_id
+        raise_alert(
+            unit,
+            store_id,
+            version.livemode,
+            "process_failed",
+            message,
+            now,
+            instance_id=instance.id,
+        )

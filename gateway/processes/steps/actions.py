@@ -1,0 +1,56 @@
+"""The steps that work on the database alone. Each commits with the instance's move."""
+
+from typing import Literal
+
+from gateway.infra.alerts import raise_alert
+from gateway.infra.database import Unit
+from gateway.payments.follow_ups import Resolution
+from gateway.payments.service import Payments
+from gateway.processes import screening
+from gateway.processes.decisions import evaluations, feel
+from gateway.processes.decisions.feel.values import described
+from gateway.processes.settings import Unreadable
+from gateway.processes.steps.job import Job
+from gateway.processes.variables import from_object
+
+
+async def screen(unit: Unit, job: Job) -> feel.Value:
+    entry = await screening.look_up(unit, job.version.store_id, job.text("address"))
+    return {"listed": entry is not None, "reason": entry.reason if entry else None}
+
+
+async def decide(unit: Unit, job: Job) -> feel.Value:
+    inputs, subject = job.arguments["inputs"], job.arguments.get("subject")
+    if not isinstance(inputs, dict):
+        raise Unreadable(f"inputs: must be a context, not {described(inputs)}")
+    evaluation = await evaluations.evaluate(
+        unit,
+        job.version.store_id,
+        job.text("table"),
+        inputs,
+        job.now,
+        idempotency_key=job.key,
+        split_key=job.instance.id if subject is None else feel.to_text(subject),
+        instance_id=job.instance.id,
+    )
+    return evaluation.result
+
+
+async def notify(unit: Unit, job: Job) -> None:
+    store_id, livemode = job.version.store_id, job.version.livemode
+    message = " ".join(job.text("message").split()) or job.task.name
+    raise_alert(
+        unit, store_id, livemode, "process_notice", message, job.now, instance_id=job.instance.id
+    )
+
+
+async def resolve_follow_up(payments: Payments, unit: Unit, job: Job) -> feel.Value:
+    actor, accepts = await job.borrow_authority(unit), job.text("resolution") == "accept"
+    status: Literal["accepted", "closed"] = "accepted" if accepts else "closed"
+    resolution = Resolution(status, job.signature(actor), job.text("note"))
+    resolved = await payments.resolve_follow_up(
+        unit, job.version.store_id, job.text("id"), resolution, job.now
+    )
+    action = f"{status.capitalize()} a follow-up of {resolved.reference_id}: {resolution.why}"
+    job.audit(unit, actor, action)
+    return from_object(resolved)

@@ -1,0 +1,69 @@
+"""The steps that call out, under the webhooks' address guard.
+
+A call may be repeated after a crash. It carries the same Idempotency-Key each time.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+
+import msgspec
+
+from gateway.clearing.engine.policy import StepError
+from gateway.infra.database import as_json
+from gateway.infra.outbound import HttpClient
+from gateway.processes.decisions import feel
+from gateway.processes.screening import read_address
+from gateway.processes.steps.job import Job
+from gateway.processes.variables import as_variables, decode_json
+
+MAX_REPLY_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Caller:
+    client: HttpClient
+    job: Job
+    credentials: Mapping[str, str]
+    seconds: float
+
+    async def call(self) -> feel.Value:
+        arguments = self.job.arguments
+        body = as_json(feel.for_json(arguments["body"])) if "body" in arguments else None
+        status, answer = await self._exchange(body)
+        return {"status": Decimal(status), "body": answer}
+
+    async def screen(self) -> feel.Value:
+        address = read_address("address", self.job.text("address"))
+        question = {"address": address, "network": self.job.optional_text("network")}
+        _, answer = await self._exchange(as_json(question))
+        # An answer that is not understood must never pass for "not listed".
+        if not isinstance(answer, dict) or not isinstance(answer.get("listed"), bool):
+            raise StepError("bad_reply", 'The service did not answer {"listed": true or false}.')
+        return {"reason": None, **answer}
+
+    async def _exchange(self, body: str | None) -> tuple[int, feel.Value]:
+        headers = {**self.credentials, "idempotency-key": self.job.key}
+        if body is not None:
+            headers["content-type"] = "application/json"
+        reply = await self.client.request(
+            self.job.text("url"),
+            None if body is None else body.encode(),
+            headers,
+            seconds=self.seconds,
+            max_bytes=MAX_REPLY_BYTES,
+        )
+        if reply.status // 100 != 2:
+            raise StepError("http_status", f"The service answered {reply.status}.", reply.status)
+        if not reply.complete:
+            if len(reply.body) < MAX_REPLY_BYTES:
+                raise StepError("connection_lost", "The answer broke off.")
+            raise StepError("bad_reply", f"The answer is over {MAX_REPLY_BYTES // 1024} KiB.")
+        try:
+            answer = decode_json(reply.body.decode("utf-8-sig"))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return reply.status, None
+        except (RecursionError, InvalidOperation):
+            raise StepError("bad_reply", "The answer's JSON is out of bounds.") from None
+        feel.Budget().weigh(answer)
+        return reply.status, as_variables(answer)

@@ -1,0 +1,59 @@
+"""What a step is given, and whose authority it has."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from gateway.clearing.engine.policy import StepError
+from gateway.infra.database import Unit
+from gateway.processes.authority import Actor, workers_of
+from gateway.processes.decisions import feel
+from gateway.processes.decisions.feel.values import described
+from gateway.processes.moving import Instance
+from gateway.processes.tasks import Task
+from gateway.processes.versions import Version
+from gateway.stores import audit
+
+
+@dataclass(frozen=True)
+class Job:
+    instance: Instance
+    version: Version
+    task: Task
+    # The same on every attempt.
+    key: str
+    now: datetime
+
+    @cached_property
+    def arguments(self) -> dict[str, feel.Value]:
+        return dict(feel.loads(self.task.arguments or "{}"))
+
+    def text(self, name: str) -> str:
+        value = self.arguments.get(name)
+        if not isinstance(value, str) or "\0" in value:
+            raise StepError("invalid_request", f"{name}: must be text, not {described(value)}")
+        return value.strip()
+
+    def optional_text(self, name: str) -> str | None:
+        return None if self.arguments.get(name) is None else self.text(name) or None
+
+    @property
+    def principals(self) -> list[Actor]:
+        """Whoever started the instance, if anyone did, and whoever published the diagram."""
+        starter_id, started_by = self.instance.starter_id, self.instance.started_by
+        return [*([Actor(starter_id, started_by)] if starter_id else []), self.version.publisher]
+
+    async def borrow_authority(self, unit: Unit) -> Actor:
+        """A step may do only what each of its principals could do by hand, at this moment."""
+        workers = await workers_of(unit, self.version.store_id)
+        for each in self.principals:
+            if each.id not in workers:
+                raise StepError("forbidden", f"It acts for {each.name}, who may no longer do this.")
+        return self.principals[0]
+
+    def signature(self, actor: Actor) -> str:
+        return f"{actor.name}, through process {self.instance.id}"
+
+    def audit(self, unit: Unit, actor: Actor, action: str) -> None:
+        who = audit.Actor(self.signature(actor))
+        audit.record(unit, self.version.store_id, who, action, self.now)

@@ -1,0 +1,134 @@
+"""Runs automated steps on the clearing engine, which retries them and reviews their failures.
+
+A step's effect, the end of its task and the instance's move are one commit. A step that runs
+again therefore finds its task ended, and does nothing.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+
+from gateway.clearing.engine.model import (
+    SUCCESS,
+    Advance,
+    Flow,
+    Heartbeat,
+    Machine,
+    Refuse,
+    Result,
+    Step,
+    Wait,
+)
+from gateway.clearing.engine.policy import Policy, StepError
+from gateway.core import clock
+from gateway.infra.database import Database, Unit
+from gateway.infra.outbound import HttpClient
+from gateway.infra.secrets import Vault
+from gateway.payments.service import Payments
+from gateway.processes import credentials, moving, tasks
+from gateway.processes.decisions import feel
+from gateway.processes.moves import Failure, Move
+from gateway.processes.steps import actions
+from gateway.processes.steps.calls import Caller
+from gateway.processes.steps.job import Job
+from gateway.processes.waits import ACTING, CALLING, FLOW_KIND
+
+# Resuming wakes it long before.
+SUSPENDED = Wait(86400, "Its instance is suspended.")
+# Of the worker's connections, so that a burst of steps leaves most to payments and webhooks.
+CONNECTIONS = 3
+
+Action = Callable[[Unit, Job], Awaitable[feel.Value]]
+
+
+class ProcessSteps(Machine):
+    kind = FLOW_KIND
+
+    def __init__(
+        self, database: Database, vault: Vault, client: HttpClient, payments: Payments
+    ) -> None:
+        self._database = database
+        self._vault = vault
+        self._client = client
+        self._turn = asyncio.Semaphore(CONNECTIONS)
+        self.actions: dict[str, Action] = {
+            "screen": actions.screen,
+            "decide": actions.decide,
+            "notify": actions.notify,
+            "resolve_follow_up": partial(actions.resolve_follow_up, payments),
+        }
+
+    def steps(self) -> Mapping[str, Step]:
+        return {ACTING: Step.singly(self._act), CALLING: Step.singly(self._call)}
+
+    async def catch(self, unit: Unit, flow: Flow, error: StepError) -> Advance | Refuse | None:
+        job = await _hold(unit, flow)
+        if job.task.status != "open":
+            return _ending(job)
+        run, visit = job.version.run(job.instance, job.now), job.task.visit or 0
+        failure = Failure(error.name, error.message, error.status)
+        if not run.catches(visit, failure):
+            return None
+        job.task.status = "failed"
+        job.task.log = [tasks.LogEntry(job.now, "The step", f"failed: {error.name}", error.message)]
+        await _end(unit, job, run.fail(visit, failure))
+        return Refuse(error.name, error.message)
+
+    async def _act(self, flow: Flow, _: Heartbeat) -> Result:
+        async with self._turn, self._database.unit() as unit:
+            job = await _hold(unit, flow)
+            if obstacle := _obstacle(job):
+                return obstacle
+            return await _complete(unit, job, await self.actions[job.task.step or ""](unit, job))
+
+    async def _call(self, flow: Flow, heartbeat: Heartbeat) -> Result:
+        async with self._turn, self._database.unit() as unit:
+            job = await _hold(unit, flow)
+            if obstacle := _obstacle(job):
+                return obstacle
+            screens = job.task.step == "screen"
+            if screens and (found := await actions.screen(unit, job))["listed"]:
+                return await _complete(unit, job, found)
+            headers = await credentials.headers_for(
+                unit, self._vault, flow.store_id, job.text("url")
+            )
+        await heartbeat()
+        caller = Caller(self._client, job, headers, (flow.policy or Policy()).silence_seconds)
+        result = await (caller.screen() if screens else caller.call())
+        await heartbeat()
+        async with self._turn, self._database.unit() as unit:
+            # An answer is kept even if the instance was suspended while it was on its way.
+            job = await _hold(unit, flow)
+            return await _complete(unit, job, result) if job.task.status == "open" else _ending(job)
+
+
+async def _hold(unit: Unit, flow: Flow) -> Job:
+    instance, version = await moving.lock_instance(unit, flow.store_id, flow.data["instance_id"])
+    task = await tasks.lock_task(unit, flow.store_id, flow.id)
+    return Job(instance, version, task, flow.key, clock.now())
+
+
+def _obstacle(job: Job) -> Result | None:
+    if job.task.status != "open":
+        return _ending(job)
+    return SUSPENDED if job.task.is_held else None
+
+
+def _ending(job: Job) -> Advance | Refuse:
+    if job.task.status == "completed":
+        return Advance(SUCCESS)
+    return Refuse(job.task.status, "Its instance has gone on without it.")
+
+
+async def _complete(unit: Unit, job: Job, result: feel.Value) -> Advance:
+    job.task.status = "completed"
+    await _end(
+        unit, job, job.version.run(job.instance, job.now).complete(job.task.visit or 0, result)
+    )
+    return Advance(SUCCESS)
+
+
+async def _end(unit: Unit, job: Job, move: Move) -> None:
+    job.task.ended_at = job.now
+    unit.add(tasks.UPDATE, job.task)
+    await moving.store_move(unit, job.instance, job.version, move, job.now)

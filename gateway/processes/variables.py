@@ -1,0 +1,29 @@
+"""What an instance takes in from a caller, an event or a service."""
+
+import re
+from decimal import Decimal
+
+import msgspec
+
+from gateway.processes.decisions import feel
+
+_AMOUNT_NAME = re.compile(r"(.*_)?amount(_in_.*)?|rate")
+_NUMBER = re.compile(r"-?[0-9]{1,60}(\.[0-9]{1,60})?")
+
+decode_json = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+def as_variables(value: object, name: str = "") -> feel.Value:
+    """Amounts travel as strings, and become numbers here, so that `amount > 1000` works."""
+    if isinstance(value, dict):
+        return {key: as_variables(part, key) for key, part in value.items()}
+    if isinstance(value, list):
+        return [as_variables(item) for item in value]
+    if isinstance(value, str) and _AMOUNT_NAME.fullmatch(name) and _NUMBER.fullmatch(value.strip()):
+        return Decimal(value)
+    return feel.from_json(value)
+
+
+def from_object(shown: msgspec.Struct) -> feel.Value:
+    """An object of the API, with the same fields."""
+    return as_variables(msgspec.to_builtins(shown))

@@ -1,0 +1,89 @@
+"""Instances, and where each stands on its diagram."""
+
+from typing import get_args
+
+import msgspec
+
+from gateway.infra.database import as_json
+from gateway.processes import definitions, instance_views, instances, tasks
+from gateway.processes.decisions.evaluations import list_evaluations
+from gateway.processes.instance_views import HistoryEntry
+from gateway.processes.moves import MAX_VISITS
+from gateway.processes.moving import InstanceStatus
+from gateway.web.dashboard.processes import Marks, actor_of
+from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit, whole
+
+pages = Pages(needs_processes=True)
+
+ENTRIES_SHOWN = 200
+_TONES = {None: "active", "done": "done", "joined": "done", "failed": "failed", "withdrawn": None}
+
+
+@pages.get("/instances", "viewer")
+async def instance_list(visit: Visit) -> View:
+    unit, store_id, query = visit.unit, visit.store.id, visit.query
+    found = await instance_views.list_instances(
+        unit,
+        store_id,
+        query.get("after"),
+        PAGE_SIZE + 1,
+        definition_id=query.get("process"),
+        number=whole(query, "version"),
+        status=query.get("status"),
+        reference_id=query.get("payment"),
+    )
+    return View(
+        "processes/instances.html",
+        processes=await definitions.list_definitions(unit, store_id),
+        statuses=get_args(InstanceStatus),
+        **visit.paged(found, lambda instance: instance.id),
+    )
+
+
+@pages.get("/instances/{id}", "viewer")
+async def instance_page(visit: Visit) -> View:
+    unit, store_id = visit.unit, visit.store.id
+    instance = await instance_views.find_instance(unit, store_id, visit.id)
+    history = await instance_views.history_of(unit, instance, 0, 2 * MAX_VISITS)
+    return View(
+        "processes/instance.html",
+        instance=instance,
+        variables=msgspec.json.format(as_json(instance.variables)),
+        xml=await definitions.xml_of(unit, store_id, instance.definition_id, instance.version),
+        marks=_position(history),
+        history=history[-ENTRIES_SHOWN:],
+        left_out=len(history[:-ENTRIES_SHOWN]),
+        tasks=await tasks.list_tasks(unit, store_id, None, PAGE_SIZE, instance_id=visit.id),
+        evaluations=await list_evaluations(unit, store_id, None, PAGE_SIZE, instance_id=visit.id),
+    )
+
+
+@pages.post("/instances/{id}/suspend", "operator", instance_page)
+async def suspend(visit: Visit) -> Redirect:
+    await instances.suspend(visit.unit, visit.store.id, visit.id, actor_of(visit), visit.now)
+    visit.audit(f"Suspended the instance {visit.id}")
+    return Redirect(f"/instances/{visit.id}")
+
+
+@pages.post("/instances/{id}/resume", "operator", instance_page)
+async def resume(visit: Visit) -> Redirect:
+    await instances.resume(visit.unit, visit.store.id, visit.id, actor_of(visit), visit.now)
+    visit.audit(f"Resumed the instance {visit.id}")
+    return Redirect(f"/instances/{visit.id}")
+
+
+@pages.post("/instances/{id}/cancel", "operator", instance_page)
+async def cancel(visit: Visit) -> Redirect:
+    reason = visit.required("reason")
+    await instances.cancel(visit.unit, visit.store.id, visit.id, actor_of(visit), reason, visit.now)
+    visit.audit(f"Cancelled the instance {visit.id}: {reason}")
+    return Redirect(f"/instances/{visit.id}")
+
+
+def _position(history: list[HistoryEntry]) -> Marks:
+    marks: Marks = {entry.via: {"tone": "done"} for entry in history if entry.via}
+    # Open visits last, as one of them counts for more than any that has ended.
+    for entry in sorted(history, key=lambda entry: entry.outcome is None):
+        if entry.element:
+            marks[entry.element] = {"tone": _TONES[entry.outcome]}
+    return marks

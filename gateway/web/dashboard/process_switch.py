@@ -1,0 +1,19 @@
+"""The one page of processes that is there while they are switched off."""
+
+from gateway.processes.switch import set_switch
+from gateway.web.dashboard.visit import Pages, Redirect, View, Visit
+
+pages = Pages()
+
+
+@pages.get("/settings/processes", "owner")
+async def switch_page(visit: Visit) -> View:
+    return View("processes/switch.html")
+
+
+@pages.post("/settings/processes", "owner", switch_page)
+async def flip_switch(visit: Visit) -> Redirect:
+    is_on = visit.required("switch") == "on"
+    if await set_switch(visit.unit, visit.store.id, is_on, visit.now):
+        visit.audit(f"Switched processes {'on' if is_on else 'off'}")
+    return Redirect("/processes") if is_on else Redirect("/settings/processes", "saved")

@@ -1,0 +1,135 @@
+"""Process definitions: their list, and each one's diagram, versions and figures."""
+
+from collections import defaultdict
+
+from gateway.core.errors import Invalid
+from gateway.processes import analytics, definitions, instances, library
+from gateway.processes.authority import Actor
+from gateway.web import inputs
+from gateway.web.dashboard.visit import Download, Pages, Redirect, View, Visit, whole
+
+pages = Pages(needs_processes=True)
+
+Marks = dict[str, dict[str, object]]
+
+
+def actor_of(visit: Visit) -> Actor:
+    return Actor(visit.account.id, visit.account.email)
+
+
+@pages.get("/processes", "viewer")
+async def process_list(visit: Visit) -> View:
+    unit, store_id = visit.unit, visit.store.id
+    found = await definitions.list_definitions(unit, store_id)
+    versions = defaultdict(list)
+    for version in await definitions.versions_of(unit, store_id, [each.id for each in found]):
+        versions[version.definition_id].append(version)
+    return View("processes/list.html", rows=found, versions=versions, templates=library.TEMPLATES)
+
+
+@pages.post("/processes", "owner", process_list)
+async def create_process(visit: Visit) -> Redirect:
+    key = visit.required("template")
+    made = await library.create_from(
+        visit.unit, visit.store.id, key, visit.account.email, visit.now
+    )
+    visit.audit(f"Created the process {made.name} ({made.id})")
+    return Redirect(f"/processes/{made.id}" + ("/edit" if key == library.BLANK else ""))
+
+
+@pages.post("/processes/import", "owner", process_list, takes_upload=True)
+async def import_process(visit: Visit) -> Redirect:
+    made = await definitions.create_definition(visit.unit, visit.store.id, _file(visit), visit.now)
+    visit.audit(f"Imported the process {made.name} ({made.id})")
+    return Redirect(f"/processes/{made.id}", "created")
+
+
+@pages.get("/processes/{id}", "viewer")
+async def process_page(visit: Visit) -> View:
+    """Shows the version asked for, or else the draft if it differs, or else the last version."""
+    unit, store_id = visit.unit, visit.store.id
+    definition = await definitions.find_definition(unit, store_id, visit.id)
+    shown = whole(visit.query, "version")
+    if shown is None and not definition.has_unpublished_changes:
+        shown = definition.version
+    xml = await definitions.xml_of(unit, store_id, visit.id, shown)
+    figures = await analytics.analyse(unit, visit.id, shown) if shown else None
+    problems = [] if shown else await definitions.problems_of(unit, store_id, xml)
+    faults: Marks = {each.element: {"tone": "failed"} for each in problems}
+    return View(
+        "processes/definition.html",
+        definition=definition,
+        versions=await definitions.versions_of(unit, store_id, [visit.id]),
+        shown=shown,
+        xml=xml,
+        figures=figures,
+        problems=problems,
+        marks=_heat(figures) if figures else faults,
+    )
+
+
+@pages.get("/processes/{id}/export", "viewer")
+async def export_process(visit: Visit) -> Download:
+    version = whole(visit.query, "version")
+    xml = await definitions.xml_of(visit.unit, visit.store.id, visit.id, version)
+    return Download(f"{visit.id}-{version or 'draft'}.bpmn", [xml.encode()], "application/xml")
+
+
+@pages.post("/processes/{id}/import", "owner", process_page, takes_upload=True)
+async def replace_draft(visit: Visit) -> Redirect:
+    unit, store_id = visit.unit, visit.store.id
+    await definitions.find_definition(unit, store_id, visit.id)
+    saved = await definitions.save_draft(unit, store_id, visit.id, _file(visit), None, visit.now)
+    visit.audit(f"Changed the draft of the process {saved.name} ({saved.id})")
+    return Redirect(f"/processes/{visit.id}", "saved")
+
+
+@pages.post("/processes/{id}/publish", "owner", process_page)
+async def publish(visit: Visit) -> Redirect:
+    revision = whole(visit.form, "revision")
+    published = await definitions.publish(
+        visit.unit, visit.store.id, visit.id, actor_of(visit), revision, visit.now
+    )
+    visit.audit(f"Published version {published.version} of the process {published.name}")
+    return Redirect(f"/processes/{visit.id}", "published")
+
+
+@pages.post("/processes/{id}/unpublish", "owner", process_page)
+async def unpublish(visit: Visit) -> Redirect:
+    draft = await definitions.unpublish(visit.unit, visit.store.id, visit.id, visit.now)
+    visit.audit(f"Took the process {draft.name} back to draft")
+    return Redirect(f"/processes/{visit.id}", "unpublished")
+
+
+@pages.post("/processes/{id}/delete", "owner", process_page)
+async def delete(visit: Visit) -> Redirect:
+    deleted = await definitions.delete_definition(visit.unit, visit.store.id, visit.id)
+    visit.audit(f"Deleted the process {deleted.name}")
+    return Redirect("/processes", "removed")
+
+
+@pages.post("/processes/{id}/start", "operator", process_page)
+async def start(visit: Visit) -> Redirect:
+    variables = inputs.json_fields(visit.form.get("variables", "").encode(), "variables")
+    instance_id = await instances.start(
+        visit.unit, visit.store.id, visit.id, variables, actor_of(visit), visit.now
+    )
+    return Redirect(f"/instances/{instance_id}", "started")
+
+
+def _file(visit: Visit) -> bytes:
+    if not visit.upload:
+        raise Invalid("file", "choose one first")
+    return visit.upload
+
+
+def _heat(figures: analytics.Analytics) -> Marks:
+    most = max((each.total_ms for each in figures.elements), default=0)
+    return {
+        each.element: {
+            "tone": "active" if each.waiting else None,
+            "label": f"{each.waiting:,} waiting" if each.waiting else None,
+            "heat": each.total_ms / most if each.total_ms else None,
+        }
+        for each in figures.elements
+    }
