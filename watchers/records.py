@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from gateway.chain import addresses, backfill, tips, transfers
 from gateway.chain.addresses import Watched
+from gateway.chain.awaited import Awaited, awaited_on
 from gateway.chain.loose import loose_transfers
 from gateway.chain.model import Block, Sighting, Tip
 from gateway.chain.watchlist import Watchlist
@@ -22,6 +23,11 @@ class Records:
 
     async def ours(self, match_keys: Iterable[str]) -> set[str]:
         return await self._watchlist.ours(match_keys)
+
+    async def awaited(self) -> set[Awaited]:
+        """Like `ours`, call it after fetching a block."""
+        async with self.database.unit() as unit:
+            return await awaited_on(unit, self._network.name, clock.now())
 
     async def active_addresses(self, tip: Tip, closed_for: timedelta) -> list[Watched]:
         """Of open payments, of recent ones, and where money is loose or has just been swept."""

@@ -6,7 +6,8 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from gateway.chain import balances, loose, transfers
+from gateway.chain import awaited, balances, loose, transfers
+from gateway.chain.changes import change_and_mark
 from gateway.chain.model import Block, Header, Tip
 from gateway.infra.database import LostRace, Unit, as_json
 from gateway.networks.network import Network
@@ -43,6 +44,7 @@ async def store_advance(
         await _keep_blocks(unit, network, [block.header for block in blocks], now)
         await transfers.record_mined(unit, network, blocks, old.synced_at, now)
         await balances.record_outflows(unit, network, blocks)
+        await awaited.record_outputs(unit, network.name, blocks)
         await loose.record_displaced(unit, network.name, blocks)
     await transfers.mark_confirmed(unit, old, new, anchor_height)
     return new
@@ -130,12 +132,21 @@ async def _move_cursor(unit: Unit, old: Tip, new: Tip) -> None:
 
 
 async def _undo_after(unit: Unit, network: str, height: int, now: datetime) -> None:
-    await unit.execute(
+    await change_and_mark(
+        unit,
         """
-        WITH undone AS (
+        blocks AS (DELETE FROM block WHERE network = %(network)s AND height > %(height)s),
+        outputs AS (
+            DELETE FROM seen_output WHERE network = %(network)s AND block_height > %(height)s
+        ),
+        mark AS (
+            INSERT INTO reorg_mark AS old VALUES (%(network)s, %(height)s)
+            ON CONFLICT (network) DO UPDATE SET height = least(old.height, excluded.height)
+        ),
+        changed AS (
             DELETE FROM outflow WHERE network = %(network)s AND block_height > %(height)s
+            RETURNING payment_id
         )
-        DELETE FROM block WHERE network = %(network)s AND height > %(height)s
         """,
         network=network,
         height=height,

@@ -12,7 +12,8 @@ from msgspec import Struct
 from gateway.chain import balances, transfers
 from gateway.chain.loose import loose_transfers
 from gateway.chain.model import Block, Header, Tip
-from gateway.infra.database import LostRace, Unit, as_json
+from gateway.chain.tips import hold_cursor
+from gateway.infra.database import Unit, as_json
 from gateway.networks.network import Asset, Network
 
 
@@ -36,7 +37,7 @@ async def store_old_block(
 ) -> bool:
     """False if the block is not on our chain. One below the kept window is taken on trust."""
     header = block.header
-    await _hold_cursor(unit, tip)
+    await hold_cursor(unit, tip)
     kept = await _kept(unit, network, header.height)
     if header.height > tip.height or (kept and kept.hash != header.hash):
         return False
@@ -85,7 +86,7 @@ async def store_inferred(
 ) -> None:
     """Books what the address held at that block beyond what our records explain."""
     match_key, asset, header = holding.match_key, holding.asset, holding.header
-    await _hold_cursor(unit, tip)
+    await hold_cursor(unit, tip)
     expected = await balances.expected_balances(unit, network, asset, [match_key], header.height)
     stored = await _mined_transfers(unit, network, [match_key])
     units = holding.balance - expected.get(match_key, 0)
@@ -118,17 +119,6 @@ async def store_inferred(
     await transfers.store(
         unit, network, [row.place_in(header)], None, kept.read_at if kept else now
     )
-
-
-async def _hold_cursor(unit: Unit, tip: Tip) -> None:
-    await unit.begin()
-    held = await unit.execute(
-        "SELECT FROM tip WHERE network = %(network)s AND hash = %(hash)s FOR UPDATE",
-        network=tip.network,
-        hash=tip.hash,
-    )
-    if not held:
-        raise LostRace(f"another watcher moved the cursor of {tip.network}")
 
 
 async def _kept(unit: Unit, network: Network, height: int) -> _Kept | None:

@@ -1,10 +1,13 @@
 """What each address should hold by our records, to set against what the chain says it holds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from gateway.chain.model import Block
+from gateway.chain.changes import change_and_mark
+from gateway.chain.model import Block, Tip
+from gateway.chain.tips import hold_cursor
 from gateway.infra.database import Unit, as_json
 from gateway.networks.network import Asset, Network
 
@@ -17,28 +20,36 @@ class _Expected(Struct):
 async def record_outflows(unit: Unit, network: Network, blocks: Sequence[Block]) -> None:
     rows = [
         {
-            "match_key": outflow.match_key,
+            **asdict(outflow),
             "asset_key": network.assets[outflow.asset].key,
             "height": block.header.height,
-            "units": outflow.units,
+            "time": block.header.time,
         }
         for block in blocks
         for outflow in block.outflows
     ]
     if rows:
-        await unit.execute(
+        await change_and_mark(
+            unit,
             """
-            INSERT INTO outflow (payment_id, network, asset_key, block_height, units)
-            SELECT (
-                       SELECT payment_id FROM deposit_address
-                       WHERE scope = %(scope)s AND match_key = sent.match_key
-                   ),
-                   %(network)s, asset_key, height, sum(units)
-            FROM json_to_recordset(%(rows)s) AS sent (
-                match_key text, asset_key text, height bigint, units numeric
+            changed AS (
+                INSERT INTO outflow (
+                    payment_id, network, asset_key, block_height, recipient, units, tx_hash,
+                    block_time
+                )
+                SELECT (
+                           SELECT payment_id FROM deposit_address
+                           WHERE scope = %(scope)s AND match_key = sent.match_key
+                       ),
+                       %(network)s, asset_key, height, recipient, sum(units), min(tx_hash), time
+                FROM json_to_recordset(%(rows)s) AS sent (
+                    match_key text, asset_key text, height bigint, recipient text, units numeric,
+                    tx_hash text, time timestamptz
+                )
+                GROUP BY match_key, asset_key, height, recipient, time
+                ON CONFLICT DO NOTHING
+                RETURNING payment_id
             )
-            GROUP BY match_key, asset_key, height
-            ON CONFLICT DO NOTHING
             """,
             network=network.name,
             scope=network.scope,
@@ -75,3 +86,43 @@ async def expected_balances(
         height=height,
     )
     return {row.match_key: row.units for row in rows}
+
+
+async def record_unlogged_outflows(
+    unit: Unit, network: Network, tip: Tip, asset: Asset, height: int, held: Mapping[str, int]
+) -> list[str]:
+    """Takes balances at the tip, and returns those of the addresses that sent some at that height.
+
+    What such an address now lacks by our records has gone in the same transfer, without a log.
+    """
+    await hold_cursor(unit, tip)
+    expected = await expected_balances(unit, network, asset, list(held), tip.height)
+    lacking = {key: expected.get(key, 0) - units for key, units in held.items()}
+    return await unit.column(
+        str,
+        """
+        WITH sent AS (
+            SELECT DISTINCT ON (match_key) outflow.*, match_key, lacking.value::numeric AS lacking
+            FROM json_each_text(%(lacking)s) AS lacking
+            JOIN deposit_address ON scope = %(scope)s AND match_key = lacking.key
+            JOIN outflow USING (payment_id)
+            WHERE network = %(network)s AND asset_key = %(asset_key)s AND block_height = %(height)s
+        ),
+        unlogged AS (
+            INSERT INTO outflow (
+                payment_id, network, asset_key, block_height, recipient, units, tx_hash, block_time
+            )
+            SELECT payment_id, network, asset_key, block_height, 'unlogged', lacking, tx_hash,
+                   block_time
+            FROM sent
+            WHERE lacking > 0
+            ON CONFLICT DO NOTHING
+        )
+        SELECT match_key FROM sent
+        """,
+        network=network.name,
+        scope=network.scope,
+        asset_key=asset.key,
+        height=height,
+        lacking=as_json(lacking),
+    )

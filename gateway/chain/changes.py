@@ -1,6 +1,11 @@
-"""The marks that a watcher leaves on payments whose facts have changed."""
+"""The marks that a watcher leaves on payments whose facts have changed.
 
-from gateway.infra.database import Unit
+The review of a payment passes its mark on to clearing, which so always comes second.
+"""
+
+from collections.abc import Collection
+
+from gateway.infra.database import Unit, as_json
 
 REVIEW = "review"
 
@@ -33,3 +38,54 @@ async def change_and_mark(unit: Unit, ctes: str, /, **params: object) -> None:
     )
     if marked:
         unit.wakes.add(REVIEW)
+
+
+async def pass_on_marks(unit: Unit, payment_ids: Collection[str]) -> None:
+    """For those with money that is confirmed, or may have been."""
+    await unit.execute(
+        """
+        INSERT INTO money_change (payment_id)
+        SELECT id FROM json_array_elements_text(%(ids)s) AS reviewed (id), LATERAL (
+            SELECT FROM transfer JOIN tip USING (network)
+            WHERE payment_id = reviewed.id
+              AND (block_height <= confirmed_height OR lost_height IS NOT NULL)
+            LIMIT 1
+        ) AS money
+        """,
+        ids=as_json(list(payment_ids)),
+    )
+
+
+async def take_money_changes(unit: Unit, older_than_seconds: float, count: int) -> list[str]:
+    await unit.begin()
+    return await unit.column(
+        str,
+        """
+        DELETE FROM money_change
+        WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM money_change
+            WHERE marked_at <= now() - %(seconds)s * interval '1 second'
+            ORDER BY marked_at
+            LIMIT %(count)s
+            FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING payment_id
+        """,
+        seconds=older_than_seconds,
+        count=count,
+    )
+
+
+async def put_back_money_change(unit: Unit, payment_id: str, wait_seconds: float) -> None:
+    await unit.execute(
+        "INSERT INTO money_change VALUES (%(id)s, now() + %(seconds)s * interval '1 second')",
+        id=payment_id,
+        seconds=wait_seconds,
+    )
+
+
+async def take_reorg_mark(unit: Unit, network: str) -> int | None:
+    """The height of the last block that all reorgs since the last call have left alone."""
+    await unit.begin()
+    sql = "DELETE FROM reorg_mark WHERE network = %(network)s RETURNING height"
+    return next(iter(await unit.column(int, sql, network=network)), None)

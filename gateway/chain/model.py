@@ -36,6 +36,9 @@ class Outflow(Struct, frozen=True):
     match_key: str
     asset: str
     units: int
+    tx_hash: str
+    # Empty where it can only be the address's own cold wallet.
+    recipient: str
 
 
 class Block(Struct, frozen=True):
@@ -44,6 +47,8 @@ class Block(Struct, frozen=True):
     # Those of the spends asked about that this block uses up.
     spent: Sequence[str] = ()
     outflows: Sequence[Outflow] = ()
+    # Outputs that look like a payout which the merchant's wallet was to make.
+    awaited: Sequence[Sighting] = ()
 
 
 class Tip(Struct, frozen=True):
@@ -81,6 +86,7 @@ class Transfer(Struct, frozen=True, kw_only=True):
     network: str
     match_key: str
     asset: str
+    asset_key: str = ""
     decimals: int
     units: int
     # None where only a rise in the balance showed it.

@@ -114,7 +114,10 @@ outflow = Table(
     required("network", Id, primary_key=True),
     required("asset_key", Text, primary_key=True),
     required("block_height", BigInteger, primary_key=True),
+    required("recipient", Id, primary_key=True),
     required("units", Numeric(90, 0)),
+    required("tx_hash", Text),
+    required("block_time", Moment),
     Index("outflow_by_height", "network", "block_height"),
 )
 
@@ -139,4 +142,45 @@ chain_change = Table(
     metadata,
     required("payment_id", Id),
     Index("chain_change_of_payment", "payment_id"),
+)
+
+money_change = Table(
+    "money_change",
+    metadata,
+    required("payment_id", Id),
+    required("marked_at", Moment, server_default=text("now()")),
+    Index("money_change_in_order", "marked_at"),
+)
+
+# The lowest height that a reorg has cut a network back to, until clearing has dealt with it.
+reorg_mark = Table(
+    "reorg_mark",
+    metadata,
+    required("network", Id, primary_key=True),
+    required("height", BigInteger),
+)
+
+awaited_output = Table(
+    "awaited_output",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("network", Id),
+    required("match_key", Id),
+    required("units", Numeric(78, 0)),
+    required("until", Moment),
+    Index("awaited_output_current", "network", "until"),
+)
+
+seen_output = Table(
+    "seen_output",
+    metadata,
+    required("network", Id, primary_key=True),
+    required("id", Id, primary_key=True),
+    required("tx_hash", Text),
+    required("match_key", Id),
+    required("units", Numeric(78, 0)),
+    required("block_height", BigInteger),
+    required("block_time", Moment),
+    Index("seen_output_paying", "network", "match_key"),
+    Index("seen_output_by_height", "network", "block_height"),
 )

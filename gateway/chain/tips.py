@@ -2,12 +2,30 @@
 
 from msgspec import Struct
 
-from gateway.chain.model import Tip
-from gateway.infra.database import Unit
+from gateway.chain.model import Header, Tip
+from gateway.infra.database import LostRace, Unit
 
 
 async def load_tip(unit: Unit, network: str) -> Tip | None:
     return await unit.row(Tip, "SELECT * FROM tip WHERE network = %(network)s", network=network)
+
+
+async def hold_cursor(unit: Unit, tip: Tip) -> None:
+    await unit.begin()
+    held = await unit.execute(
+        "SELECT FROM tip WHERE network = %(network)s AND hash = %(hash)s FOR UPDATE",
+        network=tip.network,
+        hash=tip.hash,
+    )
+    if not held:
+        raise LostRace(f"another watcher moved the cursor of {tip.network}")
+
+
+async def hold_block(unit: Unit, network: str, height: int) -> Header | None:
+    """Our block at that height, which no reorg can undo before the unit ends."""
+    await unit.begin()
+    sql = "SELECT * FROM block WHERE network = %(network)s AND height = %(height)s FOR SHARE"
+    return await unit.row(Header, sql, network=network, height=height)
 
 
 class KeptBlock(Struct):

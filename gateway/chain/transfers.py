@@ -143,12 +143,15 @@ async def store(
 
 
 async def mark_confirmed(unit: Unit, old: Tip, new: Tip, anchor_height: int) -> None:
-    """Marks the payments with a transfer that has just become deep enough, or mature."""
+    """Marks the payments with money in or out that has just become deep enough, or mature."""
     await change_and_mark(
         unit,
         """
         changed AS (
             SELECT payment_id FROM transfer
+            WHERE network = %(network)s AND block_height BETWEEN %(first)s AND %(last)s
+            UNION ALL
+            SELECT payment_id FROM outflow
             WHERE network = %(network)s AND block_height BETWEEN %(first)s AND %(last)s
             UNION ALL
             SELECT payment_id FROM transfer

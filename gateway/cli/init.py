@@ -19,7 +19,7 @@ from gateway.infra.cluster import database_url
 from gateway.infra.database import Unit
 from gateway.infra.migrate import upgrade_schema
 from gateway.infra.schema_version import check_reachable
-from gateway.infra.secrets import create_key_file
+from gateway.infra.secrets import create_key_files
 from gateway.stores.accounts import clean_email, create_account, hash_password
 from gateway.stores.api_keys import NewKey, create_api_key
 from gateway.stores.stores import NewStore, create_store, store_ids
@@ -62,7 +62,7 @@ def run_init(config: Path, options: InitOptions) -> None:
 
     _write_config(config, options)
     settings, catalog = configure(config, "init")
-    create_key_file(settings)
+    create_key_files(settings)
     with database_url(settings) as url:
         upgrade_schema(url)
         api_key = run_with(settings, catalog, url, create)

@@ -19,7 +19,7 @@ from gateway.infra.cluster import database_url
 from gateway.infra.database import Database, Unit
 from gateway.infra.migrate import upgrade_schema
 from gateway.infra.schema_version import check_reachable, require_restore_finished
-from gateway.infra.secrets import KEY_FILE
+from gateway.infra.secrets import key_file
 from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.operations import backups, restoring
@@ -96,7 +96,7 @@ def _counts_by_scope(options: Sequence[str], catalog: Catalog) -> dict[str, int]
 
 def _require_key(settings: Settings, archive: Archive) -> None:
     """The key that will be in force afterwards has to open the backup."""
-    if settings.secret_key or archive.file(KEY_FILE) is None:
+    if settings.secret_key or archive.file(key_file(settings, "secret").name) is None:
         backups.require_key_of(archive.manifest, settings)
 
 

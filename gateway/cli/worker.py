@@ -10,6 +10,7 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from gateway.chain.changes import REVIEW
 from gateway.clearing.engine.runner import Engine
+from gateway.cli.clearing import Clearing
 from gateway.cli.runtime import Runtime
 from gateway.core import clock
 from gateway.infra.address_policy import AddressPolicy
@@ -41,16 +42,20 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.5
 NETWORK_CHECK_SECONDS = 3
 TOTALS_SECONDS = 2
+KEYS_SECONDS = 2
 TIDY_SECONDS = 60
 
 
 async def work(runtime: Runtime) -> None:
     settings, database = runtime.settings, runtime.database
     payments = Payments(settings, runtime.catalog)
-    price_client = HttpClient()
-    market = Market(make_plan(settings.rates, runtime.catalog.asset_decimals), price_client)
+    # For the URLs that the operator wrote: price sources and nodes.
+    own_client = HttpClient()
+    market = Market(make_plan(settings.rates, runtime.catalog.asset_decimals), own_client)
     wakeups = Wakeups(database)
-    engine = Engine(database, [])
+    clearing = Clearing(runtime, own_client)
+    await clearing.check_key()
+    engine = Engine(database, clearing.machines)
     started_at = clock.now()
 
     async def review_payments() -> bool:
@@ -90,18 +95,21 @@ async def work(runtime: Runtime) -> None:
     _every(scheduler, settings.webhooks.early_retry_seconds, retry_early)
     _every(scheduler, NETWORK_CHECK_SECONDS, report_networks)
     _every(scheduler, TOTALS_SECONDS, lambda: database.run(add_up_changes))
+    _every(scheduler, KEYS_SECONDS, clearing.make_keys)
     _every(scheduler, TIDY_SECONDS, tidy)
     _every(scheduler, TIDY_SECONDS, lambda: apply_retention(database, settings.retention))
 
     policy = AddressPolicy(settings.webhooks.allow, "webhooks.allow")
     # If any of these fails, the whole role stops and is started afresh.
-    async with price_client, HttpClient(policy) as client, asyncio.TaskGroup() as tasks:
+    async with own_client, HttpClient(policy) as client, asyncio.TaskGroup() as tasks:
         sender = Sender(settings.webhooks, runtime.vault, client)
         deliveries = WorkRunner(database, tasks, sender, settings.lease_seconds)
         tasks.create_task(wakeups.serve(REVIEW, review_payments))
         tasks.create_task(wakeups.serve(DELIVERY, deliveries.start_due_lanes))
         steps = WorkRunner(database, tasks, engine, settings.lease_seconds)
         tasks.create_task(wakeups.serve(engine.kind, steps.start_due_lanes))
+        for topic, loop in clearing.loops.items():
+            tasks.create_task(wakeups.serve(topic, loop))
         if settings.smtp:
             mailer = AlertMailer(settings.smtp, settings.dashboard_url)
             mail = WorkRunner(database, tasks, mailer, settings.lease_seconds)

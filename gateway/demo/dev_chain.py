@@ -80,6 +80,10 @@ class DevChain(Struct, frozen=True, dict=True):
             "block_seconds": block_seconds or 1,
             # Anvil's clock falls behind with each reorg, and it may mine only on demand.
             "max_head_age_seconds": 0,
+            # So that even a cup of coffee is swept at once.
+            "sweep_threshold_usd": 0,
+            "sweep_fee_cap_percent": 100,
+            "funds_check_seconds": 2,
             "tokens": {
                 symbol: {"contract": contract, "decimals": TOKEN_DECIMALS}
                 for symbol, contract in TOKENS.items()
@@ -124,6 +128,17 @@ class DevChain(Struct, frozen=True, dict=True):
             "transfer(address,uint256)", address, to_base_units(amount, TOKEN_DECIMALS)
         )
         return self.send({"to": TOKENS[asset], "data": data})
+
+    def fund(self, gas_wallet: str, hot_wallet: str) -> None:
+        """As a merchant would, unless an earlier demo has."""
+        if self.web3.eth.get_balance(Web3.to_checksum_address(hot_wallet)):
+            return
+        for token in TOKENS.values():
+            mint = call_data("mint(address,uint256)", hot_wallet, 10_000 * 10**TOKEN_DECIMALS)
+            self._wait_for(self.send({"from": DEPLOYER, "to": token, "data": mint}))
+        for wallet in map(Web3.to_checksum_address, (gas_wallet, hot_wallet)):
+            self._wait_for(self.send({"from": DEPLOYER, "to": wallet, "value": Wei(5 * 10**18)}))
+        self.mine(2)
 
     def mine(self, blocks: int = 1) -> None:
         self.rpc("anvil_mine", blocks)

@@ -24,7 +24,7 @@ from gateway.demo.state import STATE_FILE, DemoState, read_state, write_json
 from gateway.infra.cluster import database_url
 from gateway.infra.migrate import upgrade_schema
 from gateway.infra.programs import find_program, not_installed, postgres_folders
-from gateway.infra.secrets import create_key_file
+from gateway.infra.secrets import create_key_files
 from gateway.infra.settings_file import PREFIX
 
 HOST = "127.0.0.1"
@@ -54,7 +54,7 @@ def run_demo(data_dir: Path | None, port: int, block_time: float) -> None:
 
         setup.write_config(config, port, state)
         settings, catalog = configure(config, "demo")
-        create_key_file(settings)
+        create_key_files(settings)
         url = resources.enter_context(database_url(settings))
         upgrade_schema(url)
         for chain in state.chains:

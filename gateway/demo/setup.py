@@ -1,22 +1,29 @@
 """The demo's config and store."""
 
 import secrets
+from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 
 import tomlkit
 
 from gateway.chain.tips import request_restart
+from gateway.clearing.payouts import hot_wallet
+from gateway.clearing.sending import signers
 from gateway.cli.init import create_first_store
 from gateway.cli.runtime import Runtime
 from gateway.core import clock
 from gateway.demo.state import STATE_FILE, DemoState, write_json
+from gateway.infra.database import Unit
+from gateway.infra.secrets import Vault
 from gateway.stores.accounts import hash_password
-from gateway.stores.stores import NewStore, load_store, store_ids
+from gateway.stores.stores import NewStore, Store, load_store, store_ids
 from gateway.stores.wallets import confirm_wallet
 from gateway.webhooks.endpoints import Endpoints
 
 CONFIRMATIONS = 3
 EMAIL = "owner@example.com"
+HOT_WALLET_LIMITS = hot_wallet.Limits(daily_usd=Decimal(10_000), approval_above_usd=Decimal(500))
 FIXED_RATES = {
     "ETH/USD": "2000",
     "LTC/USD": "100",
@@ -66,7 +73,19 @@ async def set_up_store(runtime: Runtime, state: DemoState) -> None:
             await confirm_wallet(unit, store, network, network.read_wallet(chain.wallet), now)
             # A killed node comes back from its last save, which the watcher may be past.
             await request_restart(unit, chain.name, 0)
+        wallets = await _own_wallets(unit, store, Vault.open(runtime.settings, "signing"), now)
         write_json(runtime.settings.data_path / STATE_FILE, state)
+    for chain in state.anvil_chains:
+        chain.fund(*wallets)
+
+
+async def _own_wallets(unit: Unit, store: Store, vault: Vault, now: datetime) -> list[str]:
+    """The addresses of the gas wallet and the hot wallet."""
+    if await hot_wallet.limits_of(unit, store.id) is None:
+        await hot_wallet.store_limits(unit, store.id, HOT_WALLET_LIMITS, now)
+    await signers.make_missing_keys(unit, vault, now)
+    found = [await signers.signer_of(unit, store.id, purpose) for purpose in signers.PURPOSES]
+    return [signer.address for signer in found if signer]
 
 
 def summary(config: Path, state: DemoState) -> dict[str, object]:

@@ -62,6 +62,11 @@ class Derived(Struct):
     derivation: dict[str, str]
 
 
+class Payee(Struct, frozen=True):
+    address: str
+    match_key: str
+
+
 def clean_symbol(where: str, text: str) -> str:
     symbol = text.strip().upper()
     if not re.fullmatch(r"[A-Z0-9][A-Z0-9.]{1,11}", symbol):
@@ -85,12 +90,16 @@ class Network(ABC):
     has_steady_clock: ClassVar[bool]
     # Whether a wallet can exist on one network of its scope and not on another.
     needs_wallet_check: ClassVar[bool]
+    # Whether the gateway sends transactions there: sweeps, and payouts from a hot wallet.
+    # If not, deposits land in the merchant's wallet, and payouts leave from it.
+    is_swept: ClassVar[bool]
 
     # Which chain it is, whatever the operator calls it.
     chain_key: str
     # Networks of one scope share wallets and deposit addresses.
     scope: str
     assets: Mapping[str, Asset]
+    coin: Asset
     # Under a finality tag this is an estimate, for display.
     confirmations: int
     finality_tag: str | None = None
@@ -123,6 +132,10 @@ class Network(ABC):
     @abstractmethod
     def read_wallet(self, text: str, script_type: str | None = None) -> str:
         """The one spelling of the destination that the merchant typed or pasted."""
+
+    @abstractmethod
+    def read_payee(self, text: str) -> Payee:
+        """An address to send money to, as a person typed or pasted it."""
 
     @abstractmethod
     def read_tx_hash(self, text: str) -> str:

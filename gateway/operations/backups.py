@@ -14,14 +14,14 @@ from psycopg import errors
 from gateway.core.errors import Invalid, SetupError
 from gateway.infra.database import Unit
 from gateway.infra.schema_version import check_reachable, require_restore_finished
-from gateway.infra.secrets import KEY_FILE, Vault
+from gateway.infra.secrets import KEY_NAMES, Vault, configured_key, key_file
 from gateway.infra.settings import Settings
 from gateway.operations.archive import CONFIG, Manifest, write_archive
 
 
 def configured_keys(settings: Settings) -> dict[str, str | None]:
     """Each key file of the data directory, and the setting's value if that stands in for it."""
-    return {KEY_FILE: settings.secret_key}
+    return {key_file(settings, name).name: configured_key(settings, name) for name in KEY_NAMES}
 
 
 def files_to_keep(settings: Settings, config: Path | None) -> dict[str, bytes]:

@@ -15,7 +15,7 @@ from gateway.payments.concerns import Concern, imbalance
 from gateway.payments.model import FollowUpReason, Payment
 from gateway.payments.view import Amount, amount_text
 
-FollowUpStatus = Literal["open", "accepted", "closed"]
+FollowUpStatus = Literal["open", "accepted", "refunded", "closed"]
 
 COLUMNS = """
     id, livemode, reference_id, reason, amount::text, currency, deposit_id, network, tx_hash,
@@ -41,7 +41,7 @@ class FollowUpObject(Struct):
 
 
 class Resolution(Struct, frozen=True):
-    status: Literal["accepted", "closed"]
+    status: Literal["accepted", "refunded", "closed"]
     who: str
     why: str
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+from gateway.chain.changes import pass_on_marks
 from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.infra.cache import LIFETIME_SECONDS
@@ -28,6 +29,7 @@ from gateway.payments.loading import Case
 from gateway.payments.model import Facts, Payment
 from gateway.payments.offers import Offers
 from gateway.payments.orders import Order, draft_payment, tidy
+from gateway.payments.refunds import Refundable, holds_of
 from gateway.payments.saving import save
 from gateway.payments.view import PaymentObject, Presenter
 from gateway.stores.stores import Store
@@ -112,6 +114,7 @@ class Payments:
         if resolution.status == "accepted":
             if follow_up.reason not in ("short", "late"):
                 raise Conflict("nothing_to_accept", "Only short or late money can be accepted.")
+            await self._refuse_if_refunded(unit, case.payment)
             await self._apply(unit, case.payment, facts, now, Accept())
         return await follow_ups.resolve(unit, store_id, follow_up, resolution, now)
 
@@ -119,6 +122,7 @@ class Payments:
         """Looks again at payments that the chain or the clock has touched."""
         for case, facts in await self._lock_all(unit, ids):
             await self._apply(unit, case.payment, facts, now)
+        await pass_on_marks(unit, ids)
         # Paid deliveries wait for this look, even if it changed nothing.
         unit.wakes.add(DELIVERY)
 
@@ -129,6 +133,12 @@ class Payments:
         return await save(
             unit, last, evaluate(last, facts, now, command), self.presenter, heights, now
         )
+
+    async def _refuse_if_refunded(self, unit: Unit, payment: Payment) -> None:
+        """Unless what is left still pays it in full."""
+        money = Refundable(payment, await holds_of(unit, payment.id))
+        if money.kept_value < min(payment.filled, payment.amount - payment.tolerance):
+            raise Conflict("money_refunded", "Its money is refunded, or reserved for a refund.")
 
     async def _lock_all(self, unit: Unit, ids: set[str]) -> list[tuple[Case, Facts]]:
         loaded = await loading.lock_cases(unit, ids)

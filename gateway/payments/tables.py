@@ -151,13 +151,27 @@ follow_up = Table(
     optional("resolved_at", Moment),
     optional("resolved_by", Text),
     optional("note", Text),
-    one_of("status", "open", "accepted", "closed"),
+    one_of("status", "open", "accepted", "refunded", "closed"),
     CheckConstraint(
         "status = 'open' OR num_nulls(resolved_at, resolved_by, note) = 0", name="who_and_why"
     ),
     Index("follow_up_of_store", "store_id", "id"),
     Index("follow_up_by_status", "store_id", "status", "id"),
     Index("follow_up_of_payment", "reference_id"),
+)
+
+refund_hold = Table(
+    "refund_hold",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("payment_id", Id, ForeignKey("payment.id")),
+    required("network", Text),
+    required("asset", Text),
+    required("amount", Numeric),
+    optional("follow_up_id", Id, unique=True),
+    required("is_paid", Boolean),
+    CheckConstraint("amount > 0", name="positive"),
+    Index("refund_hold_of_payment", "payment_id"),
 )
 
 

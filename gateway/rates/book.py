@@ -25,6 +25,16 @@ class _PastPrice(Struct):
     usd: Decimal | None
 
 
+class _SourcedPrice(Struct):
+    symbol: str
+    moment: datetime
+    usd: Decimal
+    sources: list[str]
+
+
+SourcedPrices = Mapping[tuple[str, datetime], tuple[Decimal, str]]
+
+
 async def record_prices(
     unit: Unit, prices: Iterable[Price], now: datetime, max_age: timedelta
 ) -> None:
@@ -138,3 +148,22 @@ async def prices_at(
         )
         prices |= {(row.symbol, row.moment): row.usd for row in rows if row.usd is not None}
     return prices
+
+
+async def sourced_prices_at(unit: Unit, wanted: Collection[tuple[str, datetime]]) -> SourcedPrices:
+    """For the books, which cannot wait: the last price by then, however old, or else the first."""
+    rows = await unit.rows(
+        _SourcedPrice,
+        """
+        SELECT asked.*, nearest.*
+        FROM json_to_recordset(%(asked)s) AS asked (symbol text, moment timestamptz), LATERAL (
+            (SELECT usd, sources FROM rate
+             WHERE symbol = asked.symbol AND since <= moment ORDER BY since DESC LIMIT 1)
+            UNION ALL
+            (SELECT usd, sources FROM rate WHERE symbol = asked.symbol ORDER BY since LIMIT 1)
+            LIMIT 1
+        ) AS nearest
+        """,
+        asked=as_json([{"symbol": symbol, "moment": moment} for symbol, moment in wanted]),
+    )
+    return {(row.symbol, row.moment): (row.usd, " ".join(row.sources)) for row in rows}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import urlsplit
 
+from gateway.clearing.payouts.service import Payouts
 from gateway.infra.database import Database
 from gateway.infra.secrets import Vault
 from gateway.infra.settings import Settings
@@ -23,6 +24,10 @@ class Services:
     endpoints: Endpoints
     # Where the routes are served, if that is not the public URL.
     own_url: str | None = None
+
+    @cached_property
+    def payouts(self) -> Payouts:
+        return Payouts(self.settings.public_url, self.catalog)
 
     @cached_property
     def links(self) -> Links:

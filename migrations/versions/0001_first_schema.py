@@ -68,6 +68,16 @@ def upgrade() -> None:
     )
     op.create_index("audit_of_subject", "audit_entry", ["subject_id", "id"])
     op.create_table(
+        "awaited_output",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("network", ID, nullable=False),
+        sa.Column("match_key", ID, nullable=False),
+        sa.Column("units", sa.Numeric(precision=78, scale=0), nullable=False),
+        sa.Column("until", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="awaited_output_pk"),
+    )
+    op.create_index("awaited_output_current", "awaited_output", ["network", "until"])
+    op.create_table(
         "backup",
         sa.Column("taken_at", MOMENT, nullable=False),
         sa.PrimaryKeyConstraint("taken_at", name="backup_pk"),
@@ -364,6 +374,35 @@ def upgrade() -> None:
     op.create_index("guess_at_subject", "guess", ["subject"])
     op.create_index("guess_from_address", "guess", ["address"])
     op.create_table(
+        "holding",
+        sa.Column("payment_id", ID, nullable=False),
+        sa.Column("network", ID, nullable=False),
+        sa.Column("asset", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("wallet_id", ID, nullable=False),
+        sa.Column("amount", sa.Numeric(), nullable=False),
+        sa.Column("sweep_id", ID, nullable=True),
+        sa.Column("is_new", sa.Boolean(), server_default="true", nullable=False),
+        sa.Column("is_requested", sa.Boolean(), server_default="false", nullable=False),
+        sa.Column("is_stuck", sa.Boolean(), server_default="false", nullable=False),
+        sa.CheckConstraint("amount > 0", name="holding_positive"),
+        sa.PrimaryKeyConstraint("payment_id", "network", "asset", name="holding_pk"),
+    )
+    op.create_index(
+        "holding_in_sweep",
+        "holding",
+        ["sweep_id"],
+        postgresql_where=sa.text("sweep_id IS NOT NULL"),
+    )
+    op.create_index("holding_new", "holding", ["network"], postgresql_where=sa.text("is_new"))
+    op.create_index("holding_of_store", "holding", ["store_id", "network"])
+    op.create_index(
+        "holding_to_sweep",
+        "holding",
+        ["network", "wallet_id"],
+        postgresql_where=sa.text("sweep_id IS NULL"),
+    )
+    op.create_table(
         "idempotent_answer",
         sa.Column("store_id", ID, nullable=False),
         sa.Column("key", ID, nullable=False),
@@ -381,6 +420,73 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("single", name="installation_pk"),
     )
     op.create_table(
+        "ledger_balance",
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("network", ID, nullable=False),
+        sa.Column("asset", ID, nullable=False),
+        sa.Column("account", ID, nullable=False),
+        sa.Column("amount", sa.Numeric(), nullable=False),
+        sa.PrimaryKeyConstraint(
+            "store_id", "network", "asset", "account", name="ledger_balance_pk"
+        ),
+    )
+    op.create_table(
+        "ledger_entry",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("subject", ID, nullable=False),
+        sa.Column("turn", sa.Integer(), nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("network", ID, nullable=False),
+        sa.Column("asset", ID, nullable=False),
+        sa.Column("amount", sa.Numeric(), nullable=False),
+        sa.Column("credit", sa.Text(), nullable=False),
+        sa.Column("debit", sa.Text(), nullable=False),
+        sa.Column("payment_id", ID, nullable=True),
+        sa.Column("tx_hash", sa.Text(), nullable=True),
+        sa.Column("currency", sa.Text(), nullable=False),
+        sa.Column("rate", sa.Numeric(), nullable=True),
+        sa.Column("rate_source", sa.Text(), nullable=True),
+        sa.Column("fiat_value", sa.Numeric(), nullable=True),
+        sa.Column("occurred_at", MOMENT, nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.CheckConstraint(
+            "credit IN ('unswept', 'cold_wallet', 'hot_wallet', 'gas_wallet', "
+            "'network_fees', 'token_fees', 'deposits', 'other_receipts', 'funding', "
+            "'refunds', 'payouts')",
+            name="ledger_entry_known_credit",
+        ),
+        sa.CheckConstraint(
+            "debit IN ('unswept', 'cold_wallet', 'hot_wallet', 'gas_wallet', "
+            "'network_fees', 'token_fees', 'deposits', 'other_receipts', 'funding', "
+            "'refunds', 'payouts')",
+            name="ledger_entry_known_debit",
+        ),
+        sa.CheckConstraint(
+            "kind IN ('deposit', 'receipt', 'sweep', 'token_fee', 'network_fee', "
+            "'refund', 'payout', 'funding')",
+            name="ledger_entry_known_kind",
+        ),
+        sa.CheckConstraint(
+            "amount > 0 AND amount < 1e80 AND debit <> credit", name="ledger_entry_balanced"
+        ),
+        sa.PrimaryKeyConstraint("id", name="ledger_entry_pk"),
+        sa.UniqueConstraint("subject", "turn", name="ledger_entry_subject_turn_key"),
+    )
+    op.create_index(
+        "ledger_entry_of_payment",
+        "ledger_entry",
+        ["payment_id"],
+        postgresql_where=sa.text("payment_id IS NOT NULL"),
+    )
+    op.create_index("ledger_entry_of_store", "ledger_entry", ["store_id", "id"])
+    op.create_table(
+        "money_change",
+        sa.Column("payment_id", ID, nullable=False),
+        sa.Column("marked_at", MOMENT, server_default=sa.text("now()"), nullable=False),
+    )
+    op.create_index("money_change_in_order", "money_change", ["marked_at"])
+    op.create_table(
         "network_fault",
         sa.Column("network", ID, nullable=False),
         sa.Column("message", sa.Text(), nullable=False),
@@ -393,9 +499,12 @@ def upgrade() -> None:
         sa.Column("network", ID, nullable=False),
         sa.Column("asset_key", sa.Text(), nullable=False),
         sa.Column("block_height", sa.BigInteger(), nullable=False),
+        sa.Column("recipient", ID, nullable=False),
         sa.Column("units", sa.Numeric(precision=90, scale=0), nullable=False),
+        sa.Column("tx_hash", sa.Text(), nullable=False),
+        sa.Column("block_time", MOMENT, nullable=False),
         sa.PrimaryKeyConstraint(
-            "payment_id", "network", "asset_key", "block_height", name="outflow_pk"
+            "payment_id", "network", "asset_key", "block_height", "recipient", name="outflow_pk"
         ),
     )
     op.create_index("outflow_by_height", "outflow", ["network", "block_height"])
@@ -477,6 +586,44 @@ def upgrade() -> None:
         "payment",
         ["review_at"],
         postgresql_where=sa.text("review_at IS NOT NULL"),
+    )
+    op.create_table(
+        "payout",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("payment_id", ID, nullable=True),
+        sa.Column("network", sa.Text(), nullable=False),
+        sa.Column("asset", sa.Text(), nullable=False),
+        sa.Column("amount", sa.Numeric(), nullable=False),
+        sa.Column("usd", sa.Numeric(), nullable=True),
+        sa.Column("address", sa.Text(), nullable=True),
+        sa.Column("match_key", sa.Text(), nullable=True),
+        sa.Column("claim_digest", ID, nullable=True),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.Column("requested_by", sa.Text(), nullable=False),
+        sa.Column("requesters", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("approved_by", sa.Text(), nullable=True),
+        sa.Column("doubted_at_retry", sa.Integer(), nullable=True),
+        sa.Column("is_open", sa.Boolean(), nullable=False),
+        sa.CheckConstraint(
+            "(kind = 'refund') = (payment_id IS NOT NULL)", name="payout_refund_has_payment"
+        ),
+        sa.CheckConstraint("kind IN ('refund', 'payout')", name="payout_known_kind"),
+        sa.CheckConstraint("amount > 0", name="payout_positive"),
+        sa.CheckConstraint("approved_by <> ALL(requesters)", name="payout_second_person"),
+        sa.PrimaryKeyConstraint("id", name="payout_pk"),
+        sa.UniqueConstraint("claim_digest", name="payout_claim_digest_key"),
+    )
+    op.create_index(
+        "payout_of_payment",
+        "payout",
+        ["payment_id"],
+        postgresql_where=sa.text("payment_id IS NOT NULL"),
+    )
+    op.create_index("payout_of_store", "payout", ["store_id", "kind", "id"])
+    op.create_index(
+        "payout_open", "payout", ["store_id", "id"], postgresql_where=sa.text("is_open")
     )
     op.create_table(
         "price_history",
@@ -619,6 +766,48 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("symbol", "since", name="rate_pk"),
     )
     op.create_table(
+        "reorg_mark",
+        sa.Column("network", ID, nullable=False),
+        sa.Column("height", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("network", name="reorg_mark_pk"),
+    )
+    op.create_table(
+        "seen_output",
+        sa.Column("network", ID, nullable=False),
+        sa.Column("id", ID, nullable=False),
+        sa.Column("tx_hash", sa.Text(), nullable=False),
+        sa.Column("match_key", ID, nullable=False),
+        sa.Column("units", sa.Numeric(precision=78, scale=0), nullable=False),
+        sa.Column("block_height", sa.BigInteger(), nullable=False),
+        sa.Column("block_time", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("network", "id", name="seen_output_pk"),
+    )
+    op.create_index("seen_output_by_height", "seen_output", ["network", "block_height"])
+    op.create_index("seen_output_paying", "seen_output", ["network", "match_key"])
+    op.create_table(
+        "settlement",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("payment_id", ID, nullable=False),
+        sa.Column("deposit_id", ID, nullable=False),
+        sa.Column("network", sa.Text(), nullable=False),
+        sa.Column("asset", sa.Text(), nullable=False),
+        sa.Column("amount", sa.Numeric(), nullable=False),
+        sa.Column("reversed_at", MOMENT, nullable=True),
+        sa.Column("retries_used", sa.Integer(), nullable=False),
+        sa.CheckConstraint("amount > 0", name="settlement_positive"),
+        sa.PrimaryKeyConstraint("id", name="settlement_pk"),
+    )
+    op.create_index("settlement_of_payment", "settlement", ["payment_id"])
+    op.create_index("settlement_of_store", "settlement", ["store_id", "id"])
+    op.create_index(
+        "settlement_once_per_deposit",
+        "settlement",
+        ["deposit_id"],
+        unique=True,
+        postgresql_where=sa.text("reversed_at IS NULL"),
+    )
+    op.create_table(
         "store",
         sa.Column("id", ID, nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -638,6 +827,14 @@ def upgrade() -> None:
         sa.CheckConstraint("tolerance_cap >= 0", name="store_sane_tolerance_cap"),
         sa.CheckConstraint("tolerance_percent BETWEEN 0 AND 50", name="store_sane_tolerance"),
         sa.PrimaryKeyConstraint("id", name="store_pk"),
+    )
+    op.create_table(
+        "sweep_delay",
+        sa.Column("wallet_id", ID, nullable=False),
+        sa.Column("network", ID, nullable=False),
+        sa.Column("code", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("wallet_id", "network", name="sweep_delay_pk"),
     )
     op.create_table(
         "tip",
@@ -823,7 +1020,7 @@ def upgrade() -> None:
             name="follow_up_who_and_why",
         ),
         sa.CheckConstraint(
-            "status IN ('open', 'accepted', 'closed')", name="follow_up_known_status"
+            "status IN ('open', 'accepted', 'refunded', 'closed')", name="follow_up_known_status"
         ),
         sa.ForeignKeyConstraint(["reference_id"], ["payment.id"], name="follow_up_reference_id_fk"),
         sa.PrimaryKeyConstraint("id", name="follow_up_pk"),
@@ -871,6 +1068,21 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("account_id", "store_id", name="membership_pk"),
     )
     op.create_table(
+        "payee",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("network", sa.Text(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("added_by", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="payee_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="payee_pk"),
+        sa.UniqueConstraint(
+            "store_id", "network", "address", name="payee_store_id_network_address_key"
+        ),
+    )
+    op.create_table(
         "payment_link",
         sa.Column("id", ID, nullable=False),
         sa.Column("store_id", ID, nullable=False),
@@ -884,6 +1096,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="payment_link_pk"),
     )
     op.create_index("payment_link_of_store", "payment_link", ["store_id", "id"])
+    op.create_table(
+        "payout_limit",
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("daily_usd", sa.Numeric(), nullable=False),
+        sa.Column("approval_above_usd", sa.Numeric(), nullable=False),
+        sa.CheckConstraint("daily_usd >= 0 AND approval_above_usd >= 0", name="payout_limit_sane"),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="payout_limit_store_id_fk"),
+        sa.PrimaryKeyConstraint("store_id", name="payout_limit_pk"),
+    )
     op.create_table(
         "process_credential",
         sa.Column("id", ID, nullable=False),
@@ -941,6 +1162,21 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("account_id", "digest", name="recovery_code_pk"),
     )
     op.create_table(
+        "refund_hold",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("payment_id", ID, nullable=False),
+        sa.Column("network", sa.Text(), nullable=False),
+        sa.Column("asset", sa.Text(), nullable=False),
+        sa.Column("amount", sa.Numeric(), nullable=False),
+        sa.Column("follow_up_id", ID, nullable=True),
+        sa.Column("is_paid", sa.Boolean(), nullable=False),
+        sa.CheckConstraint("amount > 0", name="refund_hold_positive"),
+        sa.ForeignKeyConstraint(["payment_id"], ["payment.id"], name="refund_hold_payment_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="refund_hold_pk"),
+        sa.UniqueConstraint("follow_up_id", name="refund_hold_follow_up_id_key"),
+    )
+    op.create_index("refund_hold_of_payment", "refund_hold", ["payment_id"])
+    op.create_table(
         "sign_in",
         sa.Column("id", ID, nullable=False),
         sa.Column("digest", ID, nullable=False),
@@ -955,6 +1191,18 @@ def upgrade() -> None:
         sa.UniqueConstraint("digest", name="sign_in_digest_key"),
     )
     op.create_index("sign_in_of_account", "sign_in", ["account_id"])
+    op.create_table(
+        "signer",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("purpose", sa.Text(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=True),
+        sa.Column("sealed_key", sa.Text(), nullable=True),
+        sa.CheckConstraint("purpose IN ('gas', 'hot')", name="signer_known_purpose"),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="signer_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="signer_pk"),
+        sa.UniqueConstraint("store_id", "purpose", name="signer_store_id_purpose_key"),
+    )
     op.create_table(
         "standing_alert",
         sa.Column("condition", ID, nullable=False),
@@ -1035,6 +1283,64 @@ def upgrade() -> None:
             ["definition_id"], ["process_definition.id"], name="process_version_definition_id_fk"
         ),
         sa.PrimaryKeyConstraint("definition_id", "number", name="process_version_pk"),
+    )
+    op.create_table(
+        "sending",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("network", ID, nullable=False),
+        sa.Column("purpose", sa.Text(), nullable=False),
+        sa.Column("payout_id", ID, nullable=True),
+        sa.Column("payment_id", ID, nullable=True),
+        sa.Column("asset", sa.Text(), nullable=True),
+        sa.Column("units", sa.Numeric(precision=78, scale=0), nullable=True),
+        sa.Column("recipient", sa.Text(), nullable=True),
+        sa.Column("after_height", sa.BigInteger(), nullable=False),
+        sa.Column("signer_id", ID, nullable=True),
+        sa.Column("nonce", sa.BigInteger(), nullable=True),
+        sa.Column("call", sa.JSON(), nullable=True),
+        sa.Column("gas", sa.BigInteger(), nullable=True),
+        sa.Column("output_id", ID, nullable=True),
+        sa.Column("tx_hash", sa.Text(), nullable=True),
+        sa.Column("block_height", sa.BigInteger(), nullable=True),
+        sa.Column("arrived_units", sa.Numeric(precision=78, scale=0), nullable=True),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.CheckConstraint(
+            "purpose IN ('deployment', 'sweep', 'refund', 'payout')", name="sending_known_purpose"
+        ),
+        sa.CheckConstraint(
+            "num_nulls(signer_id, nonce, call, gas) IN (0, 4)", name="sending_signed_or_not"
+        ),
+        sa.ForeignKeyConstraint(["signer_id"], ["signer.id"], name="sending_signer_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="sending_pk"),
+        sa.UniqueConstraint("network", "output_id", name="sending_network_output_id_key"),
+        sa.UniqueConstraint("payout_id", name="sending_payout_id_key"),
+        sa.UniqueConstraint(
+            "signer_id", "network", "nonce", name="sending_signer_id_network_nonce_key"
+        ),
+    )
+    op.create_index("sending_by_height", "sending", ["network", "block_height"])
+    op.create_index(
+        "sending_of_store",
+        "sending",
+        ["store_id", "created_at"],
+        postgresql_where=sa.text("units IS NOT NULL"),
+    )
+    op.create_table(
+        "signer_state",
+        sa.Column("signer_id", ID, nullable=False),
+        sa.Column("network", ID, nullable=False),
+        sa.Column("next_nonce", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("seen_nonce", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("frozen", sa.Text(), nullable=True),
+        sa.Column("frozen_at", MOMENT, nullable=True),
+        sa.Column("observation", sa.JSON(), nullable=True),
+        sa.Column("funds_booked_to", sa.BigInteger(), server_default="-1", nullable=False),
+        sa.CheckConstraint(
+            "frozen IN ('restored', 'unknown_transactions')", name="signer_state_known_frozen"
+        ),
+        sa.ForeignKeyConstraint(["signer_id"], ["signer.id"], name="signer_state_signer_id_fk"),
+        sa.PrimaryKeyConstraint("signer_id", "network", name="signer_state_pk"),
     )
     op.create_table(
         "wallet_check",
@@ -1139,3 +1445,47 @@ def upgrade() -> None:
         ["store_id", "definition_id", "number", "status"],
         postgresql_where=sa.text("status IN ('running', 'suspended')"),
     )
+    op.create_table(
+        "signed_transaction",
+        sa.Column("sending_id", ID, nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("raw", sa.Text(), nullable=False),
+        sa.Column("fees", sa.JSON(), nullable=False),
+        sa.Column("signed_at", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["sending_id"], ["sending.id"], name="signed_transaction_sending_id_fk"
+        ),
+        sa.PrimaryKeyConstraint("sending_id", "number", name="signed_transaction_pk"),
+    )
+    op.execute("""
+        CREATE OR REPLACE FUNCTION refuse_ledger_change() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN
+            RAISE restrict_violation USING message = 'The ledger is changed only by new entries.';
+        END $$;
+
+        CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON ledger_entry
+        FOR EACH STATEMENT EXECUTE FUNCTION refuse_ledger_change();
+
+        CREATE TRIGGER follows_entries
+        BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON ledger_balance
+        FOR EACH STATEMENT WHEN (pg_trigger_depth() = 0)
+        EXECUTE FUNCTION refuse_ledger_change()
+    """)
+    op.execute("""
+        CREATE OR REPLACE FUNCTION add_to_balances() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN
+            INSERT INTO ledger_balance AS kept (store_id, network, asset, account, amount)
+            SELECT store_id, network, asset, side.account, sum(side.change)
+            FROM added,
+                 LATERAL (VALUES (debit, amount), (credit, -amount)) AS side (account, change)
+            GROUP BY 1, 2, 3, 4
+            ORDER BY 1, 2, 3, 4
+            ON CONFLICT (store_id, network, asset, account)
+            DO UPDATE SET amount = kept.amount + excluded.amount;
+            RETURN NULL;
+        END $$;
+
+        CREATE TRIGGER keeps_balances AFTER INSERT ON ledger_entry REFERENCING NEW TABLE AS added
+        FOR EACH STATEMENT EXECUTE FUNCTION add_to_balances()
+    """)

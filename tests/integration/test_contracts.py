@@ -8,8 +8,8 @@ from web3 import Web3
 from web3.exceptions import Web3Exception
 
 from gateway.demo.dev_chain import TOKENS, call_data
-from gateway.networks.evm import addresses, factory
-from gateway.networks.evm.factory import WHOLE_BALANCE
+from gateway.networks.evm import addresses, calls
+from gateway.networks.evm.calls import WHOLE_BALANCE
 from tests.support.anvil import running_chain
 from tests.support.shop import pay_and_confirm
 from tests.support.vyper_code import ROOT, compile_contract
@@ -17,9 +17,13 @@ from tests.support.vyper_code import ROOT, compile_contract
 USDC, USDT = TOKENS["USDC"], TOKENS["USDT"]
 
 
+def sweep_call(*arguments):
+    return calls.sweep(*arguments).as_dict()
+
+
 def deploy_factory(chain):
     if not chain.web3.eth.get_code(addresses.FACTORY):
-        chain.send(factory.deployment())
+        chain.send(calls.deployment().as_dict())
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +58,7 @@ def mint(chain, token, holders, units):
 def sweep(chain, cold, salts, *tokens):
     # Anvil estimates the gas, as a careless caller would.
     receipt = chain.receipt(
-        chain.send(factory.sweep(cold, salts, dict.fromkeys(tokens, WHOLE_BALANCE)))
+        chain.send(sweep_call(cold, salts, dict.fromkeys(tokens, WHOLE_BALANCE)))
     )
     assert receipt["status"] == 1
     return receipt
@@ -159,7 +163,7 @@ def test_a_token_that_charges_on_top_moves_under_a_limit(chain, cold):
     token = chain.deploy("odd_token")
     tell(chain, token, "set_quirk(string)", "fee on top")
     mint(chain, token, holders, 1010)
-    chain.send(factory.sweep(cold, salts, {token: 1000}))
+    chain.send(sweep_call(cold, salts, {token: 1000}))
     assert balance(chain, token, cold) == 1000
 
 
@@ -179,7 +183,7 @@ def test_one_frozen_address_holds_up_neither_the_batch_nor_its_own_coin(chain, c
 def test_a_token_cannot_enter_the_factory_again(chain, cold):
     salts, holders = fresh(cold, 2)
     token = chain.deploy("odd_token")
-    inner = factory.sweep(Web3.to_checksum_address(os.urandom(20)), [], {})
+    inner = sweep_call(Web3.to_checksum_address(os.urandom(20)), [], {})
     tell(
         chain,
         token,
@@ -206,7 +210,7 @@ def test_too_little_gas_fails_instead_of_skipping_tokens(chain, cold):
     salts, holders = fresh(cold)
     mint(chain, USDC, holders, 1)
     with pytest.raises(Web3Exception):
-        chain.web3.eth.call({**factory.sweep(cold, salts, {USDC: WHOLE_BALANCE}), "gas": 300_000})
+        chain.web3.eth.call({**sweep_call(cold, salts, {USDC: WHOLE_BALANCE}), "gas": 300_000})
 
 
 def test_money_on_a_chain_that_trails_the_forks_can_be_swept(cold):

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from gateway.demo.dev_chain import TOKENS, call_data
-from gateway.networks.evm import addresses, factory
+from gateway.networks.evm import addresses, calls
 from tests.support.anvil import running_chain
 from tests.support.faulty_node import Fault, FaultyNode
 from tests.support.gateway import Gateway, new_database, section_for
@@ -19,7 +19,7 @@ TENTH = 10**17
 @pytest.fixture(scope="module")
 def chain():
     with running_chain("dev-a", 31337) as running:
-        running.send(factory.deployment())
+        running.send(calls.deployment().as_dict())
         yield running
 
 
@@ -70,8 +70,8 @@ def sweep(gateway, chain, payment):
 def sweep_of(gateway, payment):
     sql = "SELECT derivation FROM deposit_address WHERE payment_id = %s"
     ((record,),) = gateway.sql(sql, payment["reference_id"])
-    tokens = {TOKENS["USDC"]: factory.WHOLE_BALANCE}
-    return factory.sweep(record["cold_wallet"], [bytes.fromhex(record["salt"][2:])], tokens)
+    tokens = {TOKENS["USDC"]: calls.WHOLE_BALANCE}
+    return calls.sweep(record["cold_wallet"], [bytes.fromhex(record["salt"][2:])], tokens).as_dict()
 
 
 @contextmanager

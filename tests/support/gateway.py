@@ -51,11 +51,11 @@ def in_database(url, work):
 
 
 def section_for(chain, **changes):
-    return {
-        **chain.config_section(confirmations=3, block_seconds=1),
-        "poll_seconds": 0.2,
-        **changes,
-    }
+    section = {**chain.config_section(confirmations=3, block_seconds=1), "poll_seconds": 0.2}
+    if "sweep_threshold_usd" in section:
+        # Tests that are not about clearing get no sweeps, and no alerts about gas.
+        section |= {"sweep_threshold_usd": 10**11, "funds_check_seconds": 3600}
+    return section | changes
 
 
 class Gateway:
@@ -72,6 +72,7 @@ class Gateway:
             "public_url": self.url,
             "database_url": database_url,
             "secret_key": secrets.token_hex(32),
+            "signing_key": secrets.token_hex(32),
             "lease_seconds": 2,
             "web": {"port": port},
             "webhooks": {"allow": ["127.0.0.0/8"]},

@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 
-from gateway.chain.model import Block
+from gateway.chain.awaited import Awaited
+from gateway.chain.model import Block, Sighting
 from gateway.networks.bitcoin.network import BitcoinNetwork
 from gateway.networks.node import NodeError, WrongNode
 from watchers.bitcoin import wire
@@ -39,5 +40,12 @@ class RawBlockSource(Source):
             ours = await self._records.ours(wire.scripts_of(transactions))
             sightings = wire.sightings_in(transactions, ours, self._network.coin.symbol)
             spent = [spend for tx in transactions for spend in tx.spends if spend in spends]
-            blocks.append(Block(header, sightings, spent))
+            blocks.append(Block(header, sightings, spent, awaited=await self._paid(transactions)))
         return blocks
+
+    async def _paid(self, transactions: Sequence[wire.Transaction]) -> list[Sighting]:
+        if not (awaited := await self._records.awaited()):
+            return []
+        scripts = {each.match_key for each in awaited}
+        to_payees = wire.sightings_in(transactions, scripts, self._network.coin.symbol)
+        return [seen for seen in to_payees if Awaited(seen.match_key, seen.units) in awaited]

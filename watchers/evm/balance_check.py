@@ -12,20 +12,16 @@ from gateway.chain import backfill, tips
 from gateway.chain.balances import expected_balances
 from gateway.chain.model import Tip
 from gateway.core import clock
-from gateway.networks.evm.addresses import shipped_code
+from gateway.networks.evm.balances import HOLDERS_PER_CALL, read_balances
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
 from gateway.networks.network import Asset
 from gateway.networks.node import NodeError
-from watchers.evm.replies import Hex
 from watchers.records import Records
 from watchers.source import Source
 
-HOLDERS_PER_CALL = 400
 # Late money for a payment this young is looked for at each block, like an open one's.
 RECENT = timedelta(hours=2)
-
-_READER = "0x" + shipped_code("balance_reader").hex()
 
 
 class _Surplus(NamedTuple):
@@ -125,33 +121,10 @@ class BalanceCheck:
     ) -> dict[str, _Surplus]:
         if not match_keys:
             return {}
-        balances = await self._balances(match_keys, asset, block_hash)
+        balances = await read_balances(self._rpc, asset.contract, match_keys, block_hash)
         async with self._database.unit() as unit:
             expected = await expected_balances(unit, self._network, asset, match_keys, height)
         return {
             key: _Surplus(balance, balance - expected.get(key, 0))
             for key, balance in zip(match_keys, balances, strict=True)
         }
-
-    async def _balances(self, holders: Sequence[str], asset: Asset, block_hash: str) -> list[int]:
-        groups = [
-            holders[at : at + HOLDERS_PER_CALL] for at in range(0, len(holders), HOLDERS_PER_CALL)
-        ]
-        calls = [
-            ({"data": reader_for(asset, group)}, {"blockHash": block_hash}) for group in groups
-        ]
-        balances = []
-        for group, code in zip(groups, await self._rpc.each(Hex, "eth_call", calls), strict=True):
-            start = len(code) - 64 * HOLDERS_PER_CALL
-            if start < 2:
-                raise RpcFault("eth_call: the answer is too short", 0)
-            balances += [
-                int(code[at : at + 64], 16) for at in range(start, start + 64 * len(group), 64)
-            ]
-        return balances
-
-
-def reader_for(asset: Asset, holders: Sequence[str]) -> str:
-    """The arguments are the token, then where the list begins, its length and its entries."""
-    words = [asset.contract or "0x0", hex(64), hex(len(holders)), *holders]
-    return _READER + "".join([word[2:].rjust(64, "0") for word in words])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gateway.networks.evm.addresses import TRANSFER_TOPIC
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
 from gateway.networks.node import NodeError
@@ -15,7 +16,7 @@ async def logged_movements(
 ) -> dict[str, list[Movement]]:
     wanted = {
         "address": [*network.tokens, movements.FACTORY_KEY],
-        "topics": [[movements.TRANSFER_TOPIC, movements.COIN_SWEPT_TOPIC]],
+        "topics": [[TRANSFER_TOPIC, movements.COIN_SWEPT_TOPIC]],
     }
     # By hash: asked for a range, a node that is behind answers with nothing and no error.
     calls = [({"blockHash": block.hash, **wanted},) for block in blocks]

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from gateway.networks.evm.addresses import FACTORY, keccak
+from gateway.networks.evm.addresses import FACTORY, TRANSFER_TOPIC, keccak
 from gateway.networks.evm.network import EvmNetwork
 from watchers.evm.replies import Frame, Log, Trace, Transaction, quantity
 
-TRANSFER_TOPIC = "0x" + keccak(b"Transfer(address,address,uint256)").hex()
 COIN_SWEPT_TOPIC = "0x" + keccak(b"CoinSwept(address,uint256)").hex()
 FACTORY_KEY = FACTORY.lower()
 

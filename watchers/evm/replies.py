@@ -1,17 +1,17 @@
 """The fields that the watcher reads from a node's replies. Quantities stay hex until needed."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
 from gateway.chain.model import Header
 from gateway.core.clock import from_unix_seconds
+from gateway.networks.evm.balances import Hex
 
 # What is read once a block is checked as it is decoded. A wrong one is the node's fault.
 Hash = Annotated[str, Meta(pattern="^0x[0-9a-f]{64}$")]
 Height = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{1,12}$")]
 Timestamp = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{1,9}$")]
-Hex: Any = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]*$")]
 
 
 def quantity(text: str | None) -> int:

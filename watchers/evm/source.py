@@ -178,6 +178,6 @@ def _block(
                 uses = (spend_of.get(tx_hash, tx_hash),)
                 sightings.append(Sighting(tx_hash, recipient, asset, units, uses))
             if units and sender in ours:
-                outflows.append(Outflow(sender, asset, units))
+                outflows.append(Outflow(sender, asset, units, tx_hash, recipient))
     spent = [tx.spend for tx in block.transactions if tx.spend in spends] if spends else []
     return Block(block.header(), sightings, spent, outflows)

@@ -1,11 +1,11 @@
 """Checks a network's settings against a node, before any payer is sent there."""
 
 from gateway.networks.evm.addresses import DEPLOYMENT_PROXY
+from gateway.networks.evm.balances import Hex, reader_for
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
 from gateway.networks.node import WrongNode
-from watchers.evm.balance_check import reader_for
-from watchers.evm.replies import BlockHeader, Hex, quantity
+from watchers.evm.replies import BlockHeader, quantity
 
 NO_BLOCK = "0x" + 64 * "1"
 DECIMALS_SELECTOR = "0x313ce567"
@@ -23,7 +23,7 @@ async def verify_node(rpc: RpcClient, network: EvmNetwork) -> None:
 
     # Balances are compared with our records at one block, so the node must answer for that one.
     head = await rpc.call(BlockHeader, "eth_getBlockByNumber", "latest", False)
-    reader = {"data": reader_for(network.coin, [])}
+    reader = {"data": reader_for(None, [])}
     await rpc.call(Hex, "eth_call", reader, {"blockHash": head.hash})
     (answer,) = await rpc.try_each(Hex, "eth_call", [(reader, {"blockHash": NO_BLOCK})])
     if not isinstance(answer, RpcFault):

@@ -125,11 +125,9 @@ async def store(unit: Unit, flows: Sequence[Flow]) -> None:
     )
 
 
-async def mark_signed(unit: Unit, flow: Flow) -> bool:
-    """Part of the effect that stores signed bytes. False if the flow has moved on meanwhile."""
-    await unit.begin()
-    sql = "UPDATE flow SET commitment = 'signed' WHERE id = %(id)s AND version = %(version)s"
-    return bool(await unit.execute(sql, id=flow.id, version=flow.version))
+async def mark_signed(unit: Unit, flow_id: str) -> None:
+    """Part of the effect that stores signed bytes, for a flow that the caller has locked."""
+    await unit.execute("UPDATE flow SET commitment = 'signed' WHERE id = %(id)s", id=flow_id)
 
 
 async def count_retry(unit: Unit, flow_id: str) -> None:

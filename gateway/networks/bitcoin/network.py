@@ -17,6 +17,7 @@ from gateway.networks.network import (
     Derived,
     Network,
     NetworkSettings,
+    Payee,
     Urls,
     find_hash,
     url_list,
@@ -66,6 +67,7 @@ class BitcoinNetwork(Network):
     needs_gapless_addresses = True
     needs_wallet_check = False
     has_steady_clock = False
+    is_swept = False
 
     def __init__(self, name: str, settings: BitcoinSettings) -> None:
         super().__init__(name, settings)
@@ -96,6 +98,11 @@ class BitcoinNetwork(Network):
         from gateway.networks.bitcoin.wallet_text import read_wallet_text
 
         return read_wallet_text(text, self.chain, script_type)
+
+    def read_payee(self, text: str) -> Payee:
+        from gateway.networks.bitcoin.payees import read_payee
+
+        return read_payee(text, self.chain)
 
     def derive(self, destination: str, store_secret: bytes, index: int) -> Derived:
         from gateway.networks.bitcoin.addresses import derive

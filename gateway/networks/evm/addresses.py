@@ -19,6 +19,9 @@ def keccak(data: bytes) -> bytes:
     return digest
 
 
+TRANSFER_TOPIC = "0x" + keccak(b"Transfer(address,address,uint256)").hex()
+
+
 def checksummed(address: bytes) -> str:
     """EIP-55."""
     digits = address.hex()

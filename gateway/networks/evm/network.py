@@ -1,6 +1,7 @@
 """An EVM network: its settings, assets, addresses and payment URIs."""
 
 import math
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -18,6 +19,7 @@ from gateway.networks.network import (
     Derived,
     Network,
     NetworkSettings,
+    Payee,
     Urls,
     clean_symbol,
     find_hash,
@@ -25,6 +27,7 @@ from gateway.networks.network import (
 )
 
 COIN_DECIMALS = 18
+GWEI_DECIMALS = 9
 
 
 class TokenSettings(Section, frozen=True):
@@ -40,6 +43,11 @@ class EvmSettings(NetworkSettings, frozen=True, kw_only=True):
     finality_seconds: Seconds = 900
     traces: bool = True
     coin: str = "ETH"
+    sweep_threshold_usd: Decimal = Decimal(20)
+    sweep_fee_cap_percent: Decimal = Decimal(2)
+    max_gas_price_gwei: Decimal = Decimal(5000)
+    bump_after_seconds: Seconds | None = None
+    funds_check_seconds: Seconds = 60
     tokens: dict[str, Any] = field(default_factory=dict)
 
 
@@ -49,6 +57,7 @@ class EvmNetwork(Network):
     needs_gapless_addresses = False
     needs_wallet_check = True
     has_steady_clock = True
+    is_swept = True
 
     def __init__(self, name: str, settings: EvmSettings) -> None:
         super().__init__(name, settings)
@@ -61,6 +70,14 @@ class EvmNetwork(Network):
             self.finality_tag = settings.confirmations
             self.confirmations = math.ceil(settings.finality_seconds / settings.block_seconds)
         self.traces = settings.traces
+        for key in ("sweep_threshold_usd", "sweep_fee_cap_percent", "max_gas_price_gwei"):
+            if not (value := getattr(settings, key)).is_finite() or not 0 <= value < 10**12:
+                raise Invalid(f"{where}.{key}", "must be zero or a number above it")
+        self.sweep_threshold_usd = settings.sweep_threshold_usd
+        self.sweep_fee_cap = settings.sweep_fee_cap_percent / 100
+        self.max_gas_price = to_base_units(settings.max_gas_price_gwei, GWEI_DECIMALS)
+        self.bump_after_seconds = settings.bump_after_seconds or max(5 * self.block_seconds, 30)
+        self.funds_check_seconds = settings.funds_check_seconds
         self.rpc_urls = url_list(f"{where}.rpc_url", settings.rpc_url)
         if not self.rpc_urls:
             raise Invalid(f"{where}.rpc_url", "is empty")
@@ -86,11 +103,25 @@ class EvmNetwork(Network):
     def read_wallet(self, text: str, script_type: str | None = None) -> str:
         if script_type:
             raise Invalid("script type", "is only for wallets of the Bitcoin family")
-        address = addresses.parse_address("cold wallet", text)
+        return self._spendable("cold wallet", text)
+
+    def read_payee(self, text: str) -> Payee:
+        text = text.strip()
+        if uri := re.fullmatch(r"ethereum:(?:pay-)?(\w+)(?:@([0-9]{1,20}))?(\?.*)?", text, re.I):
+            if uri[2] and int(uri[2]) != self.chain_id:
+                raise Invalid("address", f"is for chain {uri[2]}, not for {self.title}")
+            text = uri[1]
+        elif re.fullmatch(r"([a-z]+:)?(?!0x|[0-9a-f]{30})[0-9a-z]{25,130}(\?.*)?", text, re.I):
+            raise Invalid("address", f"is another network's: on {self.title} they begin with 0x")
+        address = self._spendable("address", text)
+        return Payee(address, address.lower())
+
+    def _spendable(self, name: str, text: str) -> str:
+        address = addresses.parse_address(name, text)
         if int(address, 16) < 2**32 or address in (addresses.FACTORY, addresses.DEPLOYMENT_PROXY):
-            raise Invalid("cold wallet", "nobody can spend from this address")
+            raise Invalid(name, "nobody can spend from this address")
         if token := self.tokens.get(address.lower()):
-            raise Invalid("cold wallet", f"is the contract of {token.symbol}, not a wallet")
+            raise Invalid(name, f"is the contract of {token.symbol}, not a wallet")
         return address
 
     def read_tx_hash(self, text: str) -> str:

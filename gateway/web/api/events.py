@@ -4,6 +4,8 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
+from gateway.clearing.payouts.view import PayoutObject
+from gateway.clearing.settlements.view import SettlementObject
 from gateway.infra.event_feed import read_feed, read_payment_feed
 from gateway.infra.events import EVENT_TYPES
 from gateway.payments.follow_ups import FollowUpObject
@@ -49,6 +51,27 @@ class FollowUpEvent(_Event):
     follow_up: FollowUpObject
 
 
+class SettlementEvent(_Event):
+    """A confirmed deposit has reached the cold wallet, or a reorg has taken it back."""
+
+    event: Annotated[str, _family("settlement")]
+    settlement: SettlementObject
+
+
+class RefundEvent(_Event):
+    """The refund as it stood. Its `sequence` orders its events."""
+
+    event: Annotated[str, _family("refund")]
+    refund: PayoutObject
+
+
+class PayoutEvent(_Event):
+    """The payout as it stood. Its `sequence` orders its events."""
+
+    event: Annotated[str, _family("payout")]
+    payout: PayoutObject
+
+
 class AlertEvent(_Event):
     """Something needs a look. Each kind has the fields that name its subject."""
 
@@ -89,6 +112,9 @@ class ColdtillPaymentEvent(_Event):
 BODIES: dict[str, type[Struct]] = {
     "payment": PaymentEvent,
     "follow_up": FollowUpEvent,
+    "settlement": SettlementEvent,
+    "refund": RefundEvent,
+    "payout": PayoutEvent,
     "alert": AlertEvent,
     "endpoint": EndpointEvent,
 }

@@ -31,6 +31,11 @@ def freeze(holder: address):
 
 
 @external
+def thaw(holder: address):
+    self.frozen[holder] = False
+
+
+@external
 def call_on_transfer(target: address, payload: Bytes[1024]):
     self.target = target
     self.payload = payload
@@ -47,5 +52,12 @@ def transfer(receiver: address, amount: uint256) -> bool:
         balances._move(msg.sender, self, amount // 100)
     if self.target != empty(address):
         self.reentered = raw_call(self.target, self.payload, revert_on_failure=False)
-    balances._move(msg.sender, receiver, amount)
+    fee: uint256 = 0
+    if self.quirk == "takes a fee":
+        fee = amount // 100
+        balances._move(msg.sender, self, fee)
+    if self.quirk == "hides a fee":
+        fee = amount // 100
+        balances.balanceOf[msg.sender] -= fee
+    balances._move(msg.sender, receiver, amount - fee)
     return self.quirk != "false on success"

@@ -1,0 +1,208 @@
+"""The steps of a refund or a payout."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from gateway.clearing.engine import flows as engine
+from gateway.clearing.engine.model import (
+    FAILED,
+    SUCCESS,
+    Advance,
+    Flow,
+    Heartbeat,
+    Machine,
+    Refuse,
+    Result,
+    Step,
+    Wait,
+)
+from gateway.clearing.engine.policy import StepError
+from gateway.clearing.payouts import hot_wallet
+from gateway.clearing.payouts.model import (
+    APPROVED,
+    AWAITING_ADDRESS,
+    AWAITING_APPROVAL,
+    AWAITING_WALLET,
+    PATIENCE,
+    SETTLED,
+    SETTLING,
+    Kind,
+    Payout,
+    load_payout,
+    lock_spending,
+)
+from gateway.clearing.payouts.service import Payouts, sending_for
+from gateway.clearing.sending import outputs, sendings, signers
+from gateway.clearing.sending.signing import Draft, ShortOfGas, Signing, get_ready_to_sign
+from gateway.core import clock
+from gateway.core.errors import Conflict
+from gateway.core.money import ZERO, to_base_units
+from gateway.infra import alerts
+from gateway.infra.database import Unit
+from gateway.networks.evm import calls
+from gateway.networks.evm.nodes import EvmNodes, WouldRevert
+from gateway.payments.refunds import load_refundable
+
+# Its sending wakes it. This is for a wake-up that is lost, and for a deposit that a reorg takes.
+LOOK_AGAIN_SECONDS = 60
+
+_SENT = Advance(SETTLING)
+_DOUBTED = StepError(
+    "may_have_been_paid",
+    "The hot wallet has sent transactions that this database does not know, and this may be one "
+    "of them. Look at the wallet in an explorer. Retry sends it; if it was paid, cancel it.",
+)
+
+
+class Paying(Machine):
+    def __init__(self, kind: Kind, payouts: Payouts, signing: Signing) -> None:
+        self.kind = kind
+        self._payouts = payouts
+        self._signing = signing
+        self._database = signing.database
+
+    def steps(self) -> Mapping[str, Step]:
+        async def succeed(flow: Flow, _: Heartbeat) -> Result:
+            return Advance(SUCCESS)
+
+        return {
+            AWAITING_ADDRESS: _patience("claim_expired", "the payer's address"),
+            AWAITING_APPROVAL: _patience("approval_expired", "a second person's approval"),
+            APPROVED: Step.singly(self._send, waits_for_node=True),
+            AWAITING_WALLET: Step.singly(self._see_it_through),
+            SETTLING: Step.singly(self._see_it_through),
+            SETTLED: Step.singly(succeed),
+        }
+
+    async def changed(self, unit: Unit, flows: Sequence[Flow], now: datetime) -> None:
+        for flow in flows:
+            await self._payouts.note_change(unit, flow, now)
+
+    async def _send(self, flow: Flow, heartbeat: Heartbeat) -> Result:
+        async with self._database.unit() as unit:
+            payout = await load_payout(unit, flow.store_id, flow.id)
+            if await sendings.find(unit, payout.sending_id):
+                return _SENT
+            signer = await signers.signer_of(unit, flow.store_id, "hot")
+        nodes = self._signing.nodes.get(payout.network)
+        if nodes is None or payout.asset not in nodes.network.assets:
+            return Wait(60, "Its network or its asset is not in the config.")
+        if signer is None or not signer.address or payout.address is None:
+            return Wait(1, "It waits for the hot wallet's key.")
+        asset = nodes.network.assets[payout.asset]
+        call = calls.transfer(asset, payout.address, to_base_units(payout.amount, asset.decimals))
+        tip = await self._signing.current_tip(nodes)
+        nonces = (
+            await nodes.nonce(signer.address, tip.hash),
+            await nodes.nonce(signer.address, None),
+        )
+        async with self._database.unit() as unit:
+            state = await signers.lock_state(unit, signer.id, payout.network)
+            await signers.freeze_if_used_elsewhere(unit, signer, state, nonces, clock.now())
+            if hindrance := await _hindrance(unit, flow, payout.id, state, nodes):
+                return hindrance
+        await heartbeat()
+        try:
+            draft = await self._signing.draft(nodes, signer, call, await nodes.gas_price(), tip)
+            await get_ready_to_sign()
+            async with self._database.unit() as unit:
+                return await self._sign(unit, flow, payout, draft, nodes)
+        except WouldRevert as error:
+            return Refuse("would_revert", f"The transfer would fail, so nothing was sent. {error}")
+        except ShortOfGas as shortage:
+            await self._alert(flow, payout, f"A {flow.kind} has to wait. {shortage}")
+            return Wait(nodes.network.funds_check_seconds, str(shortage))
+
+    async def _sign(
+        self, unit: Unit, flow: Flow, payout: Payout, draft: Draft, nodes: EvmNodes
+    ) -> Result:
+        """Every condition is checked again here, under the locks that keep it true."""
+        (present,) = (await engine.lock(unit, [flow.id])).values()
+        if present.version != flow.version or await sendings.find(unit, payout.sending_id):
+            return Wait(0)
+        await lock_spending(unit, flow.store_id)
+        state = await signers.lock_state(unit, draft.signer.id, payout.network)
+        nonces = draft.nonce, draft.nonce
+        await signers.freeze_if_used_elsewhere(unit, draft.signer, state, nonces, clock.now())
+        if hindrance := await _hindrance(unit, flow, payout.id, state, nodes):
+            return hindrance
+        await engine.mark_signed(unit, flow.id)
+        sending = sending_for(payout, nodes.network, draft.tip.height, clock.now())
+        await self._signing.sign(unit, state, draft, sending)
+        await alerts.clear(unit, _condition(payout))
+        return _SENT
+
+    async def _see_it_through(self, flow: Flow, _: Heartbeat) -> Result:
+        async with self._database.unit() as unit:
+            payout = await load_payout(unit, flow.store_id, flow.id)
+            (sending,) = (await engine.load(unit, [payout.sending_id])).values()
+            if sending.state == SUCCESS:
+                return Advance(SETTLED, money_moved=True)
+            if sending.state == FAILED:
+                return Refuse(str(sending.failure_code), str(sending.note))
+            if flow.state == AWAITING_WALLET and isinstance(
+                refusal := await _unless_backed(unit, payout), Refuse
+            ):
+                with suppress(Conflict):
+                    await outputs.stop_awaiting(unit, sending.id, refusal, clock.now())
+                    return refusal
+        return Wait(LOOK_AGAIN_SECONDS)
+
+    async def _alert(self, flow: Flow, payout: Payout, message: str) -> None:
+        async with self._database.unit() as unit:
+            await alerts.raise_once(
+                unit,
+                _condition(payout),
+                flow.store_id,
+                flow.livemode,
+                "gas_low",
+                message,
+                clock.now(),
+                network=payout.network,
+            )
+
+
+def _condition(payout: Payout) -> str:
+    return f"gas_low:hot:{payout.store_id}:{payout.network}"
+
+
+def _patience(code: str, what: str) -> Step:
+    async def wait(flow: Flow, _: Heartbeat) -> Result:
+        if (seconds := (flow.changed_at + PATIENCE - clock.now()).total_seconds()) > 0:
+            return Wait(seconds, f"It waits for {what}.")
+        return Refuse(code, f"It waited {PATIENCE.days} days for {what}.")
+
+    return Step.singly(wait)
+
+
+async def _hindrance(
+    unit: Unit, flow: Flow, payout_id: str, state: signers.SignerState, nodes: EvmNodes
+) -> Result | None:
+    payout = await load_payout(unit, flow.store_id, payout_id)
+    if state.frozen:
+        reason = "Payouts are frozen until the hot wallet is reconciled with the chain."
+        return Wait(nodes.network.funds_check_seconds, reason)
+    if payout.doubted_at_retry is not None and flow.retries <= payout.doubted_at_retry:
+        return _DOUBTED
+    limits = await hot_wallet.limits_of(unit, flow.store_id)
+    used = await hot_wallet.signed_today_usd(unit, flow.store_id, clock.now())
+    if limits is None or used + (payout.usd or ZERO) > limits.daily_usd:
+        return Wait(LOOK_AGAIN_SECONDS, "It waits for room under the daily limit.")
+    return await _unless_backed(unit, payout)
+
+
+async def _unless_backed(unit: Unit, payout: Payout) -> Wait | Refuse | None:
+    """A refund's deposit may have been reorged since it was asked for."""
+    if payout.payment_id is None:
+        return None
+    if await unit.execute(
+        "SELECT FROM chain_change WHERE payment_id = %(id)s", id=payout.payment_id
+    ):
+        return Wait(1)
+    money = await load_refundable(unit, payout.store_id, payout.payment_id)
+    if money.left.get((payout.network, payout.asset), ZERO) >= 0:
+        return None
+    if any(each.status in ("seen", "confirming") for each in money.payment.deposits):
+        return Wait(3, "A reorg has taken the deposit's block. It waits for the outcome.")
+    return Refuse("deposit_reversed", "A reorg took back the money that was to be refunded.")

@@ -1,0 +1,96 @@
+"""A payout as it is stored, and its states."""
+
+from datetime import timedelta
+from decimal import Decimal
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.clearing.sending.sendings import id_for
+from gateway.core.errors import NotFound
+from gateway.infra.database import Unit, as_json
+
+Kind = Literal["refund", "payout"]
+PayoutState = Literal[
+    "AWAITING_ADDRESS",
+    "AWAITING_APPROVAL",
+    "APPROVED",
+    "AWAITING_WALLET",
+    "SETTLING",
+    "SETTLED",
+    "SUCCESS",
+    "FAILED",
+]
+
+AWAITING_ADDRESS = "AWAITING_ADDRESS"
+AWAITING_APPROVAL = "AWAITING_APPROVAL"
+APPROVED = "APPROVED"
+AWAITING_WALLET = "AWAITING_WALLET"
+SETTLING = "SETTLING"
+SETTLED = "SETTLED"
+
+PREFIXES: dict[Kind, str] = {"refund": "rfd", "payout": "pyo"}
+
+# For a payer's address, or a second person's approval.
+PATIENCE = timedelta(days=30)
+
+
+class Requester(Struct, frozen=True):
+    name: str
+    # Accounts and API keys. Neither they nor whoever made such a key can be the second person.
+    ids: tuple[str, ...]
+
+
+class Payout(Struct, kw_only=True):
+    id: str
+    kind: Kind
+    store_id: str
+    payment_id: str | None = None
+    network: str
+    asset: str
+    amount: Decimal
+    # Its worth when it got its address. Limits go by this.
+    usd: Decimal | None = None
+    address: str | None = None
+    match_key: str | None = None
+    claim_digest: str | None = None
+    note: str | None = None
+    requested_by: str
+    # Email addresses.
+    requesters: list[str]
+    approved_by: str | None = None
+    doubted_at_retry: int | None = None
+    is_open: bool = True
+
+    @property
+    def sending_id(self) -> str:
+        """The key of the one effect that moves its money."""
+        return id_for(f"{self.id}:{APPROVED}")
+
+
+async def load_payout(unit: Unit, store_id: str, payout_id: str) -> Payout:
+    sql = "SELECT * FROM payout WHERE id = %(id)s AND store_id = %(store_id)s"
+    if payout := await unit.row(Payout, sql, id=payout_id, store_id=store_id):
+        return payout
+    raise NotFound("refund" if payout_id.startswith("rfd_") else "payout")
+
+
+async def store_payout(unit: Unit, payout: Payout) -> None:
+    await unit.execute(
+        """
+        INSERT INTO payout SELECT * FROM json_populate_record(NULL::payout, %(payout)s)
+        ON CONFLICT (id) DO UPDATE
+        SET usd = excluded.usd,
+            address = excluded.address,
+            match_key = excluded.match_key,
+            claim_digest = excluded.claim_digest,
+            requesters = excluded.requesters,
+            approved_by = excluded.approved_by
+        """,
+        payout=as_json(payout),
+    )
+
+
+async def lock_spending(unit: Unit, store_id: str) -> None:
+    """Held by whatever counts a store's payouts against its balance or its limit."""
+    await unit.lock(f"payouts {store_id}")

@@ -1,0 +1,278 @@
+"""What people and programs can do with refunds and payouts. Nothing here commits."""
+
+import secrets
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.chain.tips import load_tip
+from gateway.clearing.announcing import announce
+from gateway.clearing.engine import flows
+from gateway.clearing.engine.model import FAILED, FINAL, SUCCESS, Advance, Flow, Refuse
+from gateway.clearing.payouts import checks, view
+from gateway.clearing.payouts.model import (
+    APPROVED,
+    AWAITING_ADDRESS,
+    AWAITING_APPROVAL,
+    AWAITING_WALLET,
+    PREFIXES,
+    Payout,
+    Requester,
+    load_payout,
+    lock_spending,
+    store_payout,
+)
+from gateway.clearing.payouts.refund_terms import AssetAmount, Note, RefundOrder, hold_for
+from gateway.clearing.payouts.view import PayoutObject
+from gateway.clearing.sending import outputs
+from gateway.clearing.sending.sendings import Sending
+from gateway.core import clock
+from gateway.core.errors import Conflict, Forbidden, NotFound
+from gateway.core.ids import new_id
+from gateway.core.money import parse_amount, to_base_units
+from gateway.infra.database import Unit
+from gateway.networks.catalog import Catalog
+from gateway.networks.network import Network
+from gateway.payments import refunds
+from gateway.payments.follow_ups import find_follow_up
+from gateway.stores.stores import Store
+from gateway.stores.team import members_of, reaches
+from gateway.stores.tokens import digest_of
+
+_EVENTS = {AWAITING_APPROVAL: "awaiting_approval", SUCCESS: "succeeded", FAILED: "failed"}
+
+
+class PayoutOrder(Struct, forbid_unknown_fields=True, kw_only=True):
+    network: str
+    asset: str
+    amount: AssetAmount
+    address: str
+    note: Note | None = None
+
+
+class Payouts:
+    def __init__(self, public_url: str, catalog: Catalog) -> None:
+        self._public_url = public_url
+        self._catalog = catalog
+
+    async def pay_out(
+        self, unit: Unit, store: Store, order: PayoutOrder, requester: Requester, now: datetime
+    ) -> PayoutObject:
+        network, asset = checks.network_and_asset(self._catalog, store, order.network, order.asset)
+        payout = Payout(
+            id=new_id(PREFIXES["payout"], now),
+            kind="payout",
+            store_id=store.id,
+            network=network.name,
+            asset=asset.symbol,
+            amount=parse_amount(order.amount, asset.decimals, asset.symbol),
+            note=order.note,
+            requested_by=requester.name,
+            requesters=await _emails_of(unit, requester),
+        )
+        await self._address(unit, payout, order.address)
+        return await self._open(unit, store, payout, now)
+
+    async def refund(
+        self, unit: Unit, store: Store, order: RefundOrder, requester: Requester, now: datetime
+    ) -> PayoutObject:
+        money = await refunds.lock_refundable(unit, store.id, order.reference_id.strip())
+        follow_up = None
+        if order.follow_up_id:
+            follow_up = await find_follow_up(unit, store.id, order.follow_up_id.strip())
+            if follow_up.reference_id != money.payment.id:
+                raise NotFound("follow-up of that payment")
+        hold = hold_for(new_id(PREFIXES["refund"], now), order, money, follow_up, self._catalog)
+        payout = Payout(
+            id=hold.id,
+            kind="refund",
+            store_id=store.id,
+            payment_id=hold.payment_id,
+            network=hold.network,
+            asset=hold.asset,
+            amount=hold.amount,
+            note=order.note,
+            requested_by=requester.name,
+            requesters=await _emails_of(unit, requester),
+        )
+        claim_url = None
+        if order.address and order.address.strip():
+            await self._address(unit, payout, order.address)
+        else:
+            claim_url = self._new_claim_url(payout)
+        await refunds.set_aside(unit, hold)
+        shown = await self._open(unit, store, payout, now)
+        shown.claim_url = claim_url
+        return shown
+
+    async def show(self, unit: Unit, payouts: Sequence[Payout]) -> list[PayoutObject]:
+        return await view.show(unit, self._catalog, payouts)
+
+    async def find(self, unit: Unit, store_id: str, payout_id: str) -> PayoutObject:
+        return (await self.show(unit, [await load_payout(unit, store_id, payout_id)]))[0]
+
+    async def find_claim(self, unit: Unit, token: str) -> Payout:
+        sql = "SELECT * FROM payout WHERE claim_digest = %(digest)s"
+        if payout := await unit.row(Payout, sql, digest=digest_of(token)):
+            return payout
+        raise NotFound("refund")
+
+    async def claim(self, unit: Unit, token: str, address: str, now: datetime) -> None:
+        """The first address stands."""
+        found = await self.find_claim(unit, token)
+        _, flow = await self._lock(unit, found.store_id, found.id)
+        payout = await self.find_claim(unit, token)
+        if flow.state == AWAITING_ADDRESS:
+            await self._address(unit, payout, address)
+            await store_payout(unit, payout)
+            await self._move(unit, flow, Advance(await self._release(unit, payout, flow)), now)
+
+    async def renew_claim_url(
+        self, unit: Unit, store_id: str, payout_id: str, requester: Requester
+    ) -> str:
+        """The old one stops working. Whoever gets the new one could give the address."""
+        payout, flow = await self._lock(unit, store_id, payout_id)
+        if flow.state != AWAITING_ADDRESS:
+            raise Conflict("not_awaiting_address", "It does not wait for an address.")
+        url = self._new_claim_url(payout)
+        payout.requesters = sorted({*payout.requesters, *await _emails_of(unit, requester)})
+        await store_payout(unit, payout)
+        return url
+
+    async def approve(
+        self, unit: Unit, store_id: str, payout_id: str, account_id: str, now: datetime
+    ) -> PayoutObject:
+        """The caller has had this person give a TOTP code for it."""
+        payout, flow = await self._lock(unit, store_id, payout_id)
+        member = next((m for m in await members_of(unit, store_id) if m.id == account_id), None)
+        if member is None or not reaches(member.role, "operator"):
+            raise Forbidden("Approving takes the role of operator.")
+        if not member.has_two_step:
+            raise Conflict("two_step_needed", "Turn on two-step sign-in in your account first.")
+        if member.email in payout.requesters:
+            raise Conflict(
+                "second_person_needed", "Someone who did not ask for it must approve it."
+            )
+        if flow.state != AWAITING_APPROVAL:
+            raise Conflict(
+                "not_awaiting_approval", f"It does not wait for approval: it is {flow.state}."
+            )
+        payout.approved_by = member.email
+        await store_payout(unit, payout)
+        return await self._move(unit, flow, Advance(APPROVED, note=f"By {member.email}"), now)
+
+    async def cancel(
+        self, unit: Unit, store_id: str, payout_id: str, who: str, why: str | None, now: datetime
+    ) -> PayoutObject:
+        """For one that awaits approval, this is its rejection."""
+        payout, flow = await self._lock(unit, store_id, payout_id)
+        if flow.state == FAILED:
+            return await self.find(unit, store_id, payout_id)
+        code = "rejected" if flow.state == AWAITING_APPROVAL else "cancelled"
+        refusal = Refuse(code, f"{code.capitalize()} by {who}" + (f": {why}" if why else "."))
+        if flow.state == AWAITING_WALLET:
+            await outputs.stop_awaiting(unit, payout.sending_id, refusal, now)
+        return await self._move(unit, flow, refusal, now)
+
+    async def note_change(self, unit: Unit, flow: Flow, now: datetime) -> PayoutObject:
+        """Runs in the transaction of each new state."""
+        payout = await load_payout(unit, flow.store_id, flow.id)
+        if flow.state in FINAL:
+            await unit.execute("UPDATE payout SET is_open = false WHERE id = %(id)s", id=flow.id)
+        if payout.payment_id and flow.state == FAILED:
+            await refunds.release(unit, payout.id)
+        if payout.payment_id and flow.state == SUCCESS:
+            who = payout.requested_by
+            await refunds.note_paid(unit, payout.store_id, payout.payment_id, payout.id, who, now)
+        (shown,) = await self.show(unit, [payout])
+        if flow.version == 1:
+            announce(unit, flow.store_id, f"{payout.kind}.created", shown, now)
+        if event := _EVENTS.get(flow.state, "progress" if flow.version > 1 else None):
+            announce(unit, flow.store_id, f"{payout.kind}.{event}", shown, now)
+        return shown
+
+    def _new_claim_url(self, payout: Payout) -> str:
+        token = secrets.token_hex(24)
+        payout.claim_digest = digest_of(token)
+        return f"{self._public_url}/refund/{token}"
+
+    async def _address(self, unit: Unit, payout: Payout, text: str) -> None:
+        network = self._catalog.named(payout.network)
+        payee = await checks.read_payee(unit, self._catalog, network, text)
+        payout.address, payout.match_key = payee.address, payee.match_key
+        payout.usd = await checks.usd_value(unit, payout, network)
+
+    async def _open(self, unit: Unit, store: Store, payout: Payout, now: datetime) -> PayoutObject:
+        network = self._catalog[payout.network]
+        await lock_spending(unit, store.id)
+        await checks.check_balance(unit, payout, network)
+        if network.is_swept:
+            await checks.check_daily_limit(unit, payout, network, now)
+        await store_payout(unit, payout)
+        flow = Flow(
+            id=payout.id,
+            kind=payout.kind,
+            lane=f"payouts {store.id}",
+            store_id=store.id,
+            livemode=store.livemode,
+            payment_id=payout.payment_id,
+            data={"network": payout.network, "asset": payout.asset, "amount": payout.amount},
+            state=AWAITING_ADDRESS,
+            created_at=now,
+            changed_at=now,
+        )
+        if payout.address:
+            flow = replace(flow, state=await self._release(unit, payout, flow))
+        flows.start(unit, flow)
+        await unit.flush()
+        return await self.note_change(unit, flow, now)
+
+    async def _release(self, unit: Unit, payout: Payout, flow: Flow) -> str:
+        """The state in which it goes on, once it has an address."""
+        network = self._catalog[payout.network]
+        if network.is_swept:
+            return AWAITING_APPROVAL if await checks.needs_approval(unit, payout) else APPROVED
+        tip = await load_tip(unit, network.name)
+        sending = sending_for(payout, network, tip.height if tip else 0, clock.now())
+        await outputs.await_output(unit, sending, flow.livemode)
+        await unit.flush()
+        return AWAITING_WALLET
+
+    async def _lock(self, unit: Unit, store_id: str, payout_id: str) -> tuple[Payout, Flow]:
+        locked = await flows.lock(unit, [payout_id])
+        return await load_payout(unit, store_id, payout_id), locked[payout_id]
+
+    async def _move(
+        self, unit: Unit, flow: Flow, result: Advance | Refuse, now: datetime
+    ) -> PayoutObject:
+        return await self.note_change(unit, await flows.move(unit, flow, result, now), now)
+
+
+def sending_for(payout: Payout, network: Network, after_height: int, now: datetime) -> Sending:
+    return Sending(
+        id=payout.sending_id,
+        store_id=payout.store_id,
+        network=network.name,
+        purpose=payout.kind,
+        payout_id=payout.id,
+        payment_id=payout.payment_id,
+        asset=payout.asset,
+        units=to_base_units(payout.amount, network.assets[payout.asset].decimals),
+        recipient=payout.match_key,
+        after_height=after_height,
+        created_at=now,
+    )
+
+
+async def _emails_of(unit: Unit, requester: Requester) -> list[str]:
+    return await unit.column(
+        str,
+        """
+        SELECT email FROM account WHERE id = ANY(%(ids)s)
+        UNION
+        SELECT created_by FROM api_key WHERE id = ANY(%(ids)s)
+        """,
+        ids=list(requester.ids),
+    )

@@ -1,0 +1,131 @@
+"""The refund and payout objects, as the API and the webhooks show them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gateway.chain.model import is_lagging
+from gateway.chain.tips import load_tip
+from gateway.clearing.engine import flows
+from gateway.clearing.engine.model import FINAL, Flow
+from gateway.clearing.payouts.model import AWAITING_WALLET, PREFIXES, Kind, Payout, PayoutState
+from gateway.clearing.sending.sendings import AWAITED
+from gateway.core import clock
+from gateway.core.money import plain
+from gateway.core.validation import convert
+from gateway.infra.database import Unit
+from gateway.networks.catalog import Catalog
+from gateway.payments.view import Amount, amount_text
+
+
+class PayoutObject(Struct):
+    id: str
+    kind: Kind
+    livemode: bool
+    reference_id: Annotated[str | None, Meta(description="The payment that a refund is for.")]
+    network: str
+    asset: str
+    amount: Amount
+    amount_in_usd: Amount | None
+    address: str | None
+    state: PayoutState
+    sequence: int
+    failure_code: str | None
+    detail: Annotated[str | None, Meta(description="What it waits for, or why it failed.")]
+    uri: Annotated[str | None, Meta(description="For your wallet, while it is to pay this.")]
+    tx_hash: str | None
+    note: str | None
+    requested_by: str
+    approved_by: str | None
+    created_at: datetime
+    claim_url: Annotated[
+        str | None, Meta(description="Where the payer gives an address. It is shown only once.")
+    ] = None
+
+    @property
+    def summary(self) -> str:
+        to = f" to {self.address}" if self.address else ""
+        return f"{self.kind} {self.id} of {self.amount} {self.asset} on {self.network}{to}"
+
+
+async def show(unit: Unit, catalog: Catalog, payouts: Sequence[Payout]) -> list[PayoutObject]:
+    found = await flows.load(unit, [key for each in payouts for key in (each.id, each.sending_id)])
+    shown = []
+    for payout in payouts:
+        flow, sending = found[payout.id], found.get(payout.sending_id)
+        is_sending = sending is not None and flow.state not in FINAL
+        state: PayoutState = convert(flow.state, PayoutState)  # type: ignore[arg-type]
+        shown.append(
+            PayoutObject(
+                id=payout.id,
+                kind=payout.kind,
+                livemode=flow.livemode,
+                reference_id=payout.payment_id,
+                network=payout.network,
+                asset=payout.asset,
+                amount=plain(payout.amount),
+                amount_in_usd=None if payout.usd is None else amount_text(payout.usd, "USD"),
+                address=payout.address,
+                state=state,
+                sequence=flow.version,
+                failure_code=flow.failure_code,
+                detail=sending.note if sending and is_sending else flow.note,
+                uri=await _uri(unit, catalog, payout, flow, sending),
+                tx_hash=sending.data.get("tx_hash") if sending else None,
+                note=payout.note,
+                requested_by=payout.requested_by,
+                approved_by=payout.approved_by,
+                created_at=flow.created_at,
+            )
+        )
+    return shown
+
+
+async def newest_payouts(
+    unit: Unit,
+    store_id: str,
+    kinds: Sequence[Kind],
+    after: str | None,
+    limit: int,
+    payment_id: str | None = None,
+    only_open: bool = False,
+) -> list[Payout]:
+    """An id is its prefix and then its time, so the cursor is compared without the prefix."""
+    return await unit.rows(
+        Payout,
+        f"""
+        SELECT newest.*
+        FROM unnest(%(kinds)s::text[], %(prefixes)s::text[]) AS wanted (kind, prefix), LATERAL (
+            SELECT * FROM payout
+            WHERE store_id = %(store_id)s AND kind = wanted.kind AND id < prefix || %(after)s
+              {"AND payment_id = %(payment_id)s" if payment_id else ""}
+              {"AND is_open" if only_open else ""}
+            ORDER BY id DESC
+            LIMIT %(limit)s
+        ) AS newest
+        ORDER BY substr(id, 5) DESC
+        LIMIT %(limit)s
+        """,
+        store_id=store_id,
+        kinds=list(kinds),
+        prefixes=[f"{PREFIXES[kind]}_" for kind in kinds],
+        payment_id=payment_id,
+        after=after[4:] if after else "~",
+        limit=limit,
+    )
+
+
+async def _uri(
+    unit: Unit, catalog: Catalog, payout: Payout, flow: Flow, sending: Flow | None
+) -> str | None:
+    """Not once it is in a block, nor while a block that has it may be unread."""
+    network = catalog.get(payout.network)
+    if not (network and payout.address and sending):
+        return None
+    if (flow.state, sending.state) != (AWAITING_WALLET, AWAITED):
+        return None
+    if is_lagging(network, await load_tip(unit, network.name), clock.now()):
+        return None
+    return network.payment_uri(payout.address, network.coin, payout.amount)

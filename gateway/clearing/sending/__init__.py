@@ -1,0 +1,1 @@
+"""Transactions that the gateway sends or waits for, and the wallets that sign them."""

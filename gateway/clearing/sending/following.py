@@ -1,0 +1,173 @@
+"""Follows a signed transaction. What a node says to a broadcast settles nothing: the chain does."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from gateway.chain.model import Tip
+from gateway.chain.tips import hold_block, kept_hashes
+from gateway.clearing.engine.model import Advance, Heartbeat, Result, Wait
+from gateway.clearing.engine.policy import StepError
+from gateway.clearing.sending import sendings, signers
+from gateway.clearing.sending.sendings import Confirmation, Sending
+from gateway.clearing.sending.signers import Signer
+from gateway.clearing.sending.signing import Attempt, Signing, attempts_of, get_ready_to_sign
+from gateway.core import clock
+from gateway.infra.alerts import raise_once
+from gateway.networks.evm.calls import Call
+from gateway.networks.evm.nodes import EvmNodes, Receipt
+from gateway.networks.node import NodeError
+
+CONFIRMED = "CONFIRMED"
+
+# How far above its first price a transaction is raised. A sweep had a fee cap to keep.
+MAX_RAISE = {"sweep": 2, "deployment": 2, "refund": 10, "payout": 10}
+# Fees may never come down again, and each later transaction waits behind this one.
+CEILING_DOUBLES_EVERY = timedelta(hours=6)
+STUCK_AFTER = timedelta(hours=1)
+LONGEST_WAIT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Follower:
+    signing: Signing
+    nodes: EvmNodes
+    sending: Sending
+    signer: Signer
+    attempts: list[Attempt]
+    nonce: int
+    call: Call
+
+    @classmethod
+    async def of(cls, signing: Signing, sending: Sending) -> "Follower":
+        if sending.signer_id is None or sending.nonce is None or sending.call is None:
+            raise ValueError("the gateway has not signed this")
+        async with signing.database.unit() as unit:
+            signer = await signers.load_signer(unit, sending.signer_id)
+            attempts = await attempts_of(unit, sending.id)
+        nodes = signing.nodes[sending.network]
+        return cls(signing, nodes, sending, signer, attempts, sending.nonce, sending.call)
+
+    async def look(self, heartbeat: Heartbeat) -> Result:
+        tip = await self.signing.current_tip(self.nodes)
+        is_nonce_used = await self.nodes.nonce(self.signer.address, tip.hash) > self.nonce
+        receipt = await self.nodes.receipt_of_any([each.hash for each in self.attempts])
+        if receipt:
+            return await self._mined(receipt, tip, is_ours=True)
+        if is_nonce_used:
+            return await self._find_by_nonce(tip, heartbeat)
+        return await self._send()
+
+    def _wait(self, reason: str, blocks: int = 1) -> Wait:
+        network = self.nodes.network
+        seconds = network.poll_seconds + (blocks - 1) * network.block_seconds / 2
+        return Wait(min(seconds, LONGEST_WAIT_SECONDS), reason)
+
+    async def _send(self) -> Result:
+        attempt = await self._raised() or self.attempts[-1]
+        refusal = await self.nodes.broadcast(attempt.raw)
+        if refusal and attempt != self.attempts[0]:
+            # The wallet may not cover the higher fee, and the node may have lost the first.
+            await self.nodes.broadcast(self.attempts[0].raw)
+        reason = "It waits for a block." + (f" The node says: {refusal}" if refusal else "")
+        if clock.now() - self.sending.created_at > STUCK_AFTER:
+            await self._alert(f"A {self.sending.purpose} has had no block for an hour. {reason}")
+        return self._wait(reason, blocks=2)
+
+    async def _raised(self) -> Attempt | None:
+        network, first, last = self.nodes.network, self.attempts[0], self.attempts[-1]
+        if clock.now() - last.signed_at < timedelta(seconds=network.bump_after_seconds):
+            return None
+        doublings = min((clock.now() - first.signed_at) // CEILING_DOUBLES_EVERY, 30)
+        ceiling = first.fees.most * MAX_RAISE[self.sending.purpose] << doublings
+        ceiling = min(ceiling, network.max_gas_price)
+        if (fees := last.fees.raised((await self.nodes.gas_price()).fees, ceiling)) is None:
+            return None
+        await get_ready_to_sign()
+        async with self.signing.database.unit() as unit:
+            return await self.signing.add_attempt(
+                unit, self.signer, self.sending, last.number + 1, fees
+            )
+
+    async def _mined(self, receipt: Receipt, tip: Tip, is_ours: bool) -> Result:
+        if receipt.height > tip.confirmed_height:
+            return self._wait("It waits for confirmations.", receipt.height - tip.confirmed_height)
+        network, now = self.nodes.network, clock.now()
+        async with self.signing.database.unit() as unit:
+            block = await hold_block(unit, network.name, receipt.height)
+            # One below the blocks that are kept is taken on trust.
+            is_forgotten = receipt.height <= tip.height - network.keep_blocks
+            if (block.hash != receipt.block_hash) if block else not is_forgotten:
+                raise NodeError("its receipt is from a block that is not on our chain")
+            found = Confirmation(
+                tx_hash=receipt.transaction_hash,
+                block_height=receipt.height,
+                block_time=block.time if block else now,
+                fee_units=receipt.fee_units,
+            )
+            if is_ours and receipt.succeeded:
+                found.left_units, found.arrived_units = self._moved(receipt)
+            await signers.lock_state(unit, self.signer.id, network.name)
+            await sendings.confirm(unit, network, self.sending, found, now)
+        fault = None if receipt.succeeded else "chain_reverted"
+        if not is_ours:
+            fault = "chain_nonce_taken"
+        elif not fault and self.sending.units and not found.arrived_units:
+            fault = "chain_not_transferred"
+        return Advance(CONFIRMED, {"tx_hash": found.tx_hash, "fault": fault})
+
+    def _moved(self, receipt: Receipt) -> tuple[int, int]:
+        """Tokens return true, false or nothing, so a payout is judged by their logs."""
+        if not self.sending.units or self.call.value:
+            return self.call.value, self.call.value
+        token, wallet = self.call.to, self.signer.address
+        arrived = receipt.token_units(token, wallet, self.sending.recipient)
+        return receipt.token_units(token, wallet), arrived
+
+    async def _find_by_nonce(self, tip: Tip, heartbeat: Heartbeat) -> Result:
+        """No receipt is known for our hashes. A restore may have lost a fee bump's."""
+        address = self.signer.address
+        low, high = max(tip.height - self.nodes.network.keep_blocks, 0), tip.height
+        block_hash, stride = tip.hash, 1
+        try:
+            while high - low > 1:
+                await heartbeat()
+                height = max(high - stride, (low + high) // 2)
+                earlier = await self._kept_hash(height)
+                if earlier and await self.nodes.nonce(address, earlier) > self.nonce:
+                    high, block_hash, stride = height, earlier, 2 * stride
+                else:
+                    low = height
+            found = await self.nodes.transaction_in(block_hash, address, self.nonce)
+        except NodeError:
+            # Out of reach of a pruned node's state, unless the node is simply down.
+            await self.nodes.nonce(address, tip.hash)
+            found = None
+        if found is None:
+            return StepError(
+                "outcome_unknown",
+                f"Nonce {self.nonce} of {address} is used, by a transaction that the node cannot "
+                "show. Look it up in an explorer, or add an archive node and retry.",
+            )
+        tx_hash, call = found
+        if (receipt := await self.nodes.receipt_of_any([tx_hash])) is None:
+            raise NodeError("it has no receipt for a transaction that it has in a block")
+        ours = Call(self.call.to.lower(), self.call.data, self.call.value)
+        return await self._mined(receipt, tip, is_ours=call == ours)
+
+    async def _kept_hash(self, height: int) -> str | None:
+        async with self.signing.database.unit() as unit:
+            return (await kept_hashes(unit, self.sending.network, height, height)).get(height)
+
+    async def _alert(self, message: str) -> None:
+        signer, network, kind = self.signer, self.sending.network, "transaction_stuck"
+        async with self.signing.database.unit() as unit:
+            await raise_once(
+                unit,
+                f"{kind}:{self.sending.id}",
+                signer.store_id,
+                signer.livemode,
+                kind,
+                message,
+                clock.now(),
+                network=network,
+            )

@@ -1,0 +1,161 @@
+"""Books what the merchant puts into the gas and hot wallets, which only their balances show."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+
+from gateway.chain.model import Tip
+from gateway.chain.tips import hold_block, kept_hashes
+from gateway.clearing.sending import signers
+from gateway.clearing.sending.sendings import Sending
+from gateway.clearing.sending.signers import Observation, Signer, SignerState
+from gateway.clearing.sending.signing import Signing
+from gateway.core import clock
+from gateway.core.money import from_base_units, plain
+from gateway.infra.alerts import raise_alert
+from gateway.infra.database import Unit
+from gateway.ledger.model import Account, Posting
+from gateway.ledger.posting import last_entries, restate, standing
+from gateway.ledger.reading import balance
+from gateway.networks.evm.nodes import EvmNodes
+from gateway.networks.network import Asset, Network
+
+# Pruned nodes keep the state of about this many blocks, which may not reach a confirmed one.
+STATE_DEPTH = 32
+
+
+def account_of(signer: Signer) -> Account:
+    return "gas_wallet" if signer.purpose == "gas" else "hot_wallet"
+
+
+def assets_of(signer: Signer, network: Network) -> Sequence[Asset]:
+    return [network.coin] if signer.purpose == "gas" else list(network.assets.values())
+
+
+async def check_funds(signing: Signing, nodes: EvmNodes) -> None:
+    network, tip = nodes.network, await signing.current_tip(nodes)
+    height = max(tip.confirmed_height, tip.height - STATE_DEPTH)
+    async with signing.database.unit() as unit:
+        wallets = await signers.signers_on(unit, network)
+        block_hash = (await kept_hashes(unit, network.name, height, height)).get(height)
+        funded = await _funded_stores(unit, network)
+    if block_hash is None:
+        return
+    units: dict[str, dict[str, int]] = {signer.id: {} for signer in wallets}
+    for asset in network.assets.values():
+        holders = [each for each in wallets if asset in assets_of(each, network)]
+        found = await nodes.balances(asset, [each.address for each in holders], block_hash)
+        for signer, held in zip(holders, found, strict=True):
+            units[signer.id][asset.symbol] = held
+    for signer in wallets:
+        if signer.purpose == "hot":
+            await _check_nonce(signing, nodes, signer, tip)
+        elif signer.store_id not in funded and not any(units[signer.id].values()):
+            continue
+        nonce = await nodes.nonce(signer.address, block_hash)
+        latest = Observation(height, block_hash, nonce, units[signer.id])
+        async with signing.database.unit() as unit:
+            await _take_in(unit, network, signer, tip, latest)
+
+
+async def booked_at(
+    unit: Unit, network: Network, signer: Signer, height: int, nonce: int
+) -> dict[str, Decimal] | None:
+    """What the books give the wallet at that block. None while they trail its transactions."""
+    others = await unit.rows(
+        Sending,
+        """
+        SELECT * FROM sending
+        WHERE network = %(network)s AND signer_id = %(id)s
+          AND (block_height IS NULL OR block_height > %(height)s)
+        """,
+        network=network.name,
+        id=signer.id,
+        height=height,
+    )
+    if any((each.nonce or 0) < nonce for each in others):
+        return None
+    booked = {
+        asset.symbol: await balance(
+            unit, signer.store_id, network.name, asset.symbol, account_of(signer)
+        )
+        for asset in assets_of(signer, network)
+    }
+    later = await last_entries(unit, [subject for each in others for subject in each.subjects])
+    for entry in standing(later).values():
+        if entry.asset in booked:
+            booked[entry.asset] += entry.amount
+    return booked
+
+
+async def _funded_stores(unit: Unit, network: Network) -> list[str]:
+    sql = "SELECT store_id FROM ledger_balance WHERE network = %(name)s AND account = 'gas_wallet'"
+    return await unit.column(str, sql, name=network.name)
+
+
+async def _check_nonce(signing: Signing, nodes: EvmNodes, signer: Signer, tip: Tip) -> None:
+    nonces = await nodes.nonce(signer.address, tip.hash), await nodes.nonce(signer.address, None)
+    async with signing.database.unit() as unit:
+        state = await signers.lock_state(unit, signer.id, tip.network)
+        await signers.freeze_if_used_elsewhere(unit, signer, state, nonces, clock.now())
+        if state.frozen == "restored" and state.frozen_at and tip.synced_after(state.frozen_at):
+            state.frozen = state.frozen_at = None
+            await signers.store_state(unit, state)
+
+
+async def _take_in(
+    unit: Unit, network: Network, signer: Signer, tip: Tip, latest: Observation
+) -> None:
+    """An observation is kept until its block is confirmed, and is booked then."""
+    await unit.begin()
+    state = await signers.lock_state(unit, signer.id, network.name)
+    kept = state.observation
+    for observation in (kept, latest):
+        if observation and state.funds_booked_to < observation.height <= tip.confirmed_height:
+            await _book(unit, network, signer, state, observation, clock.now())
+    if kept is None or kept.height <= tip.confirmed_height:
+        state.observation = latest if latest.height > tip.confirmed_height else None
+    await signers.store_state(unit, state)
+
+
+async def _book(
+    unit: Unit,
+    network: Network,
+    signer: Signer,
+    state: SignerState,
+    seen: Observation,
+    now: datetime,
+) -> None:
+    block = await hold_block(unit, network.name, seen.height)
+    is_reorging = await unit.execute("SELECT FROM reorg_mark WHERE network = %(n)s", n=network.name)
+    if block is None or block.hash != seen.block_hash or is_reorging:
+        return
+    if (booked := await booked_at(unit, network, signer, seen.height, seen.nonce)) is None:
+        return
+    state.funds_booked_to, account, postings = seen.height, account_of(signer), []
+    for symbol in booked.keys() & seen.units.keys():
+        asset = network.assets[symbol]
+        change = from_base_units(seen.units[symbol], asset.decimals) - booked[symbol]
+        if change:
+            postings.append(
+                Posting(
+                    subject=f"{signer.id}:{network.name}:{symbol}:{seen.height}:funding",
+                    store_id=signer.store_id,
+                    kind="funding",
+                    network=network.name,
+                    asset=symbol,
+                    amount=abs(change),
+                    credit="funding" if change > 0 else account,
+                    debit=account if change > 0 else "funding",
+                    occurred_at=block.time,
+                )
+            )
+        # Coin leaves only with a nonce, which has its own check. A token can go by a permit.
+        if change < 0 and asset.contract:
+            message = (
+                f"{plain(-change)} {symbol} has left the hot wallet on {network.title} with no "
+                "payout of this gateway's."
+            )
+            store_id, kind = signer.store_id, "funds_missing"
+            raise_alert(unit, store_id, signer.livemode, kind, message, now, network=network.name)
+    await restate(unit, {}, postings, now)

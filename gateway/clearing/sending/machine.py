@@ -1,0 +1,96 @@
+"""The flow of a sending: SIGNED, or AWAITED and MINED, then CONFIRMED, then its end."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from gateway.clearing.engine import flows as engine
+from gateway.clearing.engine.model import (
+    FINAL,
+    SUCCESS,
+    Advance,
+    Flow,
+    Heartbeat,
+    Machine,
+    Refuse,
+    Result,
+    Step,
+    Wait,
+)
+from gateway.clearing.sending import outputs, sendings
+from gateway.clearing.sending.following import CONFIRMED, Follower
+from gateway.clearing.sending.signing import Signing
+from gateway.clearing.sweeps.verdict import judge_sweep
+from gateway.core import clock
+from gateway.infra.alerts import raise_alert
+from gateway.infra.database import Unit
+from gateway.networks.catalog import Catalog
+
+_FAULTS = {
+    "chain_reverted": "The transaction was mined and failed. Only its fee was spent.",
+    "chain_not_transferred": "The transaction was mined, and the token moved nothing.",
+    "chain_nonce_taken": "Another transaction was mined in its place.",
+}
+
+
+class Sendings(Machine):
+    kind = sendings.KIND
+
+    def __init__(self, signing: Signing, catalog: Catalog) -> None:
+        self._signing = signing
+        self._database = signing.database
+        self._catalog = catalog
+
+    def steps(self) -> Mapping[str, Step]:
+        return {
+            sendings.SIGNED: Step.singly(self._follow, waits_for_node=True),
+            sendings.AWAITED: Step.singly(self._look_for_output),
+            sendings.MINED: Step.singly(self._look_for_output),
+            CONFIRMED: Step.singly(self._conclude, waits_for_node=True),
+        }
+
+    async def changed(self, unit: Unit, flows: Sequence[Flow], now: datetime) -> None:
+        ended = {
+            flow.data["payout_id"]: flow
+            for flow in flows
+            if flow.state in FINAL and "payout_id" in flow.data
+        }
+        for payout in (await engine.load(unit, ended)).values():
+            flow = ended[payout.id]
+            if payout.state in FINAL and payout.state != flow.state:
+                verdict = "has gone through" if flow.state == SUCCESS else "has failed"
+                message = (
+                    f"After a deep reorg, {payout.id} {verdict}, although it is {payout.state}."
+                )
+                store_id, kind, network = flow.store_id, "payout_reorged", flow.data["network"]
+                raise_alert(unit, store_id, flow.livemode, kind, message, now, network=network)
+        await engine.wake(unit, ended)
+
+    async def _follow(self, flow: Flow, heartbeat: Heartbeat) -> Result:
+        async with self._database.unit() as unit:
+            sending = await sendings.load(unit, flow.id)
+        if waiting := self._unless_configured(sending):
+            return waiting
+        return await (await Follower.of(self._signing, sending)).look(heartbeat)
+
+    async def _look_for_output(self, flow: Flow, _: Heartbeat) -> Result:
+        async with self._database.unit() as unit:
+            sending = await sendings.load(unit, flow.id)
+            return self._unless_configured(sending) or await outputs.look_for_output(
+                unit, self._catalog[sending.network], flow, clock.now()
+            )
+
+    async def _conclude(self, flow: Flow, _: Heartbeat) -> Result:
+        async with self._database.unit() as unit:
+            sending = await sendings.load(unit, flow.id)
+        if waiting := self._unless_configured(sending):
+            return waiting
+        fault = flow.data["fault"]
+        if sending.purpose == "sweep":
+            await judge_sweep(self._signing, self._catalog, sending, has_run=not fault)
+        return Refuse(fault, _FAULTS[fault]) if fault else Advance(SUCCESS)
+
+    def _unless_configured(self, sending: sendings.Sending) -> Wait | None:
+        network = self._catalog.get(sending.network)
+        if network is None or (sending.asset and sending.asset not in network.assets):
+            return Wait(60, "Its network or its asset is not in the config.")
+        return None

@@ -1,0 +1,175 @@
+"""A sending is one transfer of ours, followed to its confirmation and through any reorg after."""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.chain.changes import take_reorg_mark
+from gateway.clearing.engine import flows
+from gateway.clearing.engine.model import Advance, Flow
+from gateway.core.money import from_base_units
+from gateway.infra.database import Unit, as_json
+from gateway.ledger.model import Account, Kind, Posting
+from gateway.ledger.posting import last_entries, restate
+from gateway.networks.evm.calls import Call
+from gateway.networks.network import Asset, Network
+
+KIND = "transaction"
+# The gateway has signed it, or the merchant's wallet is to.
+SIGNED = "SIGNED"
+AWAITED = "AWAITED"
+# The output that was awaited is in a block.
+MINED = "MINED"
+
+
+class Sending(Struct, kw_only=True):
+    id: str
+    store_id: str
+    network: str
+    purpose: Literal["deployment", "sweep", "refund", "payout"]
+    payout_id: str | None = None
+    payment_id: str | None = None
+    asset: str | None = None
+    units: int | None = None
+    # As a watcher would find it in a block.
+    recipient: str | None = None
+    # It cannot be in this block or an earlier one.
+    after_height: int
+    signer_id: str | None = None
+    nonce: int | None = None
+    call: Call | None = None
+    gas: int | None = None
+    output_id: str | None = None
+    tx_hash: str | None = None
+    block_height: int | None = None
+    arrived_units: int | None = None
+    created_at: datetime
+
+    @property
+    def subjects(self) -> list[str]:
+        return [f"{self.id}:{part}" for part in ("network_fee", "paid", "token_fee")]
+
+
+class Confirmation(Struct, kw_only=True):
+    tx_hash: str
+    block_height: int
+    block_time: datetime
+    output_id: str | None = None
+    fee_units: int = 0
+    # Of a payout's asset: what left the wallet, and what of that reached the payee.
+    left_units: int = 0
+    arrived_units: int = 0
+
+
+def id_for(key: str) -> str:
+    """One key, one sending, however often its step runs."""
+    return "txn_" + hashlib.sha256(key.encode()).hexdigest()[:32]
+
+
+async def find(unit: Unit, sending_id: str) -> Sending | None:
+    return await unit.row(Sending, "SELECT * FROM sending WHERE id = %(id)s", id=sending_id)
+
+
+async def load(unit: Unit, sending_id: str) -> Sending:
+    (sending,) = await unit.rows(Sending, "SELECT * FROM sending WHERE id = %(id)s", id=sending_id)
+    return sending
+
+
+async def open_sending(unit: Unit, sending: Sending, livemode: bool) -> None:
+    await unit.begin()
+    await unit.execute(
+        "INSERT INTO sending SELECT * FROM json_populate_record(NULL::sending, %(sending)s)",
+        sending=as_json(sending),
+    )
+    context = {key: getattr(sending, key) for key in ("network", "purpose", "payout_id", "nonce")}
+    flow = Flow(
+        id=sending.id,
+        kind=KIND,
+        lane=sending.network,
+        store_id=sending.store_id,
+        livemode=livemode,
+        data={key: value for key, value in context.items() if value is not None},
+        state=SIGNED if sending.signer_id else AWAITED,
+        commitment="signed" if sending.signer_id else "none",
+        created_at=sending.created_at,
+        changed_at=sending.created_at,
+    )
+    flows.start(unit, flow)
+
+
+async def confirm(
+    unit: Unit, network: Network, sending: Sending, found: Confirmation, now: datetime
+) -> None:
+    """Books it. The caller keeps its block from being undone until the unit ends."""
+    await unit.execute(
+        """
+        UPDATE sending
+        SET tx_hash = %(tx_hash)s, block_height = %(height)s, output_id = %(output_id)s,
+            arrived_units = %(arrived)s
+        WHERE id = %(id)s
+        """,
+        id=sending.id,
+        tx_hash=found.tx_hash,
+        height=found.block_height,
+        output_id=found.output_id,
+        arrived=found.arrived_units,
+    )
+    last = await last_entries(unit, sending.subjects)
+    await restate(unit, last, _postings(network, sending, found), now)
+
+
+async def reopen_undone(unit: Unit, network: str, now: datetime) -> None:
+    """A reorg deeper than the confirmations has taken their blocks. They are followed again."""
+    height = await take_reorg_mark(unit, network)
+    if height is None:
+        return
+    undone = await unit.rows(
+        Sending,
+        """
+        UPDATE sending SET block_height = NULL, output_id = NULL, arrived_units = NULL
+        WHERE network = %(network)s AND block_height > %(height)s
+        RETURNING *
+        """,
+        network=network,
+        height=height,
+    )
+    locked = await flows.lock(unit, [each.id for each in undone])
+    for sending in undone:
+        await restate(unit, await last_entries(unit, sending.subjects), [], now)
+        again = Advance(SIGNED if sending.signer_id else AWAITED, note="A reorg took its block.")
+        await flows.move(unit, locked[sending.id], again, now)
+
+
+def _postings(network: Network, sending: Sending, found: Confirmation) -> Iterator[Posting]:
+    wallet: Account = "hot_wallet" if sending.payout_id else "gas_wallet"
+    if sending.signer_id is None:
+        wallet = "cold_wallet"
+    fee, paid, kept = sending.subjects
+    parts: list[tuple[str, Kind, Account, Asset, int]] = [
+        (fee, "network_fee", "network_fees", network.coin, found.fee_units)
+    ]
+    if sending.asset:
+        asset, is_refund = network.assets[sending.asset], sending.purpose == "refund"
+        kind: Kind = "refund" if is_refund else "payout"
+        parts += [
+            (paid, kind, "refunds" if is_refund else "payouts", asset, found.arrived_units),
+            (kept, "token_fee", "token_fees", asset, found.left_units - found.arrived_units),
+        ]
+    for subject, kind, account, asset, units in parts:
+        if units:
+            yield Posting(
+                subject=subject,
+                store_id=sending.store_id,
+                kind=kind,
+                network=network.name,
+                asset=asset.symbol,
+                amount=from_base_units(units, asset.decimals),
+                credit=wallet,
+                debit=account,
+                occurred_at=found.block_time,
+                payment_id=sending.payment_id if subject == paid else None,
+                tx_hash=found.tx_hash,
+            )

@@ -1,0 +1,198 @@
+"""Each store's gas wallet, and its hot wallet if it has one."""
+
+from datetime import datetime
+from typing import Literal
+
+from cryptography.exceptions import InvalidTag
+from msgspec import Struct
+
+from gateway.core.errors import Invalid
+from gateway.core.ids import new_id
+from gateway.infra.alerts import raise_alert
+from gateway.infra.database import Unit, as_json
+from gateway.infra.secrets import Vault
+from gateway.networks.evm.calls import address_of_key
+from gateway.networks.network import Network
+
+Purpose = Literal["gas", "hot"]
+PURPOSES: tuple[Purpose, ...] = ("gas", "hot")
+Freeze = Literal["restored", "unknown_transactions"]
+
+
+class Signer(Struct):
+    id: str
+    store_id: str
+    livemode: bool
+    purpose: Purpose
+    # Empty until a worker has made its key.
+    address: str
+    sealed_key: str
+
+
+class Observation(Struct):
+    """What a wallet held, and had sent, at the end of a block."""
+
+    height: int
+    block_hash: str
+    nonce: int
+    units: dict[str, int]
+
+
+class SignerState(Struct):
+    signer_id: str
+    network: str
+    next_nonce: int
+    seen_nonce: int
+    frozen: Freeze | None
+    frozen_at: datetime | None
+    observation: Observation | None
+    funds_booked_to: int
+
+
+class _Keyless(Struct):
+    store_id: str
+    purpose: Purpose
+    address_secret: str
+
+
+_SIGNERS = """
+    SELECT signer.id, store_id, livemode, purpose,
+           coalesce(address, '') AS address, coalesce(sealed_key, '') AS sealed_key
+    FROM signer JOIN store ON store.id = store_id
+"""
+
+
+async def signer_of(unit: Unit, store_id: str, purpose: Purpose) -> Signer | None:
+    sql = f"{_SIGNERS} WHERE store_id = %(id)s AND purpose = %(purpose)s"
+    return await unit.row(Signer, sql, id=store_id, purpose=purpose)
+
+
+async def load_signer(unit: Unit, signer_id: str) -> Signer:
+    (signer,) = await unit.rows(Signer, f"{_SIGNERS} WHERE signer.id = %(id)s", id=signer_id)
+    return signer
+
+
+async def signers_on(unit: Unit, network: Network) -> list[Signer]:
+    sql = f"{_SIGNERS} WHERE livemode = %(livemode)s AND address IS NOT NULL"
+    return await unit.rows(Signer, sql, livemode=network.livemode)
+
+
+async def ask_for_hot_wallet(unit: Unit, store_id: str, now: datetime) -> None:
+    await unit.execute(
+        """
+        INSERT INTO signer (id, store_id, purpose) VALUES (%(id)s, %(store_id)s, 'hot')
+        ON CONFLICT DO NOTHING
+        """,
+        id=new_id("sgn", now),
+        store_id=store_id,
+    )
+
+
+async def make_missing_keys(unit: Unit, vault: Vault, now: datetime) -> None:
+    for wanted in await unit.rows(
+        _Keyless,
+        """
+        SELECT id AS store_id, 'gas' AS purpose, address_secret FROM store
+        WHERE NOT EXISTS (SELECT FROM signer WHERE store_id = store.id AND purpose = 'gas')
+        UNION ALL
+        SELECT store_id, purpose, address_secret
+        FROM signer JOIN store ON store.id = store_id
+        WHERE sealed_key IS NULL
+        """,
+    ):
+        # Not random, so that a backup from before the wallet leads to the same key again.
+        key = vault.derive(f"{wanted.purpose} wallet {wanted.address_secret}")
+        await unit.execute(
+            """
+            INSERT INTO signer AS old (id, store_id, purpose, address, sealed_key)
+            VALUES (%(id)s, %(store_id)s, %(purpose)s, %(address)s, %(sealed)s)
+            ON CONFLICT (store_id, purpose) DO UPDATE
+            SET address = excluded.address, sealed_key = excluded.sealed_key
+            WHERE old.sealed_key IS NULL
+            """,
+            id=new_id("sgn", now),
+            store_id=wanted.store_id,
+            purpose=wanted.purpose,
+            address=address_of_key(key),
+            sealed=vault.seal(key, f"{wanted.store_id} {wanted.purpose}"),
+        )
+
+
+def key_of(signer: Signer, vault: Vault) -> bytes:
+    return vault.unseal(signer.sealed_key, f"{signer.store_id} {signer.purpose}")
+
+
+async def check_signing_key(unit: Unit, vault: Vault) -> None:
+    for signer in await unit.rows(Signer, f"{_SIGNERS} WHERE sealed_key IS NOT NULL LIMIT 1"):
+        try:
+            key_of(signer, vault)
+        except InvalidTag:
+            raise Invalid("signing_key", "is not the key of this database's wallets") from None
+
+
+async def lock_state(unit: Unit, signer_id: str, network: str) -> SignerState:
+    """Held by whatever allots the wallet a nonce, or books its money."""
+    await unit.begin()
+    where = {"id": signer_id, "network": network}
+    await unit.execute(
+        """
+        INSERT INTO signer_state (signer_id, network) VALUES (%(id)s, %(network)s)
+        ON CONFLICT DO NOTHING
+        """,
+        **where,
+    )
+    sql = "SELECT * FROM signer_state WHERE signer_id = %(id)s AND network = %(network)s FOR UPDATE"
+    (state,) = await unit.rows(SignerState, sql, **where)
+    return state
+
+
+async def frozen_states(unit: Unit, signer_id: str) -> list[SignerState]:
+    sql = "SELECT * FROM signer_state WHERE signer_id = %(id)s AND frozen IS NOT NULL"
+    return await unit.rows(SignerState, sql, id=signer_id)
+
+
+async def store_state(unit: Unit, state: SignerState) -> None:
+    await unit.execute(
+        """
+        UPDATE signer_state AS old
+        SET next_nonce = new.next_nonce,
+            seen_nonce = new.seen_nonce,
+            frozen = new.frozen,
+            frozen_at = new.frozen_at,
+            observation = new.observation,
+            funds_booked_to = new.funds_booked_to
+        FROM json_populate_record(NULL::signer_state, %(state)s) AS new
+        WHERE (old.signer_id, old.network) = (new.signer_id, new.network)
+        """,
+        state=as_json(state),
+    )
+
+
+async def freeze_if_used_elsewhere(
+    unit: Unit, signer: Signer, state: SignerState, nonces: tuple[int, int], now: datetime
+) -> None:
+    """Takes the counts of its mined transactions and of all, read before `state` was locked."""
+    mined, with_waiting = nonces
+    if max(mined, with_waiting) <= state.next_nonce:
+        return
+    if state.frozen != "unknown_transactions":
+        message = (
+            f"The hot wallet {signer.address} has sent transactions on {state.network} that this "
+            "database does not know. Either it was restored from a backup, or the key is stolen. "
+            "Payouts there are frozen until an owner resumes them."
+        )
+        store_id, kind = signer.store_id, "payouts_frozen"
+        raise_alert(unit, store_id, signer.livemode, kind, message, now, network=state.network)
+    state.frozen, state.frozen_at, state.seen_nonce = "unknown_transactions", now, mined
+    await store_state(unit, state)
+
+
+async def freeze_payouts(unit: Unit, now: datetime) -> None:
+    """After a restore. Each network thaws by itself if the chain shows nothing sent since."""
+    await unit.execute(
+        """
+        UPDATE signer_state SET frozen = 'restored', frozen_at = %(now)s
+        WHERE frozen IS NULL AND signer_id IN (SELECT id FROM signer WHERE purpose = 'hot')
+        """,
+        now=now,
+    )

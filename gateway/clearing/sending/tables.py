@@ -1,0 +1,87 @@
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    CheckConstraint,
+    ForeignKey,
+    Index,
+    Integer,
+    Numeric,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+from gateway.infra.schema import Id, Moment, metadata, one_of, optional, required
+
+signer = Table(
+    "signer",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("store_id", Id, ForeignKey("store.id")),
+    required("purpose", Text),
+    # Both are empty until a worker, which alone has the signing key, has made them.
+    optional("address", Text),
+    optional("sealed_key", Text),
+    one_of("purpose", "gas", "hot"),
+    UniqueConstraint("store_id", "purpose"),
+)
+
+signer_state = Table(
+    "signer_state",
+    metadata,
+    required("signer_id", Id, ForeignKey("signer.id"), primary_key=True),
+    required("network", Id, primary_key=True),
+    required("next_nonce", BigInteger, server_default="0"),
+    # The count of its mined transactions, when that was found to be above `next_nonce`.
+    required("seen_nonce", BigInteger, server_default="0"),
+    optional("frozen", Text),
+    optional("frozen_at", Moment),
+    optional("observation", JSON),
+    required("funds_booked_to", BigInteger, server_default="-1"),
+    one_of("frozen", "restored", "unknown_transactions"),
+)
+
+sending = Table(
+    "sending",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("store_id", Id),
+    required("network", Id),
+    required("purpose", Text),
+    # A payout's: its id, its payment if it is a refund, and what it pays to whom.
+    optional("payout_id", Id, unique=True),
+    optional("payment_id", Id),
+    optional("asset", Text),
+    optional("units", Numeric(78, 0)),
+    optional("recipient", Text),
+    required("after_height", BigInteger),
+    # Set where the gateway signs it.
+    optional("signer_id", Id, ForeignKey("signer.id")),
+    optional("nonce", BigInteger),
+    optional("call", JSON),
+    optional("gas", BigInteger),
+    # Set while it is confirmed.
+    optional("output_id", Id),
+    optional("tx_hash", Text),
+    optional("block_height", BigInteger),
+    optional("arrived_units", Numeric(78, 0)),
+    required("created_at", Moment),
+    one_of("purpose", "deployment", "sweep", "refund", "payout"),
+    CheckConstraint("num_nulls(signer_id, nonce, call, gas) IN (0, 4)", name="signed_or_not"),
+    UniqueConstraint("signer_id", "network", "nonce"),
+    UniqueConstraint("network", "output_id"),
+    Index("sending_by_height", "network", "block_height"),
+    Index("sending_of_store", "store_id", "created_at", postgresql_where=text("units IS NOT NULL")),
+)
+
+signed_transaction = Table(
+    "signed_transaction",
+    metadata,
+    required("sending_id", Id, ForeignKey("sending.id"), primary_key=True),
+    required("number", Integer, primary_key=True),
+    required("hash", Text),
+    required("raw", Text),
+    required("fees", JSON),
+    required("signed_at", Moment),
+)

@@ -1,0 +1,124 @@
+"""Brings the books of a set of payments up to date with the facts."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from gateway.clearing.announcing import announce
+from gateway.clearing.engine import flows
+from gateway.clearing.engine.model import Flow
+from gateway.clearing.settlements import view
+from gateway.clearing.settlements.facts import Holding, Settlement, load_money, lock_money
+from gateway.clearing.settlements.position import ASSET_RECEIVED, Position, position_of
+from gateway.core.ids import new_id
+from gateway.infra.database import Unit, Write, as_json
+from gateway.ledger.posting import restate
+from gateway.networks.catalog import Catalog
+
+KIND = "settlement"
+
+_OPEN = Write(
+    "settlements",
+    """
+    new_settlement AS (
+        INSERT INTO settlement
+        SELECT * FROM json_populate_recordset(NULL::settlement, %(settlements)s)
+    )
+    """,
+)
+
+
+async def update_books(
+    unit: Unit, catalog: Catalog, payment_ids: Collection[str], now: datetime
+) -> dict[str, Position]:
+    """A payment with a new settlement is left to that one's first step."""
+    await lock_money(unit, payment_ids)
+    payments, tips = await load_money(unit, payment_ids)
+    positions = [position_of(money, tips, catalog) for money in payments]
+    await _reverse(unit, [each for position in positions for each in position.lost], now)
+    for position in positions:
+        _open_settlements(unit, position, now)
+    ready = [position for position in positions if not position.unsettled]
+    booked = {subject: entry for each in ready for subject, entry in each.booked.items()}
+    await restate(unit, booked, [posting for each in ready for posting in each.postings], now)
+    await _store_holdings(unit, ready)
+    await unit.flush()
+    return {position.money.payment_id: position for position in positions}
+
+
+async def wake_settlements(unit: Unit, payment_ids: Collection[str]) -> None:
+    sql = """
+        SELECT id FROM settlement
+        WHERE payment_id = ANY(ARRAY(SELECT json_array_elements_text(%(ids)s)))
+    """
+    if payment_ids:
+        await flows.wake(unit, await unit.column(str, sql, ids=as_json(list(payment_ids))))
+
+
+def _open_settlements(unit: Unit, position: Position, now: datetime) -> None:
+    for deposit in position.unsettled:
+        owner = position.money.addresses[0]
+        settlement = Settlement(
+            id=new_id("stl", now),
+            store_id=owner.store_id,
+            payment_id=deposit.payment_id,
+            deposit_id=deposit.id,
+            network=deposit.network,
+            asset=deposit.asset,
+            amount=deposit.amount,
+        )
+        flow = Flow(
+            id=settlement.id,
+            kind=KIND,
+            lane=KIND,
+            store_id=owner.store_id,
+            livemode=owner.livemode,
+            payment_id=deposit.payment_id,
+            data={"network": deposit.network, "asset": deposit.asset, "amount": deposit.amount},
+            state=ASSET_RECEIVED,
+            created_at=now,
+            changed_at=now,
+        )
+        unit.add(_OPEN, settlement)
+        flows.start(unit, flow)
+
+
+async def _reverse(unit: Unit, lost: Sequence[Settlement], now: datetime) -> None:
+    if ids := [each.id for each in lost]:
+        sql = "UPDATE settlement SET reversed_at = %(now)s WHERE id = ANY(%(ids)s)"
+        await unit.execute(sql, ids=ids, now=now)
+        for each in lost:
+            each.reversed_at = now
+        for store_id, shown in await view.by_ids(unit, ids):
+            announce(unit, store_id, "settlement.reversed", shown, now)
+
+
+async def _store_holdings(unit: Unit, positions: Sequence[Position]) -> None:
+    def amounts(holdings: Sequence[Holding]) -> dict[tuple[str, str, str], Holding]:
+        return {(each.payment_id, each.network, each.asset): each for each in holdings}
+
+    stored = amounts([each for position in positions for each in position.money.holdings])
+    wanted = amounts([each for position in positions for each in position.holdings])
+    gone = [each for place, each in stored.items() if place not in wanted]
+    changed = [
+        each
+        for place, each in wanted.items()
+        if place not in stored or stored[place].amount != each.amount
+    ]
+    if gone or changed:
+        await unit.execute(
+            """
+            WITH emptied AS (
+                DELETE FROM holding
+                USING json_populate_recordset(NULL::holding, %(gone)s) AS gone
+                WHERE (holding.payment_id, holding.network, holding.asset)
+                    = (gone.payment_id, gone.network, gone.asset)
+            )
+            INSERT INTO holding (payment_id, network, asset, store_id, wallet_id, amount)
+            SELECT payment_id, network, asset, store_id, wallet_id, amount
+            FROM json_populate_recordset(NULL::holding, %(changed)s)
+            ON CONFLICT (payment_id, network, asset)
+            DO UPDATE SET amount = excluded.amount, is_new = true
+            """,
+            gone=as_json(gone),
+            changed=as_json(changed),
+        )

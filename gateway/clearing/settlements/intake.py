@@ -1,0 +1,56 @@
+"""Takes up the payments whose money has changed, once the shops have been told."""
+
+import logging
+
+from gateway.chain.changes import put_back_money_change, take_money_changes
+from gateway.clearing.engine.flows import FLOW
+from gateway.clearing.settlements.books import update_books, wake_settlements
+from gateway.core import clock
+from gateway.infra.database import OUTAGE, Database, LostRace, Unit, is_lost_race
+from gateway.infra.events import DELIVERY
+from gateway.infra.work import lanes_with_work
+from gateway.networks.catalog import Catalog
+
+log = logging.getLogger(__name__)
+
+TOPIC = "intake"
+BATCH = 200
+# The longest that clearing stands back for payments and webhooks.
+MAX_TRAIL_SECONDS = 10
+SET_ASIDE_SECONDS = 300
+
+
+async def take_in(database: Database, catalog: Catalog) -> bool:
+    """True if there may be more."""
+    async with database.unit() as unit:
+        if not await unit.execute("SELECT FROM money_change WHERE marked_at <= now() LIMIT 1"):
+            return False
+        trail = MAX_TRAIL_SECONDS if await _others_are_busy(unit) else 0
+        if ids := await take_money_changes(unit, trail, BATCH):
+            await _take_in(unit, catalog, set(ids))
+        unit.wakes.add(FLOW)
+    return len(ids) == BATCH
+
+
+async def _others_are_busy(unit: Unit) -> bool:
+    if await unit.execute("SELECT FROM chain_change LIMIT 1"):
+        return True
+    return any(lane.due for lane in await lanes_with_work(unit, DELIVERY))
+
+
+async def _take_in(unit: Unit, catalog: Catalog, ids: set[str]) -> None:
+    try:
+        async with unit.savepoint():
+            positions = await update_books(unit, catalog, ids, clock.now())
+            waiting = [key for key, each in positions.items() if each.money.settlements]
+            await wake_settlements(unit, waiting)
+    except Exception as error:
+        if isinstance(error, (*OUTAGE, LostRace)) or is_lost_race(error):
+            raise
+        # One payment that cannot be booked must not hold up every other for good.
+        if len(ids) > 1:
+            for payment_id in ids:
+                await _take_in(unit, catalog, {payment_id})
+        else:
+            log.exception("The money of %s could not be booked", *ids)
+            await put_back_money_change(unit, ids.pop(), SET_ASIDE_SECONDS)

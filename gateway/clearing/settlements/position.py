@@ -1,0 +1,247 @@
+"""What the books should say of one payment's money. No I/O.
+
+Like the aggregator it starts from all the facts each time, so a reorg, a sweep by a stranger
+and a repeat take the same path as a plain deposit.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+
+from gateway.chain.model import Tip, Transfer
+from gateway.clearing.settlements.facts import Address, Holding, Money, Outflow, Settlement
+from gateway.core.money import ZERO, from_base_units
+from gateway.ledger.model import Account, Entry, Kind, Posting, Valuation
+from gateway.ledger.posting import last_of_each, standing
+from gateway.networks.catalog import Catalog
+from gateway.networks.network import Network
+from gateway.payments.model import Deposit
+
+ASSET_RECEIVED = "ASSET_RECEIVED"
+
+
+@dataclass
+class Position:
+    money: Money
+    # Confirmed deposits that have no settlement.
+    unsettled: list[Deposit] = field(default_factory=list)
+    # Settlements whose deposit is gone.
+    lost: list[Settlement] = field(default_factory=list)
+    # The last entry of each subject, and what should stand.
+    booked: dict[str, Entry] = field(default_factory=dict)
+    postings: list[Posting] = field(default_factory=list)
+    holdings: list[Holding] = field(default_factory=list)
+    # By settlement: the transaction that has brought its money to the cold wallet.
+    arrived_by: dict[str, str | None] = field(default_factory=dict)
+
+    def settlement(self, settlement_id: str) -> Settlement:
+        return next(each for each in self.money.settlements if each.id == settlement_id)
+
+    def stored_holding(self, settlement: Settlement) -> Holding | None:
+        place = settlement.network, settlement.asset
+        return next((h for h in self.money.holdings if (h.network, h.asset) == place), None)
+
+
+def position_of(money: Money, tips: Mapping[str, Tip], catalog: Catalog) -> Position:
+    """What lies on a network that has left the config stays as it was booked."""
+    position = Position(money)
+    position.booked = last_of_each(each for each in money.entries if each.network in catalog)
+    position.holdings = [each for each in money.holdings if each.network not in catalog]
+    by_place: defaultdict[tuple[str, str], list[Transfer]] = defaultdict(list)
+    for transfer in money.transfers:
+        by_place[transfer.network, transfer.asset].append(transfer)
+    for (name, _), transfers in by_place.items():
+        if network := catalog.get(name):
+            address = next(each for each in money.addresses if each.scope == network.scope)
+            _Place(position, network, tips[name], address, transfers).work_out()
+    return position
+
+
+class _Place:
+    """One asset at one address on one network."""
+
+    def __init__(
+        self,
+        position: Position,
+        network: Network,
+        tip: Tip,
+        address: Address,
+        transfers: list[Transfer],
+    ) -> None:
+        self._position, self._money = position, position.money
+        self._network, self._tip, self._address = network, tip, address
+        self._transfers = transfers
+        self._asset, self._decimals = transfers[0].asset, transfers[0].decimals
+        self._landing: Account = "unswept" if network.is_swept else "cold_wallet"
+        self._standing = standing(position.booked)
+        self._deposits = {each.id: each for each in self._money.deposits if self._is_here(each)}
+
+    def work_out(self) -> None:
+        position, settlements = self._position, self._live_settlements()
+        received = [*map(self._deposit_posting, settlements), *self._receipts()]
+        position.postings += received
+        left = sum([each.amount for each in received], ZERO)
+        # Each sweep with the total that had left by its end.
+        sweeps: list[tuple[Decimal, str]] = []
+        for outflows in self._outflows_by_block():
+            postings = list(self._sweep_postings(outflows))
+            gone = sum([each.amount for each in postings], ZERO)
+            is_final = outflows[0].block_height <= self._tip.confirmed_height
+            # Nothing is booked as swept before it is booked as received.
+            if gone > left or not (is_final or postings[0].subject in self._standing):
+                break
+            position.postings += postings
+            left -= gone
+            sweeps.append(((sweeps[-1][0] if sweeps else ZERO) + gone, outflows[0].tx_hash))
+        if self._network.is_swept and left:
+            position.holdings.append(self._holding(left))
+        self._note_arrivals(settlements, sweeps)
+
+    def _is_here(self, thing: Deposit | Settlement) -> bool:
+        return thing.network == self._network.name and thing.asset == self._asset
+
+    def _live_settlements(self) -> list[Settlement]:
+        """One that has only lost its block stays booked: it may well come back."""
+        live = {}
+        for each in self._money.settlements:
+            if self._is_here(each) and each.reversed_at is None:
+                deposit = self._deposits[each.deposit_id]
+                has_changed = deposit.status == "confirmed" and deposit.amount != each.amount
+                if deposit.status == "orphaned" or has_changed:
+                    self._position.lost.append(each)
+                else:
+                    live[deposit.id] = each
+        self._position.unsettled += [
+            deposit
+            for deposit in self._deposits.values()
+            if deposit.status == "confirmed" and not deposit.is_dust and deposit.id not in live
+        ]
+        return list(live.values())
+
+    def _deposit_posting(self, settlement: Settlement) -> Posting:
+        deposit, currency = self._deposits[settlement.deposit_id], self._money.currency
+        valuation = None
+        if currency and deposit.rate and deposit.usd_rate:
+            valuation = Valuation(currency, deposit.rate, deposit.usd_rate)
+        return self._posting(
+            f"{settlement.id}:{ASSET_RECEIVED}",
+            "deposit",
+            settlement.amount,
+            ("deposits", self._landing),
+            deposit.time,
+            deposit.tx_hash,
+            valuation,
+        )
+
+    def _receipts(self) -> Iterator[Posting]:
+        """Money with no settlement: dust, assets that the store does not take, unmatched money."""
+        settled = {
+            each.id: each
+            for each in self._deposits.values()
+            if not (each.status == "confirmed" and each.is_dust)
+        }
+        # A deposit that was sent again keeps its id, and takes the new transfer's hash.
+        own_hashes = {each.id: each.tx_hash for each in self._transfers}
+        sent_again = {
+            (each.tx_hash, each.block_hash)
+            for each in settled.values()
+            if each.id not in own_hashes or own_hashes[each.id] != each.tx_hash
+        }
+        for transfer in self._transfers:
+            subject, height = f"{transfer.id}:receipt", transfer.block_height
+            if height is None or transfer.block_time is None or transfer.id in settled:
+                continue
+            if (transfer.tx_hash, transfer.block_hash) in sent_again:
+                continue
+            is_final = height <= min(
+                self._tip.confirmed_height, self._tip.height + 1 - transfer.maturity
+            )
+            if subject in self._standing or (is_final and not self._money.awaits_review):
+                amount = from_base_units(transfer.units, self._decimals)
+                accounts: tuple[Account, Account] = "other_receipts", self._landing
+                yield self._posting(
+                    subject, "receipt", amount, accounts, transfer.block_time, transfer.tx_hash
+                )
+
+    def _outflows_by_block(self) -> list[list[Outflow]]:
+        asset_key = self._transfers[0].asset_key
+        blocks: defaultdict[int, list[Outflow]] = defaultdict(list)
+        for each in self._money.outflows:
+            if (each.network, each.asset_key) == (self._network.name, asset_key):
+                blocks[each.block_height].append(each)
+        return [blocks[height] for height in sorted(blocks)]
+
+    def _sweep_postings(self, outflows: list[Outflow]) -> Iterator[Posting]:
+        """Only what reached the cold wallet is swept. The token kept the rest."""
+        first, cold = outflows[0], ("", self._address.destination.lower())
+        where = f"{self._money.payment_id}:{first.network}:{self._asset}:{first.block_height}"
+        arrived = sum(each.units for each in outflows if each.recipient in cold)
+        parts: list[tuple[Kind, Account, int]] = [
+            ("sweep", "cold_wallet", arrived),
+            ("token_fee", "token_fees", sum(each.units for each in outflows) - arrived),
+        ]
+        for kind, account, units in parts:
+            if units:
+                amount = from_base_units(units, self._decimals)
+                accounts: tuple[Account, Account] = "unswept", account
+                yield self._posting(
+                    f"{where}:{kind}", kind, amount, accounts, first.block_time, first.tx_hash
+                )
+
+    def _note_arrivals(
+        self, settlements: list[Settlement], sweeps: list[tuple[Decimal, str]]
+    ) -> None:
+        """A deposit has arrived once as much has left as had come by the end of its block."""
+        come_by: dict[int, Decimal] = {}
+        total = ZERO
+        for height, units in sorted(
+            (each.block_height, each.units)
+            for each in self._transfers
+            if each.block_height is not None
+        ):
+            total = come_by[height] = total + from_base_units(units, self._decimals)
+        for settlement in settlements:
+            deposit = self._deposits[settlement.deposit_id]
+            if deposit.status != "confirmed" or deposit.block_height not in come_by:
+                continue
+            if not self._network.is_swept:
+                self._position.arrived_by[settlement.id] = deposit.tx_hash
+            elif found := [tx for gone, tx in sweeps if gone >= come_by[deposit.block_height]]:
+                self._position.arrived_by[settlement.id] = found[0]
+
+    def _holding(self, amount: Decimal) -> Holding:
+        return Holding(
+            payment_id=self._money.payment_id,
+            network=self._network.name,
+            asset=self._asset,
+            store_id=self._address.store_id,
+            wallet_id=self._address.wallet_id,
+            amount=amount,
+        )
+
+    def _posting(
+        self,
+        subject: str,
+        kind: Kind,
+        amount: Decimal,
+        accounts: tuple[Account, Account],
+        time: datetime,
+        tx_hash: str | None,
+        valuation: Valuation | None = None,
+    ) -> Posting:
+        return Posting(
+            subject=subject,
+            store_id=self._address.store_id,
+            kind=kind,
+            network=self._network.name,
+            asset=self._asset,
+            amount=amount,
+            credit=accounts[0],
+            debit=accounts[1],
+            occurred_at=time,
+            payment_id=self._money.payment_id,
+            tx_hash=tx_hash,
+            valuation=valuation,
+        )

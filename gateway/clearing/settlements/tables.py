@@ -1,0 +1,50 @@
+from sqlalchemy import Boolean, CheckConstraint, Index, Integer, Numeric, Table, Text, text
+
+from gateway.infra.schema import Id, Moment, metadata, optional, required
+
+settlement = Table(
+    "settlement",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("store_id", Id),
+    required("payment_id", Id),
+    required("deposit_id", Id),
+    required("network", Text),
+    required("asset", Text),
+    required("amount", Numeric),
+    optional("reversed_at", Moment),
+    # How many of its flow's retries have been acted on.
+    required("retries_used", Integer),
+    CheckConstraint("amount > 0", name="positive"),
+    Index("settlement_of_store", "store_id", "id"),
+    Index("settlement_of_payment", "payment_id"),
+    Index(
+        "settlement_once_per_deposit",
+        "deposit_id",
+        unique=True,
+        postgresql_where=text("reversed_at IS NULL"),
+    ),
+)
+
+# Booked money that is still at a deposit address.
+holding = Table(
+    "holding",
+    metadata,
+    required("payment_id", Id, primary_key=True),
+    required("network", Id, primary_key=True),
+    required("asset", Id, primary_key=True),
+    required("store_id", Id),
+    required("wallet_id", Id),
+    required("amount", Numeric),
+    optional("sweep_id", Id),
+    # No sweep has been planned with it in view.
+    required("is_new", Boolean, server_default="true"),
+    required("is_requested", Boolean, server_default="false"),
+    # A sweep has tried, and the token did not move.
+    required("is_stuck", Boolean, server_default="false"),
+    CheckConstraint("amount > 0", name="positive"),
+    Index("holding_of_store", "store_id", "network"),
+    Index("holding_to_sweep", "network", "wallet_id", postgresql_where=text("sweep_id IS NULL")),
+    Index("holding_new", "network", postgresql_where=text("is_new")),
+    Index("holding_in_sweep", "sweep_id", postgresql_where=text("sweep_id IS NOT NULL")),
+)

@@ -1,0 +1,1 @@
+"""Moves money from the keyless deposit addresses to the cold wallet."""

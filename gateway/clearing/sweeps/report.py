@@ -1,0 +1,98 @@
+"""What is unswept and why, and asking for a sweep."""
+
+from decimal import Decimal
+
+from msgspec import Struct
+
+from gateway.core.errors import Invalid
+from gateway.infra.database import Unit
+from gateway.networks.network import Network
+
+_REASONS = {
+    "sweeping": "A sweep is on its way.",
+    "stuck": "The token did not move when it was swept. It may have frozen the address.",
+    "waiting": "It waits for the next sweep.",
+}
+
+
+class Unswept(Struct):
+    network: str
+    asset: str
+    amount: Decimal
+    addresses: int
+    code: str
+    detail: str | None
+
+
+class GasWallet(Struct):
+    store_id: str
+    address: str
+    network: str
+    balance: Decimal
+    # A sweep is due, and it cannot pay for it.
+    is_low: bool
+
+
+async def unswept(unit: Unit, store_id: str) -> list[Unswept]:
+    found = await unit.rows(
+        Unswept,
+        """
+        SELECT network, asset, sum(amount) AS amount, sum(addresses) AS addresses,
+               coalesce(own.code, delay.code, 'waiting') AS code,
+               CASE WHEN own.code IS NULL THEN detail END AS detail
+        FROM (
+            SELECT wallet_id, network, asset, sum(amount) AS amount, count(*) AS addresses,
+                   CASE WHEN sweep_id IS NOT NULL THEN 'sweeping' WHEN is_stuck THEN 'stuck' END
+                       AS code
+            FROM holding
+            WHERE store_id = %(store_id)s
+            GROUP BY wallet_id, network, asset, code
+        ) AS own
+        LEFT JOIN sweep_delay AS delay USING (wallet_id, network)
+        GROUP BY 1, 2, 5, 6
+        ORDER BY 1, 2, 5
+        """,
+        store_id=store_id,
+    )
+    for each in found:
+        each.detail = each.detail or _REASONS[each.code]
+    return found
+
+
+async def request_sweep(unit: Unit, store_id: str, network: Network) -> int:
+    """Returns how many holdings it covers. Those that are stuck are tried again."""
+    if not network.is_swept:
+        raise Invalid("network", f"money on {network.title} is in your wallet already")
+    return await unit.execute(
+        """
+        UPDATE holding SET is_requested = true, is_new = true, is_stuck = false
+        WHERE store_id = %(store_id)s AND network = %(network)s AND sweep_id IS NULL
+        """,
+        store_id=store_id,
+        network=network.name,
+    )
+
+
+async def gas_wallets(unit: Unit) -> list[GasWallet]:
+    """Each store's, on each network where it has confirmed a wallet that is swept to."""
+    return await unit.rows(
+        GasWallet,
+        """
+        SELECT store_id, address, confirmed.network,
+               coalesce(sum(DISTINCT booked.amount), 0) AS balance,
+               bool_or(delay.code IS NOT DISTINCT FROM 'no_gas') AS is_low
+        FROM signer
+        JOIN wallet USING (store_id)
+        JOIN wallet_confirmation AS confirmed ON confirmed.wallet_id = wallet.id
+        LEFT JOIN sweep_delay AS delay
+               ON (delay.wallet_id, delay.network) = (wallet.id, confirmed.network)
+        LEFT JOIN LATERAL (
+            SELECT amount FROM ledger_balance
+            WHERE store_id = signer.store_id AND network = confirmed.network
+              AND account = 'gas_wallet'
+        ) AS booked ON true
+        WHERE purpose = 'gas' AND scope = 'evm'
+        GROUP BY 1, 2, 3
+        ORDER BY 1, 3
+        """,
+    )

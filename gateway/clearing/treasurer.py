@@ -1,0 +1,59 @@
+"""The worker's rounds of one network: reorged sendings, the wallets' funds, and sweeps."""
+
+import logging
+import time
+
+from msgspec import Struct
+
+from gateway.clearing.sending import sendings
+from gateway.clearing.sending.funds import check_funds
+from gateway.clearing.sending.signing import Signing
+from gateway.clearing.sweeps.sweeper import Sweeper
+from gateway.core import clock
+from gateway.networks.node import NodeError
+
+log = logging.getLogger(__name__)
+
+
+class _News(Struct):
+    is_reorged: bool
+    has_new_money: bool
+
+
+class Treasurer:
+    def __init__(self, signing: Signing, network: str) -> None:
+        self._signing = signing
+        self._network = network
+        self._nodes = signing.nodes.get(network)
+        self._next_round_at = self._full_round_at = 0.0
+
+    async def make_round(self) -> bool:
+        async with self._signing.database.unit() as unit:
+            (news,) = await unit.rows(
+                _News,
+                """
+                SELECT EXISTS (SELECT FROM reorg_mark WHERE network = %(name)s) AS is_reorged,
+                       EXISTS (
+                           SELECT FROM holding WHERE network = %(name)s AND is_new
+                       ) AS has_new_money
+                """,
+                name=self._network,
+            )
+            if news.is_reorged:
+                await sendings.reopen_undone(unit, self._network, clock.now())
+        now = time.monotonic()
+        if self._nodes is None or now < self._next_round_at:
+            return False
+        network, is_full_round = self._nodes.network, now >= self._full_round_at
+        if is_full_round:
+            self._full_round_at = now + network.funds_check_seconds
+            try:
+                await check_funds(self._signing, self._nodes)
+            except NodeError as error:
+                # The watcher reports a node that is down.
+                log.debug("The wallets' funds could not be read: %s", error)
+        if is_full_round or news.has_new_money:
+            # Money that confirms within one block's time goes into one batch.
+            self._next_round_at = now + network.block_seconds
+            await Sweeper(self._signing, self._nodes).sweep(only_new=not is_full_round)
+        return False

@@ -1,0 +1,71 @@
+"""An entry takes one amount of one asset from one account to another, so it always balances."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from gateway.chain.addresses import UNMATCHED
+
+# Where the store's money is.
+WalletAccount = Literal["unswept", "cold_wallet", "hot_wallet", "gas_wallet"]
+FeeAccount = Literal["network_fees", "token_fees"]
+Account = Literal[
+    WalletAccount, FeeAccount, "deposits", "other_receipts", "funding", "refunds", "payouts"
+]
+Kind = Literal[
+    "deposit", "receipt", "sweep", "token_fee", "network_fee", "refund", "payout", "funding"
+]
+
+WALLET_ACCOUNTS: tuple[WalletAccount, ...] = get_args(WalletAccount)
+FEE_ACCOUNTS: tuple[FeeAccount, ...] = get_args(FeeAccount)
+
+
+class Movement(Struct, frozen=True, kw_only=True):
+    # What it is about. Stating the same of a subject again books nothing.
+    subject: str
+    store_id: str
+    kind: Kind
+    network: str
+    asset: str
+    amount: Decimal
+    credit: Account
+    debit: Account
+    occurred_at: datetime
+    payment_id: str | None = None
+    tx_hash: str | None = None
+
+
+class Valuation(Struct, frozen=True):
+    """What one unit was worth to the payment that it paid."""
+
+    currency: str
+    rate: Decimal
+    usd_rate: Decimal
+
+
+class Posting(Movement, frozen=True, kw_only=True):
+    # Without it, the market's price at the time is taken.
+    valuation: Valuation | None = None
+
+
+class Entry(Movement, frozen=True, kw_only=True):
+    id: str
+    # Counts a subject's entries. Each even one reverses the one before.
+    turn: int
+    currency: str
+    # None only for an asset that has never had a price.
+    rate: Decimal | None
+    rate_source: str | None
+    fiat_value: Decimal | None
+    created_at: datetime
+
+    @property
+    def is_reversal(self) -> bool:
+        return self.turn % 2 == 0
+
+    @property
+    def reference_id(self) -> str | None:
+        """An address from after a restored backup has no payment."""
+        return None if (self.payment_id or "").startswith(UNMATCHED) else self.payment_id

@@ -1,0 +1,81 @@
+from typing import get_args
+
+from sqlalchemy import CheckConstraint, Index, Integer, Numeric, Table, Text, UniqueConstraint, text
+
+from gateway.infra.schema import Id, Moment, after_tables, metadata, one_of, optional, required
+from gateway.ledger.model import Account, Kind
+
+ledger_entry = Table(
+    "ledger_entry",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("subject", Id),
+    required("turn", Integer),
+    required("store_id", Id),
+    required("kind", Text),
+    required("network", Id),
+    required("asset", Id),
+    required("amount", Numeric),
+    required("credit", Text),
+    required("debit", Text),
+    optional("payment_id", Id),
+    optional("tx_hash", Text),
+    required("currency", Text),
+    optional("rate", Numeric),
+    optional("rate_source", Text),
+    optional("fiat_value", Numeric),
+    required("occurred_at", Moment),
+    required("created_at", Moment),
+    one_of("kind", *get_args(Kind)),
+    one_of("credit", *get_args(Account)),
+    one_of("debit", *get_args(Account)),
+    # The upper bound keeps out NaN and infinity, which numeric counts as large.
+    CheckConstraint("amount > 0 AND amount < 1e80 AND debit <> credit", name="balanced"),
+    UniqueConstraint("subject", "turn"),
+    Index("ledger_entry_of_store", "store_id", "id"),
+    Index("ledger_entry_of_payment", "payment_id", postgresql_where=text("payment_id IS NOT NULL")),
+)
+
+# Debits less credits. The trigger below is its only writer.
+ledger_balance = Table(
+    "ledger_balance",
+    metadata,
+    required("store_id", Id, primary_key=True),
+    required("network", Id, primary_key=True),
+    required("asset", Id, primary_key=True),
+    required("account", Id, primary_key=True),
+    required("amount", Numeric),
+)
+
+after_tables("""
+    CREATE OR REPLACE FUNCTION refuse_ledger_change() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN
+        RAISE restrict_violation USING message = 'The ledger is changed only by new entries.';
+    END $$;
+
+    CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON ledger_entry
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_ledger_change();
+
+    CREATE TRIGGER follows_entries
+    BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON ledger_balance
+    FOR EACH STATEMENT WHEN (pg_trigger_depth() = 0)
+    EXECUTE FUNCTION refuse_ledger_change()
+""")
+
+after_tables("""
+    CREATE OR REPLACE FUNCTION add_to_balances() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN
+        INSERT INTO ledger_balance AS kept (store_id, network, asset, account, amount)
+        SELECT store_id, network, asset, side.account, sum(side.change)
+        FROM added,
+             LATERAL (VALUES (debit, amount), (credit, -amount)) AS side (account, change)
+        GROUP BY 1, 2, 3, 4
+        ORDER BY 1, 2, 3, 4
+        ON CONFLICT (store_id, network, asset, account)
+        DO UPDATE SET amount = kept.amount + excluded.amount;
+        RETURN NULL;
+    END $$;
+
+    CREATE TRIGGER keeps_balances AFTER INSERT ON ledger_entry REFERENCING NEW TABLE AS added
+    FOR EACH STATEMENT EXECUTE FUNCTION add_to_balances()
+""")

@@ -1,0 +1,108 @@
+"""The calls that the gateway sends, and how they are signed. No I/O.
+
+eth-abi and eth-account are imported on first use, which spares an idle worker their memory.
+"""
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from msgspec import Struct
+
+from gateway.networks.evm import addresses
+from gateway.networks.network import Asset
+
+WHOLE_BALANCE = 2**256 - 1
+TOKEN_GAS = 150_000
+MAX_TOKENS = 8
+
+_SWEEP_ARGUMENTS = ("address", "bytes32[]", "(address,uint256)[]", "uint256")
+
+
+class Call(Struct, frozen=True):
+    to: str
+    data: str = "0x"
+    value: int = 0
+
+    def as_dict(self) -> Any:
+        return {"to": self.to, "data": self.data, "value": hex(self.value)}
+
+
+class Fees(Struct, frozen=True):
+    """In wei for each unit of gas."""
+
+    most: int
+    # None on a chain with no base fee, where `most` is the price.
+    tip: int | None
+
+    def raised(self, going: "Fees", ceiling: int) -> "Fees | None":
+        """None if the ceiling leaves no room: nodes take a replacement for a tenth more in both."""
+        least = self.most * 9 // 8 + 1
+        if least > ceiling:
+            return None
+        most = min(max(least, going.most), ceiling)
+        if self.tip is None:
+            return Fees(most, None)
+        return Fees(most, min(max(self.tip * 9 // 8 + 1, going.tip or 0), most))
+
+
+class Signed(Struct, frozen=True):
+    hash: str
+    raw: str
+    fees: Fees
+
+
+def load_libraries() -> None:
+    """It takes a second, so a server calls it from a thread before the first signature."""
+    import_module("eth_account")
+
+
+def deployment() -> Call:
+    """Of the factory. Any account may send this, and a sweep."""
+    data = addresses.DEPLOYMENT_SALT + addresses.FACTORY_INIT_CODE
+    return Call(addresses.DEPLOYMENT_PROXY, "0x" + data.hex())
+
+
+def sweep(
+    cold_wallet: str, salts: Sequence[bytes], tokens: Mapping[str, int], token_gas: int = TOKEN_GAS
+) -> Call:
+    """`tokens` maps each contract to the most that may move from one address."""
+    values = cold_wallet, salts, list(tokens.items()), token_gas
+    return Call(addresses.FACTORY, _call_data("sweep", _SWEEP_ARGUMENTS, values))
+
+
+def transfer(asset: Asset, recipient: str, units: int) -> Call:
+    if asset.contract is None:
+        return Call(recipient, value=units)
+    return Call(asset.contract, _call_data("transfer", ("address", "uint256"), (recipient, units)))
+
+
+def only_uses_gas(call: Call) -> bool:
+    return call.value == 0 and (call.to == addresses.FACTORY or call == deployment())
+
+
+def address_of_key(key: bytes) -> str:
+    public = ec.derive_private_key(int.from_bytes(key), ec.SECP256K1()).public_key()
+    point = public.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
+    return addresses.checksummed(addresses.keccak(point[1:])[12:])
+
+
+def sign(key: bytes, chain_id: int, nonce: int, call: Call, gas: int, fees: Fees) -> Signed:
+    from eth_account import Account
+
+    transaction = {**call.as_dict(), "chainId": chain_id, "nonce": nonce, "gas": gas}
+    if fees.tip is None:
+        transaction["gasPrice"] = fees.most
+    else:
+        transaction |= {"maxFeePerGas": fees.most, "maxPriorityFeePerGas": fees.tip}
+    signed = Account.sign_transaction(transaction, key)
+    return Signed(signed.hash.to_0x_hex(), signed.raw_transaction.to_0x_hex(), fees)
+
+
+def _call_data(name: str, types: Sequence[str], values: Sequence[object]) -> str:
+    from eth_abi.abi import encode
+
+    selector = addresses.keccak(f"{name}({','.join(types)})".encode())[:4]
+    return "0x" + (selector + encode(types, values)).hex()

@@ -1,0 +1,191 @@
+"""What sending money needs of an EVM network. Each question goes to the first node that answers."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta, Struct, field
+
+from gateway.infra.outbound import HttpClient
+from gateway.networks.evm.addresses import TRANSFER_TOPIC
+from gateway.networks.evm.balances import Hex, read_balances
+from gateway.networks.evm.calls import Call, Fees
+from gateway.networks.evm.network import EvmNetwork
+from gateway.networks.json_rpc import RpcClient, RpcFault
+from gateway.networks.network import Asset
+from gateway.networks.node import NodeError, WrongNode
+
+T = TypeVar("T")
+
+Quantity: Any = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{1,64}$")]
+
+# Under the 30 s that a step may be silent, so that a node that hangs leaves time for the next.
+SECONDS_PER_NODE = 10
+
+_REVERTED = re.compile(r"revert|invalid opcode|EVM error|gas required exceeds", re.IGNORECASE)
+
+
+class WouldRevert(Exception):
+    """A node has run the call, and it fails."""
+
+
+class Log(Struct):
+    address: str
+    topics: list[str]
+    data: Hex
+
+
+class Receipt(Struct, rename="camel"):
+    transaction_hash: str
+    block_hash: str
+    block_number: Quantity
+    status: Quantity
+    gas_used: Quantity
+    effective_gas_price: Quantity
+    logs: list[Log]
+    # OP-stack chains charge this beside the gas.
+    l1_fee: Quantity | None = None
+
+    @property
+    def height(self) -> int:
+        return int(self.block_number, 16)
+
+    @property
+    def succeeded(self) -> bool:
+        return int(self.status, 16) == 1
+
+    @property
+    def fee_units(self) -> int:
+        gas_fee = int(self.gas_used, 16) * int(self.effective_gas_price, 16)
+        return gas_fee + int(self.l1_fee or "0", 16)
+
+    def token_units(self, token: str, sender: str, recipient: str | None = None) -> int:
+        """What the token says went from the one to the other, or to anyone."""
+        return sum(
+            int(log.data, 16)
+            for log in self.logs
+            if log.address.lower() == token.lower()
+            and len(log.topics) == 3
+            and len(log.data) == 66
+            and log.topics[0] == TRANSFER_TOPIC
+            and log.topics[1][26:] == sender[2:].lower()
+            and (recipient is None or log.topics[2][26:] == recipient[2:].lower())
+        )
+
+
+class _Transaction(Struct):
+    hash: str
+    sender: str = field(name="from", default="")
+    nonce: Quantity | None = None
+    to: str | None = None
+    input: str = "0x"
+    value: Quantity = "0x0"
+
+
+class _Header(Struct, rename="camel"):
+    base_fee_per_gas: Quantity | None = None
+
+
+class _Block(Struct):
+    transactions: list[_Transaction]
+
+
+class GasPrice(Struct, frozen=True):
+    # What a transaction would pay now, in wei for each unit of gas.
+    going: int
+    # With room for the base fee to double.
+    fees: Fees
+
+
+class EvmNodes:
+    def __init__(self, network: EvmNetwork, client: HttpClient) -> None:
+        self.network = network
+        self._clients = [RpcClient(client, url) for url in network.rpc_urls]
+        self._verified: set[RpcClient] = set()
+
+    async def balances(self, asset: Asset, holders: Sequence[str], block_hash: str) -> list[int]:
+        return await self._ask(lambda rpc: read_balances(rpc, asset.contract, holders, block_hash))
+
+    async def nonce(self, address: str, block_hash: str | None) -> int:
+        """The count of its transactions up to that block, or with none, the waiting ones too."""
+        block = {"blockHash": block_hash} if block_hash else "pending"
+        return int(await self._call(Quantity, "eth_getTransactionCount", address, block), 16)
+
+    async def has_code(self, address: str, block_hash: str) -> bool:
+        return bool(
+            await self._call(Hex, "eth_getCode", address, {"blockHash": block_hash}) != "0x"
+        )
+
+    async def gas_price(self) -> GasPrice:
+        going = int(await self._call(Quantity, "eth_gasPrice"), 16)
+        head = await self._call(_Header, "eth_getBlockByNumber", "latest", False)
+        if head.base_fee_per_gas is None:
+            return GasPrice(going, Fees(going, None))
+        base = int(head.base_fee_per_gas, 16)
+        tip = int(await self._call(Quantity, "eth_maxPriorityFeePerGas"), 16)
+        return GasPrice(max(going, base + tip), Fees(2 * base + tip, tip))
+
+    async def estimate_gas(self, sender: str, call: Call) -> int:
+        async def estimate(rpc: RpcClient) -> int:
+            params = [({"from": sender, **call.as_dict()},)]
+            (answer,) = await rpc.try_each(Quantity, "eth_estimateGas", params)
+            if isinstance(answer, RpcFault):
+                raise WouldRevert(str(answer)) if _REVERTED.search(str(answer)) else answer
+            return int(answer, 16)
+
+        return await self._ask(estimate)
+
+    async def receipt_of_any(self, hashes: Sequence[str]) -> Receipt | None:
+        shape: Any = Receipt | None
+        calls = [(each,) for each in hashes]
+        found: list[Receipt | None] = await self._ask(
+            lambda rpc: rpc.each(shape, "eth_getTransactionReceipt", calls)
+        )
+        return next((each for each in found if each and each.transaction_hash in hashes), None)
+
+    async def transaction_in(
+        self, block_hash: str, sender: str, nonce: int
+    ) -> tuple[str, Call] | None:
+        """Its hash, and its call with the address in lower case."""
+        block = await self._call(_Block, "eth_getBlockByHash", block_hash, True)
+        for tx in block.transactions:
+            if tx.sender.lower() == sender.lower() and tx.nonce and int(tx.nonce, 16) == nonce:
+                return tx.hash, Call((tx.to or "").lower(), tx.input, int(tx.value, 16))
+        return None
+
+    async def broadcast(self, raw: str) -> str | None:
+        """Why no node took it, if none did. Only the chain can say what became of it."""
+
+        async def send(rpc: RpcClient) -> str | None:
+            try:
+                async with asyncio.timeout(SECONDS_PER_NODE):
+                    (answer,) = await rpc.try_each(str, "eth_sendRawTransaction", [(raw,)])
+            except (NodeError, TimeoutError) as error:
+                return str(error) or "it did not answer"
+            return str(answer) if isinstance(answer, RpcFault) else None
+
+        refusals = await asyncio.gather(*map(send, self._clients))
+        return None if None in refusals else refusals[0]
+
+    async def _call(self, shape: type[T], method: str, *params: object) -> T:
+        return await self._ask(lambda rpc: rpc.call(shape, method, *params))
+
+    async def _ask(self, question: Callable[[RpcClient], Awaitable[T]]) -> T:
+        fault = NodeError("there is no node")
+        for rpc in self._clients.copy():
+            try:
+                async with asyncio.timeout(SECONDS_PER_NODE):
+                    await self._verify(rpc)
+                    return await question(rpc)
+            except (NodeError, TimeoutError) as error:
+                fault = error if isinstance(error, NodeError) else NodeError("it did not answer")
+                # To the back, so that the next question does not wait for it again.
+                self._clients.sort(key=lambda each, failed=rpc: each is failed)  # type: ignore[misc]
+        raise fault
+
+    async def _verify(self, rpc: RpcClient) -> None:
+        if rpc not in self._verified:
+            if int(await rpc.call(Quantity, "eth_chainId"), 16) != self.network.chain_id:
+                raise WrongNode("it is on another chain")
+            self._verified.add(rpc)

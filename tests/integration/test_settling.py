@@ -1,0 +1,223 @@
+"""From a confirmed deposit to the cold wallet, and what the books say of it."""
+
+from decimal import Decimal
+
+import psycopg
+import pytest
+
+from gateway.clearing.engine import failures
+from gateway.networks.evm import calls
+from tests.support.shop import pay
+from tests.support.treasury import LITECOIN, running_treasury
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def treasury(tmp_path_factory, cluster):
+    folder = tmp_path_factory.mktemp("treasury")
+    with running_treasury(folder, cluster, litecoin=True, sweep_fee_cap_percent=2) as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def _mended(treasury):
+    yield
+    treasury.node.mend()
+
+
+def entries(shop, *kinds):
+    found = shop.items("/ledger-entry")[::-1]
+    return [
+        (each["kind"], each["amount"], each["credit"], each["debit"])
+        for each in found
+        if each["kind"] in kinds
+    ]
+
+
+def reasons(shop):
+    return {(each["asset"], each["amount"], each["code"]) for each in shop.items("/unswept")}
+
+
+def test_deposits_are_booked_and_swept_in_one_batch_by_a_factory_that_it_deploys(treasury):
+    shop = treasury.add_store(gas=None)
+    payments = [treasury.pay(shop, "100", asset) for asset in ("USDC", "USDT", "ETH")]
+    for payment in payments:
+        treasury.until_settled(shop, payment, "CLEARING")
+    treasury.give(shop.gas, "ETH", "1")
+    sweeps = {treasury.until_settled(shop, each)[0]["tx_hash"] for each in payments}
+
+    assert len(sweeps) == 1
+    assert treasury.sent_by(shop.gas) == 2
+    for asset, amount in (("USDC", "100"), ("USDT", "100"), ("ETH", "0.05")):
+        books = treasury.books(shop, asset)
+        assert (books["unswept"], books["cold_wallet"]) == ("0", amount)
+        assert treasury.held_by(shop.cold, asset) == Decimal(amount)
+    treasury.until_booked(shop, "ETH", gas_wallet=treasury.held_by(shop.gas, "ETH"))
+    assert entries(shop, "funding") == [("funding", "1", "funding", "gas_wallet")]
+    assert len(entries(shop, "network_fee")) == 2
+
+    timeline = shop.items(shop.path(payments[0], "/timeline"))
+    assert [each["state"] for each in timeline] == [
+        *("CREATED", "PRICE_LOCKED", "PAYMENT_PENDING"),
+        *("ASSET_RECEIVED", "CLEARING", "SETTLING", "SETTLED", "SUCCESS"),
+    ]
+    assert [each["sequence"] for each in timeline] == [1, 2, 3, 1, 2, 3, 4, 5]
+    told = treasury.events(shop, "settlement.")
+    assert [each["event"] for each in told] == 3 * ["settlement.succeeded"]
+    assert not any("status" in each for each in told)
+
+
+def test_with_no_gas_money_is_shown_as_unswept_and_then_only_what_is_worth_its_fee_moves(treasury):
+    # At 12 gwei and 2,000 USD, the sweep of one address costs 3 USD.
+    def dear(method, params, ask):
+        return hex(12 * 10**9) if method == "eth_gasPrice" else ask()
+
+    treasury.node.on_call = dear
+    shop = treasury.add_store(gas=None)
+    small, large = treasury.pay(shop, "9"), treasury.pay(shop, "900")
+    treasury.mining_until(lambda: reasons(shop) == {("USDC", "909", "no_gas")})
+    assert shop.gas in shop.items("/unswept")[0]["detail"]
+    assert len(eventually(lambda: treasury.events(shop, "alert.gas_low"))) == 1
+
+    treasury.give(shop.gas, "ETH", "1")
+    treasury.until_settled(shop, large)
+    eventually(lambda: reasons(shop) == {("USDC", "9", "fee_too_high")}, lambda: reasons(shop))
+    assert treasury.held_by(shop.cold, "USDC") == 900
+    assert len(treasury.events(shop, "alert.gas_low")) == 1
+
+    assert shop.post("/sweep", network=" DEV-A ")["holdings"] == 1
+    treasury.until_settled(shop, small)
+    assert treasury.held_by(shop.cold, "USDC") == 909
+
+
+def test_odd_tokens_are_judged_by_what_arrived_and_a_frozen_address_goes_to_review(treasury):
+    for asset, quirk in (
+        ("FEE", "takes a fee"),
+        ("HID", "hides a fee"),
+        ("LIE", "false on success"),
+    ):
+        treasury.call(asset, "set_quirk(string)", quirk)
+    shop = treasury.add_store(gas=None)
+    frozen = treasury.pay(shop, "100", "ODD")
+    treasury.call("ODD", "freeze(address)", frozen["quote"]["address"])
+    others = [treasury.pay(shop, "100", asset) for asset in ("ODD", "FEE", "HID", "LIE")]
+    treasury.until_settled(shop, others[-1], "CLEARING")
+    treasury.give(shop.gas, "ETH", "1")
+    for payment in others:
+        treasury.until_settled(shop, payment)
+
+    for asset, arrived in (("ODD", 100), ("FEE", 99), ("HID", 99), ("LIE", 100)):
+        assert treasury.held_by(shop.cold, asset) == arrived
+        assert Decimal(treasury.books(shop, asset)["cold_wallet"]) == arrived
+    assert entries(shop, "token_fee") == 2 * [("token_fee", "1", "unswept", "token_fees")]
+    ((failure_id, step, error),) = eventually(lambda: treasury.failures(shop))
+    assert (step, error, reasons(shop)) == ("SETTLING", "not_moved", {("ODD", "100", "stuck")})
+
+    def retry():
+        treasury.run(lambda unit: failures.retry(unit, shop.store_id, failure_id, "someone"))
+
+    sent = treasury.sent_by(shop.gas)
+    retry()
+    assert treasury.mining_until(lambda: treasury.failures(shop))[0][0] == failure_id
+    assert treasury.sent_by(shop.gas) == sent + 1
+    treasury.call("ODD", "thaw(address)", frozen["quote"]["address"])
+    retry()
+    treasury.until_settled(shop, frozen)
+    assert (treasury.held_by(shop.cold, "ODD"), treasury.failures(shop)) == (200, [])
+
+
+def test_a_sweep_that_a_reorg_takes_is_done_again_even_after_it_confirmed(treasury):
+    shop = treasury.add_store()
+    payment = treasury.pay(shop, "100")
+    (settled,) = treasury.until_settled(shop, payment)
+    sent = treasury.sent_by(shop.gas)
+    sweep = ("sweep", "100", "unswept", "cold_wallet")
+    undone = ("sweep", "100", "cold_wallet", "unswept")
+    with treasury.not_mining():
+        treasury.chain.drop(settled["tx_hash"])
+        assert treasury.held_by(shop.cold, "USDC") == 0
+        eventually(lambda: entries(shop, "sweep") == [sweep, undone])
+    treasury.mining_until(lambda: entries(shop, "sweep") == [sweep, undone, sweep])
+    treasury.until_booked(shop, "ETH", gas_wallet=treasury.held_by(shop.gas, "ETH"))
+    assert (treasury.held_by(shop.cold, "USDC"), treasury.sent_by(shop.gas)) == (100, sent)
+    assert len(treasury.events(shop, "settlement.")) == 1
+
+
+def test_a_deposit_that_vanishes_is_reversed_by_a_new_entry_and_counts_once_if_it_returns(treasury):
+    shop = treasury.add_store(gas=None)
+    payment = treasury.pay(shop, "100")
+    treasury.until_settled(shop, payment, "CLEARING")
+    raw = treasury.chain.drop(payment["tx_hash"])
+    (failed,) = treasury.until_settled(shop, payment, "FAILED")
+    assert (failed["failure_code"], treasury.books(shop, "USDC")["unswept"]) == (
+        "chain_reversed",
+        "0",
+    )
+    assert [each["event"] for each in treasury.events(shop, "settlement.")] == [
+        "settlement.reversed",
+        "settlement.failed",
+    ]
+
+    treasury.chain.send_raw(raw)
+    treasury.until_settled(shop, payment, "FAILED", "CLEARING")
+    deposit = ("deposit", "100", "deposits", "unswept")
+    assert entries(shop, "deposit") == [deposit, ("deposit", "100", "unswept", "deposits"), deposit]
+
+
+def test_a_strangers_sweep_and_money_that_no_payment_lists_are_booked_too(treasury):
+    shop = treasury.add_store(gas=None, assets=["USDC"])
+    payment = treasury.pay(shop, "100")
+    address = payment["quote"]["address"]
+    treasury.give(address, "USDC", "0.001")
+    treasury.give(address, "ETH", "0.5")
+    ((record,),) = treasury.gateway.sql(
+        "SELECT derivation FROM deposit_address WHERE address = %s", address
+    )
+    tokens = {treasury.tokens["USDC"]: calls.WHOLE_BALANCE}
+    if not treasury.chain.web3.eth.get_code(record["factory"]):
+        treasury.chain.send(calls.deployment().as_dict())
+    treasury.chain.send(
+        calls.sweep(shop.cold, [bytes.fromhex(record["salt"][2:])], tokens).as_dict()
+    )
+
+    treasury.until_settled(shop, payment)
+    treasury.until_booked(shop, "USDC", unswept=0, cold_wallet="100.001")
+    treasury.until_booked(shop, "ETH", unswept=0, cold_wallet="0.5")
+    assert sorted(amount for _, amount, *_ in entries(shop, "receipt")) == ["0.001", "0.5"]
+
+
+def test_litecoin_settles_on_confirmation_and_a_fee_bump_is_booked_once(treasury):
+    shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
+    payment = shop.quoted("50", LITECOIN, "LTC")
+    first = pay(litecoin, payment)
+    shop.wait_for_deposits(payment, "seen")
+    bumped = litecoin.rpc("bumpfee", first)["txid"]
+    (settled,) = treasury.until_settled(shop, payment, chain=litecoin)
+    assert settled["tx_hash"] == bumped
+    assert entries(shop, "deposit", "receipt") == [("deposit", "0.5", "deposits", "cold_wallet")]
+    assert "already" in shop.http.post("/sweep", json={"network": LITECOIN}).json()["detail"]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE ledger_entry SET amount = 1",
+        "DELETE FROM ledger_entry",
+        "TRUNCATE ledger_entry",
+        "UPDATE ledger_balance SET amount = 1",
+        "{copy} 's', 1, 'deposits', 'deposits', 1",
+        "{copy} 's', 1, 'deposits', NULL, 1",
+        "{copy} 's', 1, 'deposits', 'unswept', -1",
+        "{copy} 's', 1, 'deposits', 'unswept', 'NaN'",
+    ],
+)
+def test_the_database_keeps_the_ledger_append_only_and_balanced(treasury, statement):
+    copy = """
+        INSERT INTO ledger_entry (
+            id, store_id, kind, network, asset, currency, occurred_at, created_at,
+            subject, turn, credit, debit, amount
+        )
+        SELECT 'led', 'sto', 'deposit', 'dev-a', 'ETH', 'USD', now(), now(),
+    """
+    with pytest.raises(psycopg.IntegrityError):
+        treasury.gateway.sql(statement.format(copy=copy))
