@@ -211,6 +211,9 @@ class _Reader:
         own = vocabulary.STEP_KIND[step["step"]].settings
         known = (*own, vocabulary.RESULT, *vocabulary.RETRIES)
         node.settings = self._inherited | step | self._settings(element, known)
+        codes = [each for each in split(node.settings.get("retryOn", "")) if each.isdecimal()]
+        if not all(100 <= int(code) <= 599 for code in codes):
+            raise Unreadable("a status code to retry on must be from 100 to 599")
         if step["step"] == "set" and "result" not in _ours(element):
             raise Unreadable("it needs a variable to keep the result in")
 

@@ -1,0 +1,179 @@
+"""A process step against SpiffWorkflow's own, and the queue and timers among 100,000 instances."""
+
+import time
+from contextlib import ExitStack
+from functools import partial
+from itertools import pairwise
+from statistics import median
+
+import httpx
+import psycopg
+from SpiffWorkflow.bpmn.parser.BpmnParser import BpmnParser
+from SpiffWorkflow.bpmn.serializer.config import DEFAULT_CONFIG
+from SpiffWorkflow.bpmn.serializer.workflow import BpmnWorkflowSerializer
+from SpiffWorkflow.bpmn.specs.bpmn_process_spec import BpmnProcessSpec
+from SpiffWorkflow.bpmn.workflow import BpmnWorkflow
+from SpiffWorkflow.task import TaskState
+
+from tests.support.bpmn import after, diagram, human, step
+from tests.support.dashboard import add_person
+from tests.support.gateway import Gateway, new_database
+from tests.support.processes import publish, switch_on
+from tests.support.waiting import eventually
+
+STEPS = [f"n{number}" for number in range(20)]
+CHAIN = " -> ".join(["start", *STEPS, "end"])
+TIMERS = 200
+PATHS = {
+    "The queue": "~/tasks",
+    "  of one team": "~/tasks?team=operators",
+    "  of a team with none": "~/tasks?team=owners",
+    "  mine only": "~/tasks?mine=on",
+    "  overdue only": "~/tasks?overdue=on",
+    "  automated steps only": "~/tasks?kind=automated",
+    "  through the API": "/task?status=open",
+    "The list of instances": "~/instances",
+}
+# These count every waiting instance.
+COUNTING_PATHS = {"The list of definitions": "~/processes", "A diagram's figures": "~/processes/{}"}
+
+# Copies of an instance that waits at a task with a deadline and a boundary timer.
+FILL = """
+    CREATE TEMPORARY TABLE made AS
+    SELECT '_0' || lpad(n::text, 9, '0') AS suffix FROM generate_series(1, %(count)s) AS n;
+
+    INSERT INTO process_instance
+    SELECT copy.* FROM made, process_instance AS old,
+        jsonb_populate_record(old, jsonb_build_object('id', 'ins' || suffix)) AS copy;
+
+    INSERT INTO process_visit
+    SELECT copy.* FROM made, process_visit AS old,
+        jsonb_populate_record(old, jsonb_build_object('instance_id', 'ins' || suffix)) AS copy;
+
+    INSERT INTO process_timer
+    SELECT copy.* FROM made, process_timer AS old,
+        jsonb_populate_record(old, jsonb_build_object('instance_id', 'ins' || suffix)) AS copy;
+
+    INSERT INTO process_task
+    SELECT copy.* FROM made, process_task AS old, jsonb_populate_record(
+        old, jsonb_build_object('id', 'tsk' || suffix, 'instance_id', 'ins' || suffix)
+    ) AS copy;
+"""
+
+
+class Store:
+    def __init__(self, resources, folder, cluster, name):
+        (folder := folder / f"instances-{name}").mkdir()
+        self.gateway = resources.enter_context(Gateway(folder, new_database(cluster), {}))
+        self.shop = switch_on(self.gateway, self.gateway.add_store({}, wait=False))
+        self.owner = add_person(self.gateway, self.shop)
+        # Unlike the tests' client, it keeps its connection.
+        http = self.shop.http
+        self.api = httpx.Client(base_url=http.base_url, headers=http.headers, trust_env=False)
+
+    def fill(self, count):
+        elements = human("a", deadline="30 days"), after("late", "a", "30 days")
+        self.process = publish(self.shop, diagram("start -> a -> b; late -> b", *elements))
+        self.process.start()
+        url = self.gateway.database_url
+        with psycopg.connect(url, autocommit=True, cursor_factory=psycopg.ClientCursor) as filling:
+            filling.execute(FILL, {"count": count})
+            filling.execute("VACUUM ANALYZE")
+        return self
+
+    def page(self, path):
+        client = self.owner.http if path.startswith("~") else self.api
+        url = self.owner.path(path.format(self.process.id))
+        return _microseconds([partial(client.get, url)] * 20)
+
+    def completion(self):
+        tasks = [self.process.start().at("a") for _ in range(20)]
+        return _microseconds([partial(self.api.post, f"{task.path}/complete") for task in tasks])
+
+    def timer(self):
+        """From the first that fires to the last, which leaves out the wait for the next poll."""
+        ids = [self.api.post(f"{self.process.path}/start").json()["id"] for _ in range(TIMERS)]
+        sql, times = self.gateway.sql, []
+        sql("UPDATE process_timer SET due_at = now() WHERE instance_id = ANY(%s)", ids)
+        left = "SELECT count(*) FROM process_timer WHERE due_at <= now()"
+        with psycopg.connect(self.gateway.database_url, autocommit=True) as watching:
+            watching.execute("SET enable_seqscan = off")
+            while not times or times[-1][1]:
+                times.append((time.perf_counter(), watching.execute(left).fetchone()[0]))
+                time.sleep(0.005)
+        first = next(each for each in times if each[1] < TIMERS)
+        return 1e6 * (times[-1][0] - first[0]) / first[1]
+
+    def automated_step(self, process, instances):
+        began = time.perf_counter()
+        for _ in range(instances):
+            self.api.post(f"{process.path}/start").raise_for_status()
+        running = "SELECT true FROM process_instance WHERE status <> 'completed' LIMIT 1"
+        with psycopg.connect(self.gateway.database_url, autocommit=True) as watching:
+            eventually(lambda: watching.execute(running).fetchone() is None)
+        return 1e6 * (time.perf_counter() - began) / instances / len(STEPS)
+
+    def human_task(self, process):
+        instance = process.start()
+        calls = (partial(self.api.post, f"{instance.at(name).path}/complete") for name in STEPS)
+        return _microseconds(calls)
+
+
+def _microseconds(calls):
+    times = []
+    for call in calls:
+        began = time.perf_counter()
+        call().raise_for_status()
+        times.append(time.perf_counter() - began)
+    return 1e6 * median(times)
+
+
+def spiffs_own_step(database_url):
+    """Its parser and serializer, with the spec kept apart as we keep it, and one commit."""
+    parser = BpmnParser()
+    parser.add_bpmn_str(diagram(CHAIN))
+    spec = parser.get_spec("p")
+    registry = BpmnWorkflowSerializer.configure(DEFAULT_CONFIG)
+    registry.register(BpmnProcessSpec, lambda _: {}, lambda _: spec)
+    serializer = BpmnWorkflowSerializer(registry)
+    workflow = BpmnWorkflow(spec)
+    workflow.do_engine_steps()
+    saved = serializer.serialize_json(workflow)
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        connection.execute("CREATE TABLE IF NOT EXISTS baseline AS SELECT '' AS saved")
+        times = [time.perf_counter()]
+        for _ in STEPS:
+            workflow = serializer.deserialize_json(saved)
+            workflow.get_next_task(state=TaskState.READY).run()
+            workflow.do_engine_steps()
+            saved = serializer.serialize_json(workflow)
+            connection.execute("UPDATE baseline SET saved = %s", [saved])
+            times.append(time.perf_counter())
+    assert workflow.is_completed()
+    return 1e6 * median(later - earlier for earlier, later in pairwise(times))
+
+
+def run(folder, cluster, report):
+    with ExitStack() as resources:
+        store = Store(resources, folder, cluster, "steps")
+        notices = [step(name, "notify", message="{{ 1 + 1 }}") for name in STEPS]
+        automated, by_hand = (publish(store.shop, diagram(CHAIN, *each)) for each in (notices, []))
+        baseline = partial(spiffs_own_step, store.gateway.database_url)
+        store.automated_step(automated, 5)
+        print("A step, against SpiffWorkflow's own load, step and save with one commit:")
+        for name, ours in {
+            "automated, one instance": partial(store.automated_step, automated, 1),
+            "automated, 50 instances at once": partial(store.automated_step, automated, 50),
+            "a human task, completed over HTTP": partial(store.human_task, by_hand),
+        }.items():
+            report.compare(f"  {name}", ours, baseline, unit=" us", at_most=5)
+
+    with ExitStack() as resources:
+        few, many = (Store(resources, folder, cluster, n).fill(n) for n in (100, 100_000))
+        print("With 100,000 waiting instances, against 100:")
+        for name, path in (PATHS | COUNTING_PATHS).items():
+            times = partial(many.page, path), partial(few.page, path)
+            at_most = 2 if name in PATHS else None
+            report.compare(f"  {name}", *times, rounds=3, unit=" us", at_most=at_most)
+        report.compare("  Completing a task", many.completion, few.completion, 3, " us", at_most=2)
+        report.compare("  Firing a timer", many.timer, few.timer, 3, " us", at_most=2)
