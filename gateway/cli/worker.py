@@ -29,6 +29,8 @@ from gateway.payments.service import Payments
 from gateway.payments.totals import add_up_changes
 from gateway.payments.unmatched import report_unmatched
 from gateway.payments.wallet_report import watch_gap_limits
+from gateway.processes import due
+from gateway.processes.steps.machine import ProcessSteps
 from gateway.rates.market import Market
 from gateway.rates.plan import make_plan
 from gateway.stores.alert_mail import AlertMailer
@@ -55,7 +57,6 @@ async def work(runtime: Runtime) -> None:
     wakeups = Wakeups(database)
     clearing = Clearing(runtime, own_client)
     await clearing.check_key()
-    engine = Engine(database, clearing.machines)
     started_at = clock.now()
 
     async def review_payments() -> bool:
@@ -106,8 +107,11 @@ async def work(runtime: Runtime) -> None:
         deliveries = WorkRunner(database, tasks, sender, settings.lease_seconds)
         tasks.create_task(wakeups.serve(REVIEW, review_payments))
         tasks.create_task(wakeups.serve(DELIVERY, deliveries.start_due_lanes))
+        process_steps = ProcessSteps(database, runtime.vault, client, payments)
+        engine = Engine(database, [*clearing.machines, process_steps])
         steps = WorkRunner(database, tasks, engine, settings.lease_seconds)
         tasks.create_task(wakeups.serve(engine.kind, steps.start_due_lanes))
+        tasks.create_task(wakeups.serve(due.TOPIC, lambda: due.run_what_is_due(database)))
         for topic, loop in clearing.loops.items():
             tasks.create_task(wakeups.serve(topic, loop))
         if settings.smtp:

@@ -92,7 +92,9 @@ def test_a_retry_from_review_goes_on_and_cancelling_clears_the_entry(gateway, sh
     service.respond = answering((500, b""))
     retried, cancelled = calling(shop, service), calling(shop, service)
     task = retried.in_review("call")
-    assert "The service answered 500. It is in Failure review" in owner.read(f"~/tasks/{task['id']}")
+    assert "The service answered 500. It is in Failure review" in owner.read(
+        f"~/tasks/{task['id']}"
+    )
     cancelled.in_review("call")
     # Resuming is no retry.
     retried.post("suspend"), retried.post("resume")
@@ -100,7 +102,9 @@ def test_a_retry_from_review_goes_on_and_cancelling_clears_the_entry(gateway, sh
 
     service.respond = answering((200, b""))
     failure_id = task["progress"]["failure_id"]
-    in_database(gateway.database_url, lambda unit: failures.retry(unit, shop.store_id, failure_id, "x"))
+    in_database(
+        gateway.database_url, lambda unit: failures.retry(unit, shop.store_id, failure_id, "x")
+    )
     retried.wait_for()
     cancelled.post("cancel")
     eventually(lambda: in_review(gateway, cancelled)[0][2] != "open")
@@ -151,7 +155,10 @@ def test_a_credential_goes_to_its_own_origin_only_and_is_never_shown(gateway, sh
     owner.submit("~/process-setup/credentials", **secret)
     with Receiver() as other:
         calling(shop, service).wait_for(), calling(shop, other).wait_for()
-    assert [each.requests[0].headers.get("x-api-key") for each in (service, other)] == ["very-secret", None]
+    assert [each.requests[0].headers.get("x-api-key") for each in (service, other)] == [
+        "very-secret",
+        None,
+    ]
     stored = str(gateway.sql("SELECT * FROM process_credential"))
     assert "very-secret" not in owner.get("~/process-setup").text + stored + gateway.log
 
@@ -159,7 +166,9 @@ def test_a_credential_goes_to_its_own_origin_only_and_is_never_shown(gateway, sh
 def test_screening_asks_the_list_and_then_the_service(gateway, shop, owner, service):
     pasted = f'ethereum:{ADDRESS.lower()}@1\r\n"{"b" * 40}",'
     owner.submit("~/process-setup/addresses", addresses=pasted, reason="Stolen")
-    assert owner.post("~/process-setup/addresses", addresses="nonsense", reason="x").status_code == 400
+    assert (
+        owner.post("~/process-setup/addresses", addresses="nonsense", reason="x").status_code == 400
+    )
     screen = step("s", "screen", address="address", network='"dev-a"', url=service.url, result="r")
     process = publish(shop, diagram("start -> s -> end", screen))
 
@@ -189,7 +198,9 @@ def test_parallel_steps_each_evaluate_a_table_once(gateway, shop):
     instance = publish(shop, diagram(arrows, *elements)).start(amounts=list(range(990, 1010)))
     instance.wait_for()
     assert notices(shop, instance) == ["9 are large"]
-    assert gateway.sql("SELECT count(*) FROM evaluation WHERE instance_id = %s", instance.id) == [(20,)]
+    assert gateway.sql("SELECT count(*) FROM evaluation WHERE instance_id = %s", instance.id) == [
+        (20,)
+    ]
 
 
 @pytest.mark.parametrize("revoked", ["publisher", "starter"])

@@ -18,7 +18,9 @@ def people(shared_gateway, shop):
     roles = ("owner", "operator", "operator", "operator")
     owner, ann, ben, cy = everyone = [add_person(shared_gateway, shop, role) for role in roles]
     for person in everyone:
-        ((person.id,),) = shared_gateway.sql("SELECT id FROM account WHERE email = %s", person.email)
+        ((person.id,),) = shared_gateway.sql(
+            "SELECT id FROM account WHERE email = %s", person.email
+        )
     ticks = {f"member:{each.id}": "on" for each in (ann, ben)}
     owner.submit("~/process-setup/teams", name=" Risk ", **ticks)
     return owner, ann, ben, cy

@@ -31,7 +31,13 @@ def shop(gateway):
 
 
 def deaths_until_done(gateway):
-    command = [sys.executable, "-m", "tests.support.dying_worker", gateway.config, gateway.database_url]
+    command = [
+        sys.executable,
+        "-m",
+        "tests.support.dying_worker",
+        gateway.config,
+        gateway.database_url,
+    ]
     options = {"cwd": ROOT, "env": clean_environment(), "start_new_session": True, "text": True}
     with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as process:
         try:
@@ -69,7 +75,9 @@ def test_an_instance_killed_at_each_step_finishes_with_each_effect_done_once(gat
                 on_error("caught", "lost", "404"),
                 step("tell", "notify", for_each(count=2), message="Number {{ item }}"),
                 gateway_of("parallel", "join"),
-                step("accept", "resolve_follow_up", id="follow_up.id", resolution="accept", note="x"),
+                step(
+                    "accept", "resolve_follow_up", id="follow_up.id", resolution="accept", note="x"
+                ),
             ),
         )
         shop.post(shop.path(payment, "/cancel"))

@@ -168,7 +168,9 @@ def test_an_instance_is_started_by_api_once_for_a_key_and_by_hand(gateway, shop,
     body, key = b'{"variables": {"amount": "0.1", "fee": 0.2}}', {"Idempotency-Key": process.id}
     with ThreadPoolExecutor(4) as pool:
         start = f"{process.path}/start"
-        replies = list(pool.map(lambda _: shop.http.post(start, content=body, headers=key), range(4)))
+        replies = list(
+            pool.map(lambda _: shop.http.post(start, content=body, headers=key), range(4))
+        )
     (instance,) = process.instances()
     assert {reply.json()["id"] for reply in replies} == {instance.id}
     assert instance.read()["variables"] == {"amount": "0.1", "fee": "0.2", "total": "0.3"}
@@ -198,7 +200,10 @@ def test_each_event_starts_one_instance_from_publishing_until_going_back_to_draf
     feed_is_read(gateway, shop)
     process.post("unpublish")
 
-    started = [(each["started_by"], each["reference_id"]) for each in shop.items("/instance", definition_id=process.id)]
+    started = [
+        (each["started_by"], each["reference_id"])
+        for each in shop.items("/instance", definition_id=process.id)
+    ]
     expected = [("payment.created", each["reference_id"]) for each in made[1::2]]
     assert sorted(started) == sorted([*expected, ("payment.cancelled", made[1]["reference_id"])])
 

@@ -76,7 +76,17 @@ def test_every_fault_in_how_elements_are_joined_is_named_at_once():
     """
     elements = gateway_of("exclusive", "x"), gateway_of("parallel", "p")
     found = problems(diagram(arrows, *elements, on_error("e", "x"), after("t", "gone", "1h")))
-    assert {name for name, _ in found} == {"x", "x_p", "p_c", "end", "start", "start2", "lost", "e", "t"}
+    assert {name for name, _ in found} == {
+        "x",
+        "x_p",
+        "p_c",
+        "end",
+        "start",
+        "start2",
+        "lost",
+        "e",
+        "t",
+    }
 
 
 def test_size_and_nesting_have_limits():
@@ -85,12 +95,16 @@ def test_size_and_nesting_have_limits():
     inner = human("s11")
     for depth in range(10, -1, -1):
         inner = sub_process(f"s{depth}", f"start{depth} -> s{depth + 1}", inner)
-    assert problems(diagram("start -> s0", inner)) == [("s10", "sub-processes are nested more than 10 deep")]
+    assert problems(diagram("start -> s0", inner)) == [
+        ("s10", "sub-processes are nested more than 10 deep")
+    ]
 
 
 def test_settings_are_read_as_people_type_them_and_inherited():
     own = step("a", " Notify ", message="x", firstWait="1 Min, 30 s", retryOn="Bad_Reply;500 ,")
-    model, found = read_model(diagram("start -> a", own, attempts=" 7", firstWait="1s", maxWait="pt2h"))
+    model, found = read_model(
+        diagram("start -> a", own, attempts=" 7", firstWait="1s", maxWait="pt2h")
+    )
     policy = policy_of(model.nodes["a"].settings)
     assert found == []
     assert (policy.attempts, policy.first_wait_seconds, policy.max_wait_seconds) == (7, 90, 7200)
@@ -102,7 +116,9 @@ def test_another_modellers_decoration_is_no_reason_to_refuse(name):
     """They are not marked executable, or have data stores, resources and foreign extensions."""
     xml = xml_text(shared_file(f"processes/miwg/{name}.bpmn").read_bytes())
     for tag in ("task ", "task>", "serviceTask ", "serviceTask>"):
-        xml = xml.replace(f":{tag}", f":userTask{tag[-1]}").replace(f"<{tag}", f"<userTask{tag[-1]}")
+        xml = xml.replace(f":{tag}", f":userTask{tag[-1]}").replace(
+            f"<{tag}", f"<userTask{tag[-1]}"
+        )
         xml = xml.replace(f"</{tag}", "</userTask>")
     model, found = read_model(xml)
     assert len(model.nodes) >= 5

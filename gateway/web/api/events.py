@@ -80,6 +80,8 @@ class AlertEvent(_Event):
     delivery_id: str | UnsetType = UNSET
     endpoint_id: str | UnsetType = UNSET
     failure_id: str | UnsetType = UNSET
+    instance_id: str | UnsetType = UNSET
+    task_id: str | UnsetType = UNSET
     payment_id: str | UnsetType = UNSET
     network: str | UnsetType = UNSET
     symbols: Annotated[str, Meta(description="Separated by commas.")] | UnsetType = UNSET
