@@ -1,17 +1,16 @@
 """Tells which of a block's recipients are ours, at a cost that the count of ours barely moves.
 
-A 16 MB bit map rules out nearly everyone, and the database settles the few that remain.
+A 4 MB Bloom filter rules out nearly everyone, and the database settles the few that remain.
 """
 
-import mmap
 from collections.abc import Iterable
 
 from msgspec import Struct
 
 from gateway.infra.database import Database, Unit, as_json
 
-# With a million addresses, fewer than one stranger in a hundred gets past the map.
-_MASK = 2**27 - 1
+# Each half of a key's hash picks a bit. With a million addresses, one stranger in 300 has both.
+_MASK = 2**25 - 1
 _PAGE = 50_000
 
 
@@ -24,7 +23,7 @@ class Watchlist:
     def __init__(self, database: Database, scope: str) -> None:
         self._database = database
         self._scope = scope
-        self._bits = mmap.mmap(-1, (_MASK + 1) // 8)
+        self._bits = bytearray((_MASK + 1) // 8)
         # Every transaction below this had ended when we last looked.
         self._settled_before: int | None = None
 
@@ -34,7 +33,10 @@ class Watchlist:
             await self._catch_up(unit)
             bits = self._bits
             likely = [
-                key for key in match_keys if bits[(n := hash(key) & _MASK) >> 3] >> (n & 7) & 1
+                key
+                for key in match_keys
+                if bits[(n := hash(key) & _MASK) >> 3] >> (n & 7) & 1
+                and bits[(n := hash(key) >> 32 & _MASK) >> 3] >> (n & 7) & 1
             ]
             if not likely:
                 return set()
@@ -89,5 +91,5 @@ class Watchlist:
 
     def _add(self, match_keys: Iterable[str]) -> None:
         for key in match_keys:
-            number = hash(key) & _MASK
-            self._bits[number >> 3] |= 1 << (number & 7)
+            for number in hash(key) & _MASK, hash(key) >> 32 & _MASK:
+                self._bits[number >> 3] |= 1 << (number & 7)

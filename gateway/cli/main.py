@@ -288,6 +288,8 @@ def watch(network: str, monitoring_port: int | None) -> None:
 
 
 def main() -> None:
+    # httpx would load its own command line, with rich and pygments: 5 MB that nothing uses.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     try:
         tillwatch(prog_name="tillwatch")
     except (SetupError, Refusal) as error:

@@ -4,10 +4,13 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from gateway.cli.configuration import configure
-from gateway.cli.supervisor import Supervisor, require_free_port, tillwatch_command
+from gateway.cli.forking import Fork
+from gateway.cli.supervisor import Supervisor, require_free_port, tillwatch_command, with_config
 from gateway.infra.cluster import database_url
 
 
@@ -20,14 +23,26 @@ def run_serve(config: Path | None) -> None:
         require_free_port(settings.monitoring.host, settings.monitoring.port)
     # The database is entered inside the supervisor's block, and left after it.
     with ExitStack() as database, Supervisor(settings.web.drain_seconds) as supervisor:
-        database.enter_context(database_url(settings))
+        database.enter_context(database_url(settings, guarded=False))
         # In a child, so that this long-lived process does not carry Alembic.
         if status := subprocess.call(tillwatch_command(config, "migrate")):
             sys.exit(status)
-        start_roles(supervisor, config, catalog)
+        start = fork_roles if sys.platform == "linux" else start_roles
+        start(supervisor, config, catalog)
         supervisor.keep_running()
 
 
 def start_roles(supervisor: Supervisor, config: Path | None, networks: Iterable[str]) -> None:
-    for role in (["worker"], *(["watch", name] for name in networks), ["web"]):
+    for role in _roles(networks):
         supervisor.start(" ".join(role), tillwatch_command(config, *role))
+
+
+def fork_roles(supervisor: Supervisor, config: Path | None, networks: Iterable[str]) -> None:
+    # Nearly all that it loads is needed by another role too.
+    import_module("gateway.cli.worker")
+    for role in _roles(networks):
+        supervisor.start_with(" ".join(role), partial(Fork, with_config(config, *role)))
+
+
+def _roles(networks: Iterable[str]) -> list[list[str]]:
+    return [["worker"], *(["watch", name] for name in networks), ["web"]]

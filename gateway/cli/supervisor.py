@@ -9,8 +9,9 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from gateway.core.errors import SetupError
 
@@ -20,7 +21,7 @@ STOP_SECONDS = 15
 MAX_RESTART_PAUSE_SECONDS = 10
 # A child that lasted this long is restarted at once.
 HEALTHY_SECONDS = 3
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def python_module(module: str, *arguments: str) -> list[str]:
@@ -28,8 +29,12 @@ def python_module(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
+def with_config(config: Path | None, *arguments: str) -> list[str]:
+    return [*arguments, *(["--config", str(config)] if config else [])]
+
+
 def tillwatch_command(config: Path | None, *arguments: str) -> list[str]:
-    return python_module("gateway", *arguments, *(["--config", str(config)] if config else []))
+    return python_module("gateway", *with_config(config, *arguments))
 
 
 def is_port_free(host: str, port: int) -> bool:
@@ -51,11 +56,19 @@ def require_free_port(host: str, port: int) -> None:
     raise SetupError(f"Port {port} on {host} is in use, or cannot be listened on.")
 
 
+class Process(Protocol):
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+    def send_signal(self, number: int, /) -> None: ...
+
+
 @dataclass
 class _Child:
     name: str
-    command: Sequence[str]
-    process: subprocess.Popen[bytes] | None = None
+    spawn: Callable[[], Process]
+    process: Process | None = None
     started_at: float = 0
     restart_at: float = 0
     pause_seconds: float = 0
@@ -72,28 +85,35 @@ class Supervisor:
         self._prefix = [setpriv, "--pdeathsig", "TERM"] if setpriv else []
 
     def __enter__(self) -> "Supervisor":
-        for number in _STOP_SIGNALS:
+        for number in STOP_SIGNALS:
             # nohup asks for a hang-up to be ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, signal.default_int_handler)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-        for number in _STOP_SIGNALS:
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: None)
         # In reverse, so that what a child depends on outlasts it.
         for child in reversed(self._children):
             if process := child.process:
-                process.terminate()
+                process.send_signal(signal.SIGTERM)
                 try:
                     process.wait(self._stop_seconds)
                 except subprocess.TimeoutExpired:
-                    process.kill()
+                    process.send_signal(signal.SIGKILL)
                     process.wait()
         return kind is KeyboardInterrupt
 
     def start(self, name: str, command: Sequence[str]) -> None:
-        child = _Child(name, command)
+        # In a group of its own, so that Ctrl-C reaches only us and the children stop in order.
+        command = [*self._prefix, *command]
+        self.start_with(
+            name, partial(subprocess.Popen, command, stdin=subprocess.DEVNULL, process_group=0)
+        )
+
+    def start_with(self, name: str, spawn: Callable[[], Process]) -> None:
+        child = _Child(name, spawn)
         self._children.append(child)
         self._spawn(child)
 
@@ -127,7 +147,4 @@ class Supervisor:
 
     def _spawn(self, child: _Child) -> None:
         child.started_at = time.monotonic()
-        # In a group of its own, so that Ctrl-C reaches only us and the children stop in order.
-        child.process = subprocess.Popen(
-            [*self._prefix, *child.command], stdin=subprocess.DEVNULL, process_group=0
-        )
+        child.process = child.spawn()

@@ -2,6 +2,9 @@
 
 import asyncio
 import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from litestar import Litestar
 
@@ -42,10 +45,22 @@ async def serve_web(runtime: Runtime) -> None:
 
     try:
         async with asyncio.TaskGroup() as tasks:
-            web = settings.web
-            tasks.create_task(serve(create_app(services), settings.public_url, web.host, web.port))
-            if apart := settings.dashboard:
-                app = create_dashboard_app(services)
-                tasks.create_task(serve(app, settings.dashboard_url, apart.host, apart.port))
+            with _without_pydantic():
+                web, app = settings.web, create_app(services)
+                tasks.create_task(serve(app, settings.public_url, web.host, web.port))
+                if apart := settings.dashboard:
+                    app = create_dashboard_app(services)
+                    tasks.create_task(serve(app, settings.dashboard_url, apart.host, apart.port))
     except* SetupError as errors:
         raise errors.exceptions[0] from None
+
+
+@contextmanager
+def _without_pydantic() -> Iterator[None]:
+    """web3 brings it along, and Litestar would load its 7 MB for plugins that nothing uses."""
+    is_hidden = sys.modules.setdefault("pydantic", None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if is_hidden:
+            del sys.modules["pydantic"]

@@ -49,12 +49,15 @@ log_error_verbosity = terse
 
 
 @contextmanager
-def database_url(settings: Settings) -> Iterator[str]:
-    """The URL of a database that is kept running until the block ends."""
+def database_url(settings: Settings, guarded: bool = True) -> Iterator[str]:
+    """The URL of a database that is kept running until the block ends.
+
+    The guard is a thread. A process that forks can have none, and leaves that to its children.
+    """
     if settings.database_url:
         yield settings.database_url
     else:
-        with PrivateCluster(settings.data_path).in_use() as url:
+        with PrivateCluster(settings.data_path).in_use(guarded) as url:
             yield url
 
 
@@ -65,7 +68,7 @@ class PrivateCluster:
         self._log_file = data_dir / "postgres.log"
 
     @contextmanager
-    def in_use(self) -> Iterator[str]:
+    def in_use(self, guarded: bool = True) -> Iterator[str]:
         self._data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         done = threading.Event()
         guard = threading.Thread(target=self._keep_running, args=(done,), daemon=True)
@@ -74,7 +77,8 @@ class PrivateCluster:
                 with self._exclusively():
                     fcntl.flock(users, fcntl.LOCK_SH)
                     self._start()
-                guard.start()
+                if guarded:
+                    guard.start()
                 yield f"postgresql://tillwatch@/postgres?port=5432&host={quote(self._socket_dir())}"
             finally:
                 done.set()

@@ -1,0 +1,31 @@
+"""Each command loads only what it needs."""
+
+import subprocess
+import sys
+
+from tests.support.commands import tillwatch
+
+SHOW_MODULES = "import sys, {}; print(*sys.modules)"
+
+
+def packages(names):
+    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
+
+
+def loaded_by(*modules):
+    script = SHOW_MODULES.format(", ".join(modules))
+    return packages(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_help_imports_no_library_but_click(tmp_path):
+    finished = tillwatch(tmp_path, "--help", PYTHONVERBOSE="1")
+    assert "serve" in finished.stdout
+    lines = [line for line in finished.stderr.splitlines() if line.startswith("import '")]
+    assert packages(line.split("'")[1] for line in lines) - loaded_by("click") == {"gateway"}
+
+
+def test_the_worker_and_the_watchers_start_without_the_heavy_libraries():
+    loaded = loaded_by("gateway.cli.worker", "watchers.main")
+    heavy = {"alembic", "eth_account", "litestar", "pydantic", "web3"}
+    assert "psycopg" in loaded
+    assert not loaded & heavy
