@@ -8,20 +8,34 @@ import tempfile
 from pathlib import Path
 
 from gateway.infra.cluster import PrivateCluster
-from tests.benchmarks import api, burst, checkout, dashboard, watching
+from tests.benchmarks import (
+    api,
+    bitcoin_watching,
+    checkout,
+    commands,
+    dashboard,
+    idle,
+    watching,
+    webhooks,
+)
 from tests.benchmarks.report import Report
 
 SUITES = {
     "api": api.run,
-    "burst": burst.run,
     "checkout": checkout.run,
-    "watch": watching.run,
+    "webhooks": webhooks.run,
     "dashboard": dashboard.run,
+    "commands": commands.run,
+    "evm": watching.run,
+    "bitcoin": bitcoin_watching.run,
+    "idle": idle.run,
+    "soak": idle.soak,
 }
+ONLY_BY_NAME = {"soak"}
 
 parser = argparse.ArgumentParser(prog="./run bench")
 parser.add_argument("suites", nargs="*", help=f"some of: {', '.join(SUITES)}")
-names = parser.parse_args().suites or list(SUITES)
+names = parser.parse_args().suites or [name for name in SUITES if name not in ONLY_BY_NAME]
 if unknown := set(names) - set(SUITES):
     parser.error(f"there is no suite named {min(unknown)}")
 
@@ -29,5 +43,6 @@ print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_ve
 report = Report()
 with tempfile.TemporaryDirectory() as folder, PrivateCluster(Path(folder)).in_use() as cluster:
     for name in names:
+        report.heading(f"=== {name}")
         SUITES[name](Path(folder), cluster, report)
 sys.exit(report.missed)

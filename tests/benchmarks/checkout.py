@@ -9,11 +9,9 @@ from urllib.parse import urlsplit
 import httpx
 
 from gateway.web.open_files import make_room_for_streams
-from tests.benchmarks.api import ORDER, load
-from tests.benchmarks.processes import serving
-from tests.support.anvil import running_chain
-from tests.support.gateway import Gateway, new_database, section_for
-from tests.support.shop import pay
+from tests.benchmarks.api import baselines, half_paid
+from tests.benchmarks.load import load
+from tests.benchmarks.stock import at_each_size
 
 OPEN_CHECKOUTS = 2000
 MAX_FIRST_VIEW_BYTES = 50_000
@@ -39,54 +37,40 @@ def open_streams(payments):
         yield
 
 
-def run(folder, cluster, report):
+@at_each_size
+def run(stage, report):
     assert make_room_for_streams(OPEN_CHECKOUTS) == OPEN_CHECKOUTS
-    database_url = new_database(cluster)
-    with (
-        running_chain("dev-a", 31337) as chain,
-        Gateway(folder, database_url, {"dev-a": section_for(chain, poll_seconds=1)}) as gateway,
-        serving("bare_app", database_url) as bare_url,
-        httpx.Client(trust_env=False) as client,
-    ):
-        shop = gateway.add_store()
-        payments = [shop.quoted() for _ in range(OPEN_CHECKOUTS)]
-        sample = payments[:200]
-        for payment in sample[::2]:
-            pay(chain, payment, "10")
-        gateway.settle(chain)
-
-        for name, payment in ("choosing", shop.create()), ("sending", payments[0]):
+    gateway, shop = stage.gateway, stage.shop
+    sample = half_paid(stage)
+    with httpx.Client(trust_env=False) as client:
+        for name, payment in ("choosing", shop.create()), ("sending", sample[0]):
             size = first_view_bytes(client, payment["url"])
             is_light = size < MAX_FIRST_VIEW_BYTES
             report.state(f"First view, {name}", f"{size / 1000:.1f} KB", is_light, "< 50 KB")
 
-        ours = partial(load, folder, shop.api_key, gateway.url)
-        rows = [f"/{client.post(bare_url, json=ORDER).json()['id']}" for _ in sample]
-        report.compare(
-            "Render and compress a checkout",
-            partial(ours, [urlsplit(payment["url"]).path for payment in sample]),
-            partial(load, folder, shop.api_key, bare_url, rows),
-            at_least=1 / 3,
-        )
+    ours = partial(load, stage.folder, shop.api_key, gateway.url)
+    render = partial(ours, [urlsplit(payment["url"]).path for payment in sample])
+    with baselines(stage) as (_, bare_read):
+        render()  # Draws the QR codes, which is done once for each payment.
+        report.compare("Render and compress a checkout", render, bare_read, 3, at_least=1 / 3)
 
-        read = partial(ours, [f"/api/v1{shop.path(payment)}" for payment in sample])
-        connections = []
+    payments = [shop.quoted() for _ in range(OPEN_CHECKOUTS)]
+    read = partial(ours, [f"/api/v1{shop.path(payment)}" for payment in sample])
+    connections = []
 
-        def count_connections():
-            return len(
-                gateway.sql("SELECT FROM pg_stat_activity WHERE datname = current_database()")
-            )
+    def count_connections():
+        return len(gateway.sql("SELECT FROM pg_stat_activity WHERE datname = current_database()"))
 
-        def read_beside_streams():
-            before = count_connections()
-            with open_streams(payments):
-                connections.append(count_connections() - before)
-                rate = read()
-            # Lets the server finish hanging up, which must not slow the baseline.
-            gateway.settle(chain)
-            return rate
+    def read_beside_streams():
+        before = count_connections()
+        with open_streams(payments):
+            connections.append(count_connections() - before)
+            rate = read()
+        # Lets the server finish hanging up, which must not slow the baseline.
+        gateway.settle(stage.chain)
+        return rate
 
-        name = f"Read a payment beside {OPEN_CHECKOUTS:,} open checkouts"
-        report.compare(name, read_beside_streams, read, at_least=0.8)
-        added = max(connections)
-        report.state("  database connections they add", added, added < POOL_SIZE, f"< {POOL_SIZE}")
+    name = f"Read a payment beside {OPEN_CHECKOUTS:,} open checkouts"
+    report.compare(name, read_beside_streams, read, rounds=3, at_least=0.8)
+    added = max(connections)
+    report.state("  database connections they add", added, added < POOL_SIZE, f"< {POOL_SIZE}")

@@ -1,4 +1,7 @@
-"""A shop that costs almost nothing. `GET /N` answers, with the time, at the Nth paid webhook."""
+"""A shop that costs almost nothing, and never answers at `/hang`.
+
+`GET /N` waits for the Nth paid webhook, and answers with the time at which it came.
+"""
 
 import asyncio
 import re
@@ -7,7 +10,7 @@ import time
 
 import uvloop
 
-paid = 0
+paid_at = []
 waiting = {}
 
 
@@ -16,7 +19,6 @@ class Receiver(asyncio.Protocol):
         self.transport, self.buffer = transport, b""
 
     def data_received(self, data):
-        global paid
         self.buffer += data
         head, complete, body = self.buffer.partition(b"\r\n\r\n")
         length = re.search(rb"(?i)content-length: (\d+)", head)
@@ -25,11 +27,12 @@ class Receiver(asyncio.Protocol):
         self.buffer = b""
         if head.startswith(b"GET"):
             waiting[int(head.split()[1][1:])] = self
-        else:
-            paid += b'"event":"payment.filled"' in body
+        elif not head.startswith(b"POST /hang"):
+            if b'"event":"payment.filled"' in body:
+                paid_at.append(time.time())
             self.answer(b"ok")
-        if paid in waiting:
-            waiting.pop(paid).answer(b"%f" % time.time())
+        for count in [count for count in waiting if count <= len(paid_at)]:
+            waiting.pop(count).answer(b"%f" % paid_at[count - 1])
 
     def answer(self, body):
         self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))

@@ -17,3 +17,22 @@ function request()
   local content = method == "POST" and body:gsub("{n}", unique) or nil
   return wrk.format(method, paths[count % #paths + 1], headers, content)
 end
+
+-- wrk runs `done` apart from its thread, and can read only that thread's globals.
+served, turned_away, failed = 0, 0, 0
+local thread
+
+function setup(only) thread = only end
+
+function response(status)
+  if status < 300 then served = served + 1
+  elseif status == 429 or status == 503 then turned_away = turned_away + 1
+  else failed = failed + 1 end
+end
+
+function done(summary, latency)
+  local seconds, errors = summary.duration / 1e6, summary.errors
+  local lost = errors.connect + errors.read + errors.write + errors.timeout
+  print(thread:get("served") / seconds, thread:get("turned_away") / seconds,
+        (thread:get("failed") + lost) / seconds, latency.max / 1e6)
+end

@@ -6,6 +6,9 @@ class Report:
         self.missed = 0
         print(f"{'':52}{'ours':>12}{'baseline':>12}{'ratio':>8}  {'range':14}target")
 
+    def heading(self, text):
+        print(f"\n{text}", flush=True)
+
     def compare(self, name, ours, baseline, rounds=5, unit="/s", at_least=None, at_most=None):
         """Takes two functions that each measure once, and prints the medians."""
         pairs = [(ours(), baseline()) for _ in range(rounds)]

@@ -24,12 +24,19 @@ ISSUE_ADDRESSES = """
     INSERT INTO deposit_address (
         scope, match_key, address, payment_id, wallet_id, index, derivation, issued_at
     )
-    SELECT 'evm', key, key, 'pay_' || n, 'wallet', n, '{}', now()
+    SELECT %(scope)s, key, key, 'pay_' || n, 'wallet', n, '{}', now()
     FROM generate_series(0, %(count)s - 1) AS n, LATERAL (
         SELECT CASE WHEN n < 1000 THEN %(prefix)s || lpad(to_hex(n), 8, '0')
-                    ELSE '0x' || left(encode(sha256(n::text::bytea), 'hex'), 40) END AS key
+                    ELSE left(%(prefix)s, -32) || left(encode(sha256(n::text::bytea), 'hex'), 40)
+               END AS key
     ) AS made
 """
+
+
+def issue_addresses(connection, scope, prefix, count):
+    connection.execute(ISSUE_ADDRESSES, {"scope": scope, "prefix": prefix, "count": count})
+    connection.execute("VACUUM ANALYZE")
+    connection.execute("CHECKPOINT")
 
 
 class Watched:
@@ -86,9 +93,7 @@ def watching(folder, cluster, addresses):
         serving("replay_node") as url,
         psycopg.connect(database_url, autocommit=True) as connection,
     ):
-        connection.execute(ISSUE_ADDRESSES, {"count": addresses, "prefix": ISSUED_PREFIX})
-        connection.execute("VACUUM ANALYZE")
-        connection.execute("CHECKPOINT")
+        issue_addresses(connection, "evm", ISSUED_PREFIX, addresses)
         section = {
             "rpc_url": url,
             "poll_seconds": 0.1,
