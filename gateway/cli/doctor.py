@@ -13,7 +13,7 @@ import click
 from gateway.cli.configuration import configure
 from gateway.cli.runtime import Runtime, run_with
 from gateway.infra.cluster import database_url
-from gateway.operations.doctor import chains, prices, service, storage
+from gateway.operations.doctor import chains, money, prices, service, storage
 from gateway.operations.doctor.findings import Finding, Findings, Patient
 from gateway.stores.stores import load_store, store_ids
 
@@ -22,6 +22,8 @@ CHECKS = (
     storage.check_files,
     chains.check_networks,
     chains.check_wallets,
+    money.check_gas,
+    money.check_payouts,
     prices.check_prices_and_clock,
     service.check_urls,
     service.check_work,

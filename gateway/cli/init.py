@@ -40,7 +40,7 @@ class InitOptions:
     database_url: str | None
 
 
-def run_init(config: Path, options: InitOptions) -> None:
+def run_init(config: Path | None, options: InitOptions) -> None:
     name = options.store_name or _ask("--store-name", "Store name")
     email = clean_email(options.email or _ask("--email", "Owner's email"))
     live = options.live
@@ -68,7 +68,7 @@ def run_init(config: Path, options: InitOptions) -> None:
         api_key = run_with(settings, catalog, url, create)
 
     click.echo(f"Created the {'live' if live else 'test'} store {store.name}.\n")
-    click.echo(f"  Config    {config}")
+    click.echo(f"  Config    {config or 'the environment'}")
     click.echo(f"  Owner     {email}")
     if not options.password:
         click.echo(f"  Password  {password}")
@@ -97,12 +97,11 @@ def _ask(option: str, question: str) -> str:
     return str(click.prompt(question))
 
 
-def _write_config(config: Path, options: InitOptions) -> None:
-    if config.exists():
+def _write_config(config: Path | None, options: InitOptions) -> None:
+    if config is None or config.exists():
         if options.public_url or options.database_url:
-            raise SetupError(
-                f"{config} exists. Set public_url and database_url there, not by flag."
-            )
+            where = f"{config} exists" if config else "The settings are in the environment"
+            raise SetupError(f"{where}. Set public_url and database_url there, not by flag.")
         return
     document = tomlkit.parse((files("gateway.cli") / "tillwatch.toml").read_text())
     if options.public_url:

@@ -104,7 +104,7 @@ def init(**options: Any) -> None:
     """Write a config and secrets; create the first store, owner and API key."""
     from gateway.cli.init import InitOptions, run_init
 
-    run_init(named_config() or DEFAULT_CONFIG.absolute(), InitOptions(**options))
+    run_init(config_path(), InitOptions(**options))
 
 
 @tillwatch.command()

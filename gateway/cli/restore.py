@@ -34,6 +34,7 @@ Next:
   2. Start the gateway. The watchers read every block since, and money that they find for
      payments the backup lacks is listed as unmatched.
   3. Once they have caught up, run: tillwatch doctor
+     Payouts stay frozen until then, and longer if a hot wallet has sent any since the backup.
   4. Do again what was done since: keys revoked, people removed, wallets changed."""
 
 

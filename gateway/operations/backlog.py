@@ -1,7 +1,8 @@
-"""What is waiting for a worker."""
+"""What is waiting for a worker, or for a person."""
 
 from msgspec import Struct
 
+from gateway.clearing.sending.signers import Freeze
 from gateway.infra.database import Unit
 
 
@@ -14,7 +15,7 @@ class Queue(Struct):
 
 
 async def queues(unit: Unit) -> list[Queue]:
-    """Each kind of leased work that there is, and `review`, the payments to be judged again."""
+    """Each kind of leased work, payments to `review`, and addresses' changes to `book`."""
     return await unit.rows(
         Queue,
         """
@@ -28,6 +29,31 @@ async def queues(unit: Unit) -> list[Queue]:
             SELECT count(*) AS overdue, extract(epoch FROM now() - min(review_at)) AS seconds
             FROM payment WHERE review_at <= now()
         ) AS by_the_clock
+        UNION ALL
+        SELECT 'book', count(*), count(*), coalesce(extract(epoch FROM now() - min(marked_at)), 0)
+        FROM money_change
+        """,
+    )
+
+
+async def open_failures(unit: Unit) -> int:
+    return (await unit.column(int, "SELECT count(*) FROM failure WHERE status = 'open'"))[0]
+
+
+class PayoutState(Struct):
+    store_id: str
+    network: str
+    frozen: Freeze | None
+
+
+async def payout_states(unit: Unit) -> list[PayoutState]:
+    return await unit.rows(
+        PayoutState,
+        """
+        SELECT store_id, network, frozen FROM signer
+        JOIN signer_state ON signer_id = signer.id
+        WHERE purpose = 'hot'
+        ORDER BY 1, 2
         """,
     )
 

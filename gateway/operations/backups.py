@@ -14,7 +14,7 @@ from psycopg import errors
 from gateway.core.errors import Invalid, SetupError
 from gateway.infra.database import Unit
 from gateway.infra.schema_version import check_reachable, require_restore_finished
-from gateway.infra.secrets import KEY_NAMES, Vault, configured_key, key_file
+from gateway.infra.secrets import KEY_NAMES, Vault, configured_key, key_file, read_key
 from gateway.infra.settings import Settings
 from gateway.operations.archive import CONFIG, Manifest, write_archive
 
@@ -60,6 +60,12 @@ def take_backup(
     manifest = describe_database(url)
     if with_keys:
         require_key_of(manifest, settings)
+        try:
+            read_key(settings, "signing")
+        except SetupError:
+            raise SetupError(
+                "The signing key is not here. Back up where a worker runs, or use --no-keys."
+            ) from None
     write_archive(target, url, manifest, files_to_keep(settings, config) if with_keys else {})
     target.flush()
     return manifest

@@ -16,21 +16,29 @@ from prometheus_client import (
 
 from gateway.chain.model import is_lagging
 from gateway.chain.tips import load_fault, load_tip
+from gateway.clearing.sweeps.report import gas_wallets
 from gateway.core import clock
 from gateway.core.clock import EPOCH
 from gateway.infra.database import OUTAGE, Database, Unit
 from gateway.infra.events import DELIVERY
 from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
-from gateway.operations.backlog import Queue, failing_endpoints, queues
+from gateway.operations.backlog import (
+    Queue,
+    failing_endpoints,
+    open_failures,
+    payout_states,
+    queues,
+)
+from gateway.operations.backups import last_backup
 from gateway.rates.book import latest_prices
 from gateway.stores.stores import load_store, store_ids
 
 REQUEST_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
-# Each one's label, if it has one, and its meaning.
-GAUGES: Mapping[str, tuple[str | None, str]] = {
-    "database_up": (None, "Whether the database answered this scrape."),
+# Each one's labels, and its meaning.
+GAUGES: Mapping[str, tuple[str, str]] = {
+    "database_up": ("", "Whether the database answered this scrape."),
     "network_lagging": ("network", "Whether it is hidden from new checkouts for being behind."),
     "network_halted": ("network", "Whether it needs the operator."),
     "network_lag_seconds": ("network", "Since its watcher was last at a healthy node's head."),
@@ -38,9 +46,14 @@ GAUGES: Mapping[str, tuple[str | None, str]] = {
     "work_unfinished": ("kind", "Work that is due, under way, or waiting for its next attempt."),
     "work_due": ("kind", "Work that is waiting for a worker."),
     "work_oldest_due_seconds": ("kind", "How long the oldest has been waiting for a worker."),
-    "endpoints_failing": (None, "Webhook endpoints whose last attempt failed."),
+    "endpoints_failing": ("", "Webhook endpoints whose last attempt failed."),
+    "failures_open": ("", "Entries in Failure review."),
     "price_usable": ("symbol", "Whether its price is fresh enough for a quote."),
     "price_age_seconds": ("symbol", "Since its price was last confirmed."),
+    "gas_balance": ("network store", "What the gas wallet holds by the books, in whole coins."),
+    "gas_low": ("network store", "Whether a sweep is due that the gas wallet cannot pay for."),
+    "payouts_frozen": ("network store", "Whether the hot wallet's payouts are frozen."),
+    "backup_timestamp_seconds": ("", "When the last backup was taken, or 0."),
 }
 
 
@@ -61,13 +74,14 @@ class _Readings:
         self.registry = CollectorRegistry()
         self._gauges: dict[str, Gauge] = {}
 
-    def set(self, name: str, value: float, of: str | None = None) -> None:
-        label, meaning = GAUGES[name]
+    def set(self, name: str, value: float, *labels: str) -> None:
         if name not in self._gauges:
-            labels = [label] if label else []
-            self._gauges[name] = Gauge(f"tillwatch_{name}", meaning, labels, registry=self.registry)
+            names, meaning = GAUGES[name]
+            self._gauges[name] = Gauge(
+                name, meaning, names.split(), namespace="tillwatch", registry=self.registry
+            )
         gauge = self._gauges[name]
-        (gauge.labels(of) if label else gauge).set(value)
+        (gauge.labels(*labels) if labels else gauge).set(value)
 
 
 async def scrape(settings: Settings, catalog: Catalog, database: Database) -> bytes:
@@ -77,6 +91,9 @@ async def scrape(settings: Settings, catalog: Catalog, database: Database) -> by
             await _read_networks(readings, unit, catalog, now)
             await _read_backlog(readings, unit)
             await _read_prices(readings, unit, await needed_prices(unit, catalog), settings, now)
+            await _read_wallets(readings, unit)
+            backed_up_at = await last_backup(unit) or EPOCH
+        readings.set("backup_timestamp_seconds", backed_up_at.timestamp())
         readings.set("database_up", True)
     except OUTAGE:
         readings.set("database_up", False)
@@ -105,6 +122,15 @@ async def _read_backlog(readings: _Readings, unit: Unit) -> None:
         readings.set("work_due", queue.due, queue.kind)
         readings.set("work_oldest_due_seconds", queue.oldest_due_seconds, queue.kind)
     readings.set("endpoints_failing", await failing_endpoints(unit))
+    readings.set("failures_open", await open_failures(unit))
+
+
+async def _read_wallets(readings: _Readings, unit: Unit) -> None:
+    for gas in await gas_wallets(unit):
+        readings.set("gas_balance", float(gas.balance), gas.network, gas.store_id)
+        readings.set("gas_low", gas.is_low, gas.network, gas.store_id)
+    for state in await payout_states(unit):
+        readings.set("payouts_frozen", bool(state.frozen), state.network, state.store_id)
 
 
 async def _read_prices(

@@ -13,6 +13,7 @@ import psycopg
 from msgspec import Struct
 from psycopg.sql import SQL, Identifier
 
+from gateway.clearing.sending.signers import freeze_payouts
 from gateway.core.errors import SetupError
 from gateway.infra import alerts
 from gateway.infra.database import Unit
@@ -119,6 +120,7 @@ async def resume(
         """,
     )
     skips = await skip_ahead(unit, catalog, max(now - as_of, timedelta(0)), counts, reached, now)
+    await freeze_payouts(unit, now)
     # Someone may have been signed out since, for a reason.
     await unit.execute("DELETE FROM sign_in")
     await alerts.clear(unit, *map(unmatched_condition, catalog))

@@ -97,11 +97,13 @@ def test_the_dashboard_is_on_its_own_address_and_nothing_else_is(own):
     assert secret_in(invited).startswith(f"{DASHBOARD}/dashboard/join/")
 
 
-def test_doctor_passes_a_sound_gateway_and_asks_for_a_backup(own):
+def test_doctor_passes_a_sound_gateway_and_asks_for_gas_and_a_backup(own):
+    eventually(lambda: own.shop.items("/balance")[0]["gas_wallet_address"])
     result = tillwatch(own.config.parent, "doctor", TILLWATCH_PUBLIC_URL=own.url)
     assert result.returncode == 0, result.stdout + result.stderr
     sound = {"database", "dev-a", "wallets", "prices", "clock", "public URL", "dashboard"}
     assert sound <= set(re.findall(r"^ok +(.+?)  ", result.stdout, re.MULTILINE))
+    assert re.search("warning +gas +.* 0x[0-9a-fA-F]{40} .*is empty", result.stdout)
     assert re.search("warning +backup +None has been taken", result.stdout)
 
 
@@ -116,6 +118,7 @@ def test_doctor_names_each_fault_with_its_remedy_and_no_secret(
             own.config.parent,
             "doctor",
             TILLWATCH_PUBLIC_URL=gateway.url,
+            TILLWATCH_SIGNING_KEY=64 * "a",
             TILLWATCH_NETWORKS__DEV_A__RPC_URL=json.dumps(nodes),
             TILLWATCH_NETWORKS__DEV_A__LIVEMODE="true",
             TILLWATCH_NETWORKS__DEV_A__COIN="BNB",
@@ -130,6 +133,7 @@ def test_doctor_names_each_fault_with_its_remedy_and_no_secret(
         "warning .* coingecko: it answers with status 503",
         "fault .* No quote can be given that needs BNB",
         r"fault .* 36\d\d seconds ahead of the price sources",
+        "fault .* signing_key: is not the key",
         "fault .* leads to something else",
     ):
         assert re.search(rf"{expected}.*\n +-> \w", result.stdout), result.stdout + result.stderr

@@ -10,13 +10,18 @@ import psycopg
 import pytest
 
 from gateway.core.errors import SetupError
+from gateway.demo.dev_chain import TOKENS
+from gateway.demo.run import free_port
 from gateway.infra.cluster import PrivateCluster
 from gateway.operations.archive import DUMP, read_archive
+from tests.support.anvil import running_chain
 from tests.support.commands import TILLWATCH, tillwatch
 from tests.support.dashboard import add_person
 from tests.support.gateway import Gateway, clean_environment, new_database, section_for
-from tests.support.regtest import new_wallet, running_regtest
+from tests.support.probes import metrics_at
+from tests.support.regtest import running_regtest
 from tests.support.shop import pay, pay_and_confirm
+from tests.support.treasury import Treasury, new_address
 from tests.support.waiting import eventually
 
 LITECOIN = "litecoin-regtest"
@@ -32,34 +37,42 @@ def address_of(payment):
 
 
 @pytest.fixture(scope="module")
-def lost(tmp_path_factory, cluster, chain):
-    """A gateway that was backed up, took more payments, and was killed."""
+def lost(tmp_path_factory, cluster):
+    """A gateway that was backed up, took payments, swept one, paid out, and was killed."""
     folder = tmp_path_factory.mktemp("lost")
-    with running_regtest(folder) as litecoin:
-        networks = {"dev-a": section_for(chain), LITECOIN: section_for(litecoin)}
+    with running_regtest(folder) as litecoin, running_chain("dev-a", 31337) as chain:
+        sweeping = {"block_seconds": 0.2, "sweep_threshold_usd": 0, "funds_check_seconds": 0.5}
+        networks = {"dev-a": section_for(chain, **sweeping), LITECOIN: section_for(litecoin)}
         with Gateway(folder, new_database(cluster), networks) as gateway:
-            shop = gateway.add_store({"dev-a": chain.wallet, LITECOIN: new_wallet()})
+            treasury = Treasury(gateway, chain, None, litecoin, TOKENS)
+            shop = treasury.add_store(hot={"ETH": "1"})
             viewer = add_person(gateway, shop, "viewer")
-            known = shop.quoted("10")
+            payout = {"network": "dev-a", "asset": "ETH", "amount": "0.1"}
+            payout["address"] = treasury.know(shop, new_address())
+            known = shop.quoted("1000")
             before = [known, *(shop.quoted("1", LITECOIN, "LTC") for _ in range(5))]
             succeeded(tillwatch(folder, "backup", "backup.zip"))
 
             # The first has a number that the web process had reserved before the backup.
-            on_evm = [shop.quoted("7"), *(shop.quoted("20", asset="ETH") for _ in range(70))]
+            on_evm = [shop.quoted("700"), *(shop.quoted("2000", asset="ETH") for _ in range(70))]
             on_litecoin = [shop.quoted("3", LITECOIN, "LTC") for _ in range(5)]
-            for payment in on_litecoin:
-                pay(litecoin, payment)
-            litecoin.mine(3)
-            for payment in (known, on_evm[0], on_evm[-1]):
-                pay_and_confirm(chain, payment)
+            pay(chain, on_evm[0])
+            treasury.until_state(shop, shop.post("/payout", **payout), "SUCCESS")
+            treasury.until_settled(shop, on_evm[0])
             in_use = tillwatch(folder, "restore", "backup.zip", "--replace")
+        for payment in on_litecoin:
+            pay(litecoin, payment)
+        litecoin.mine(3)
+        for payment in (known, on_evm[-1]):
+            pay_and_confirm(chain, payment)
         yield SimpleNamespace(
             folder=folder,
             backup=folder / "backup.zip",
             gateway=gateway,
-            litecoin=litecoin,
+            treasury=treasury,
             shop=shop,
             viewer=viewer,
+            payout=payout,
             known=known,
             paid_since=[on_evm[0], on_evm[-1], *on_litecoin],
             addresses={address_of(each) for each in (*before, *on_evm, *on_litecoin)},
@@ -67,65 +80,93 @@ def lost(tmp_path_factory, cluster, chain):
         )
 
 
-def test_money_since_the_backup_is_found_and_no_address_is_issued_twice(lost, cluster, chain):
-    gateway, shop = lost.gateway, lost.shop
+@pytest.fixture(scope="module")
+def restored(lost, cluster):
+    """The same gateway, running on the backup in a database whose owner is no superuser."""
     with psycopg.connect(cluster, autocommit=True) as admin:
         admin.execute("CREATE ROLE plain LOGIN")
         admin.execute("CREATE DATABASE restored OWNER plain")
-    old_url = gateway.database_url
+    gateway = lost.gateway
     url = psycopg.conninfo.make_conninfo(cluster, dbname="restored", user="plain")
     gateway.database_url = gateway.settings["database_url"] = url
+    gateway.settings["monitoring"] = {"port": free_port()}
     gateway.save_settings()
-    try:
-        report = succeeded(tillwatch(lost.folder, "restore", lost.backup))
-        assert "skipped addresses 5 to 504. Set the gap limit of your own wallet to 506" in report
-
-        with gateway:
-            shop.wait_for(lost.known, "FILLED")
-            gateway.settle(lost.litecoin)
-            gateway.settle(chain)
-            found = shop.items("/unmatched-deposit")
-            assert sorted((each["address"], Decimal(each["amount"])) for each in found) == sorted(
-                (address_of(each), Decimal(each["quote"]["amount"])) for each in lost.paid_since
-            )
-            assert {each["status"] for each in found} == {"confirmed"}
-            page = shop.get("/unmatched-deposit", limit=4)
-            assert page["items"] + shop.items("/unmatched-deposit", after=page["next"]) == found
-            one = address_of(lost.paid_since[0])
-            assert len(shop.items("/unmatched-deposit", address=f" {one.lower()} ")) == 1
-            assert gateway.add_store({}, wait=False).items("/unmatched-deposit") == []
-
-            def alerts():
-                events = shop.items("/event")
-                return [each for each in events if each["event"] == "alert.unmatched_money"]
-
-            eventually(lambda: len(alerts()) == 2, alerts)
-            assert lost.viewer.get("~/follow-ups").status_code == 303
-            lost.viewer.sign_in()
-            assert one in lost.viewer.read("~/follow-ups/unmatched")
-
-            new = [shop.quoted("20", asset="ETH"), shop.quoted("3", LITECOIN, "LTC")]
-            assert not lost.addresses & set(map(address_of, new))
-            pay_and_confirm(chain, new[0])
-            assert len(shop.wait_for(new[0], "FILLED")["deposits"]) == 1
-            assert shop.read(new[1])["deposits"] == []
-            assert "Traceback" not in gateway.log
-    finally:
-        gateway.database_url = gateway.settings["database_url"] = old_url
-        gateway.save_settings()
+    lost.report = succeeded(tillwatch(lost.folder, "restore", lost.backup))
+    lost.frozen_at_start = gateway.sql("SELECT frozen FROM signer_state WHERE frozen IS NOT NULL")
+    with gateway:
+        lost.shop.wait_for(lost.known, "FILLED")
+        gateway.settle(lost.treasury.litecoin)
+        gateway.settle(lost.treasury.chain)
+        yield lost
+        assert "Traceback" not in gateway.log
 
 
-def test_a_database_that_is_in_use_or_holds_a_gateway_is_not_overwritten(lost):
+def alerts(shop, kind):
+    return [each for each in shop.items("/event") if each["event"] == f"alert.{kind}"]
+
+
+def test_a_gateway_is_not_overwritten_by_mistake(lost):
     assert "Stop every role" in lost.in_use.stderr
     refused = tillwatch(lost.folder, "restore", lost.backup)
     assert (refused.returncode, "holds a gateway already" in refused.stderr) == (1, True)
     assert len(lost.gateway.sql("SELECT FROM payment")) == len(lost.addresses)
 
 
+def test_money_since_the_backup_is_shown_as_unmatched(restored):
+    shop, viewer = restored.shop, restored.viewer
+    found = shop.items("/unmatched-deposit")
+    assert sorted((each["address"], Decimal(each["amount"])) for each in found) == sorted(
+        (address_of(each), Decimal(each["quote"]["amount"])) for each in restored.paid_since
+    )
+    assert {each["status"] for each in found} == {"confirmed"}
+    page = shop.get("/unmatched-deposit", limit=4)
+    assert page["items"] + shop.items("/unmatched-deposit", after=page["next"]) == found
+    one = address_of(restored.paid_since[0])
+    assert len(shop.items("/unmatched-deposit", address=f" {one.lower()} ")) == 1
+    assert restored.gateway.add_store({}, wait=False).items("/unmatched-deposit") == []
+    eventually(lambda: len(alerts(shop, "unmatched_money")) == 2)
+
+    assert viewer.get("~/follow-ups").status_code == 303
+    viewer.sign_in()
+    assert one in viewer.read("~/follow-ups/unmatched")
+
+
+def test_all_of_it_reaches_the_cold_wallet_and_the_books_once(restored):
+    treasury, shop = restored.treasury, restored.shop
+    for asset, amount in {"USDC": 1700, "ETH": 1}.items():
+        treasury.until_booked(shop, asset, cold_wallet=amount, unswept=0)
+        assert treasury.held_by(shop.cold, asset) == amount
+
+
+def test_payouts_stay_frozen_as_the_hot_wallet_has_sent_one_since(restored):
+    shop = restored.shop
+    assert restored.frozen_at_start == [("restored",)]
+    eventually(lambda: alerts(shop, "payouts_frozen"))
+    assert shop.http.post("/payout", json=restored.payout).json()["code"] == "payouts_frozen"
+    assert restored.treasury.held_by(restored.payout["address"], "ETH") == Decimal("0.1")
+    metrics = metrics_at(restored.gateway.settings["monitoring"]["port"])
+    assert metrics["payouts_frozen", "dev-a", shop.store_id] == 1
+    assert 0.9 < metrics["gas_balance", "dev-a", shop.store_id] <= 1
+
+
+def test_no_address_is_issued_twice_and_old_coins_fill_no_new_payment(restored):
+    shop = restored.shop
+    assert "addresses 5 to 504. Set the gap limit of your own wallet to 506" in restored.report
+    new = [shop.quoted("20", asset="ETH"), shop.quoted("3", LITECOIN, "LTC")]
+    assert not restored.addresses & set(map(address_of, new))
+    pay_and_confirm(restored.treasury.chain, new[0])
+    assert len(shop.wait_for(new[0], "FILLED")["deposits"]) == 1
+    assert shop.read(new[1])["deposits"] == []
+
+
 def test_a_pipe_is_enough_for_a_bare_machine_and_a_cut_restore_can_be_run_again(lost, tmp_path):
-    # The lost gateway had an outside database, and its key in the settings. This one has neither.
+    # The lost gateway had an outside database, and its keys in the settings. This one has not.
     settings = lost.gateway.config.read_text().splitlines()
-    kept = [line for line in settings if not line.startswith(("database_url", "secret_key"))]
+    kept = [
+        line
+        for line in settings
+        if not line.startswith(("database_url", "secret_key", "signing_key"))
+    ]
     with zipfile.ZipFile(lost.backup) as original:
         members = {name: original.read(name) for name in original.namelist()}
     members["tillwatch.toml"] = "\n".join(kept)

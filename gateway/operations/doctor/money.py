@@ -1,0 +1,60 @@
+"""What sweeps and payouts need."""
+
+from gateway.clearing.sending.signers import check_signing_key
+from gateway.clearing.sweeps.report import gas_wallets
+from gateway.core.errors import Invalid, SetupError
+from gateway.core.money import plain
+from gateway.infra.secrets import Vault
+from gateway.operations.backlog import open_failures, payout_states
+from gateway.operations.doctor.findings import Finding, Findings, Patient
+
+
+async def check_gas(patient: Patient) -> Findings:
+    async with patient.database.unit() as unit:
+        wallets = {(each.store_id, each.network): each for each in await gas_wallets(unit)}
+    swept = [network for network in patient.catalog.values() if network.is_swept]
+    for store in patient.stores:
+        for network in swept:
+            if not any(network.name in each.confirmed_on for each in store.wallets):
+                continue
+            gas, coin = wallets.get((store.id, network.name)), network.coin.symbol
+            if gas is None:
+                remedy = "Start tillwatch serve or tillwatch worker, which makes it."
+                yield Finding("fault", "gas", f"{store.name} has no gas wallet yet.", remedy)
+                continue
+            state = f"holds {plain(gas.balance)} {coin}" if gas.balance else "is empty"
+            text = f"{store.name}: {gas.address} on {network.name} {state}"
+            remedy = f"Send {coin} to it on {network.title}. That counts once it is confirmed."
+            if gas.is_low:
+                yield Finding("fault", "gas", f"{text}, and a sweep waits for more.", remedy)
+            elif not gas.balance:
+                yield Finding("warning", "gas", f"{text}, so nothing can be swept.", remedy)
+            else:
+                yield Finding("ok", "gas", f"{text}.")
+
+
+async def check_payouts(patient: Patient) -> Findings:
+    try:
+        async with patient.database.unit() as unit:
+            await check_signing_key(unit, Vault.open(patient.settings, "signing"))
+    except SetupError:
+        remedy = "That is right on a host with no worker. Otherwise, take it from a backup."
+        yield Finding("warning", "keys", "The signing key is not here.", remedy)
+    except Invalid as error:
+        yield Finding("fault", "keys", f"{error}.", "Take signing.key from a backup.")
+
+    async with patient.database.unit() as unit:
+        states, failures = await payout_states(unit), await open_failures(unit)
+    names = {store.id: store.name for store in patient.stores}
+    for state in (each for each in states if each.frozen):
+        text = f"Those of {names[state.store_id]} on {state.network} are frozen"
+        if state.frozen == "restored":
+            remedy = "They go on by themselves when the watcher has caught up."
+            yield Finding("warning", "payouts", f"{text} since the restore.", remedy)
+        else:
+            text += ": the hot wallet has sent transactions that this database does not know."
+            remedy = "Have an owner check them in a block explorer, and resume under Balances."
+            yield Finding("fault", "payouts", text, remedy)
+    if failures:
+        remedy = "Retry or close them in the dashboard."
+        yield Finding("warning", "failures", f"Entries in Failure review: {failures}.", remedy)
