@@ -49,6 +49,7 @@ def stored_state(gateway, shop):
     tables = (
         "store wallet api_key endpoint membership invitation follow_up payment_link audit_entry"
         " process_definition process_instance process_task process_team listed_address"
+        " decision experiment evaluation case_file"
     )
     rows = "SELECT row::text FROM {} AS row WHERE position(%s IN row::text) > 0 ORDER BY 1"
     return [gateway.sql(rows.format(name), shop.store_id) for name in tables.split()]
@@ -125,12 +126,22 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
         "draft": {"xml": "x"},
         "delegate": {"to": "x"},
         "reject": {"reason": "x"},
+        "decision/{id}": {"xml": "x"},
+        "outcome": {"outcome": "x"},
+        "adopt": {"variant": "A"},
+        "note": {"note": "x"},
+        "link": {"reference_id": "x"},
+        "unlink": {"reference_id": "x"},
+        "case/{id}/task": {"name": "x"},
+        "milestone": {"name": "x"},
+        "case/{id}/resolve": {"resolution": "x"},
+        "case/{id}/close": {},
     }
     for operation in OPERATIONS:
         walked.add((operation.method, f"/api/v1{operation.path}"))
         _, resource, *rest = operation.path.split("/")
         call = operation.method, filled(operation.path)
-        body = bodies.get(rest[-1]) if rest else None
+        body = bodies.get(operation.path[1:], bodies.get(rest[-1])) if rest else None
         assert (
             Shop(gateway.url, "tw_test_unknown").http.request(*call, json=body).status_code == 401
         )

@@ -1,6 +1,7 @@
 """A store's processes, as the API and the dashboard show them."""
 
 from tests.support.bpmn import diagram
+from tests.support.dmn import risk_table
 from tests.support.waiting import eventually
 
 
@@ -9,6 +10,11 @@ def switch_on(gateway, shop):
     # The API remembers a store for a second.
     eventually(lambda: shop.http.get("/process").is_success)
     return shop
+
+
+def process_shop(gateway):
+    """With no wallets, which saves the wait for their checks."""
+    return switch_on(gateway, gateway.add_store({}, wait=False))
 
 
 def one_of_each(gateway, shop, owner):
@@ -23,7 +29,16 @@ def one_of_each(gateway, shop, owner):
         return gateway.sql(f"SELECT id FROM {table} WHERE store_id = %s", shop.store_id)[0][0]
 
     listed = shop.post("/listed-address", address=40 * "a", reason="x")
+    decision = shop.post("/decision", xml=risk_table())
+    shop.post("/decision/risk/publish")
+    shop.http.patch("/decision/risk", json={"xml": risk_table(5)})
     return {
+        ("decision", "decisions"): decision["id"],
+        ("experiment", "experiments"): shop.post("/decision/risk/experiment")["id"],
+        ("evaluation", "evaluations"): shop.post("/decision/risk/evaluate", inputs={"amount": 1})[
+            "id"
+        ],
+        ("case", "cases"): shop.post("/case", title="private-order")["id"],
         ("process", "processes"): process.id,
         ("instance", "instances"): instance.id,
         ("task", "tasks"): instance.task("check")["id"],

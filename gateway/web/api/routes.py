@@ -19,6 +19,8 @@ from gateway.infra.idempotency import IdempotentRequest
 from gateway.stores.api_keys import Caller, find_caller
 from gateway.web import inputs
 from gateway.web.api import (
+    cases,
+    decisions,
     events,
     follow_ups,
     instances,
@@ -49,6 +51,8 @@ OPERATIONS = [
     *processes.operations,
     *instances.operations,
     *tasks.operations,
+    *decisions.operations,
+    *cases.operations,
 ]
 
 _encode = msgspec.json.Encoder().encode

@@ -27,11 +27,8 @@ _DMN_VIEWS = "shared drd decision-table decision-table-controls literal-expressi
 FILES = {
     "bpmn-modeler.js": ["dist/bpmn-modeler.production.min.js"],
     "bpmn-viewer.js": ["dist/bpmn-navigated-viewer.production.min.js"],
-    "bpmn-js.css": [
-        "dist/assets/diagram-js.css",
-        "dist/assets/bpmn-js.css",
-        "dist/assets/bpmn-font/css/bpmn.css",
-    ],
+    "bpmn-js.css": ["dist/assets/diagram-js.css", "dist/assets/bpmn-js.css"],
+    "bpmn-icons.css": ["dist/assets/bpmn-font/css/bpmn.css"],
     "bpmn.woff2": ["dist/assets/bpmn-font/font/bpmn.woff2"],
     "bpmn-licence.txt": ["LICENSE"],
     "dmn-modeler.js": ["dist/dmn-modeler.production.min.js"],

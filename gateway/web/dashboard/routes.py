@@ -20,7 +20,10 @@ from gateway.web import inputs
 from gateway.web.clients import client_group
 from gateway.web.dashboard import (
     account,
+    cases,
+    decisions,
     deliveries,
+    editors,
     endpoints,
     follow_ups,
     instances,
@@ -50,7 +53,7 @@ MAX_UPLOAD_BYTES = 10 * 2**20
 
 _PARTS = (signing_in, account, overview, payments, links, follow_ups, endpoints, deliveries)
 _SET_UP = (settings, wallets, keys, team)
-_PROCESSES = (processes, instances, tasks, process_setup, process_switch)
+_PROCESSES = (processes, instances, tasks, decisions, editors, cases, process_setup, process_switch)
 PAGES = [each for part in (*_PARTS, *_SET_UP, *_PROCESSES) for each in part.pages.all]
 
 AnyRequest = Request[Any, Any, Any]

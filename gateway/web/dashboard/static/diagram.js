@@ -16,6 +16,7 @@ function fitDiagram(canvas, left = 24) {
   canvas.resized();
   const { inner, outer } = canvas.viewbox();
   const [width, height] = [outer.width - left - right, outer.height - top - bottom];
+  if (width <= 0 || height <= 0) return;
   const scale = Math.max(0.2, Math.min(1, width / inner.width, height / inner.height));
   canvas.viewbox({
     x: inner.x + inner.width / 2 - (left + width / 2) / scale,

@@ -1,0 +1,1 @@
+"""Cases: investigations that follow no diagram."""

@@ -1,0 +1,95 @@
+"""A case as it is shown."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from sqlalchemy import select
+
+from gateway.core.errors import NotFound
+from gateway.infra import paging
+from gateway.infra.database import Unit
+from gateway.processes.cases.tables import case_file, case_payment
+from gateway.processes.tasks import TaskObject, list_tasks
+
+CaseStatus = Literal["open", "resolved", "closed"]
+
+# Of payments, of milestones and of tasks. A case is always shown whole.
+MAX_PARTS = 100
+MAX_ENTRIES = 1000
+
+
+class CaseSummary(Struct):
+    id: str
+    title: str
+    status: CaseStatus
+    resolution: str | None
+    created_at: datetime
+    updated_at: datetime
+
+
+class CaseMilestone(Struct):
+    name: str
+    reached_at: datetime | None
+
+
+class CaseEntry(Struct):
+    kind: Literal["note", "change"]
+    text: str
+    author: str
+    created_at: datetime
+
+
+class _Stored(CaseSummary):
+    reference_ids: list[str]
+    milestones: list[CaseMilestone]
+    # Oldest first.
+    entries: list[CaseEntry]
+
+
+class CaseObject(_Stored):
+    tasks: list[TaskObject]
+
+
+async def find_case(unit: Unit, store_id: str, case_id: str) -> CaseObject:
+    stored = await unit.row(
+        _Stored,
+        """
+        SELECT *,
+            ARRAY(
+                SELECT reference_id FROM case_payment WHERE case_id = %(id)s ORDER BY 1
+            ) AS reference_ids,
+            ARRAY(
+                SELECT milestone FROM case_milestone AS milestone
+                WHERE case_id = %(id)s ORDER BY created_at
+            ) AS milestones,
+            ARRAY(
+                SELECT entry FROM case_entry AS entry WHERE case_id = %(id)s ORDER BY position
+            ) AS entries
+        FROM case_file WHERE id = %(id)s AND store_id = %(store_id)s
+        """,
+        id=case_id,
+        store_id=store_id,
+    )
+    if stored is None:
+        raise NotFound("case")
+    tasks = await list_tasks(unit, store_id, None, MAX_PARTS, case_id=case_id)
+    return CaseObject(**asdict(stored), tasks=tasks[::-1])
+
+
+async def list_cases(
+    unit: Unit,
+    store_id: str,
+    after: str | None,
+    limit: int,
+    status: str | None,
+    reference_id: str | None,
+) -> list[CaseSummary]:
+    columns = case_file.c
+    query = select(case_file).where(
+        *paging.matching((columns.store_id, store_id), (columns.status, status))
+    )
+    if reference_id:
+        query = query.join(case_payment).where(case_payment.c.reference_id == reference_id.lower())
+    return await paging.newest_first(unit, CaseSummary, query, columns.id, after, limit)

@@ -1,0 +1,133 @@
+// bpmn-js, with a palette of what can run here and the settings form beside it.
+"use strict";
+
+{
+  const panel = document.getElementById("settings");
+  const vocabulary = JSON.parse(panel.dataset.vocabulary);
+  const fit = (canvas) => fitDiagram(canvas, 36 + document.querySelector(".djs-palette").offsetWidth);
+
+  const extension = {
+    name: "Tillwatch",
+    uri: vocabulary.namespace,
+    prefix: "tw",
+    xml: { tagAlias: "lowerCase" },
+    types: [{
+      name: "Field",
+      superClass: ["Element"],
+      properties: vocabulary.formField.map(({ name }) => ({ name, type: "String", isAttr: true })),
+    }],
+  };
+  // Aligning draws its icons with inline styles, which this page's policy forbids.
+  const withoutAligning = { alignElementsContextPadProvider: ["value", null] };
+  const modeler = openBpmn(
+    document.querySelector("#editor .diagram"),
+    { moddleExtensions: { tw: extension }, additionalModules: [withoutAligning] },
+    fit,
+  );
+  const [canvas, selection, elements] = ["canvas", "selection", "elementRegistry"].map((name) =>
+    modeler.get(name),
+  );
+
+  const SHAPES = {
+    "service-task": ["automated step", "bpmn-icon-service-task", { type: "bpmn:ServiceTask" }],
+    "user-task": ["human task", "bpmn-icon-user-task", { type: "bpmn:UserTask" }],
+    timer: [
+      "timer",
+      "bpmn-icon-intermediate-event-catch-timer",
+      { type: "bpmn:IntermediateCatchEvent", eventDefinitionType: TIMER },
+    ],
+  };
+
+  // Offers our shapes where bpmn-js offers a plain task, which would do nothing.
+  function withOurShapes(entries, verb, actionsFor) {
+    const plainTask = verb === "Create" ? "create.task" : "append.append-task";
+    const decorations = ["create.data-object", "create.data-store", "create.participant-expanded"];
+    const ours = Object.entries(SHAPES).map(([id, [title, className, shape]]) => {
+      const make = () => modeler.get("elementFactory").createShape({ ...shape });
+      const entry = { ...entries[plainTask], className, title: `${verb} ${title}`, action: actionsFor(make) };
+      return [`${verb.toLowerCase()}.${id}`, entry];
+    });
+    const kept = Object.entries(entries).filter(([id]) => !decorations.includes(id));
+    return Object.fromEntries(kept.flatMap((entry) => (entry[0] === plainTask ? ours : [entry])));
+  }
+
+  const AFTER_THE_DEFAULTS = 500;
+  modeler.get("palette").registerProvider(AFTER_THE_DEFAULTS, {
+    getPaletteEntries: () => (entries) =>
+      withOurShapes(entries, "Create", (shape) => {
+        const start = (event) => modeler.get("create").start(event, shape());
+        return { dragstart: start, click: start };
+      }),
+  });
+  modeler.get("contextPad").registerProvider(AFTER_THE_DEFAULTS, {
+    getContextPadEntries: (source) => (entries) =>
+      withOurShapes(entries, "Append", (shape) => ({
+        dragstart: (event) => modeler.get("create").start(event, shape(), { source }),
+        click: () => modeler.get("autoPlace").append(source, shape()),
+      })),
+  });
+
+  // Our settings are plain attributes, which bpmn-js would leave out of a copy.
+  modeler.on("moddleCopy.canCopyProperties", 2000, ({ sourceElement: source, targetElement: target }) => {
+    const alike = [[source.$type], AUTOMATED, HUMAN];
+    if (alike.some((types) => types.includes(source.$type) && types.includes(target.$type))) {
+      for (const [name, value] of Object.entries(source.$attrs ?? {})) {
+        if (name.startsWith("tw:")) target.set(name, value);
+      }
+    }
+  });
+
+  let problems = [];
+
+  function drawForm() {
+    const focused = [...panel.elements].indexOf(document.activeElement);
+    const [chosen, ...others] = selection.get();
+    const element = chosen && !others.length ? (chosen.labelTarget ?? chosen) : canvas.getRootElement();
+    if (!element.businessObject) return;
+    const [heading, ...parts] = new ElementForm(modeler, vocabulary, element, drawForm).parts();
+    const faults = problems
+      .filter((problem) => problem.element === element.id)
+      .map(({ why }) => make("p", { className: "notice bad" }, why[0].toUpperCase() + why.slice(1)));
+    // What was typed takes effect before its field goes.
+    if (focused >= 0) document.activeElement.blur();
+    panel.replaceChildren(heading, ...faults, ...parts);
+    panel.elements[focused]?.closest("details")?.setAttribute("open", "");
+    panel.elements[focused]?.focus();
+  }
+
+  // A change made in the form leaves it as it is, or Tab would lose its place.
+  let isFormsOwn = false;
+  panel.addEventListener("change", () => (isFormsOwn = true), true);
+  panel.addEventListener("change", () => (isFormsOwn = false));
+  panel.addEventListener("submit", (event) => event.preventDefault());
+  modeler.on(["selection.changed", "root.set"], () => queueMicrotask(drawForm));
+  modeler.on("commandStack.changed", () => {
+    // A listener that returns a value would keep the event from the others.
+    if (!isFormsOwn) queueMicrotask(drawForm);
+  });
+
+  startEditor({
+    async open(xml) {
+      await modeler.importXML(xml);
+      fit(canvas);
+      drawForm();
+    },
+    xml: async () => (await modeler.saveXML({ format: true })).xml,
+    commandStack: () => modeler.get("commandStack"),
+    onChange: (listener) => modeler.on("commandStack.changed", listener),
+    mark(found) {
+      problems = found;
+      for (const element of elements.getAll()) {
+        const isFaulty = element.parent && found.some((problem) => problem.element === element.id);
+        canvas[isFaulty ? "addMarker" : "removeMarker"](element, "mark-failed");
+      }
+      drawForm();
+    },
+    reveal(problem) {
+      const element = elements.get(problem.element);
+      if (element?.parent) canvas.scrollToElement(element);
+      selection.select(element?.parent ? element : []);
+      panel.scrollIntoView({ block: "nearest" });
+    },
+  });
+}
