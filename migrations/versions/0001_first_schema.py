@@ -963,6 +963,26 @@ def upgrade() -> None:
     )
     op.create_index("api_key_of_store", "api_key", ["store_id"])
     op.create_table(
+        "case_file",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("resolution", sa.Text(), nullable=True),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("updated_at", MOMENT, nullable=False),
+        sa.CheckConstraint(
+            "(status = 'open') = (resolution IS NULL)", name="case_file_resolved_with_a_reason"
+        ),
+        sa.CheckConstraint(
+            "status IN ('open', 'resolved', 'closed')", name="case_file_known_status"
+        ),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="case_file_store_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="case_file_pk"),
+    )
+    op.create_index("case_by_status", "case_file", ["store_id", "status", "id"])
+    op.create_index("case_of_store", "case_file", ["store_id", "id"])
+    op.create_table(
         "decision",
         sa.Column("id", ID, nullable=False),
         sa.Column("store_id", ID, nullable=False),
@@ -1242,6 +1262,38 @@ def upgrade() -> None:
         unique=True,
         postgresql_where=sa.text("active"),
     )
+    op.create_table(
+        "case_entry",
+        sa.Column("case_id", ID, nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("author", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.CheckConstraint("kind IN ('note', 'change')", name="case_entry_known_kind"),
+        sa.ForeignKeyConstraint(["case_id"], ["case_file.id"], name="case_entry_case_id_fk"),
+        sa.PrimaryKeyConstraint("case_id", "position", name="case_entry_pk"),
+    )
+    op.create_table(
+        "case_milestone",
+        sa.Column("case_id", ID, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("reached_at", MOMENT, nullable=True),
+        sa.ForeignKeyConstraint(["case_id"], ["case_file.id"], name="case_milestone_case_id_fk"),
+        sa.PrimaryKeyConstraint("case_id", "name", name="case_milestone_pk"),
+    )
+    op.create_table(
+        "case_payment",
+        sa.Column("case_id", ID, nullable=False),
+        sa.Column("reference_id", ID, nullable=False),
+        sa.ForeignKeyConstraint(["case_id"], ["case_file.id"], name="case_payment_case_id_fk"),
+        sa.ForeignKeyConstraint(
+            ["reference_id"], ["payment.id"], name="case_payment_reference_id_fk"
+        ),
+        sa.PrimaryKeyConstraint("case_id", "reference_id", name="case_payment_pk"),
+    )
+    op.create_index("case_of_payment", "case_payment", ["reference_id"])
     op.create_table(
         "decision_version",
         sa.Column("decision_id", ID, nullable=False),
