@@ -1,17 +1,10 @@
 """The fields that the watcher reads from a node's replies. Quantities stay hex until needed."""
 
-from typing import Annotated
-
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
 from gateway.chain.model import Header
 from gateway.core.clock import from_unix_seconds
-from gateway.networks.evm.balances import Hex
-
-# What is read once a block is checked as it is decoded. A wrong one is the node's fault.
-Hash = Annotated[str, Meta(pattern="^0x[0-9a-f]{64}$")]
-Height = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{1,12}$")]
-Timestamp = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{1,9}$")]
+from gateway.networks.evm.fields import Count, Hash, Hex, Timestamp
 
 
 def quantity(text: str | None) -> int:
@@ -24,7 +17,7 @@ def quantity(text: str | None) -> int:
 
 
 class BlockHeader(Struct, rename="camel", gc=False):
-    number: Height
+    number: Count
     hash: Hash
     parent_hash: Hash
     timestamp: Timestamp
@@ -64,8 +57,8 @@ class Log(Struct, rename="camel", gc=False):
 
 class Receipt(Struct, rename="camel", gc=False):
     block_hash: Hash
-    block_number: Height
-    status: Height
+    block_number: Count
+    status: Count
 
 
 class ReceiptLogs(Struct, gc=False):

@@ -1,12 +1,14 @@
 """Reads the coin's and the tokens' transfers from an EVM node, taking little on trust."""
 
 import logging
+import re
 import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from gateway.chain.loose import Loose
 from gateway.chain.model import Block, Header, Outflow, Sighting, Tip
+from gateway.networks.evm.fields import HASH_PATTERN
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
 from gateway.networks.node import NodeError
@@ -173,10 +175,12 @@ def _block(
     if touching := [each for each in moved if each.recipient in ours or each.sender in ours]:
         spend_of = {tx.hash: tx.spend for tx in block.transactions}
         for tx_hash, sender, recipient, asset, amount in touching:
-            units = quantity(amount)
+            units, spend = quantity(amount), spend_of.get(tx_hash, tx_hash)
+            # Only ours are checked. Another spelling of a hash would make another deposit.
+            if not re.match(HASH_PATTERN, tx_hash) or not (spend + recipient).isprintable():
+                raise NodeError("it sent a malformed transaction")
             if units and recipient in ours:
-                uses = (spend_of.get(tx_hash, tx_hash),)
-                sightings.append(Sighting(tx_hash, recipient, asset, units, uses))
+                sightings.append(Sighting(tx_hash, recipient, asset, units, (spend,)))
             if units and sender in ours:
                 outflows.append(Outflow(sender, asset, units, tx_hash, recipient))
     spent = [tx.spend for tx in block.transactions if tx.spend in spends] if spends else []

@@ -1,7 +1,8 @@
 """Checks a network's settings against a node, before any payer is sent there."""
 
 from gateway.networks.evm.addresses import DEPLOYMENT_PROXY
-from gateway.networks.evm.balances import Hex, reader_for
+from gateway.networks.evm.balances import reader_for
+from gateway.networks.evm.fields import Hex
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
 from gateway.networks.node import WrongNode

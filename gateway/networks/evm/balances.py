@@ -1,16 +1,12 @@
 """Reads many balances in one call, as of one block."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
-
-from msgspec import Meta
 
 from gateway.networks.evm.addresses import shipped_code
+from gateway.networks.evm.fields import Hex
 from gateway.networks.json_rpc import RpcClient, RpcFault
 
 HOLDERS_PER_CALL = 400
-
-Hex: Any = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]*$")]
 
 _READER = "0x" + shipped_code("balance_reader").hex()
 

@@ -3,22 +3,21 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
 from gateway.infra.outbound import HttpClient
 from gateway.networks.evm.addresses import TRANSFER_TOPIC
-from gateway.networks.evm.balances import Hex, read_balances
+from gateway.networks.evm.balances import read_balances
 from gateway.networks.evm.calls import Call, Fees
+from gateway.networks.evm.fields import Count, Hash, Hex, Quantity
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
 from gateway.networks.network import Asset
 from gateway.networks.node import NodeError, WrongNode
 
 T = TypeVar("T")
-
-Quantity: Any = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{1,64}$")]
 
 # Under the 30 s that a step may be silent, so that a node that hangs leaves time for the next.
 SECONDS_PER_NODE = 10
@@ -39,7 +38,7 @@ class Log(Struct):
 class Receipt(Struct, rename="camel"):
     transaction_hash: str
     block_hash: str
-    block_number: Quantity
+    block_number: Count
     status: Quantity
     gas_used: Quantity
     effective_gas_price: Quantity
@@ -75,7 +74,7 @@ class Receipt(Struct, rename="camel"):
 
 
 class _Transaction(Struct):
-    hash: str
+    hash: Hash
     sender: str = field(name="from", default="")
     nonce: Quantity | None = None
     to: str | None = None
@@ -110,7 +109,7 @@ class EvmNodes:
     async def nonce(self, address: str, block_hash: str | None) -> int:
         """The count of its transactions up to that block, or with none, the waiting ones too."""
         block = {"blockHash": block_hash} if block_hash else "pending"
-        return int(await self._call(Quantity, "eth_getTransactionCount", address, block), 16)
+        return int(await self._call(Count, "eth_getTransactionCount", address, block), 16)
 
     async def has_code(self, address: str, block_hash: str) -> bool:
         return bool(
