@@ -107,7 +107,7 @@ async def work(runtime: Runtime) -> None:
         deliveries = WorkRunner(database, tasks, sender, settings.lease_seconds)
         tasks.create_task(wakeups.serve(REVIEW, review_payments))
         tasks.create_task(wakeups.serve(DELIVERY, deliveries.start_due_lanes))
-        process_steps = ProcessSteps(database, runtime.vault, client, payments)
+        process_steps = ProcessSteps(database, runtime.vault, client, payments, clearing.payouts)
         engine = Engine(database, [*clearing.machines, process_steps])
         steps = WorkRunner(database, tasks, engine, settings.lease_seconds)
         tasks.create_task(wakeups.serve(engine.kind, steps.start_due_lanes))

@@ -16,8 +16,13 @@ from gateway.core import clock
 from gateway.demo.state import STATE_FILE, DemoState, write_json
 from gateway.infra.database import Unit
 from gateway.infra.secrets import Vault
+from gateway.processes import library
+from gateway.processes.authority import Actor
+from gateway.processes.definitions import publish
+from gateway.processes.switch import set_switch
 from gateway.stores.accounts import hash_password
 from gateway.stores.stores import NewStore, Store, load_store, store_ids
+from gateway.stores.team import members_of
 from gateway.stores.wallets import confirm_wallet
 from gateway.webhooks.endpoints import Endpoints
 
@@ -66,6 +71,7 @@ async def set_up_store(runtime: Runtime, state: DemoState) -> None:
                 unit, NewStore("Demo Coffee", livemode=False), EMAIL, hash_password(state.password)
             )
             created = await endpoints.create(unit, store_id, webhook_url, None, "standard", now)
+            await _publish_templates(unit, store_id, now)
             state.endpoint_id, state.webhook_secret = created.id, created.secret
         store = await load_store(unit, store_id)
         for chain in state.chains:
@@ -77,6 +83,14 @@ async def set_up_store(runtime: Runtime, state: DemoState) -> None:
         write_json(runtime.settings.data_path / STATE_FILE, state)
     for chain in state.anvil_chains:
         chain.fund(*wallets)
+
+
+async def _publish_templates(unit: Unit, store_id: str, now: datetime) -> None:
+    (owner,) = await members_of(unit, store_id)
+    await set_switch(unit, store_id, True, now)
+    for key in reversed(library.TEMPLATES):
+        draft = await library.create_from(unit, store_id, key, owner.email, clock.now())
+        await publish(unit, store_id, draft.id, Actor(owner.id, owner.email), None, now)
 
 
 async def _own_wallets(unit: Unit, store: Store, vault: Vault, now: datetime) -> list[str]:

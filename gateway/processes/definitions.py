@@ -245,7 +245,7 @@ async def _checked(unit: Unit, store_id: str, xml: str) -> tuple[Model, list[Ele
             ("escalateTo", teams, "team"),
             ("table", tables, "published decision table"),
         ):
-            if (name := node.settings.get(setting)) and name not in known:
+            if (name := node.settings.get(setting)) is not None and name not in known:
                 problems.append(
                     ElementProblem(node.id, node.name, f"there is no {what} named {name}")
                 )

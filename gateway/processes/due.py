@@ -10,7 +10,7 @@ from msgspec import Struct
 from gateway.core import clock
 from gateway.infra.database import Database, Unit
 from gateway.infra.event_feed import read_types
-from gateway.processes import moving, subscriptions, tasks
+from gateway.processes import moving, overtaking, subscriptions, tasks
 from gateway.processes.decisions import feel
 from gateway.processes.task_actions import escalate
 from gateway.processes.variables import as_variables, decode_json
@@ -32,7 +32,12 @@ class _Subscription(Struct):
     latest_version: int
     event_type: str
     first_event_id: str
+
+
+class _Feed(Struct):
     position: int
+    first_event_id: str
+    subscribed: list[_Subscription]
 
 
 class _Timer(Struct):
@@ -76,7 +81,7 @@ async def run_what_is_due(database: Database) -> bool:
     done = 0
     for store_id in due.stores_with_events:
         async with database.unit() as unit:
-            done += await start_on_events(unit, store_id)
+            done += await read_events(unit, store_id)
     if due.has_timers:
         async with database.unit() as unit:
             done += await fire_timers(unit, clock.now())
@@ -86,33 +91,43 @@ async def run_what_is_due(database: Database) -> bool:
     return done > 0
 
 
-async def start_on_events(unit: Unit, store_id: str) -> int:
-    """The instances and the new place in the feed are one commit, so each event counts once."""
+async def read_events(unit: Unit, store_id: str) -> int:
+    """What they cause and the new place in the feed are one commit, so each counts once."""
     await subscriptions.lock(unit, store_id)
-    subscribed = await unit.rows(
-        _Subscription,
+    feed = await unit.row(
+        _Feed,
         """
-        SELECT definition_id, latest_version, event_type, first_event_id, position
-        FROM process_subscription AS subscription
-        JOIN process_feed USING (store_id)
-        JOIN process_definition AS definition ON definition.id = definition_id
-        WHERE subscription.store_id = %(id)s
+        SELECT position, first_event_id, ARRAY(
+            SELECT to_json(each_one) FROM (
+                SELECT definition_id, latest_version, event_type, subscription.first_event_id
+                FROM process_subscription AS subscription
+                JOIN process_definition AS definition ON definition.id = definition_id
+                WHERE subscription.store_id = %(id)s
+            ) AS each_one
+        ) AS subscribed
+        FROM process_feed
+        WHERE store_id = %(id)s
         """,
         id=store_id,
     )
-    if not subscribed:
+    if feed is None:
         return 0
-    types, before = [each.event_type for each in subscribed], subscribed[0].position
-    oldest = min(each.first_event_id for each in subscribed)
-    events, position = await read_types(unit, store_id, before, types, oldest, EVENTS_PER_READ)
+    types, decided = [*overtaking.EVENTS, *(each.event_type for each in feed.subscribed)], []
+    events, position = await read_types(
+        unit, store_id, feed.position, types, feed.first_event_id, EVENTS_PER_READ
+    )
     for event in events:
         variables = as_variables(decode_json(event.body))
-        for each in subscribed:
+        decided += overtaking.decided_by(variables)
+        for each in feed.subscribed:
             if each.event_type == variables["event"] and event.id >= each.first_event_id:
                 await _start(unit, each, variables, clock.now())
+    if decided:
+        await unit.flush()
+        await overtaking.withdraw_tasks_about(unit, store_id, decided, clock.now())
     sql = "UPDATE process_feed SET position = %(position)s WHERE store_id = %(id)s"
     await unit.execute(sql, id=store_id, position=position)
-    return position - before
+    return position - feed.position
 
 
 async def _start(

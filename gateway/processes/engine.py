@@ -5,6 +5,7 @@ to merge. Only a run of a multi-instance activity has some of its own.
 """
 
 import logging
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -201,8 +202,9 @@ class Run:
         arguments = evaluated(settings, known, self._sight(task))
         if kind and kind.name == "decide":
             arguments.setdefault("inputs", dict(self._scope(task)))
-        if "signs" in arguments and not isinstance(arguments["signs"], str):
-            raise Unreadable("what it signs for must be the id of a payout or a refund")
+        for name in arguments.keys() & {"signs", "about"}:
+            if not isinstance(arguments[name], str) or not _ID.fullmatch(arguments[name]):
+                raise Unreadable(f"its setting {name} must give an id")
         return arguments
 
     def _finish(self, task: Task, result: feel.Value) -> None:
@@ -279,6 +281,7 @@ class Run:
         }
 
 
+_ID = re.compile(r"[a-z0-9_]{1,80}")
 _WAITS = ("human", "automated", "timer")
 
 

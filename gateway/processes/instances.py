@@ -74,10 +74,8 @@ async def cancel(
     """What its steps have done stays done."""
     instance, version = await moving.lock_instance(unit, store_id, instance_id)
     _require(instance, *UNFINISHED)
-    instance.status, instance.ended_at = "cancelled", now
     note = f"Cancelled by {actor.name}" + (f": {reason}" if reason else "")
-    moving.note_in_history(unit, instance, note, now)
-    await moving.store_move(unit, instance, version, version.run(instance, now).cancel(), now)
+    await moving.store_cancellation(unit, instance, version, note, now)
 
 
 async def set_held(unit: Unit, instance_ids: list[str], is_held: bool) -> None:

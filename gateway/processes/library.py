@@ -21,15 +21,19 @@ class Template:
 
 
 TEMPLATES = {
+    "payout_approval": Template(
+        "Payout approval",
+        "A payout or refund above the threshold is screened, and goes to a second person.",
+    ),
     "late_or_short_payment": Template(
         "Late or short payment",
         "A table says who decides. They accept the money as paid, refund it or leave it.",
-        "late-or-short",
+        "late_or_short",
     ),
     "suspicious_deposit": Template(
         "Suspicious deposit",
         "A large or oddly split payment is looked at, and its sender screened.",
-        "deposit-risk",
+        "deposit_risk",
     ),
 }
 BLANK = "blank"

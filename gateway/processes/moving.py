@@ -161,6 +161,14 @@ async def store_move(
         await waits.withdraw(unit, instance.id, cut_short, now)
 
 
+async def store_cancellation(
+    unit: Unit, instance: Instance, version: Version, note: str, now: datetime
+) -> None:
+    instance.status, instance.ended_at = "cancelled", now
+    note_in_history(unit, instance, note, now)
+    await store_move(unit, instance, version, version.run(instance, now).cancel(), now)
+
+
 async def store_instance(unit: Unit, instance: Instance) -> None:
     unit.add(_CHANGED_INSTANCE, instance)
     await unit.flush()

@@ -135,7 +135,16 @@ class _Reader:
         if len(list(process.iter(*_NODE_TAGS))) > MAX_ELEMENTS:
             return self._complain(process, f"it has more than {MAX_ELEMENTS} elements")
         self._inherited = self._settings(process, vocabulary.RETRIES)
-        return self._read_scope(process, None, 0)
+        self._read_scope(process, None, 0)
+        return self._refuse_self_starting()
+
+    def _refuse_self_starting(self) -> None:
+        events = ",".join(node.settings.get("events", "") for node in self.nodes.values())
+        if any(each.startswith(("payout.", "refund.")) for each in split(events)):
+            why = "it makes what this process starts on, so that would never stop"
+            for node in self.nodes.values():
+                if node.settings.get("step") in ("create_payout", "create_refund"):
+                    self.problems.append(ElementProblem(node.id, node.name, why))
 
     def _complain(self, element: "Element", why: str) -> None:
         self.problems.append(ElementProblem(element.get("id", ""), _label(element), why))

@@ -9,6 +9,7 @@ from decimal import Decimal
 from gateway.core.errors import Invalid, Refusal
 from gateway.core.validation import check_url, without_login
 from gateway.processes.decisions import feel
+from gateway.processes.decisions.catalog import key_from
 from gateway.processes.decisions.feel.temporal import add_months, midnight
 from gateway.processes.vocabulary import Setting
 
@@ -92,7 +93,9 @@ def _cleaned(setting: Setting, text: str) -> str:
         case "list":
             items = [_chosen(each, setting.choices) for each in split(text)]
             return ",".join(dict.fromkeys(items))
-        case "team" | "decision":
+        case "decision":
+            return key_from(text)
+        case "team":
             return " ".join(text.lower().split())
     return text
 

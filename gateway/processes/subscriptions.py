@@ -34,27 +34,24 @@ async def subscribe(
         events=events,
         first=id_floor("evt", now),
     )
-    await follow_feed_if_needed(unit, store_id)
+    await follow_feed_if_needed(unit, store_id, now)
 
 
-async def skip_to_now(unit: Unit, store_id: str, now: datetime) -> None:
-    sql = "UPDATE process_subscription SET first_event_id = %(first)s WHERE store_id = %(id)s"
-    await unit.execute(sql, id=store_id, first=id_floor("evt", now))
-
-
-async def follow_feed_if_needed(unit: Unit, store_id: str) -> None:
+async def follow_feed_if_needed(unit: Unit, store_id: str, now: datetime) -> None:
     await unit.execute(
         """
         WITH needed AS (
             SELECT FROM store
             WHERE id = %(id)s AND has_processes
-              AND EXISTS (SELECT FROM process_subscription WHERE store_id = %(id)s)
+              AND EXISTS (
+                  SELECT FROM process_definition WHERE store_id = %(id)s AND latest_version > 0
+              )
         ),
         stopped AS (
             DELETE FROM process_feed WHERE store_id = %(id)s AND NOT EXISTS (SELECT FROM needed)
         )
-        INSERT INTO process_feed (store_id, position)
-        SELECT %(id)s, (
+        INSERT INTO process_feed (store_id, first_event_id, position)
+        SELECT %(id)s, %(first)s, (
             SELECT coalesce(max(position), 0) FROM event
             WHERE store_id = %(id)s AND position IS NOT NULL
         )
@@ -62,4 +59,5 @@ async def follow_feed_if_needed(unit: Unit, store_id: str) -> None:
         ON CONFLICT DO NOTHING
         """,
         id=store_id,
+        first=id_floor("evt", now),
     )

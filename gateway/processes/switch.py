@@ -30,6 +30,5 @@ async def set_switch(unit: Unit, store_id: str, is_on: bool, now: datetime) -> b
         to="running" if is_on else "suspended",
     )
     await set_held(unit, changed, not is_on)
-    await subscriptions.skip_to_now(unit, store_id, now)
-    await subscriptions.follow_feed_if_needed(unit, store_id)
+    await subscriptions.follow_feed_if_needed(unit, store_id, now)
     return True

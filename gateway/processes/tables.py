@@ -62,12 +62,13 @@ process_subscription = Table(
     Index("process_subscription_of_store", "store_id"),
 )
 
-# How far the store's events have been read. Only a store with a subscription has one.
+# How far the store's events have been read. Only while it is switched on, and has published.
 process_feed = Table(
     "process_feed",
     metadata,
     required("store_id", Id, ForeignKey("store.id"), primary_key=True),
     required("position", BigInteger),
+    required("first_event_id", Id),
 )
 
 process_instance = Table(
@@ -170,6 +171,7 @@ process_task = Table(
     required("decisions", JSONB),
     required("form", JSONB),
     optional("signs", Id),
+    optional("about", Id),
     optional("decision", Text),
     optional("answers", JSONB),
     required("log", JSONB),
@@ -186,6 +188,7 @@ process_task = Table(
     Index("process_task_by_status", "store_id", "status", "kind", "id"),
     Index("process_task_open", "store_id", "id", postgresql_where=text(_OPEN)),
     Index("process_task_of_case", "case_id", postgresql_where=text("case_id IS NOT NULL")),
+    Index("process_task_about", "about", postgresql_where=text(f"{_OPEN} AND about IS NOT NULL")),
     Index("process_task_of_team", "store_id", "team", "id", postgresql_where=text(_OPEN)),
     Index(
         "process_task_taken",

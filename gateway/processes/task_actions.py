@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from gateway.clearing.payouts.model import load_payout
 from gateway.core.errors import Conflict, Forbidden, Invalid
 from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit
@@ -72,8 +73,13 @@ class TaskActions:
         if decision and not task.decisions:
             raise Invalid("decision", "this task takes none")
         task.decision = pick("decision", decision or "", task.decisions) if task.decisions else None
-        if task.signs and task.decision == APPROVE and not code_was_checked:
-            raise Forbidden("Approving this takes a person's two-step code, in the dashboard.")
+        if task.signs and task.decision == APPROVE:
+            if not code_was_checked:
+                raise Forbidden("Approving this takes a person's two-step code, in the dashboard.")
+            # The service would refuse too, but only after the task had gone.
+            payout = await load_payout(self.unit, self.store_id, task.signs)
+            if self.actor.name in payout.requesters:
+                raise Conflict("second_person_needed", "You had a part in asking for this one.")
         answers = read_answers(task.form, given)
         task.status, task.answers = "completed", feel.for_json(answers)
         self._log(task, f"decided: {task.decision}" if task.decision else "completed it", note)

@@ -39,6 +39,7 @@ class _Task(Struct, kw_only=True):
     decisions: list[str] = []
     form: list[FormField] = []
     signs: Annotated[str | None, Meta(description="The payout or refund that it approves.")] = None
+    about: Annotated[str | None, Meta(description="A follow-up, a payout or a refund.")] = None
     decision: str | None = None
     answers: dict[str, Any] | None = None
     log: list[LogEntry] = []

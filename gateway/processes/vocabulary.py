@@ -54,10 +54,9 @@ class StepKind(Struct, frozen=True):
     settings: tuple[Setting, ...]
 
 
-# A process that started on its own alerts would never stop.
-STARTING_EVENTS = tuple(
-    each for each in EVENT_TYPES if not each.startswith(("alert.process_", "endpoint."))
-)
+# A process that started on the alerts that it can cause would never stop.
+_NO_START = ("alert.process_", "alert.step_failed", "alert.delivery_failed", "endpoint.")
+STARTING_EVENTS = tuple(each for each in EVENT_TYPES if not each.startswith(_NO_START))
 
 RESULT = Setting("result", "Keep the result as", "name", hint="The name of a variable.")
 
@@ -99,6 +98,12 @@ HUMAN_TASK = (
         "Signs for the payout or refund",
         "feel",
         hint="Its id. The decision approve then takes the person's two-step code.",
+    ),
+    Setting(
+        "about",
+        "Is about",
+        "feel",
+        hint="The id of a follow-up, payout or refund. If that is decided elsewhere, so is this.",
     ),
     RESULT,
 )
@@ -193,7 +198,9 @@ STEP_KINDS = (
         "the refund",
         (
             Setting("payment", "Payment", "feel", required=True, hint="Its reference_id."),
-            Setting("address", "Address", "feel", hint="With none, the payer gets a claim link."),
+            Setting("followUp", "Follow-up", "feel", hint="Its id, to refund just that money."),
+            Setting("amount", "Amount", "feel", hint="In the asset. All of it by default."),
+            Setting("address", "Address", "feel", hint="With none, it waits for the payer's."),
             Setting("note", "Note", "template"),
         ),
     ),

@@ -39,6 +39,7 @@ def open_wait(
         task.team = node.settings.get("team", OPERATORS)
         task.escalate_to = node.settings.get("escalateTo", OWNERS)
         task.instructions, task.signs = arguments.get("instructions"), arguments.get("signs")
+        task.about = arguments.get("about", task.signs)
         task.decisions, task.form = split(node.settings.get("decisions", "")), node.form
         if deadline := node.settings.get("deadline"):
             task.due_at = now + timedelta(seconds=float(deadline))

@@ -1,5 +1,5 @@
 """Runs the real worker, again and again, and kills it on both sides of each commit that moves a
-process on. It prints a line for each death, and ends when no instance and no step is left.
+process on. It prints a line for each death, and ends when the process has nothing left to do.
 
 The workers are forked, which spares each the second that importing takes.
 """
@@ -23,9 +23,9 @@ PROGRESS = """
     )
 """
 IS_OVER = """
-    SELECT EXISTS (SELECT FROM process_instance)
-       AND NOT EXISTS (SELECT FROM process_instance WHERE status = 'running')
+    SELECT bool_and(status <> 'running')
        AND NOT EXISTS (SELECT FROM work WHERE starts_with(lane, 'process_step'))
+    FROM process_instance WHERE definition_id = %s
 """
 
 
@@ -50,14 +50,14 @@ def work_until_killed(config, survived, report):
     tillwatch(["worker", "--config", config])
 
 
-def main(config, database_url):
-    def sql(statement):
+def main(config, database_url, definition_id):
+    def sql(statement, *params):
         with psycopg.connect(database_url) as connection:
-            return connection.execute(statement).fetchall()
+            return connection.execute(statement, params).fetchall()
 
     ((progress,),) = sql(PROGRESS)
     survived = {f"before {progress}", f"after {progress}"}
-    while sql(IS_OVER) != [(True,)]:
+    while sql(IS_OVER, definition_id) != [(True,)]:
         told, report = os.pipe()
         if (child := os.fork()) == 0:
             work_until_killed(config, survived, report)

@@ -89,6 +89,14 @@ def test_every_fault_in_how_elements_are_joined_is_named_at_once():
     }
 
 
+def test_a_process_cannot_start_itself_for_ever():
+    start = element("startEvent", "start", events="refund.failed")
+    again = step("a", "create_refund", payment="refund.reference_id")
+    assert "never stop" in dict(problems(diagram("start -> a", start, again)))["a"]
+    start = element("startEvent", "start", events="alert.process_notice")
+    assert "is not one of" in dict(problems(diagram("start -> a", start)))["start"]
+
+
 def test_size_and_nesting_have_limits():
     arrows = " -> ".join(["start", *(f"n{number}" for number in range(500))])
     assert problems(diagram(arrows)) == [("p", "it has more than 500 elements")]

@@ -20,6 +20,7 @@ from gateway.clearing.engine.model import (
     Wait,
 )
 from gateway.clearing.engine.policy import Policy, StepError
+from gateway.clearing.payouts.service import Payouts
 from gateway.core import clock
 from gateway.infra.database import Database, Unit
 from gateway.infra.outbound import HttpClient
@@ -31,6 +32,7 @@ from gateway.processes.moves import Failure, Move
 from gateway.processes.steps import actions
 from gateway.processes.steps.calls import Caller
 from gateway.processes.steps.job import Job
+from gateway.processes.steps.money import Money
 from gateway.processes.waits import ACTING, CALLING, FLOW_KIND
 
 # Resuming wakes it long before.
@@ -45,17 +47,27 @@ class ProcessSteps(Machine):
     kind = FLOW_KIND
 
     def __init__(
-        self, database: Database, vault: Vault, client: HttpClient, payments: Payments
+        self,
+        database: Database,
+        vault: Vault,
+        client: HttpClient,
+        payments: Payments,
+        payouts: Payouts,
     ) -> None:
         self._database = database
         self._vault = vault
         self._client = client
         self._turn = asyncio.Semaphore(CONNECTIONS)
-        self.actions: dict[str, Action] = {
+        money = Money(payouts)
+        self._actions: dict[str, Action] = {
             "screen": actions.screen,
             "decide": actions.decide,
             "notify": actions.notify,
             "resolve_follow_up": partial(actions.resolve_follow_up, payments),
+            "create_payout": money.create_payout,
+            "create_refund": money.create_refund,
+            "approve": money.approve,
+            "reject": money.reject,
         }
 
     def steps(self) -> Mapping[str, Step]:
@@ -79,7 +91,7 @@ class ProcessSteps(Machine):
             job = await _hold(unit, flow)
             if obstacle := _obstacle(job):
                 return obstacle
-            return await _complete(unit, job, await self.actions[job.task.step or ""](unit, job))
+            return await _complete(unit, job, await self._actions[job.task.step or ""](unit, job))
 
     async def _call(self, flow: Flow, heartbeat: Heartbeat) -> Result:
         async with self._turn, self._database.unit() as unit:

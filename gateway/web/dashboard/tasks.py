@@ -1,5 +1,8 @@
 """The queue of human tasks and automated steps."""
 
+from contextlib import suppress
+
+from gateway.core.errors import NotFound
 from gateway.processes import tasks
 from gateway.processes.forms import read_answers
 from gateway.processes.task_actions import APPROVE, TaskActions
@@ -36,7 +39,12 @@ async def task_page(visit: Visit) -> View:
     unit, store_id = visit.unit, visit.store.id
     task = await tasks.find_task(unit, store_id, visit.id)
     members = await members_of_team(unit, store_id, task.team) if task.team else {}
-    return View("processes/task.html", task=task, members=members)
+    payout = None
+    if task.signs:
+        # As the gateway has it, whatever the diagram's instructions say.
+        with suppress(NotFound):
+            payout = await visit.services.payouts.find(unit, store_id, task.signs)
+    return View("processes/task.html", task=task, members=members, payout=payout)
 
 
 @pages.post("/tasks/{id}/take", "operator", task_page)

@@ -1,0 +1,48 @@
+"""Withdraws the tasks about a follow-up, a payout or a refund that was decided somewhere else."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from gateway.clearing.payouts.model import AWAITING_APPROVAL
+from gateway.infra.database import Unit
+from gateway.processes import moving, tasks
+from gateway.processes.decisions import feel
+from gateway.processes.moves import Failure
+
+EVENTS = (
+    "follow_up.resolved",
+    *(f"{kind}.{change}" for kind in ("payout", "refund") for change in ("progress", "failed")),
+)
+FAILURE = Failure("decided_elsewhere", "What it was about has been decided elsewhere.")
+
+
+class _Found(Struct):
+    id: str
+    instance_id: str
+
+
+def decided_by(event: feel.Variables) -> list[str]:
+    """The id of what the event settles, if it settles anything."""
+    if event["event"] not in EVENTS:
+        return []
+    subject = event[event["event"].partition(".")[0]]
+    return [] if subject.get("state") == AWAITING_APPROVAL else [subject["id"]]
+
+
+async def withdraw_tasks_about(unit: Unit, store_id: str, ids: list[str], now: datetime) -> None:
+    """An error boundary can catch that. Without one, the instance has lost its purpose."""
+    sql = """
+        SELECT id, instance_id FROM process_task
+        WHERE about = ANY(%(ids)s) AND status = 'open' AND store_id = %(store_id)s
+    """
+    for found in await unit.rows(_Found, sql, ids=ids, store_id=store_id):
+        instance, version = await moving.lock_instance(unit, store_id, found.instance_id)
+        task = await tasks.lock_task(unit, store_id, found.id)
+        if task.status != "open" or task.visit is None:
+            continue
+        if (run := version.run(instance, now)).catches(task.visit, FAILURE):
+            await moving.store_move(unit, instance, version, run.fail(task.visit, FAILURE), now)
+        else:
+            note = f"Cancelled, as {task.about} was decided elsewhere"
+            await moving.store_cancellation(unit, instance, version, note, now)
