@@ -6,6 +6,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
+from tests.browser.steps import sign_in
 from tests.support.commands import running_demo
 from tests.support.waiting import PATIENCE_SECONDS
 
@@ -51,6 +52,18 @@ def open_page(browser):
     for context in contexts:
         context.close()
     assert faults == []
+
+
+@pytest.fixture
+def open_dashboard(demo, open_page):
+    def open_dashboard(**options):
+        login = demo.info["dashboard"]
+        page = open_page(login["url"], **{"width": 1280, **options})
+        sign_in(page, login["email"].upper(), login["password"])
+        page.on("dialog", lambda dialog: dialog.accept())
+        return page
+
+    return open_dashboard
 
 
 @pytest.fixture

@@ -1,42 +1,13 @@
-import re
-
 import pyotp
 import pytest
 from playwright.sync_api import expect
 
 from gateway.demo.run import free_port
+from tests.browser.steps import go, press, sign_in
 from tests.browser.test_checkout import scan
 from tests.support.regtest import new_key
 from tests.support.shop import pay, pay_and_confirm
 from tests.support.waiting import eventually
-
-
-def press(page, name, role="button"):
-    with page.expect_navigation():
-        page.get_by_role(role, name=name).first.click()
-
-
-def go(page, *names):
-    for name in names:
-        press(page, re.compile(rf"^\s*{name}\s*(\d+\+?)?\s*$"), "link")
-
-
-def sign_in(page, email, password):
-    page.get_by_label("Email").fill(email)
-    page.get_by_label("Password").fill(password)
-    press(page, "Sign in")
-
-
-@pytest.fixture
-def open_dashboard(demo, open_page):
-    def open_dashboard(**options):
-        login = demo.info["dashboard"]
-        page = open_page(login["url"], **{"width": 1280, **options})
-        sign_in(page, login["email"].upper(), login["password"])
-        page.on("dialog", lambda dialog: dialog.accept())
-        return page
-
-    return open_dashboard
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.test_dashboard import go, open_dashboard, press  # noqa: F401
+from tests.browser.steps import go, press
 from tests.support.processes import Process
 from tests.support.shop import pay_and_confirm
 from tests.support.treasury import new_address
@@ -38,10 +38,7 @@ def drawn(page, element):
 
 
 def test_a_task_is_taken_and_decided_and_its_instance_shows_the_way(
-    demo,
-    waiting,
-    open_dashboard,
-    shoot,
+    demo, waiting, open_dashboard, shoot
 ):
     page = open_dashboard()
     go(page, "Tasks")
@@ -66,7 +63,7 @@ def test_a_task_is_taken_and_decided_and_its_instance_shows_the_way(
     shoot(drawn(page, "review"), "process-figures")
 
 
-def test_the_pages_fit_a_phone_in_the_dark(waiting, open_dashboard, shoot):  # noqa: F811
+def test_the_pages_fit_a_phone_in_the_dark(waiting, open_dashboard, shoot):
     page = open_dashboard(width=360, color_scheme="dark")
     store = page.url
     for name, path in {
