@@ -653,6 +653,7 @@ def upgrade() -> None:
         sa.Column("decisions", postgresql.JSONB(astext_type=sa.Text()), nullable=False),
         sa.Column("form", postgresql.JSONB(astext_type=sa.Text()), nullable=False),
         sa.Column("signs", ID, nullable=True),
+        sa.Column("about", ID, nullable=True),
         sa.Column("decision", sa.Text(), nullable=True),
         sa.Column("answers", postgresql.JSONB(astext_type=sa.Text()), nullable=True),
         sa.Column("log", postgresql.JSONB(astext_type=sa.Text()), nullable=False),
@@ -672,6 +673,12 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id", name="process_task_pk"),
         sa.UniqueConstraint("instance_id", "visit", name="process_task_instance_id_visit_key"),
+    )
+    op.create_index(
+        "process_task_about",
+        "process_task",
+        ["about"],
+        postgresql_where=sa.text("status = 'open' AND about IS NOT NULL"),
     )
     op.create_index("process_task_by_status", "process_task", ["store_id", "status", "kind", "id"])
     op.create_index(
@@ -1161,6 +1168,7 @@ def upgrade() -> None:
         "process_feed",
         sa.Column("store_id", ID, nullable=False),
         sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.Column("first_event_id", ID, nullable=False),
         sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="process_feed_store_id_fk"),
         sa.PrimaryKeyConstraint("store_id", name="process_feed_pk"),
     )
