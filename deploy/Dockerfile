@@ -1,10 +1,9 @@
 # From the top of a checkout: docker build --file deploy/Dockerfile --tag tillwatch .
 
 FROM debian:trixie-slim AS build
-# npm fetches the diagram editors, and gcc builds the packages that have no wheel.
+# npm fetches the diagram editors.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates gcc libc6-dev npm \
-        python3-dev python3-venv
+    && apt-get install --yes --no-install-recommends ca-certificates npm python3-venv
 COPY . /source
 RUN python3 -m venv /opt/tillwatch \
     && /opt/tillwatch/bin/pip install --no-cache-dir \

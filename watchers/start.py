@@ -6,6 +6,7 @@ from gateway.chain.model import Header, Tip
 from gateway.core import clock
 from gateway.infra.database import Database
 from gateway.networks.network import Network
+from gateway.payments.deposits import BLOCK_CLOCK_ERROR
 from watchers.nodes import Halt
 from watchers.source import Source, linked_headers
 
@@ -19,13 +20,27 @@ async def starting_tip(database: Database, network: Network, source: Source) -> 
         if tip is None and (name := await tips.name_of_chain(unit, network.chain_key)):
             raise Halt(f"this chain has been followed as {name}, and must keep that name")
     if tip is None:
-        first = await _header(source, max((await source.head()).height - source.start_depth, 0))
+        first = await _first_point(database, network.name, source)
     elif tip.restart_height is not None:
         first = await _restart_point(database, network.name, source, tip.restart_height)
     else:
         return tip
     async with database.unit() as unit:
         return await start_at(unit, network, first, clock.now())
+
+
+async def _first_point(database: Database, network: str, source: Source) -> Header:
+    """Near the head, unless a gateway that was lost may have taken payments before that."""
+    low, high = 0, max((await source.head()).height - source.start_depth, 0)
+    async with database.unit() as unit:
+        since = await tips.first_reading_from(unit, network)
+    while since and low < high:
+        middle = (low + high + 1) // 2
+        if (await _header(source, middle)).time < since - BLOCK_CLOCK_ERROR:
+            low = middle
+        else:
+            high = middle - 1
+    return await _header(source, high)
 
 
 async def _restart_point(database: Database, network: str, source: Source, asked: int) -> Header:

@@ -51,6 +51,14 @@ tip = Table(
     CheckConstraint("confirmed_height <= height", name="confirmed_is_read"),
 )
 
+# For a network that a restored backup had not begun to follow.
+first_reading = Table(
+    "first_reading",
+    metadata,
+    required("network", Id, primary_key=True),
+    required("since", Moment),
+)
+
 network_fault = Table(
     "network_fault",
     metadata,

@@ -1,5 +1,7 @@
 """Reads how far each network has been followed, and along which blocks."""
 
+from datetime import datetime
+
 from msgspec import Struct
 
 from gateway.chain.model import Header, Tip
@@ -87,6 +89,25 @@ async def record_fault(unit: Unit, network: str, fault: Fault) -> None:
 async def name_of_chain(unit: Unit, chain_key: str) -> str | None:
     sql = "SELECT network FROM tip WHERE chain_key = %(key)s"
     return next(iter(await unit.column(str, sql, key=chain_key)), None)
+
+
+async def ask_first_reading_from(unit: Unit, networks: list[str], since: datetime) -> None:
+    """Those that have been followed go on from their tips."""
+    await unit.execute(
+        """
+        INSERT INTO first_reading
+        SELECT network, %(since)s FROM unnest(%(networks)s::text[]) AS network
+        WHERE network NOT IN (SELECT network FROM tip)
+        ON CONFLICT DO NOTHING
+        """,
+        networks=networks,
+        since=since,
+    )
+
+
+async def first_reading_from(unit: Unit, network: str) -> datetime | None:
+    sql = "SELECT since FROM first_reading WHERE network = %(network)s"
+    return next(iter(await unit.column(datetime, sql, network=network)), None)
 
 
 async def request_restart(unit: Unit, network: str, height: int) -> None:

@@ -13,6 +13,7 @@ import psycopg
 from msgspec import Struct
 from psycopg.sql import SQL, Identifier
 
+from gateway.chain.tips import ask_first_reading_from
 from gateway.clearing.sending.signers import freeze_payouts
 from gateway.core.errors import SetupError
 from gateway.infra import alerts
@@ -120,6 +121,9 @@ async def resume(
         """,
     )
     skips = await skip_ahead(unit, catalog, max(now - as_of, timedelta(0)), counts, reached, now)
+    scopes = {skip.wallet.scope for skip in skips}
+    paid_on = [network.name for network in catalog.values() if network.scope in scopes]
+    await ask_first_reading_from(unit, paid_on, as_of)
     await freeze_payouts(unit, now)
     # Someone may have been signed out since, for a reason.
     await unit.execute("DELETE FROM sign_in")

@@ -74,6 +74,7 @@ def lost(tmp_path_factory, cluster):
             viewer=viewer,
             payout=payout,
             known=known,
+            unpaid=on_evm[1],
             paid_since=[on_evm[0], on_evm[-1], *on_litecoin],
             addresses={address_of(each) for each in (*before, *on_evm, *on_litecoin)},
             in_use=in_use,
@@ -81,7 +82,7 @@ def lost(tmp_path_factory, cluster):
 
 
 @pytest.fixture(scope="module")
-def restored(lost, cluster):
+def restored(lost, cluster, other_chain):
     """The same gateway, running on the backup in a database whose owner is no superuser."""
     with psycopg.connect(cluster, autocommit=True) as admin:
         admin.execute("CREATE ROLE plain LOGIN")
@@ -90,13 +91,19 @@ def restored(lost, cluster):
     url = psycopg.conninfo.make_conninfo(cluster, dbname="restored", user="plain")
     gateway.database_url = gateway.settings["database_url"] = url
     gateway.settings["monitoring"] = {"port": free_port()}
+    # A network that was added after the backup, and paid further back than a new watcher looks.
+    gateway.settings["networks"]["dev-b"] = section_for(other_chain)
+    gateway.roles.append("watch dev-b")
+    pay(other_chain, lost.unpaid)
+    other_chain.mine(70)
+    lost.paid_since.append(lost.unpaid)
     gateway.save_settings()
     lost.report = succeeded(tillwatch(lost.folder, "restore", lost.backup))
     lost.frozen_at_start = gateway.sql("SELECT frozen FROM signer_state WHERE frozen IS NOT NULL")
     with gateway:
         lost.shop.wait_for(lost.known, "FILLED")
-        gateway.settle(lost.treasury.litecoin)
-        gateway.settle(lost.treasury.chain)
+        for chain in (lost.treasury.litecoin, lost.treasury.chain, other_chain):
+            gateway.settle(chain)
         yield lost
         assert "Traceback" not in gateway.log
 
@@ -124,7 +131,7 @@ def test_money_since_the_backup_is_shown_as_unmatched(restored):
     one = address_of(restored.paid_since[0])
     assert len(shop.items("/unmatched-deposit", address=f" {one.lower()} ")) == 1
     assert restored.gateway.add_store({}, wait=False).items("/unmatched-deposit") == []
-    eventually(lambda: len(alerts(shop, "unmatched_money")) == 2)
+    eventually(lambda: len(alerts(shop, "unmatched_money")) == 3)
 
     assert viewer.get("~/follow-ups").status_code == 303
     viewer.sign_in()

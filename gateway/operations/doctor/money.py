@@ -24,7 +24,7 @@ async def check_gas(patient: Patient) -> Findings:
                 continue
             state = f"holds {plain(gas.balance)} {coin}" if gas.balance else "is empty"
             text = f"{store.name}: {gas.address} on {network.name} {state}"
-            remedy = f"Send {coin} to it on {network.title}. That counts once it is confirmed."
+            remedy = f"Send {coin} to it on {network.title}. It shows soon after it is confirmed."
             if gas.is_low:
                 yield Finding("fault", "gas", f"{text}, and a sweep waits for more.", remedy)
             elif not gas.balance:
