@@ -319,6 +319,12 @@ def upgrade() -> None:
         postgresql_where=sa.text("status IN ('open', 'retrying')"),
     )
     op.create_table(
+        "first_reading",
+        sa.Column("network", ID, nullable=False),
+        sa.Column("since", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("network", name="first_reading_pk"),
+    )
+    op.create_table(
         "flow",
         sa.Column("id", ID, nullable=False),
         sa.Column("kind", ID, nullable=False),
