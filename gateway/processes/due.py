@@ -123,7 +123,6 @@ async def read_events(unit: Unit, store_id: str) -> int:
             if each.event_type == variables["event"] and event.id >= each.first_event_id:
                 await _start(unit, each, variables, clock.now())
     if decided:
-        await unit.flush()
         await overtaking.withdraw_tasks_about(unit, store_id, decided, clock.now())
     sql = "UPDATE process_feed SET position = %(position)s WHERE store_id = %(id)s"
     await unit.execute(sql, id=store_id, position=position)
@@ -142,6 +141,8 @@ async def _start(
         # Passing the event over in silence could let the very thing through that it is to catch.
         error = f"{start.name}: {fault.detail}"
     moving.begin_instance(unit, version, variables, None, now, error)
+    # Also lets the worker's other loops have a turn.
+    await unit.flush()
 
 
 async def fire_timers(unit: Unit, now: datetime) -> int:

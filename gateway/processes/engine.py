@@ -83,7 +83,6 @@ class Run:
         )
 
     def cancel(self) -> Move:
-        self._workflow.cancel()
         self._move.ended = dict.fromkeys(self._tasks, "withdrawn")
         self._move.position.tokens = "[]"
         return self._move

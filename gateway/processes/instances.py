@@ -6,11 +6,10 @@ from datetime import datetime
 from msgspec import Struct
 
 from gateway.clearing.engine import flows
-from gateway.core.errors import Conflict, Invalid, NotFound
+from gateway.core.errors import Conflict, NotFound
 from gateway.infra.database import Unit
 from gateway.processes import moving
 from gateway.processes.authority import Actor
-from gateway.processes.decisions.feel import FeelError
 from gateway.processes.moving import UNFINISHED, Instance
 from gateway.processes.variables import as_variables
 from gateway.processes.versions import load_version
@@ -40,11 +39,7 @@ async def start(
     if definition.status != "published" or definition.latest_version is None:
         raise Conflict("not_published", "The process is a draft. Publish it first.")
     version = await load_version(unit, definition_id, definition.latest_version)
-    try:
-        checked = as_variables(variables)
-    except FeelError as fault:
-        raise Invalid("variables", fault.detail) from None
-    instance = moving.begin_instance(unit, version, checked, actor, now)
+    instance = moving.begin_instance(unit, version, as_variables(variables), actor, now)
     await unit.flush()
     return instance.id
 

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 MAX_ELEMENTS = 500
+MAX_FLOWS = 1000
 # Of one multi-instance activity.
 MAX_RUNS = 100
 

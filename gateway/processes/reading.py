@@ -15,6 +15,7 @@ from gateway.processes.decisions import feel
 from gateway.processes.model import (
     ACTIVITIES,
     MAX_ELEMENTS,
+    MAX_FLOWS,
     ElementProblem,
     Flow,
     FormField,
@@ -134,6 +135,8 @@ class _Reader:
             self._complain(other, "a file runs one process; mark only that one as executable")
         if len(list(process.iter(*_NODE_TAGS))) > MAX_ELEMENTS:
             return self._complain(process, f"it has more than {MAX_ELEMENTS} elements")
+        if len(list(process.iter(f"{BPMN}sequenceFlow"))) > MAX_FLOWS:
+            return self._complain(process, f"it has more than {MAX_FLOWS:,} flows")
         self._inherited = self._settings(process, vocabulary.RETRIES)
         self._read_scope(process, None, 0)
         return self._refuse_self_starting()

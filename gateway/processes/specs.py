@@ -69,25 +69,29 @@ class Join(Element):
     upstream: dict[str, set[str]]
 
     def _update_hook(self, task: Task) -> bool:
-        arrived, elsewhere = {task.internal_data["via"]: task}, set()
+        here, elsewhere = [task], set()
         for each in unfinished_below(task.workflow.task_tree):
             if each.task_spec is not self:
                 elsewhere.add(getattr(each.task_spec, "node", self.node).id)
-            elif each.state != TaskState.READY:
-                arrived.setdefault(each.internal_data["via"], each)
+            elif each is not task and each.state != TaskState.READY:
+                here.append(each)
+        arrived = {each.internal_data["via"]: each for each in reversed(here)}
         missing = self.upstream.keys() - arrived.keys()
         if self.node.kind == "inclusive":
             # A token that could also come by a flow that has one belongs to the next round.
             elsewhere -= {self.node.id}.union(*(self.upstream[flow] for flow in arrived))
             missing = {flow for flow in missing if self.upstream[flow] & elsewhere}
-        if missing:
-            task._set_state(TaskState.WAITING)
-            return False
-        for each in arrived.values():
-            if each is not task:
-                task.workflow.script_engine.close_visit(each, "joined")
-                each.cancel()
-        return True
+        for each in here:
+            if not missing and each is arrived[each.internal_data["via"]]:
+                if each is not task:
+                    task.workflow.script_engine.close_visit(each, "joined")
+                    each.cancel()
+            else:
+                # The library asks each WAITING task again after every step. One can ask for all.
+                asks = each is task or not missing
+                if each.state != (state := TaskState.WAITING if asks else TaskState.STARTED):
+                    each._set_state(state)
+        return not missing
 
 
 class SubProcess(Element, defaults.SubWorkflowTask):  # type: ignore[misc]

@@ -69,6 +69,7 @@ class Progress(Struct):
 
 class TaskObject(_Task, kw_only=True):
     process: str | None
+    reference_id: Annotated[str | None, Meta(description="Its instance's.")]
     progress: Annotated[Progress | None, Meta(description="Of an open automated step.")]
 
 
@@ -104,6 +105,7 @@ _SHOWN = """
             JOIN process_definition AS definition ON definition.id = instance.definition_id
             WHERE instance.id = task.instance_id
         ) AS process,
+        (SELECT reference_id FROM process_instance WHERE id = task.instance_id),
         (
             SELECT json_build_object(
                 'attempts', coalesce(work.failures, 0) + (work.lease IS NOT NULL)::int

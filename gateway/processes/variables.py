@@ -21,7 +21,11 @@ def as_variables(value: object, name: str = "") -> feel.Value:
         return [as_variables(item) for item in value]
     if isinstance(value, str) and _AMOUNT_NAME.fullmatch(name) and _NUMBER.fullmatch(value.strip()):
         return Decimal(value)
-    return feel.from_json(value)
+    try:
+        return feel.from_json(value)
+    except feel.FeelError:
+        # A number too large to work with, in a payment's metadata, must not stop its process.
+        return str(value)
 
 
 def from_object(shown: msgspec.Struct) -> feel.Value:

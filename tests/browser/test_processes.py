@@ -20,7 +20,9 @@ def waiting(demo):
     pay_and_confirm(chain, short, "70"), pay_and_confirm(chain, large)
     shop.wait_for(short, "PARTIALLY_FILLED")
     shop.post(shop.path(short, "/cancel"))
-    shop.post("/payout", network="dev-a", asset="USDC", amount="750", address=new_address())
+    order = {"network": "dev-a", "asset": "USDC", "amount": "750", "address": new_address()}
+    # Once the hot wallet's money is in the books.
+    eventually(lambda: shop.http.post("/payout", json=order).is_success)
     templates = {each["name"]: Process(shop, each["id"]) for each in shop.items("/process")}
     instances = {
         "short": templates["Late or short payment"].instance_for(short),
@@ -51,9 +53,9 @@ def test_a_task_is_taken_and_decided_and_its_instance_shows_the_way(
     assert waiting["large"].task("review")["assignee"] == demo.info["dashboard"]["email"]
     press(page, "Suspicious deposit", "link")
     shoot(drawn(page, "review"), "process-instance")
-    page.go_back()
+    press(page, "Look at the deposit", "link")
     page.get_by_label("The address that sent it").fill(new_address())
-    press(page, "Clear")
+    press(page, "Harmless")
     waiting["large"].wait_for()
 
     go(page, "Processes")

@@ -265,7 +265,7 @@ def test_the_deposit_template_has_a_large_payments_sender_screened(treasury, sho
     assert shop.read(large)["deposits"][0]["tx_hash"] in instance.task("review")["instructions"]
     sender = shop.post("/listed-address", address=new_address(), reason="Stolen")["address"]
     for typed in ("no idea", sender.lower()):
-        instance.at("review").post("complete", decision="clear", answers={"sender": typed})
+        instance.at("review").post("complete", decision="harmless", answers={"sender": typed})
     instance.wait_for()
     assert treasury.events(shop, "alert.process")[-1]["message"].endswith("is listed: Stolen.")
 

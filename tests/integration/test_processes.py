@@ -175,8 +175,6 @@ def test_an_instance_is_started_by_api_once_for_a_key_and_by_hand(gateway, shop,
     assert {reply.json()["id"] for reply in replies} == {instance.id}
     assert instance.read()["variables"] == {"amount": "0.1", "fee": "0.2", "total": "0.3"}
     assert instance.history() == ["start done", "sum done", "a None"]
-    huge = shop.http.post(start, content=b'{"variables": {"amount": 1e999999}}')
-    assert huge.status_code == 400
 
     page = f"~/processes/{process.id}/start"
     assert "Variables: must be JSON" in text_of(owner.post(page, variables="{amount: 1}"))
@@ -215,6 +213,18 @@ def test_a_start_condition_that_cannot_be_judged_is_not_passed_over(gateway, sho
     assert failed["error"] == "start: there is no variable named amuont"
     alerts = [each for each in shop.items("/event") if each["event"] == "alert.process_failed"]
     assert alerts[-1]["instance_id"] == failed["id"]
+
+
+def test_odd_metadata_does_not_stop_the_events_from_being_read(gateway, shop):
+    process = publish(shop, on_events("payment.created"))
+    odd = b'{"a": 1e999999, "b": 1%s, "amount": "x", "@": "@x", "c": %s}' % (
+        b"0" * 200,
+        b"[" * 29 + b"]" * 29,
+    )
+    payment = shop.http.post("/payment", content=b'{"amount": 1, "metadata": %s}' % odd).json()
+    instance = process.instance_for(payment).read()
+    process.post("unpublish")
+    assert (instance["status"], instance["variables"]["metadata"]["@"]) == ("running", "@x")
 
 
 def test_timers_fire_and_a_boundary_timer_withdraws_its_task(gateway, shop):

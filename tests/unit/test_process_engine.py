@@ -277,6 +277,17 @@ def test_an_inclusive_join_goes_on_once_the_other_token_has_gone_another_way():
     assert Trial(xml).do("a").fire("late").waiting == ["last"]
 
 
+@pytest.mark.parametrize("kind", ["parallel", "inclusive"])
+def test_a_join_takes_one_token_from_each_flow_and_keeps_the_rest(kind):
+    arrows = "start -> split -> a1 -> a -> join -> c; split -> a2 -> a; split -> b1 -> b -> join; split -> b2 -> b"
+    trial = Trial(
+        diagram(arrows, SPLIT, gateway_of(kind, "join"), put("a", "v", "1"), put("b", "v", "1"))
+    )
+    assert trial.do("a1").do("a2").waiting == ["b1", "b2"]
+    assert trial.do("b1").waiting == ["b2", "c"]
+    assert trial.do("b2").do("c").do("c").is_complete
+
+
 def test_a_join_that_can_never_fire_fails_the_instance():
     arrows = "start -> x -[true]-> a -> join -> end; x -[false]-> b -> join"
     trial = Trial(diagram(arrows, gateway_of("exclusive", "x"), JOIN)).do("a")
