@@ -15,6 +15,7 @@ from tests.benchmarks import (
     commands,
     dashboard,
     idle,
+    instances,
     watching,
     webhooks,
 )
@@ -28,6 +29,7 @@ SUITES = {
     "commands": commands.run,
     "evm": watching.run,
     "bitcoin": bitcoin_watching.run,
+    "processes": instances.run,
     "idle": idle.run,
     "soak": idle.soak,
 }

@@ -160,7 +160,7 @@ def run(folder, cluster, report):
         automated, by_hand = (publish(store.shop, diagram(CHAIN, *each)) for each in (notices, []))
         baseline = partial(spiffs_own_step, store.gateway.database_url)
         store.automated_step(automated, 5)
-        print("A step, against SpiffWorkflow's own load, step and save with one commit:")
+        report.heading("A step, against SpiffWorkflow's own load, step and save with one commit:")
         for name, ours in {
             "automated, one instance": partial(store.automated_step, automated, 1),
             "automated, 50 instances at once": partial(store.automated_step, automated, 50),
@@ -170,7 +170,7 @@ def run(folder, cluster, report):
 
     with ExitStack() as resources:
         few, many = (Store(resources, folder, cluster, n).fill(n) for n in (100, 100_000))
-        print("With 100,000 waiting instances, against 100:")
+        report.heading("With 100,000 waiting instances, against 100:")
         for name, path in (PATHS | COUNTING_PATHS).items():
             times = partial(many.page, path), partial(few.page, path)
             at_most = 2 if name in PATHS else None
