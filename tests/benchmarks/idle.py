@@ -4,6 +4,7 @@ import re
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from decimal import Decimal
 from pathlib import Path
 from statistics import median
 
@@ -12,13 +13,19 @@ import psutil
 
 from tests.benchmarks.processes import serving
 from tests.benchmarks.stock import BLOCK_SECONDS, FEW, SIZES, staged
+from tests.support.bpmn import diagram
 from tests.support.dashboard import add_person
+from tests.support.processes import publish, switch_on
 from tests.support.shop import pay
+from tests.support.waiting import eventually
 
 MAX_MEGABYTES = 200
 IDLE_SECONDS = 30
 SOAK_MINUTES = 20
 PAYMENTS_A_SECOND = 5
+# The first is under the default threshold for a sweep.
+LEFT_IN_PLACE, SWEPT = "5", "500"
+PROCESS = diagram("start -> end")
 PAGES = "~", "~/payments", "~/deliveries", "~/follow-ups", "~/settings/wallets"
 
 
@@ -68,10 +75,21 @@ class Customers:
         self._stage, self._browser = stage, browser
         self._owner = add_person(stage.gateway, stage.shop)
 
-    def shop_for_a_second(self):
+    def until_swept(self):
+        shop = self._stage.shop
+        gas_wallet = eventually(lambda: shop.items("/balance")[0]["gas_wallet_address"])
+        self._stage.chain.pay(gas_wallet, "ETH", Decimal(100))
+        self.shop_for_a_second(SWEPT)
+        eventually(lambda: any(each["state"] == "SUCCESS" for each in shop.items("/settlement")))
+
+    def until_a_process_has_run(self):
+        shop = switch_on(self._stage.gateway, self._stage.shop)
+        publish(shop, PROCESS).start().wait_for()
+
+    def shop_for_a_second(self, amount):
         shop, ends = self._stage.shop, time.monotonic() + 1
         for _ in range(PAYMENTS_A_SECOND):
-            payment = shop.quoted("19.99", expires_in_seconds=60)
+            payment = shop.quoted(amount, expires_in_seconds=60)
             self._browser.get(payment["url"]).raise_for_status()
             shop.read(payment)
         pay(self._stage.chain, payment)
@@ -106,18 +124,23 @@ def run(folder, cluster, report):
             report.state("Idle, as a share of a core", f"{ours:.1%}", ours < 0.02, "< 2%")
             report.state("  and PostgreSQL on its behalf", f"{database:.1%}")
             report_memory(report, "Idle memory, freshly started", roles)
-            payments = [customers.shop_for_a_second() for _ in PAGES]
+            payments = [customers.shop_for_a_second(LEFT_IN_PLACE) for _ in PAGES]
             stage.shop.wait_for(payments[-1], "FILLED")
             report_memory(report, "  after payments, webhooks and pages", roles)
+            customers.until_swept()
+            report_memory(report, "  after a sweep", roles)
+            customers.until_a_process_has_run()
+            report.state("  after a process", f"{roles.megabytes():.0f} MB")
 
 
 def soak(folder, cluster, report):
     with open_for_business(folder, cluster, FEW) as (stage, roles, customers):
+        customers.until_swept()
         sizes = []
         for minute in range(1, SOAK_MINUTES + 1):
             ends = time.monotonic() + 60
             while time.monotonic() < ends:
-                payment = customers.shop_for_a_second()
+                payment = customers.shop_for_a_second(SWEPT)
             sizes.append(roles.megabytes())
             report.state(f"Memory after minute {minute}", f"{sizes[-1]:.1f} MB")
         stage.shop.wait_for(payment, "FILLED")

@@ -21,6 +21,7 @@ from tests.support.waiting import eventually
 FEW, MANY = SIZES = 1000, 1_000_000
 ORDER = {"amount": "19.99", "network": "dev-a", "asset": "USDC"}
 BLOCK_SECONDS = 2
+DEMO_SETTINGS = {"sweep_threshold_usd", "sweep_fee_cap_percent", "funds_check_seconds"}
 OLD_ENDPOINT = "we_old"
 
 # One a minute, back from now. A tenth are paid, and each has a quote, an address, an event and a
@@ -142,14 +143,15 @@ def copy_of(cluster, template):
 
 @contextmanager
 def staged(folder, cluster, count, roles=None):
-    """With one anvil chain, which mines on demand, and the default timings."""
+    """With one anvil chain, which mines on demand, and the default settings."""
     filled = stock(folder, cluster, count)
     folder = Path(tempfile.mkdtemp(dir=folder))
     with (
         copy_of(cluster, filled.database) as url,
         running_chain("dev-a", 31337, "--gas-limit", str(10**9)) as chain,
     ):
-        networks = {"dev-a": chain.config_section(confirmations=3, block_seconds=BLOCK_SECONDS)}
+        section = chain.config_section(confirmations=3, block_seconds=BLOCK_SECONDS)
+        networks = {"dev-a": {key: section[key] for key in section.keys() - DEMO_SETTINGS}}
         gateway = Gateway(folder, url, networks, lease_seconds=Settings().lease_seconds)
         gateway.roles = roles or gateway.roles
         with gateway:
