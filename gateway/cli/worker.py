@@ -91,7 +91,7 @@ async def work(runtime: Runtime) -> None:
             await watch_gap_limits(unit, runtime.catalog, clock.now())
 
     scheduler = AsyncIOScheduler(timezone=UTC)
-    _every(scheduler, POLL_SECONDS, wakeups.wake_all)
+    _every(scheduler, POLL_SECONDS, wakeups.poll)
     _every(scheduler, settings.rates.refresh_seconds, refresh_rates)
     _every(scheduler, settings.webhooks.early_retry_seconds, retry_early)
     _every(scheduler, NETWORK_CHECK_SECONDS, report_networks)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
@@ -11,14 +12,25 @@ from gateway.infra.database import OUTAGE, WAKE_CHANNEL, Database, LostRace, fir
 log = logging.getLogger(__name__)
 
 RECONNECT_SECONDS = 1
+# With no news for this long, polls are thinned out, as they are most of what idling costs.
+QUIET_AFTER_SECONDS = 15
+QUIET_POLL_SECONDS = 1.9
 
 
 class Wakeups:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._topics: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self._heard_at = self._woken_at = time.monotonic()
 
-    async def wake_all(self) -> None:
+    async def poll(self) -> None:
+        now = time.monotonic()
+        is_quiet = now - self._heard_at > QUIET_AFTER_SECONDS
+        if not is_quiet or now - self._woken_at >= QUIET_POLL_SECONDS:
+            self._wake_all()
+
+    def _wake_all(self) -> None:
+        self._woken_at = time.monotonic()
         for topic in self._topics.values():
             topic.set()
 
@@ -27,8 +39,9 @@ class Wakeups:
             try:
                 async with self._database.session() as connection:
                     await connection.execute(f"LISTEN {WAKE_CHANNEL}")
-                    await self.wake_all()
+                    self._wake_all()
                     async for notice in connection.notifies():
+                        self._heard_at = time.monotonic()
                         for topic in notice.payload.split():
                             self._topics[topic].set()
             except OUTAGE:

@@ -87,6 +87,7 @@ payment = Table(
         unique=True,
         postgresql_where=text("customer_id IS NOT NULL AND closed_at IS NULL"),
     ),
+    Index("payment_not_shipping", "store_id", postgresql_where=text("shipping <> 'go'")),
     Index("payment_review_due", "review_at", postgresql_where=text("review_at IS NOT NULL")),
 )
 

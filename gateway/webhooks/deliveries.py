@@ -1,10 +1,20 @@
 """Deliveries as the merchant sees them, and resending."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
-from sqlalchemy import Boolean, ColumnElement, Select, Text, literal_column, select
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    Select,
+    Text,
+    and_,
+    literal_column,
+    select,
+    text,
+    true,
+)
 
 from gateway.core.errors import NotFound
 from gateway.core.ids import id_floor
@@ -63,14 +73,38 @@ _ATTEMPTS = literal_column(
     Text,
 )
 
-
+# As constants, for the sake of the partial index.
 _STORED_AS = {
-    "pending": "delivery.status = 'pending'",
-    "held": "delivery.status = 'pending'",
-    "delivered": "delivery.status = 'delivered'",
-    "failed": "delivery.status = 'failed'",
-    "dropped": "delivery.status IN ('pending', 'dropped')",
+    status: literal_column(f"delivery.status = '{status}'", Boolean)
+    for status in get_args(DeliveryStatus)
 }
+# The few whose gate is worth a look. The gate decides; this only spares it a long backlog.
+_MAYBE_GATED = f"""
+    delivery.id = ANY(ARRAY(
+        SELECT waiting.id FROM endpoint AS gone, LATERAL (
+            SELECT id FROM work WHERE kind = '{DELIVERY}' AND lane = gone.id OFFSET 0
+        ) AS waiting
+        WHERE gone.store_id = :store AND gone.deleted_at IS NOT NULL
+        UNION ALL
+        SELECT own.id FROM payment AS shaken, LATERAL (
+            SELECT id FROM delivery WHERE payment_id = shaken.id OFFSET 0
+        ) AS own
+        WHERE shaken.store_id = :store AND shaken.shipping <> 'go'
+    ))
+"""
+
+
+def _ways_to_have(status: str, store_id: str) -> list[ColumnElement[bool]]:
+    """Each is asked for by itself, as each has an index of its own."""
+    stored = _STORED_AS[status]
+    gated = and_(text(_MAYBE_GATED).bindparams(store=store_id), status == _STATUS)
+    ways: dict[str, list[ColumnElement[bool]]] = {
+        # The planner would take `= 'pending'` to be rare, and so sort the whole backlog.
+        "pending": [and_(stored, _STATUS != "held", _STATUS != "dropped")],
+        "held": [gated],
+        "dropped": [stored, gated],
+    }
+    return ways.get(status, [stored])
 
 
 def _deliveries(*conditions: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
@@ -115,12 +149,6 @@ async def list_deliveries(
         (delivery.c.endpoint_id, endpoint_id),
         (delivery.c.payment_id, reference_id),
     )
-    if status:
-        # As a constant, for the sake of the partial index.
-        conditions.append(literal_column(_STORED_AS[status], Boolean))
-    if status in ("pending", "held", "dropped"):
-        # Only where it is needed: the planner takes it to be rare, and so sorts every match.
-        conditions += matching((_STATUS, status))
     if event_id:
         # A delivery's id begins with its event's, so no index is needed for this.
         prefix = "dlv" + event_id[3:]
@@ -129,9 +157,12 @@ async def list_deliveries(
             delivery.c.id < prefix + "z",
             delivery.c.event_id == event_id,
         ]
-    found = await newest_first(
-        unit, DeliveryObject, _deliveries(*conditions), delivery.c.id, after, limit
-    )
+    by_id = {}
+    for way in _ways_to_have(status, store_id) if status else [true()]:
+        query = _deliveries(*conditions, way)
+        for each in await newest_first(unit, DeliveryObject, query, delivery.c.id, after, limit):
+            by_id[each.id] = each
+    found = [by_id[key] for key in sorted(by_id, reverse=True)[:limit]]
     for each in found:
         if each.status != "pending":
             each.next_attempt_at = None

@@ -141,6 +141,7 @@ class Endpoints:
         """The row stays for the sake of its deliveries. Those that wait are dropped."""
         sql = f"UPDATE endpoint SET deleted_at = %(now)s WHERE {_OF_STORE} RETURNING {_COLUMNS}"
         await _one(unit, sql, id=endpoint_id, store_id=store_id, now=now)
+        await Lane(events.DELIVERY, endpoint_id).hurry(unit, 0)
 
     async def rotate(
         self, unit: Unit, store_id: str, endpoint_id: str, now: datetime

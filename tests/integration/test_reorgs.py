@@ -51,12 +51,16 @@ def test_a_deposit_dropped_after_the_fill_reverses_the_payment_for_good(shop, re
     assert (shaken["status"], shaken["filled_amount"]) == ("FILLED", "0.00")
     paid = shop.wait_for_delivery(payment, "payment.filled", "delivered")
     assert shop.post(f"/delivery/{paid['id']}/resend")["status"] == "held"
+    assert [each["id"] for each in shop.items("/delivery", status="held")] == [paid["id"]]
+    assert paid["id"] not in [each["id"] for each in shop.items("/delivery", status="pending")]
 
     chain.mine()
     reversal = receiver.wait_for("payment.reversed", payment)
     assert (reversal["status"], reversal["closed_reason"]) == ("CANCELLED", "reversed")
     assert shop.follow_ups(payment) == [("reversed", 100)]
     shop.wait_for_delivery(payment, "payment.filled", "dropped")
+    assert [each["id"] for each in shop.items("/delivery", status="dropped")] == [paid["id"]]
+    assert shop.items("/delivery", status="held") == []
 
     chain.send_raw(raw)
     chain.mine(2)

@@ -191,7 +191,11 @@ def test_an_endpoint_can_be_narrowed_moved_and_deleted(shop, receiver):
         ("/new", "payment.cancelled")
     }
 
+    assert len(shop.items("/delivery", status="pending")) == 1
+    assert shop.items("/delivery", status="dropped") == []
     assert shop.http.delete(path).status_code == 204
+    assert len(shop.items("/delivery", status="dropped")) == 1
+    assert shop.items("/delivery", status="pending") == []
     assert shop.items("/webhook-endpoint") == []
     assert [each["status"] for each in shop.items("/delivery")] == ["dropped"]
 
