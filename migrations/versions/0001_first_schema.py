@@ -579,6 +579,12 @@ def upgrade() -> None:
         postgresql_where=sa.text("invoice_id IS NOT NULL"),
     )
     op.create_index("payment_by_status", "payment", ["store_id", "status", "id"])
+    op.create_index(
+        "payment_not_shipping",
+        "payment",
+        ["store_id"],
+        postgresql_where=sa.text("shipping <> 'go'"),
+    )
     op.create_index("payment_of_store", "payment", ["store_id", "id"])
     op.create_index(
         "payment_one_open_per_customer",
