@@ -68,6 +68,21 @@ class Link:
 
 
 @dataclass
+class Refund:
+    store: Store
+    total: Money
+    network: str
+    # asking, coming, sent or withdrawn.
+    situation: str
+    address: str | None
+    explorer_url: str | None
+    description: str | None = None
+    typed: str = ""
+    # In English.
+    fault: str | None = None
+
+
+@dataclass
 class Checkout:
     reference_id: str
     # Changes whenever the payment does.

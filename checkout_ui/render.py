@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from checkout_ui.languages import read_catalogue
-from checkout_ui.model import Checkout, Link
+from checkout_ui.model import Checkout, Link, Refund
 from checkout_ui.reader import ENGLISH, Reader
 from checkout_ui.translating import translator
 
@@ -74,6 +74,11 @@ def render_checkout(base_path: str, checkout: Checkout, reader: Reader) -> str:
 
 def render_link(base_path: str, link: Link, reader: Reader) -> str:
     return _render("link.html", base_path, reader, here=f"{base_path}/link/{link.id}", page=link)
+
+
+def render_refund(base_path: str, token: str, refund: Refund, reader: Reader) -> str:
+    here = f"{base_path}/refund/{token}"
+    return _render("refund.html", base_path, reader, here=here, page=refund)
 
 
 def render_problem(base_path: str, status: int, reader: Reader = ENGLISH) -> str:

@@ -1,6 +1,7 @@
 """The `watch` role."""
 
 import asyncio
+from contextlib import suppress
 
 from gateway.chain.model import Header
 from gateway.infra.database import Database
@@ -55,6 +56,17 @@ async def examine_nodes(database: Database, network: Network) -> list[Header | N
     async with HttpClient() as client:
         sources = sources_for(network, client, Records(database, network))
         return await asyncio.gather(*map(examine, sources))
+
+
+async def working_source(database: Database, network: Network, client: HttpClient) -> Source:
+    """For `audit`: the first that is on the right chain."""
+    *others, last = sources_for(network, client, Records(database, network))
+    for source in others:
+        with suppress(NodeError):
+            await source.verify()
+            return source
+    await last.verify()
+    return last
 
 
 async def watch(settings: Settings, database: Database, network: Network) -> None:

@@ -204,6 +204,70 @@ def doctor() -> None:
 
 @tillwatch.command()
 @config_option
+@click.option(
+    "--block",
+    "blocks",
+    multiple=True,
+    metavar="NETWORK=HEIGHT",
+    help="The block to hold the records against.  [default: the newest confirmed one]",
+)
+@click.option(
+    "--depth",
+    type=click.IntRange(1),
+    default=100,
+    show_default=True,
+    help="How many blocks of the Bitcoin family to read again in full.",
+)
+def audit(blocks: tuple[str, ...], depth: int) -> None:
+    """Check the books, the payments and the chains against each other."""
+    from gateway.cli.audit import run_audit
+
+    run_audit(config_path(), blocks, depth)
+
+
+@tillwatch.command()
+@config_option
+@click.argument("file", type=click.File("wb", atomic=True), default="-")
+@click.option(
+    "--ahead",
+    type=click.IntRange(0, 10_000_000),
+    default=10_000,
+    show_default=True,
+    help="How many addresses to list beyond those issued.",
+)
+def export_addresses(file: BinaryIO, ahead: int) -> None:
+    """Write the list of EVM deposit addresses that `recover` takes."""
+    from gateway.cli.recover import run_export
+
+    run_export(config_path(), file, ahead)
+
+
+@tillwatch.command()
+@click.argument("listed", metavar="LIST", type=click.File(encoding="utf-8-sig", errors="replace"))
+@click.option("--rpc-url", required=True, help="A node of the network that the money is on.")
+@click.option(
+    "--token",
+    "tokens",
+    multiple=True,
+    metavar="CONTRACT[:MAX]",
+    help="A token to sweep beside the coin, and the most to take from one address.",
+)
+@click.option("--address", "addresses", multiple=True, help="Only these.  [default: all]")
+@click.option(
+    "--key-file",
+    type=click.File(encoding="utf-8-sig", errors="replace"),
+    help="Holds the private key of any account that can pay the gas.  [default: ask]",
+)
+@click.option("--dry-run", is_flag=True, help="Only show what the addresses hold.")
+def recover(listed: TextIO, **options: Any) -> None:
+    """Sweep the addresses in LIST to their cold wallets, with no gateway and no database."""
+    from gateway.cli.recover import RecoverOptions, run_recover
+
+    run_recover(listed, RecoverOptions(**options))
+
+
+@tillwatch.command()
+@config_option
 @click.argument("file", type=click.Path(allow_dash=True, path_type=Path), default=".")
 @click.option("--no-keys", is_flag=True, help="Leave out the keys and the settings.")
 def backup(file: Path, no_keys: bool) -> None:

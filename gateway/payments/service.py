@@ -126,6 +126,15 @@ class Payments:
         # Paid deliveries wait for this look, even if it changed nothing.
         unit.wakes.add(DELIVERY)
 
+    async def judge_afresh(
+        self, unit: Unit, ids: set[str], now: datetime
+    ) -> list[tuple[Payment, Payment]]:
+        """Each as it is stored, and as a review would leave it. Nothing is written."""
+        return [
+            (case.payment, evaluate(case.payment, facts, now).payment)
+            for case, facts in await self._lock_all(unit, ids)
+        ]
+
     async def _apply(
         self, unit: Unit, last: Payment, facts: Facts, now: datetime, command: Command | None = None
     ) -> PaymentObject:

@@ -19,6 +19,7 @@ from gateway.web.open_files import make_room_for_streams
 from gateway.web.pages import see_other, static_files
 from gateway.web.problems import MAX_BODY_BYTES, problem_response
 from gateway.web.public_limits import PublicLimits
+from gateway.web.refund_pages import refund_router
 from gateway.web.services import Services
 from gateway.web.streams import Streams
 
@@ -31,6 +32,7 @@ def create_app(services: Services) -> Litestar:
     public = [
         checkout_router(services, limits, streams),
         link_router(services, limits),
+        refund_router(services, limits),
         branding_router(services, limits),
     ]
     apis = [api_router(services), coldtill_router(services)]

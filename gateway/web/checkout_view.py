@@ -6,6 +6,7 @@ from decimal import Decimal
 from urllib.parse import quote as escape
 
 from checkout_ui import model
+from gateway.clearing.payouts.view import PayoutObject
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
@@ -45,6 +46,20 @@ def link_view(link: Link, store: Store) -> model.Link:
     amount = link.amount and amount_text(link.amount, link.currency)
     total = _money(amount, link.currency) if amount else None
     return model.Link(link.id, _store(store), link.title, total, link.currency, link.active)
+
+
+def refund_view(refund: PayoutObject, store: Store, catalog: Catalog) -> model.Refund:
+    network = catalog.get(refund.network)
+    explorer = network.explorer_tx_url if network else None
+    situations = {"AWAITING_ADDRESS": "asking", "SUCCESS": "sent", "FAILED": "withdrawn"}
+    return model.Refund(
+        store=_store(store),
+        total=model.Money(refund.amount, refund.asset),
+        network=network.title if network else refund.network,
+        situation=situations.get(refund.state, "coming"),
+        address=refund.address,
+        explorer_url=explorer + refund.tx_hash if explorer and refund.tx_hash else None,
+    )
 
 
 async def payment_options(

@@ -1,11 +1,17 @@
 """Who gets what: sign-in, roles, scopes and the walls between stores."""
 
 import re
+from decimal import Decimal
 
 import httpx
 import pyotp
 import pytest
 
+from gateway.clearing.engine import failures, flows
+from gateway.clearing.engine.policy import StepError
+from gateway.clearing.payouts.hot_wallet import Limits, store_limits
+from gateway.core import clock
+from gateway.demo.dev_chain import DevChain
 from gateway.infra.settings import Settings
 from gateway.stores.team import ROLES, reaches
 from gateway.web.api.routes import OPERATIONS
@@ -14,12 +20,13 @@ from gateway.web.dashboard.routes import PAGES, full_path
 from gateway.web.services import Services
 from tests.support.commands import tillwatch
 from tests.support.dashboard import PASSWORD, Person, add_person, secret_in, text_of
+from tests.support.gateway import in_database
 from tests.support.processes import one_of_each, switch_on
 from tests.support.shop import Shop, pay_and_confirm
 from tests.support.waiting import eventually
 
 # All that a stranger may reach. A new route fails the walk until it is guarded or listed here.
-PUBLIC = ("/pay/", "/link/", "/brand/", "/static/", "/api/v1/openapi.json")
+PUBLIC = ("/pay/", "/link/", "/refund/", "/brand/", "/static/", "/api/v1/openapi.json")
 PUBLIC_PAGES = {"/sign-in", "/join/{id}"}
 
 
@@ -48,11 +55,55 @@ def every_route():
 def stored_state(gateway, shop):
     tables = (
         "store wallet api_key endpoint membership invitation follow_up payment_link audit_entry"
+        " payout payout_limit payee failure"
         " process_definition process_instance process_task process_team listed_address"
         " decision experiment evaluation case_file"
     )
     rows = "SELECT row::text FROM {} AS row WHERE position(%s IN row::text) > 0 ORDER BY 1"
     return [gateway.sql(rows.format(name), shop.store_id) for name in tables.split()]
+
+
+def money_objects(gateway, shop, paid):
+    """They wait for a claim, an approval and a review, so none of them moves."""
+    limits = Limits(Decimal(100), Decimal(0))
+    in_database(
+        gateway.database_url, lambda unit: store_limits(unit, shop.store_id, limits, clock.now())
+    )
+    for asset in ("ETH", "USDC"):
+        gateway.sql(
+            """
+            INSERT INTO ledger_entry (
+                id, subject, turn, store_id, kind, network, asset, amount, credit, debit, currency,
+                occurred_at, created_at
+            ) VALUES (
+                %s, %s, 1, %s, 'funding', 'dev-a', %s, 9, 'funding', 'hot_wallet', 'USD',
+                now(), now()
+            )
+            """,
+            *2 * [f"led_{shop.store_id}{asset}"],
+            shop.store_id,
+            asset,
+        )
+    payee = {"network": "dev-a", "address": DevChain.wallet}
+    refund = shop.post("/refund", reference_id=paid["reference_id"])
+    payout = shop.post("/payout", asset="USDC", amount="1", **payee)
+
+    async def fail(unit):
+        (flow,) = (await flows.load(unit, [payout["id"]])).values()
+        await failures.send_to_review(
+            unit, flow, StepError("test", "private-order"), 1, clock.now()
+        )
+
+    in_database(gateway.database_url, fail)
+    add_person(gateway, shop).submit("~/settings/payees", name="x", password=PASSWORD, **payee)
+    ids = "SELECT failure.id, payee.id FROM failure JOIN payee USING (store_id) WHERE store_id = %s"
+    ((failure_id, payee_id),) = gateway.sql(ids, shop.store_id)
+    return {
+        ("refund",): refund["id"],
+        ("payout", "payouts"): payout["id"],
+        ("failures",): failure_id,
+        ("payees",): payee_id,
+    }
 
 
 def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
@@ -77,6 +128,7 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
             "id"
         ],
         ("keys",): first_id("api_key"),
+        **money_objects(gateway, shop, paid),
         ("team",): first_id("membership", "account_id"),
         ("invitations",): first_id("invitation"),
         ("sign-ins",): gateway.sql("SELECT max(id) FROM sign_in")[0][0],

@@ -5,13 +5,17 @@ import time
 from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 
+import pyotp
 from web3 import Web3
 
 from gateway.clearing.payouts import hot_wallet
 from gateway.core import clock
 from gateway.demo.dev_chain import TOKENS, call_data
 from gateway.demo.setup import FIXED_RATES
+from gateway.infra.secrets import Vault
 from tests.support.anvil import running_chain
+from tests.support.commands import tillwatch
+from tests.support.dashboard import add_person
 from tests.support.faulty_node import FaultyNode
 from tests.support.gateway import Gateway, in_database, new_database, section_for
 from tests.support.regtest import new_wallet, running_regtest
@@ -127,6 +131,30 @@ class Treasury:
             return shop.get(f"/{payout['kind']}/{payout['id']}")
 
         return self.mining_until(lambda: (now := read())["state"] == state and now, read, chain)
+
+    def approver(self, shop, role="operator"):
+        """Someone with two-step sign-in."""
+        person, secret = add_person(self.gateway, shop, role), pyotp.random_base32()
+        person.totp = pyotp.TOTP(secret)
+        ((person.id,),) = self.gateway.sql("SELECT id FROM account WHERE email = %s", person.email)
+        sealed = self.vault("secret").seal(secret.encode(), person.id)
+        self.gateway.sql(
+            "UPDATE account SET sealed_totp_secret = %s WHERE id = %s", sealed, person.id
+        )
+        return person
+
+    def vault(self, name):
+        return Vault(bytes.fromhex(self.gateway.settings[f"{name}_key"]))
+
+    def move_price(self, symbol, usd):
+        with self.gateway.killed("worker"):
+            self.gateway.settings["rates"]["fixed"][f"{symbol}/USD"] = str(usd)
+            self.gateway.save_settings()
+        sql = "SELECT FROM rate WHERE symbol = %s AND usd = %s"
+        eventually(lambda: self.gateway.sql(sql, symbol, usd))
+
+    def audit(self, *options):
+        return tillwatch(self.gateway.config.parent, "audit", "--depth", "10", *options)
 
     def events(self, shop, family):
         return [each for each in shop.items("/event") if each["event"].startswith(family)]

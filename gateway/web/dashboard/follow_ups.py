@@ -2,12 +2,15 @@
 
 from typing import Literal
 
+from gateway.clearing.payouts.view import newest_payouts
 from gateway.payments import listing
 from gateway.payments.follow_ups import Resolution
 from gateway.payments.unmatched import list_unmatched
 from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
 
 pages = Pages()
+
+MAX_REFUNDS = 200
 
 
 @pages.get("/follow-ups", "viewer")
@@ -20,9 +23,11 @@ async def queue(visit: Visit) -> View:
     payments = await visit.services.payments.show(
         unit, store_id, [each.reference_id for each in found]
     )
+    under_way = await newest_payouts(unit, store_id, ["refund"], None, MAX_REFUNDS, only_open=True)
     return View(
         "follow_ups.html",
         status=status,
+        refunds=await visit.services.payouts.show(unit, under_way),
         payments={payment.reference_id: payment for payment in payments},
         **visit.paged(found, lambda follow_up: follow_up.id),
     )

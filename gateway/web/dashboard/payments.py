@@ -3,12 +3,14 @@
 from datetime import timedelta
 
 from gateway.chain import checks
+from gateway.clearing import timeline
 from gateway.core.errors import Invalid, NotFound
 from gateway.core.validation import convert
 from gateway.infra.event_feed import read_payment_feed
 from gateway.payments import listing
 from gateway.payments.model import Status
 from gateway.payments.orders import Order
+from gateway.payments.refunds import load_refundable
 from gateway.payments.view import PaymentObject
 from gateway.web import inputs
 from gateway.web.dashboard.export import csv_of_payments
@@ -58,11 +60,15 @@ async def payment_page(visit: Visit) -> View:
     deliveries = await list_deliveries(
         unit, store_id, None, MAX_EVENTS_SHOWN, reference_id=visit.id
     )
+    money = await load_refundable(unit, store_id, visit.id)
+    states = await timeline.timeline_of(unit, money.payment)
     return View(
         "payment.html",
+        is_refundable=any(amount > 0 for amount in money.left.values()),
+        refunds=money.holds,
         payment=payment,
         metadata=bytes(payment.metadata).decode(),
-        timeline=timeline_of(events, deliveries, visit.services.catalog),
+        timeline=timeline_of(events, deliveries, states, visit.services.catalog),
         is_cut_short=len(events) == MAX_EVENTS_SHOWN,
         follow_ups=await listing.follow_ups(unit, store_id, None, PAGE_SIZE, reference_id=visit.id),
         networks=visit.services.payments.offers.networks_of(visit.store),

@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
+import msgspec
 from jinja2 import PackageLoader
 from msgspec import Struct
 
@@ -40,6 +41,12 @@ DONE = {
     "started": "The instance has started.",
     "taken": "The task is yours.",
     "task-done": "The task is done.",
+    "sweeping": "A sweep is being made of all that is worth more than its fee.",
+    "resumed": "Payouts are resumed. Any that were unsent are in Failure review.",
+    "approved": "Approved. It is being sent.",
+    "not-sent": "It will not be sent.",
+    "retrying": "The step is being run again. The entry comes back if that fails.",
+    "failure-closed": "The entry is closed. Nothing was moved.",
     "joined": "You are in the team. Sign in to go on.",
     "password": "Your password is changed, and you are signed out everywhere else.",
 }
@@ -48,6 +55,8 @@ DONE = {
 class _Waiting(Struct):
     follow_ups: int
     alerts: int
+    failures: int
+    payouts: int
     tasks: int
 
 
@@ -63,6 +72,17 @@ def _grouped(amount: str | Decimal | int) -> str:
     return f"{Decimal(amount):,f}"
 
 
+def _rounded(amount: str | Decimal) -> str:
+    """A fee has 18 places, which no table has room for."""
+    exact = Decimal(amount)
+    shown = round(exact, 8)
+    return f"{'' if shown == exact else '≈ '}{shown.normalize():,f}"
+
+
+def _pretty(data: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(data)).decode()
+
+
 def _pairs(objects: Iterable[object], key: str, label: str) -> list[tuple[object, object]]:
     return [(getattr(each, key), getattr(each, label)) for each in objects]
 
@@ -73,7 +93,7 @@ def _sentence(text: str) -> str:
 
 _templates = environment(PackageLoader("gateway.web.dashboard"))
 _templates.filters.update(when=_when, grouped=_grouped, sentence=_sentence)
-_templates.filters.update(zip=zip, pairs=_pairs)
+_templates.filters.update(zip=zip, pairs=_pairs, rounded=_rounded, pretty=_pretty)
 _static = b"".join(path.read_bytes() for path in sorted(DASHBOARD_STATIC.iterdir()))
 _templates.globals["dashboard_version"] = hashlib.sha256(_static).hexdigest()[:10]
 _templates.globals["editors_version"] = editor_files.VERSION if editor_files.are_present() else None
@@ -124,6 +144,17 @@ async def _waiting(visit: Visit) -> _Waiting:
                 SELECT FROM alert WHERE store_id = %(id)s AND NOT is_read LIMIT 100
             ) AS some_unread
         ) AS alerts, (
+            SELECT count(*) FROM (
+                SELECT FROM failure WHERE store_id = %(id)s AND status = 'open' LIMIT 100
+            ) AS some_failed
+        ) AS failures, (
+            SELECT count(*) FROM (
+                SELECT FROM payout JOIN flow USING (id)
+                WHERE payout.store_id = %(id)s AND is_open
+                  AND state IN ('AWAITING_APPROVAL', 'AWAITING_WALLET')
+                LIMIT 100
+            ) AS some_to_sign
+        ) AS payouts, (
             SELECT count(*) FROM (
                 SELECT FROM process_task
                 WHERE store_id = %(id)s AND status = 'open' AND kind = 'human' LIMIT 100

@@ -20,17 +20,21 @@ from gateway.web import inputs
 from gateway.web.clients import client_group
 from gateway.web.dashboard import (
     account,
+    balances,
     cases,
     decisions,
     deliveries,
     editors,
     endpoints,
+    failures,
     follow_ups,
     instances,
     keys,
     links,
     overview,
     payments,
+    payout_settings,
+    payouts,
     process_setup,
     process_switch,
     processes,
@@ -52,9 +56,10 @@ COOKIE = "tillwatch"
 MAX_UPLOAD_BYTES = 10 * 2**20
 
 _PARTS = (signing_in, account, overview, payments, links, follow_ups, endpoints, deliveries)
+_MONEY = (balances, payouts, payout_settings, failures)
 _SET_UP = (settings, wallets, keys, team)
 _PROCESSES = (processes, instances, tasks, decisions, editors, cases, process_setup, process_switch)
-PAGES = [each for part in (*_PARTS, *_SET_UP, *_PROCESSES) for each in part.pages.all]
+PAGES = [each for part in (*_PARTS, *_MONEY, *_SET_UP, *_PROCESSES) for each in part.pages.all]
 
 AnyRequest = Request[Any, Any, Any]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from gateway.clearing.timeline import TimelineEntry
 from gateway.core.clock import EPOCH
 from gateway.infra.event_feed import StoredEvent
 from gateway.networks.catalog import Catalog
@@ -20,6 +21,14 @@ _ENDINGS = {
     "payment.replaced": ("", "Replaced by the customer's newer payment"),
     "payment.reversed": ("bad", "Reversed: a reorg took the money back"),
 }
+_SETTLEMENT = {
+    "ASSET_RECEIVED": "The deposit is taken into clearing",
+    "CLEARING": "Booked in the ledger",
+    "SETTLING": "On its way to your wallet",
+    "SETTLED": "In your wallet",
+    "SUCCESS": "Settled",
+    "FAILED": "Not settled",
+}
 
 
 @dataclass(frozen=True)
@@ -32,13 +41,17 @@ class Line:
 @dataclass(frozen=True)
 class Moment:
     time: datetime
-    event: str
+    # Its event, and the states that it stands for.
+    labels: list[str]
     lines: list[Line]
     deliveries: list[DeliveryObject]
 
 
 def timeline_of(
-    events: Sequence[StoredEvent], deliveries: Sequence[DeliveryObject], catalog: Catalog
+    events: Sequence[StoredEvent],
+    deliveries: Sequence[DeliveryObject],
+    states: Sequence[TimelineEntry],
+    catalog: Catalog,
 ) -> list[Moment]:
     titles = {name: network.title for name, network in catalog.items()}
     moments = []
@@ -51,8 +64,23 @@ def timeline_of(
             lines, before = list(_of_payment(before, body, titles)), body
         time = EPOCH + timedelta(milliseconds=body["timestamp_ms"])
         sent = [delivery for delivery in deliveries if delivery.event_id == event.id]
-        moments.append(Moment(time, body["event"], lines or [Line("", "Updated")], sent))
-    return moments
+        moments.append(Moment(time, [body["event"]], lines or [Line("", "Updated")], sent))
+    for state in states:
+        if state.kind == "payment":
+            # An event's time has only milliseconds.
+            earliest = state.created_at - timedelta(milliseconds=1)
+            for moment in [each for each in moments if each.time > earliest][:1]:
+                moment.labels.append(state.state)
+        else:
+            moments.append(Moment(state.created_at, [state.state], [_of_flow(state)], []))
+    return sorted(moments, key=lambda moment: moment.time)
+
+
+def _of_flow(state: TimelineEntry) -> Line:
+    tone = {"SUCCESS": "good", "FAILED": "bad"}.get(state.state, "busy")
+    words = state.state.replace("_", " ").lower()
+    text = _SETTLEMENT[state.state] if state.kind == "settlement" else f"Refund: {words}"
+    return Line(tone, f"{text}. {state.note}" if state.note else text, state.failure_code or "")
 
 
 def _of_payment(before: Body, after: Body, titles: Mapping[str, str]) -> Iterator[Line]:

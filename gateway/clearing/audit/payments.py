@@ -1,0 +1,78 @@
+"""Each payment's state against its deposits, and its events against both."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+
+from msgspec import Struct
+
+from gateway.core.money import plain
+from gateway.infra.database import Unit, as_json
+from gateway.payments.model import PAID, Payment, Status
+from gateway.payments.refunds import Hold, Refundable
+from gateway.payments.service import Payments
+
+
+class _Record(Struct):
+    id: str
+    events: int
+    last_sequence: int | None
+    paid_events: int
+    last_status: str | None
+    awaits_review: bool
+    holds: list[Hold]
+
+
+async def payment_faults(
+    unit: Unit, payments: Payments, ids: Collection[str], now: datetime
+) -> list[str]:
+    judged = await payments.judge_afresh(unit, set(ids), now)
+    records = await unit.rows(
+        _Record,
+        """
+        SELECT wanted.id, told.*,
+               EXISTS (SELECT FROM chain_change WHERE payment_id = wanted.id) AS awaits_review,
+               ARRAY(SELECT refund_hold FROM refund_hold WHERE payment_id = wanted.id) AS holds,
+               (
+                   SELECT body::json ->> 'status' FROM event
+                   WHERE payment_id = wanted.id AND sequence = last_sequence
+               ) AS last_status
+        FROM json_array_elements_text(%(ids)s) AS wanted (id), LATERAL (
+            SELECT count(sequence) AS events, max(sequence) AS last_sequence,
+                   count(*) FILTER (
+                       WHERE type IN ('payment.filled', 'payment.over_filled')
+                   ) AS paid_events
+            FROM event WHERE payment_id = wanted.id
+        ) AS told
+        """,
+        ids=as_json([stored.id for stored, _ in judged]),
+    )
+    by_id = {record.id: record for record in records}
+    return [
+        f"{stored.id}: {fault}"
+        for stored, afresh in judged
+        for fault in _faults(stored, afresh, by_id[stored.id], now)
+    ]
+
+
+def _faults(stored: Payment, afresh: Payment, record: _Record, now: datetime) -> Iterator[str]:
+    if not record.events == record.last_sequence == stored.sequence:
+        yield f"its sequence is {stored.sequence}, and it has {record.events} events."
+    elif record.last_status != stored.status:
+        yield f"it is {stored.status}, and its last event says {record.last_status}."
+    if record.paid_events != (stored.paid_floor is not None):
+        yield f"it has {record.paid_events} paid events, which does not fit its state."
+    if stored.status in PAID and stored.shipping == "go":
+        if stored.paid_floor is None or stored.filled < stored.paid_floor:
+            yield f"it is {stored.status} with only {plain(stored.filled)} confirmed."
+    elif stored.is_open and (stored.status is Status.PENDING) != (not stored.filled):
+        yield f"it is {stored.status} with {plain(stored.filled)} confirmed."
+    for (_, asset), left in Refundable(stored, record.holds).left.items():
+        if left < 0:
+            yield f"its refunds are {plain(-left)} {asset} more than its confirmed money."
+    is_due = record.awaits_review or (stored.review_at and stored.review_at <= now)
+    if not is_due and _essence(stored) != _essence(afresh):
+        yield f"it is {stored.status}, and its transfers give other deposits or another status."
+
+
+def _essence(payment: Payment) -> object:
+    return payment.status, {(each.id, each.status, each.amount) for each in payment.deposits}

@@ -1,0 +1,168 @@
+"""The `export-addresses` and `recover` commands. The second needs no config and no database."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import click
+import uvloop
+from eth_account import Account
+from eth_typing import HexStr
+from web3 import HTTPProvider, Web3
+from web3.exceptions import Web3Exception
+from web3.middleware import ExtraDataToPOAMiddleware, SignAndSendRawMiddlewareBuilder
+
+from gateway.clearing.sweeps.address_list import Listed, address_list, read_address_list
+from gateway.cli.configuration import configure
+from gateway.cli.runtime import Runtime, run_with
+from gateway.core.errors import Invalid, SetupError
+from gateway.core.validation import check_url
+from gateway.infra.cluster import database_url
+from gateway.infra.outbound import HttpClient
+from gateway.networks.evm import addresses, calls
+from gateway.networks.evm.balances import read_balances
+from gateway.networks.json_rpc import RpcClient, RpcFault
+from gateway.networks.node import NodeError, without_secrets
+from gateway.stores.stores import load_store, store_ids
+
+BATCH = 50
+RECEIPT_SECONDS = 600
+
+# By address, then by token contract, or None for the coin.
+Held = dict[Listed, dict[str | None, int]]
+
+
+@dataclass(frozen=True)
+class RecoverOptions:
+    rpc_url: str
+    tokens: Sequence[str]
+    addresses: Sequence[str]
+    key_file: IO[str] | None
+    dry_run: bool
+
+
+def run_export(config: Path | None, target: IO[bytes], ahead: int) -> None:
+    async def export(runtime: Runtime) -> None:
+        async with runtime.database.unit() as unit:
+            stores = [await load_store(unit, each) for each in await store_ids(unit)]
+        async for lines in address_list(runtime.database, stores, ahead):
+            target.write(lines)
+
+    settings, catalog = configure(config, "export")
+    with database_url(settings) as url:
+        run_with(settings, catalog, url, export)
+
+
+def run_recover(lines: Iterable[str], options: RecoverOptions) -> None:
+    url, tokens = check_url("--rpc-url", options.rpc_url), _tokens(options.tokens)
+    listed = read_address_list(lines)
+    if only := {addresses.parse_address("--address", each) for each in options.addresses}:
+        listed = [each for each in listed if each.address in only]
+        if missing := only - {each.address for each in listed}:
+            raise Invalid("--address", f"{min(missing)} is not in the list")
+    try:
+        _recover(url, listed, tokens, options)
+    except (Web3Exception, NodeError, OSError) as error:
+        raise SetupError(f"The node failed: {without_secrets(str(error), url)}") from None
+
+
+def _recover(
+    url: str, listed: Sequence[Listed], tokens: Mapping[str, int], options: RecoverOptions
+) -> None:
+    web3 = Web3(HTTPProvider(url))
+    web3.middleware_onion.inject(ExtraDataToPOAMiddleware, layer=0)
+    held = _held(web3, url, listed, tokens)
+    click.echo(f"Chain {web3.eth.chain_id}: {len(held)} of {len(listed)} addresses hold something.")
+    _show(held)
+    if not held or options.dry_run:
+        return
+    by_wallet: defaultdict[str, list[bytes]] = defaultdict(list)
+    for each in held:
+        by_wallet[each.cold_wallet].append(each.salt)
+    for wallet in {each.cold_wallet for each in held if each.cold_wallet_is_contract}:
+        if not _has_code(web3, wallet):
+            raise SetupError(
+                f"{wallet} is a contract elsewhere and has no code here, so what is swept to it "
+                "could be lost. Deploy it on this network first. Nothing was sent."
+            )
+    if not _has_code(web3, addresses.DEPLOYMENT_PROXY):
+        raise SetupError(f"The network lacks the deployment proxy {addresses.DEPLOYMENT_PROXY}.")
+
+    _sign_with(web3, options.key_file)
+    if not _has_code(web3, addresses.FACTORY):
+        click.echo(f"Deployed the factory in {_send(web3, calls.deployment())}")
+    for wallet, salts in by_wallet.items():
+        for first in range(0, len(salts), BATCH):
+            tx_hash = _send(web3, calls.sweep(wallet, salts[first : first + BATCH], tokens))
+            click.echo(f"Swept to {wallet} in {tx_hash}")
+    if left := _held(web3, url, list(held), tokens):
+        _show(left)
+        raise SetupError("That is left. A token may have frozen the address, or need a lower MAX.")
+    click.echo("Nothing is left.")
+
+
+def _tokens(options: Sequence[str]) -> dict[str, int]:
+    tokens = {}
+    for option in options:
+        contract, _, most = option.partition(":")
+        if most and not (most.strip().isascii() and most.strip().isdigit()):
+            raise Invalid("--token", "MAX is a whole number of the token's smallest units")
+        units = min(int(most), calls.WHOLE_BALANCE) if most else calls.WHOLE_BALANCE
+        tokens[addresses.parse_address("--token", contract)] = units
+    if len(tokens) > calls.MAX_TOKENS:
+        raise Invalid("--token", f"at most {calls.MAX_TOKENS} can be swept at once")
+    return tokens
+
+
+def _held(web3: Web3, url: str, listed: Sequence[Listed], tokens: Iterable[str]) -> Held:
+    block_hash = web3.eth.get_block("latest")["hash"].to_0x_hex()
+    holders = [each.address for each in listed]
+
+    async def read() -> Held:
+        held: Held = {}
+        async with HttpClient() as client:
+            for token in (None, *tokens):
+                try:
+                    found = await read_balances(RpcClient(client, url), token, holders, block_hash)
+                except RpcFault as fault:
+                    if token is None:
+                        raise
+                    raise Invalid("--token", f"{token} gives no balances here: {fault}") from None
+                for each, units in zip(listed, found, strict=True):
+                    if units:
+                        held.setdefault(each, {})[token] = units
+        return held
+
+    return uvloop.run(read())
+
+
+def _show(held: Held) -> None:
+    for each, amounts in held.items():
+        for token, units in amounts.items():
+            click.echo(f"  {each.address}  {units} {f'units of {token}' if token else 'wei'}")
+
+
+def _has_code(web3: Web3, address: str) -> bool:
+    return bool(web3.eth.get_code(Web3.to_checksum_address(address)))
+
+
+def _sign_with(web3: Web3, key_file: IO[str] | None) -> None:
+    prompt = "Private key of an account that pays the gas"
+    text = key_file.read(1000) if key_file else click.prompt(prompt, hide_input=True)
+    try:
+        account = Account.from_key(text.strip().lower())
+    except ValueError:
+        raise Invalid("the key", "must be 64 hexadecimal digits") from None
+    web3.middleware_onion.inject(SignAndSendRawMiddlewareBuilder.build(account), layer=0)
+    web3.eth.default_account = account.address
+    if not web3.eth.get_balance(account.address):
+        raise SetupError(f"{account.address} has nothing to pay the gas with on this network.")
+
+
+def _send(web3: Web3, call: calls.Call) -> str:
+    tx_hash = HexStr(web3.eth.send_transaction(call.as_dict()).to_0x_hex())
+    if web3.eth.wait_for_transaction_receipt(tx_hash, RECEIPT_SECONDS)["status"] != 1:
+        raise SetupError(f"Transaction {tx_hash} failed. It is safe to run this again.")
+    return tx_hash

@@ -1,0 +1,24 @@
+"""CSV that is safe to open."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+
+# Without it, Excel misreads all but ASCII.
+BYTE_ORDER_MARK = "\ufeff".encode()
+
+# Where the list separator is a semicolon, a cell can also begin after one, or after a line break.
+# The full-width signs count in East Asian spreadsheets.
+_FORMULA_START = re.compile(r'(?<![^;\r\n])(?=[ \t"]*[=+@\uff1d\uff0b\uff0d\uff20-])')
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return _FORMULA_START.sub("'", cell)
+
+
+def csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()

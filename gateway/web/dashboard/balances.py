@@ -1,0 +1,70 @@
+"""Balances, what is unswept, and the ledger."""
+
+from datetime import timedelta
+
+from gateway.clearing.balances import describe_balances
+from gateway.clearing.payouts import hot_wallet
+from gateway.clearing.sending import signers
+from gateway.clearing.sweeps import report
+from gateway.clearing.sweeps.address_list import address_list
+from gateway.core.errors import Invalid
+from gateway.ledger.reading import newest_entries
+from gateway.web import inputs
+from gateway.web.dashboard.ledger_export import csv_of_ledger
+from gateway.web.dashboard.visit import PAGE_SIZE, Download, Pages, Redirect, View, Visit
+
+pages = Pages()
+
+
+@pages.get("/balances", "viewer")
+async def balance_page(visit: Visit) -> View:
+    unit, store = visit.unit, visit.store
+    hot = await signers.signer_of(unit, store.id, "hot")
+    frozen = await signers.frozen_states(unit, hot.id) if hot else []
+    return View(
+        "money/balances.html",
+        balances=await describe_balances(unit, store, visit.services.catalog),
+        unswept=await report.unswept(unit, store.id),
+        frozen={each.network: each.frozen for each in frozen},
+    )
+
+
+@pages.post("/balances/sweep", "operator", balance_page)
+async def sweep_now(visit: Visit) -> Redirect:
+    network = visit.services.catalog.named(visit.required("network"))
+    await report.request_sweep(visit.unit, visit.store.id, network)
+    visit.audit(f"Asked for a sweep on {network.title}")
+    return Redirect("/balances", "sweeping")
+
+
+@pages.post("/balances/resume", "owner", balance_page)
+async def resume_payouts(visit: Visit) -> Redirect:
+    await visit.confirm_password()
+    network = visit.services.catalog.named(visit.required("network"))
+    await hot_wallet.resume(visit.unit, visit.store, network, visit.actor, visit.now)
+    return Redirect("/balances", "resumed")
+
+
+@pages.get("/deposit-addresses.csv", "owner")
+async def export_addresses(visit: Visit) -> Download:
+    visit.audit("Exported the deposit addresses")
+    lines = address_list(visit.services.database, [visit.store])
+    return Download(f"deposit-addresses-{visit.now:%Y-%m-%d}.csv", lines)
+
+
+@pages.get("/ledger", "viewer")
+async def ledger_page(visit: Visit) -> View:
+    after = visit.query.get("after")
+    found = await newest_entries(visit.unit, visit.store.id, after, PAGE_SIZE + 1)
+    return View("money/ledger.html", **visit.paged(found, lambda entry: entry.id))
+
+
+@pages.get("/ledger.csv", "viewer")
+async def export_ledger(visit: Visit) -> Download:
+    first, last = [inputs.moment(name, visit.query.get(name)) for name in ("from", "to")]
+    if first and last and first > last:
+        raise Invalid("from", "is after the last day")
+    end = last + timedelta(days=1) if last and last < visit.now else None
+    visit.audit("Exported the ledger")
+    lines = csv_of_ledger(visit.services.database, visit.store.id, first, end)
+    return Download(f"ledger-{visit.now:%Y-%m-%d}.csv", lines)

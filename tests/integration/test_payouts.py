@@ -1,0 +1,381 @@
+"""Refunds and payouts, from the request to the chain."""
+
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import httpx
+import pytest
+
+from gateway.clearing.sending import signers
+from gateway.core import clock
+from gateway.networks.evm import calls
+from tests.support.dashboard import PASSWORD, add_person, text_of
+from tests.support.faulty_node import Fault
+from tests.support.shop import pay
+from tests.support.treasury import LITECOIN, new_address, running_treasury
+from tests.support.waiting import eventually
+
+FLOAT = {"ETH": "1", "USDC": "1000"}
+
+
+@pytest.fixture(scope="module")
+def treasury(tmp_path_factory, cluster):
+    folder = tmp_path_factory.mktemp("treasury")
+    section = {"bump_after_seconds": 1, "sweep_threshold_usd": 10**9}
+    with running_treasury(folder, cluster, litecoin=True, **section) as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def _mended(treasury):
+    yield
+    treasury.node.mend()
+
+
+@pytest.fixture
+def shop(treasury):
+    return treasury.add_store(gas=None, hot=FLOAT)
+
+
+def order(address, amount="100", asset="USDC", network="dev-a"):
+    return {"network": network, "asset": asset, "amount": amount, "address": address}
+
+
+def at_once(*calls):
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return list(pool.map(lambda call: call(), calls))
+
+
+def refusal(shop, path, **body):
+    reply = shop.http.post(path, json=body)
+    assert reply.is_client_error, reply.text
+    return f"{reply.json()['code']}: {reply.json()['detail']}"
+
+
+def claim(refund, address):
+    return httpx.post(refund["claim_url"], data={"address": address}, trust_env=False)
+
+
+def attempts(treasury, payout):
+    sql = """
+        SELECT nonce, hash, raw FROM sending JOIN signed_transaction ON sending_id = sending.id
+        WHERE payout_id = %s ORDER BY number
+    """
+    return treasury.gateway.sql(sql, payout["id"])
+
+
+def send_as_hot_wallet(treasury, shop, call, nonce):
+    """As a gateway that was lost would have, or a thief."""
+    signer = treasury.run(lambda unit: signers.signer_of(unit, shop.store_id, "hot"))
+    key = signers.key_of(signer, treasury.vault("signing"))
+    signed = calls.sign(key, 31337, nonce, call, 200_000, calls.Fees(10**11, 10**10))
+    treasury.chain.send_raw(signed.raw)
+    return signed.hash
+
+
+def test_two_approvals_a_lost_reply_a_kill_and_a_fee_bump_pay_once(treasury, shop):
+    payee, seen = new_address(), []
+    payout = shop.post("/payout", **order(payee, "600"))
+    assert (payout["state"], payout["amount_in_usd"]) == ("AWAITING_APPROVAL", "600.00")
+
+    def lose_the_reply(method, params, ask):
+        if method != "eth_sendRawTransaction":
+            return ask()
+        seen.append(params[0] in [raw for *_, raw in attempts(treasury, payout)])
+        ask()
+        raise Fault("upstream connection reset")
+
+    treasury.node.on_call = lose_the_reply
+    people = [treasury.approver(shop), treasury.approver(shop)]
+    with treasury.not_mining():
+        path = f"~/payouts/{payout['id']}/approve"
+        replies = at_once(*[lambda p=p: p.post(path, code=p.totp.now()) for p in people])
+        assert sorted(reply.status_code for reply in replies) == [303, 409]
+        eventually(lambda: seen)
+        with treasury.gateway.killed("worker"):
+            before = len(attempts(treasury, payout))
+        eventually(lambda: len(attempts(treasury, payout)) > before)
+        assert "already_sent" in refusal(shop, f"/payout/{payout['id']}/cancel")
+    paid = treasury.until_state(shop, payout, "SUCCESS")
+
+    assert all(seen), "bytes were broadcast before they were stored"
+    assert {nonce for nonce, *_ in attempts(treasury, payout)} == {0}
+    assert paid["tx_hash"] in [tx_hash for _, tx_hash, _ in attempts(treasury, payout)]
+    assert (treasury.held_by(payee, "USDC"), treasury.sent_by(shop.hot)) == (600, 1)
+    assert treasury.books(shop, "USDC")["hot_wallet"] == "400"
+    assert Decimal(treasury.books(shop, "ETH")["hot_wallet"]) == treasury.held_by(shop.hot, "ETH")
+    told = treasury.events(shop, "payout.")
+    assert [(each["event"][7:], each["payout"]["sequence"]) for each in told] == [
+        *[("created", 1), ("awaiting_approval", 1)],
+        *[("progress", 2), ("progress", 3), ("progress", 4), ("succeeded", 5)],
+    ]
+
+
+def test_approval_takes_a_second_person_with_a_fresh_code(treasury, shop):
+    asker, other = treasury.approver(shop, "owner"), treasury.approver(shop)
+    place = {"place": "dev-a USDC", "amount": "1", "address": new_address()}
+    own = asker.submit("~/payouts/new", **place).headers["location"].split("/")[-1].split("?")[0]
+    path = f"~/payouts/{own}/approve"
+    assert "did not ask for it" in text_of(asker.post(path, code=asker.totp.now()))
+    assert other.post(path, code="000000").status_code == 401
+    assert add_person(treasury.gateway, shop).post(path, code="000000").status_code == 401
+
+    treasury.gateway.sql(
+        "UPDATE api_key SET created_by = %s WHERE store_id = %s", other.email, shop.store_id
+    )
+    by_key = shop.post("/payout", **order(new_address(), "1"))
+    reply = other.post(f"~/payouts/{by_key['id']}/approve", code=other.totp.now())
+    assert "did not ask for it" in text_of(reply)
+
+    other.submit(f"~/payouts/{own}/cancel", reason="Not ours")
+    assert shop.get(f"/payout/{own}")["failure_code"] == "rejected"
+    assert (treasury.books(shop, "USDC")["reserved"], treasury.sent_by(shop.hot)) == ("1", 0)
+
+
+def test_a_bad_payout_gets_a_clear_refusal_and_reserves_nothing(treasury, shop):
+    good = treasury.know(shop, "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed")
+    litecoin = treasury.litecoin.rpc("getnewaddress", "", "bech32")
+    deposit_address = shop.quoted()["quote"]["address"]
+    mistyped = litecoin[:-1] + ("q" if litecoin[-1] != "q" else "p")
+    cases = [
+        (order(good.replace("aA", "AA")), "wrong checksum"),
+        (order(litecoin), "another network's"),
+        (order(f"ethereum:{good}@1"), "is for chain 1"),
+        (order(treasury.tokens["USDT"]), "contract of USDT"),
+        (order("0x" + 40 * "0"), "nobody can spend"),
+        (order(deposit_address), "gateway's own"),
+        (order(good, "1000.01"), "insufficient_balance: The hot wallet has 1000 USDC"),
+        (order(good, "1", "ETH"), "no ETH on Dev chain A to pay the fee"),
+        (order(good, "0.0000001"), "6 decimal places"),
+        (order(good, "1,5"), "comma"),
+        (order(good, "1", "LTC"), "asset: must be one of"),
+        (order(good, "1", "LTC", LITECOIN), "another network's"),
+        (order("bc1qw508d6qejxtdg4y5r3zarvary0c5xw7kv8f3t4", "1", "LTC", LITECOIN), "another net"),
+        (order(mistyped, "1", "LTC", LITECOIN), "wrong checksum"),
+        (order(litecoin, "1", "LTC", LITECOIN), "insufficient_balance"),
+    ]
+    for body, cause in cases:
+        assert cause in refusal(shop, "/payout", **body), body
+    assert "no_hot_wallet" in refusal(treasury.add_store(gas=None), "/payout", **order(good))
+    assert shop.items("/payout") == []
+    assert {each["reserved"] for each in shop.items("/balance")} == {"0"}
+
+    untidy = shop.post("/payout", **order(f" {good.lower()}\n", 1.50, " usdc", "DEV-A "))
+    assert (untidy["address"], untidy["amount"], untidy["state"]) == (good, "1.5", "APPROVED")
+
+
+def test_payouts_asked_for_at_once_share_the_balance_and_the_daily_limit(treasury, shop):
+    payee = treasury.know(shop, new_address())
+
+    def ask(amount):
+        asking = 6 * [lambda: shop.http.post("/payout", json=order(payee, amount)).json()]
+        return at_once(*asking)
+
+    made = [each for each in ask("300") if "id" in each]
+    assert len(made) == 3
+    for payout in made:
+        treasury.until_state(shop, payout, "SUCCESS")
+    treasury.set_limits(shop, 925, 500)
+    answers = ask("10")
+    assert sorted(each.get("code", "made") for each in answers) == 4 * ["daily_limit"] + 2 * [
+        "made"
+    ]
+    treasury.mining_until(lambda: treasury.held_by(payee, "USDC") == 920)
+    assert treasury.sent_by(shop.hot) == 5
+
+
+def test_the_daily_limit_also_binds_what_is_approved_later(treasury, shop):
+    payout, person = shop.post("/payout", **order(new_address())), treasury.approver(shop)
+    treasury.set_limits(shop, 50, 500)
+    person.submit(f"~/payouts/{payout['id']}/approve", code=person.totp.now())
+    eventually(lambda: "daily limit" in shop.get(f"/payout/{payout['id']}")["detail"])
+    owner = add_person(treasury.gateway, shop)
+    owner.submit("~/settings/payouts", daily_limit="100", approval_above="0", password=PASSWORD)
+    treasury.until_state(shop, payout, "SUCCESS")
+    assert len(treasury.events(shop, "alert.payouts_changed")) == 1
+
+
+def test_a_payout_is_judged_by_what_reached_the_payee(treasury):
+    shop = treasury.add_store(gas=None, hot={"ETH": "1", "ODD": "100", "FEE": "100", "HID": "100"})
+    treasury.call("ODD", "set_quirk(string)", "refuses")
+    treasury.call("FEE", "set_quirk(string)", "takes a fee")
+    treasury.call("HID", "freeze(address)", shop.hot)
+    payee = treasury.know(shop, new_address())
+    refused, charged, frozen = [
+        shop.post("/payout", **order(payee, "100", asset)) for asset in ("ODD", "FEE", "HID")
+    ]
+    assert treasury.until_state(shop, refused, "FAILED")["failure_code"] == "chain_not_transferred"
+    assert treasury.until_state(shop, frozen, "FAILED")["failure_code"] == "would_revert"
+    treasury.until_state(shop, charged, "SUCCESS")
+
+    assert (treasury.sent_by(shop.hot), treasury.held_by(payee, "FEE")) == (2, 99)
+    booked = {(each["kind"], each["amount"]) for each in shop.items("/ledger-entry")}
+    assert {("payout", "99"), ("token_fee", "1")} < booked
+    assert [treasury.books(shop, "ODD")[key] for key in ("hot_wallet", "reserved")] == ["100", "0"]
+
+
+def test_a_payout_that_a_deep_reorg_takes_is_mined_again_and_reported_once(treasury, shop):
+    payee = treasury.know(shop, new_address())
+    paid = treasury.until_state(shop, shop.post("/payout", **order(payee, "0.1", "ETH")), "SUCCESS")
+    treasury.chain.drop(paid["tx_hash"])
+
+    def booked():
+        return [e["is_reversal"] for e in shop.items("/ledger-entry") if e["kind"] == "payout"]
+
+    treasury.mining_until(lambda: booked() == [False, True, False], booked)
+    assert (treasury.held_by(payee, "ETH"), treasury.sent_by(shop.hot)) == (Decimal("0.1"), 1)
+    treasury.until_booked(shop, "ETH", hot_wallet=treasury.held_by(shop.hot, "ETH"))
+    assert len(treasury.events(shop, "payout.succeeded")) == 1
+
+
+@pytest.mark.parametrize(("is_the_same", "state"), [(True, "SUCCESS"), (False, "FAILED")])
+def test_a_used_nonce_is_settled_by_what_the_chain_has_there(treasury, shop, is_the_same, state):
+    def swallow(method, params, ask):
+        return "0x" if method == "eth_sendRawTransaction" else ask()
+
+    treasury.node.on_call = swallow
+    payee = treasury.know(shop, new_address())
+    payout = shop.post("/payout", **order(payee, "0.1", "ETH"))
+    eventually(lambda: attempts(treasury, payout))
+    call = calls.Call(payee, value=10**17 if is_the_same else 1)
+    tx_hash = send_as_hot_wallet(treasury, shop, call, nonce=0)
+    treasury.node.mend()
+    ended = treasury.until_state(shop, payout, state)
+    assert (ended["tx_hash"], treasury.sent_by(shop.hot)) == (tx_hash, 1)
+    assert ended["failure_code"] == (None if is_the_same else "chain_nonce_taken")
+
+
+def test_unknown_transactions_freeze_payouts_and_the_unsent_ones_then_need_a_look(treasury, shop):
+    payee, person = new_address(), treasury.approver(shop, "owner")
+    payout = shop.post("/payout", **order(payee, "0.1", "ETH"))
+    treasury.run(lambda unit: signers.freeze_payouts(unit, clock.now()))
+    eventually(lambda: not treasury.books(shop, "ETH")["payouts_frozen"])
+
+    send_as_hot_wallet(treasury, shop, calls.Call(new_address(), value=1), nonce=0)
+    person.submit(f"~/payouts/{payout['id']}/approve", code=person.totp.now())
+    eventually(lambda: "frozen" in shop.get(f"/payout/{payout['id']}")["detail"])
+    assert "payouts_frozen" in refusal(shop, "/payout", **order(payee))
+    assert len(treasury.events(shop, "alert.payouts_frozen")) == 1
+
+    mined = "SELECT seen_nonce FROM signer_state JOIN signer ON id = signer_id WHERE address = %s"
+    eventually(lambda: treasury.gateway.sql(mined, shop.hot) == [(1,)])
+    person.submit("~/balances/resume", network="dev-a", password=PASSWORD)
+    ((failure_id, _, error),) = eventually(
+        lambda: treasury.failures(shop),
+        lambda: (
+            shop.items("/payout"),
+            treasury.gateway.sql("SELECT * FROM signer_state"),
+            treasury.gateway.sql("SELECT *, now() FROM work"),
+            treasury.gateway.log,
+        ),
+    )
+    assert (error, treasury.held_by(payee, "ETH")) == ("may_have_been_paid", 0)
+    person.submit(f"~/failures/{failure_id}/retry")
+    treasury.until_state(shop, payout, "SUCCESS")
+    assert (treasury.held_by(payee, "ETH"), treasury.failures(shop)) == (Decimal("0.1"), [])
+
+
+def test_of_two_full_refunds_of_a_short_payment_one_is_made_to_the_payers_address(treasury):
+    shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
+    payment = shop.quoted("0.00027585", LITECOIN, "LTC", currency="LTC")
+    pay(litecoin, payment, "0.00023152")
+    treasury.until_settled(shop, payment, chain=litecoin)
+    whole = {"reference_id": payment["reference_id"]}
+    assert "payment_open" in refusal(shop, "/refund", **whole)
+    treasury.gateway.expire_now(payment)
+    shop.wait_for(payment, "CANCELLED")
+    treasury.move_price("LTC", 130)
+
+    answers = at_once(*2 * [lambda: shop.http.post("/refund", json=whole).json()])
+    (refund,) = [each for each in answers if "id" in each]
+    assert (refund["amount"], refund["address"], refund["uri"]) == ("0.00023152", None, None)
+    assert shop.get(f"/refund/{refund['id']}")["claim_url"] is None
+    assert refund["claim_url"][-48:] not in str(shop.items("/event"))
+    (follow_up,) = shop.items("/follow-up")
+    assert "money_refunded" in refusal(shop, f"/follow-up/{follow_up['id']}/accept", note="x")
+
+    payer = litecoin.rpc("getnewaddress", "", "bech32")
+    assert "another network" in text_of(claim(refund, new_address()))
+    assert claim(refund, f" litecoin:{payer.upper()} ").status_code == 303
+    assert claim(refund, litecoin.rpc("getnewaddress")).status_code == 303
+    assert shop.get(f"/refund/{refund['id']}")["uri"] == f"litecoin:{payer}?amount=0.00023152"
+
+    litecoin.pay(payer, "LTC", Decimal("0.0002"))
+    tx_hash = litecoin.pay(payer, "LTC", Decimal("0.00023152"))
+    litecoin.mine()
+    eventually(lambda: shop.get(f"/refund/{refund['id']}")["tx_hash"] == tx_hash)
+    assert shop.get(f"/refund/{refund['id']}")["uri"] is None
+    assert "already_sent" in refusal(shop, f"/refund/{refund['id']}/cancel")
+    treasury.until_state(shop, refund, "SUCCESS", litecoin)
+    assert shop.items("/follow-up")[0]["status"] == "refunded"
+    assert treasury.books(shop, "LTC", LITECOIN)["cold_wallet"] == "0"
+
+
+def test_twin_litecoin_payouts_each_need_an_output_and_survive_a_reorg(treasury):
+    shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
+    payment = shop.quoted("100", LITECOIN, "LTC")
+    pay(litecoin, payment)
+    treasury.until_settled(shop, payment, chain=litecoin)
+    payee = litecoin.rpc("getnewaddress", "", "legacy")
+    for _ in range(2):
+        shop.post("/payout", **order(payee, "0.25", "LTC", LITECOIN))
+
+    def states():
+        return sorted(each["state"] for each in shop.items("/payout"))
+
+    tx_hash = litecoin.pay(payee, "LTC", Decimal("0.25"))
+    treasury.mining_until(lambda: states() == ["AWAITING_WALLET", "SUCCESS"], states, litecoin)
+    eventually(lambda: any(each["uri"] for each in shop.items("/payout")))
+    second = litecoin.pay(payee, "LTC", Decimal("0.25"))
+    treasury.mining_until(lambda: states() == ["SUCCESS", "SUCCESS"], states, litecoin)
+
+    def booked():
+        return [each for each in shop.items("/ledger-entry") if each["kind"] == "payout"]
+
+    litecoin.rpc("invalidateblock", litecoin.block_of(tx_hash))
+    for each in (tx_hash, second):
+        litecoin.rpc("sendrawtransaction", litecoin.rpc("gettransaction", each)["hex"])
+    treasury.mining_until(lambda: len(booked()) == 6, booked, litecoin)
+    assert treasury.books(shop, "LTC", LITECOIN)["cold_wallet"] == "0.5"
+
+
+def test_the_excess_goes_back_once_and_settles_its_follow_up(treasury, shop):
+    payment, payer = treasury.pay(shop, "80", paid="130", currency="EUR"), new_address()
+    treasury.until_settled(shop, payment, "CLEARING")
+    (follow_up,) = shop.items("/follow-up")
+    body = {"reference_id": payment["reference_id"], "follow_up_id": follow_up["id"]}
+    withdrawn = shop.post("/refund", **body)
+    assert "already_refunded" in refusal(shop, "/refund", **body)
+    assert "nothing_to_refund" in refusal(
+        shop, "/refund", reference_id=body["reference_id"], portion="excess"
+    )
+    assert "At most 100 USDC" in refusal(
+        shop, "/refund", reference_id=body["reference_id"], amount=101
+    )
+    assert shop.post(f"/refund/{withdrawn['id']}/cancel")["failure_code"] == "cancelled"
+    claim(withdrawn, payer)
+
+    refund = shop.post("/refund", address=payer, **body)
+    treasury.until_state(shop, refund, "SUCCESS")
+    assert treasury.held_by(payer, "USDC") == 30
+    assert shop.items("/follow-up")[0]["status"] == "refunded"
+    assert shop.read(payment)["status"] == "OVER_FILLED"
+
+
+def test_a_refund_is_not_sent_once_a_reorg_has_taken_its_deposit(treasury, shop):
+    payment = treasury.pay(shop, "100")
+    treasury.until_settled(shop, payment, "CLEARING")
+    refund = shop.post("/refund", reference_id=payment["reference_id"])
+    treasury.chain.drop(payment["tx_hash"])
+    shop.wait_until(payment, lambda now: now["filled_amount"] == "0.00")
+    claim(refund, new_address())
+    assert treasury.until_state(shop, refund, "FAILED")["failure_code"] == "deposit_reversed"
+    assert treasury.sent_by(shop.hot) == 0
+
+
+def test_a_gas_wallet_signs_nothing_but_calls_to_the_factory():
+    sweep = calls.sweep(new_address(), [bytes(32)], {})
+    assert calls.only_uses_gas(sweep) and calls.only_uses_gas(calls.deployment())
+    assert not calls.only_uses_gas(calls.Call(sweep.to, sweep.data, value=1))
+    assert not calls.only_uses_gas(calls.Call(new_address(), sweep.data))
+    assert not calls.only_uses_gas(calls.Call(calls.deployment().to, "0x00"))
