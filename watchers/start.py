@@ -1,5 +1,7 @@
 """Where a poll begins: at the stored tip, near the head for a new network, or at a resync."""
 
+from datetime import datetime
+
 from gateway.chain import tips
 from gateway.chain.advance import start_at
 from gateway.chain.model import Header, Tip
@@ -31,16 +33,23 @@ async def starting_tip(database: Database, network: Network, source: Source) -> 
 
 async def _first_point(database: Database, network: str, source: Source) -> Header:
     """Near the head, unless a gateway that was lost may have taken payments before that."""
-    low, high = 0, max((await source.head()).height - source.start_depth, 0)
+    height = max((await source.head()).height - source.start_depth, 0)
     async with database.unit() as unit:
         since = await tips.first_reading_from(unit, network)
-    while since and low < high:
+    if since:
+        height = await last_height_before(source, since - BLOCK_CLOCK_ERROR, height)
+    return await _header(source, height)
+
+
+async def last_height_before(source: Source, moment: datetime, highest: int) -> int:
+    low, high = 0, highest
+    while low < high:
         middle = (low + high + 1) // 2
-        if (await _header(source, middle)).time < since - BLOCK_CLOCK_ERROR:
+        if (await _header(source, middle)).time < moment:
             low = middle
         else:
             high = middle - 1
-    return await _header(source, high)
+    return low
 
 
 async def _restart_point(database: Database, network: str, source: Source, asked: int) -> Header:

@@ -16,6 +16,7 @@ from tests.benchmarks import (
     dashboard,
     idle,
     instances,
+    operations,
     watching,
     webhooks,
 )
@@ -27,6 +28,7 @@ SUITES = {
     "webhooks": webhooks.run,
     "dashboard": dashboard.run,
     "commands": commands.run,
+    "operations": operations.run,
     "evm": watching.run,
     "bitcoin": bitcoin_watching.run,
     "processes": instances.run,

@@ -3,17 +3,22 @@
 import io
 import subprocess
 import zipfile
+from datetime import timedelta
 from decimal import Decimal
 from types import SimpleNamespace
 
 import psycopg
 import pytest
+import uvloop
 
+from gateway.chain.model import Header
+from gateway.core.clock import EPOCH
 from gateway.core.errors import SetupError
 from gateway.demo.dev_chain import TOKENS
 from gateway.demo.run import free_port
 from gateway.infra.cluster import PrivateCluster
 from gateway.operations.archive import DUMP, read_archive
+from gateway.operations.skipping import networks_skipped_too_little
 from tests.support.anvil import running_chain
 from tests.support.commands import TILLWATCH, tillwatch
 from tests.support.dashboard import add_person
@@ -23,6 +28,7 @@ from tests.support.regtest import running_regtest
 from tests.support.shop import pay, pay_and_confirm
 from tests.support.treasury import Treasury, new_address
 from tests.support.waiting import eventually
+from watchers.start import last_height_before
 
 LITECOIN = "litecoin-regtest"
 
@@ -164,6 +170,25 @@ def test_no_address_is_issued_twice_and_old_coins_fill_no_new_payment(restored):
     pay_and_confirm(restored.treasury.chain, new[0])
     assert len(shop.wait_for(new[0], "FILLED")["deposits"]) == 1
     assert shop.read(new[1])["deposits"] == []
+
+
+def test_money_near_the_end_of_what_was_skipped_shows_that_it_was_too_little(restored):
+    treasury = restored.treasury
+    assert treasury.run(networks_skipped_too_little) == []
+    sql = "SELECT address FROM deposit_address WHERE scope = %s AND index = 500"
+    ((address,),) = restored.gateway.sql(sql, LITECOIN)
+    treasury.litecoin.pay(address, "LTC", Decimal(1))
+    treasury.litecoin.mine()
+    assert eventually(lambda: treasury.run(networks_skipped_too_little)) == [LITECOIN]
+
+
+@pytest.mark.parametrize(("minute", "height"), [(0, 0), (1, 0), (500, 499), (5000, 900)])
+def test_a_first_reading_begins_below_the_first_block_of_its_time(minute, height):
+    async def headers(first, _):
+        return [Header(first, "", "", EPOCH + timedelta(minutes=first))]
+
+    source, moment = SimpleNamespace(headers=headers), EPOCH + timedelta(minutes=minute)
+    assert uvloop.run(last_height_before(source, moment, 900)) == height
 
 
 def test_a_pipe_is_enough_for_a_bare_machine_and_a_cut_restore_can_be_run_again(lost, tmp_path):
