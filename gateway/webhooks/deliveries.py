@@ -97,7 +97,7 @@ _MAYBE_GATED = f"""
 def _ways_to_have(status: str, store_id: str) -> list[ColumnElement[bool]]:
     """Each is asked for by itself, as each has an index of its own."""
     stored = _STORED_AS[status]
-    gated = and_(text(_MAYBE_GATED).bindparams(store=store_id), status == _STATUS)
+    gated = and_(text(_MAYBE_GATED).bindparams(store=store_id), *matching((_STATUS, status)))
     ways: dict[str, list[ColumnElement[bool]]] = {
         # The planner would take `= 'pending'` to be rare, and so sort the whole backlog.
         "pending": [and_(stored, _STATUS != "held", _STATUS != "dropped")],

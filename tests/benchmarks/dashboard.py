@@ -78,8 +78,11 @@ BACKLOG_PATHS = {
     "  pending": "~/deliveries?status=pending",
     "  held": "~/deliveries?status=held",
     "  dropped": "~/deliveries?status=dropped",
-    "  pending, of another endpoint": "~/deliveries?status=pending&endpoint={endpoint}",
     "API: pending deliveries": "/api/v1/delivery?status=pending",
+}
+# It reads past the backlog. An index for it would slow every delivery.
+UNINDEXED_PATHS = {
+    "Pending, of another endpoint": "~/deliveries?status=pending&endpoint={endpoint}"
 }
 
 
@@ -87,10 +90,10 @@ def run(folder, cluster, report):
     with staged(folder, cluster, FEW) as small, staged(folder, cluster, MANY) as large:
         few, many = Visitor(small), Visitor(large)
 
-        def compare(paths):
+        def compare(paths, at_most=2):
             for name, path in paths.items():
                 times = partial(many.microseconds, path), partial(few.microseconds, path)
-                report.compare(name, *times, rounds=3, unit=" us", at_most=2)
+                report.compare(name, *times, rounds=3, unit=" us", at_most=at_most)
 
         report.heading(f"With {MANY:,} payments stored, against {FEW:,}")
         compare(PATHS)
@@ -103,3 +106,4 @@ def run(folder, cluster, report):
         for stage, count in (small, FEW), (large, MANY // 10):
             add_backlog(stage, "http://127.0.0.1:1/", count)
         compare(BACKLOG_PATHS)
+        compare(UNINDEXED_PATHS, at_most=None)

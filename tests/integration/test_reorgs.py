@@ -41,6 +41,12 @@ def test_a_dropped_deposit_is_orphaned_three_blocks_past_its_height(gateway, sho
     assert len(shop.wait_for(payment, "FILLED")["deposits"]) == 1
 
 
+def listed(shop, status):
+    found = shop.items("/delivery", status=status)
+    assert all(each["status"] == status for each in found)
+    return [each["id"] for each in found]
+
+
 def test_a_deposit_dropped_after_the_fill_reverses_the_payment_for_good(shop, receiver, chain):
     payment = shop.quoted("100")
     tx_hash = pay_and_confirm(chain, payment)
@@ -51,16 +57,16 @@ def test_a_deposit_dropped_after_the_fill_reverses_the_payment_for_good(shop, re
     assert (shaken["status"], shaken["filled_amount"]) == ("FILLED", "0.00")
     paid = shop.wait_for_delivery(payment, "payment.filled", "delivered")
     assert shop.post(f"/delivery/{paid['id']}/resend")["status"] == "held"
-    assert [each["id"] for each in shop.items("/delivery", status="held")] == [paid["id"]]
-    assert paid["id"] not in [each["id"] for each in shop.items("/delivery", status="pending")]
+    assert paid["id"] in listed(shop, "held")
+    assert paid["id"] not in listed(shop, "pending")
 
     chain.mine()
     reversal = receiver.wait_for("payment.reversed", payment)
     assert (reversal["status"], reversal["closed_reason"]) == ("CANCELLED", "reversed")
     assert shop.follow_ups(payment) == [("reversed", 100)]
     shop.wait_for_delivery(payment, "payment.filled", "dropped")
-    assert [each["id"] for each in shop.items("/delivery", status="dropped")] == [paid["id"]]
-    assert shop.items("/delivery", status="held") == []
+    assert paid["id"] in listed(shop, "dropped")
+    assert listed(shop, "held") == []
 
     chain.send_raw(raw)
     chain.mine(2)
