@@ -1,6 +1,7 @@
 """Gives a command its settings, database and vault, and stops it cleanly on a signal."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SECONDS_TO_STOP = FINISH_SECONDS + 1
+OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -94,6 +96,9 @@ def run_role(
     # Until the loop takes over, so that the private cluster is stopped on the way out.
     _on_stop_signal(sys.exit)
     settings, catalog = configure(config, name)
+    # The collector is spared the libraries, and the objects of a batch that is under way.
+    gc.freeze()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     with database_url(settings) as url:
         run_with(settings, catalog, url, until_signalled)
 

@@ -39,6 +39,8 @@ SESSION_SETUP = """
     SET idle_in_transaction_session_timeout = '20s';
     -- Statements are prepared, and the queues go from empty to thousands of rows between
     -- two runs of ANALYZE. A plan made for the empty table has to suit the full one.
+    -- For the same reason, an update that joins a batch also asks for `id = ANY(ARRAY(...))`:
+    -- the join alone is planned as a walk along the whole index.
     SET enable_seqscan = off;
     SET jit = off;
     -- A server tuned to commit lazily would lose payments that were already reported.

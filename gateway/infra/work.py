@@ -88,6 +88,11 @@ class Lease:
                   AND lease = %(lease)s
                 RETURNING id
             ),
+            verdict AS (
+                SELECT * FROM json_to_recordset(%(unfinished)s) AS given (
+                    id text, failures int, wait_seconds float8, tried_early bool
+                )
+            ),
             rescheduled AS (
                 UPDATE work
                 SET lease = NULL,
@@ -96,10 +101,9 @@ class Lease:
                     scheduled_at =
                         coalesce(now() + wait_seconds * interval '1 second', scheduled_at),
                     tried_early_at = CASE WHEN tried_early THEN now() ELSE tried_early_at END
-                FROM json_to_recordset(%(unfinished)s) AS verdict (
-                    id text, failures int, wait_seconds float8, tried_early bool
-                )
-                WHERE work.id = verdict.id AND lease = %(lease)s
+                FROM verdict
+                WHERE work.id = verdict.id AND work.id = ANY(ARRAY(SELECT id FROM verdict))
+                  AND lease = %(lease)s
                 RETURNING work.id
             )
             SELECT id FROM removed UNION ALL SELECT id FROM rescheduled

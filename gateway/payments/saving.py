@@ -61,7 +61,7 @@ _UPDATE = Write(
             quoted_networks = next.quoted_networks,
             review_at = next.review_at
         FROM next_state AS next
-        WHERE payment.id = next.id
+        WHERE payment.id = next.id AND payment.id = ANY(ARRAY(SELECT id FROM next_state))
     )
     """,
 )

@@ -91,10 +91,11 @@ _ATTEMPTS = Write(
 _ENDINGS = Write(
     "endings",
     """
+    ending AS (SELECT * FROM json_to_recordset(%(endings)s) AS given (id text, status text)),
     ended_delivery AS (
         UPDATE delivery SET status = ending.status
-        FROM json_to_recordset(%(endings)s) AS ending (id text, status text)
-        WHERE delivery.id = ending.id
+        FROM ending
+        WHERE delivery.id = ending.id AND delivery.id = ANY(ARRAY(SELECT id FROM ending))
     )
     """,
 )

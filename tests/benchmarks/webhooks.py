@@ -108,8 +108,11 @@ class Till:
         self._wait_until_quiet()
 
     def _wait_until_quiet(self):
+        """Clearing too must have finished, or it would slow the baseline that runs next."""
         busy = """
             SELECT FROM chain_change
+            UNION ALL SELECT FROM money_change
+            UNION ALL SELECT FROM work WHERE kind = 'flow' AND (due_at < now() OR lease IS NOT NULL)
             UNION ALL SELECT FROM work WHERE kind = 'delivery' AND lane = %s
             LIMIT 1
         """
