@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from gateway.core.errors import Invalid
@@ -13,6 +14,8 @@ MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 50
 
 _DECLARED_ENCODING = re.compile(r"""\A(\s*<\?xml[^>]{0,100}?encoding\s*=\s*["'])([\w.-]{1,40})""")
+# Python has other codecs too, and punycode would take minutes.
+_CHARACTER_SET = re.compile(r"utf-(8|16)|ascii|iso8859|cp|mac|koi8|shift_jis|euc|gb|big5")
 _DOCTYPE = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->)*+<!DOCTYPE", re.DOTALL | re.IGNORECASE)
 
 
@@ -55,8 +58,8 @@ def _decode(data: bytes, field: str) -> str:
     else:
         declared = _DECLARED_ENCODING.match(data[:300].decode("latin-1"))
         # A file whose declaration reads as ASCII was saved again, and is no longer UTF-16.
-        encoding = declared[2] if declared and "16" not in declared[2] else "UTF-8"
-    try:
-        return data.decode(encoding)
-    except (LookupError, ValueError):
-        raise Invalid(field, f"cannot be read as {encoding}; save it as UTF-8") from None
+        encoding = declared[2] if declared and "utf-16" not in declared[2].lower() else "UTF-8"
+    with suppress(LookupError, ValueError):
+        if _CHARACTER_SET.match(codecs.lookup(encoding).name):
+            return data.decode(encoding)
+    raise Invalid(field, f"cannot be read as {encoding}; save it as UTF-8")

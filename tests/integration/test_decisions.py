@@ -59,6 +59,8 @@ def test_what_cannot_run_is_kept_as_a_draft_but_never_published(shop):
     assert code_of(shop.http.post("/decision", json={"name": " RISK "})) == (409, "key_taken")
     assert shop.post("/decision", name='Fees & "such" {0}')["key"] == "fees_such_0"
     assert code_of(shop.http.post("/decision/fees_such_0/evaluate")) == (409, "not_published")
+    assert shop.http.delete("/decision/fees_such_0").status_code == 204
+    assert code_of(shop.http.delete("/decision/risk")) == (409, "was_published")
 
 
 def test_each_evaluation_is_recorded_exactly_and_with_only_what_it_read(shop):
@@ -143,8 +145,8 @@ def test_the_dashboard_imports_tries_restores_and_exports(gateway, shop):
 
     assert "is not well-formed" in text_of(upload("~/decisions/import", b"PK\3\4"))
     assert upload("~/decisions/import", xml.encode("utf-16")).status_code == 303
-    assert owner.get("~/decisions/geb_hr/export").text == xml
-    tried = owner.get("~/decisions/geb_hr", **{"try": "1", "in:country": " Ö "})
+    assert owner.get("~/decisions/gebuhr/export").text == xml
+    tried = owner.get("~/decisions/gebuhr", **{"try": "1", "in:country": " Ö "})
     assert "Match" in tried.text and "<b>" not in tried.text
     assert shop.items("/evaluation") == []
 

@@ -157,6 +157,7 @@ def test_all_cells_share_one_limit_on_steps():
         (dmn(table("n || a | a")), "a name of its own"),
         (dmn(table("n || out", "BEST")), "unknown hit policy BEST"),
         (dmn(table("n || out", requires=["Risk"])), "circle"),
+        (dmn(table("n || a", name="Fee"), table("Fee || b")), "Risk: uses Fee, so draw an arrow"),
         (dmn(table("n || out", requires=["Elsewhere"])), "not in this file"),
         (
             dmn(table("n || out\n1 || 1")).replace(

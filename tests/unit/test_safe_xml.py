@@ -32,7 +32,7 @@ def test_any_encoding_reads_the_same(source):
     [
         (ENTITY, "DOCTYPE"),
         (declared("UTF-16", f"<!-- a --><?b?>{ENTITY}").encode("utf-16"), "DOCTYPE"),
-        (declared("UTF-7", ENTITY.replace("<!", "+ADwAIQ-")).encode(), "DOCTYPE"),
+        (declared("UTF-7", ENTITY.replace("<!", "+ADwAIQ-")).encode(), "save it as UTF-8"),
         ("<a>" * 51 + "</a>" * 51, "more than 50 deep"),
         ("<a>" * 5000 + "</a>" * 5000, "more than 50 deep"),
         ("<a/>" + " " * MAX_BYTES, "larger than 1024 KiB"),

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import re
+import unicodedata
 from datetime import datetime
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
@@ -62,7 +63,8 @@ class DecisionVersion(Struct):
 
 def key_from(text: str) -> str:
     """Both `Payout risk` and `payout-risk` are payout_risk."""
-    return re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
+    return re.sub(r"[^a-z0-9]+", "_", unaccented).strip("_")
 
 
 def _fingerprint(xml: str) -> str:
@@ -85,7 +87,9 @@ async def create_decision(
         name = name_of(root if others else first)[:MAX_NAME_LENGTH]
     if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
         raise Invalid("name", f"must have 1 to {MAX_NAME_LENGTH} printable characters")
-    key = key_from(key) if key else key_from(key_from(name)[:MAX_KEY_LENGTH])
+    decision_id = new_id("dec", now)
+    # A name in another alphabet gives no key.
+    key = key_from(key or key_from(name)[:MAX_KEY_LENGTH] or f"table_{decision_id[-6:]}")
     if not 0 < len(key) <= MAX_KEY_LENGTH:
         raise Invalid("key", f"needs 1 to {MAX_KEY_LENGTH} letters a to z, digits or underscores")
     if source is None:
@@ -101,7 +105,7 @@ async def create_decision(
             (%(id)s, %(store_id)s, %(key)s, %(name)s, %(xml)s, %(fingerprint)s, 1, %(now)s, %(now)s)
         ON CONFLICT (store_id, key) DO NOTHING
         """,
-        id=new_id("dec", now),
+        id=decision_id,
         store_id=store_id,
         key=key,
         name=name,
@@ -215,6 +219,14 @@ async def save_draft(
         now=now,
     )
     return await find_decision(unit, store_id, decision.id)
+
+
+async def delete_decision(unit: Unit, store_id: str, decision_id: str) -> DecisionObject:
+    decision = await lock_decision(unit, store_id, decision_id)
+    if decision.version:
+        raise Conflict("was_published", "A decision that has been published stays on record.")
+    await unit.execute("DELETE FROM decision WHERE id = %(id)s", id=decision.id)
+    return decision
 
 
 async def _read(xml: str) -> Model | list[DecisionProblem]:

@@ -1,6 +1,7 @@
 """Reads DMN 1.1 to 1.6 into a model, and names whatever in it cannot run."""
 
 import re
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from graphlib import CycleError, TopologicalSorter
@@ -32,6 +33,10 @@ MAX_PROBLEMS = 50
 
 _NAMESPACE = re.compile(r"https?://www\.omg\.org/spec/DMN/\d{8}/(?:MODEL/?|dmn\.xsd)")
 _DIAGRAM_NAMESPACE = re.compile(r"https?://www\.omg\.org/spec/DMN/\d{8}/DMNDI/?")
+_PARTS_WITH_IDS = (
+    "decision decisionTable literalExpression input inputExpression output rule inputEntry "
+    "outputEntry"
+)
 _QUOTED = re.compile(r'"[^"]*"')
 # "> 1,000" is valid, and means more than 1, or 0. A list such as 1,2,3 is left alone.
 _SPLIT_NUMBER = re.compile(r"[<>=.]\s*-?\d+,\d|\d,0\d|(?<![\d,])\d{1,2},\d{3}(?!\d)")
@@ -53,8 +58,20 @@ def read_definitions(source: str | bytes) -> "Element":
     return root
 
 
-def as_dmn_1_3(xml: str) -> str:
-    """dmn-js opens no other version, and tables are written the same in all of them."""
+def for_editor(xml: str) -> str:
+    """dmn-js needs an id on every part, and opens only DMN 1.3. Tables are the same in all."""
+    from lxml import etree
+
+    root = read_definitions(xml)
+    for part in root.iter(*(f"{{*}}{tag}" for tag in _PARTS_WITH_IDS.split())):
+        part.set("id", part.get("id") or f"part_{secrets.token_hex(6)}")
+    for table in root.iter("{*}decisionTable"):
+        policy, aggregation = _policy_of(table)
+        table.set("hitPolicy", policy)
+        table.set("aggregation", aggregation)
+        if not aggregation:
+            del table.attrib["aggregation"]
+    xml = etree.tostring(root, encoding="unicode")
     xml = _NAMESPACE.sub("https://www.omg.org/spec/DMN/20191111/MODEL/", xml)
     return _DIAGRAM_NAMESPACE.sub("https://www.omg.org/spec/DMN/20191111/DMNDI/", xml)
 
@@ -67,6 +84,11 @@ def read_model(xml: str) -> Model | list[DecisionProblem]:
 
 def name_of(element: "Element") -> str:
     return " ".join(element.get("name", "").split())
+
+
+def _policy_of(table: "Element") -> tuple[str, str]:
+    policy = table.get("hitPolicy", "UNIQUE").strip().upper().replace("_", " ")
+    return policy, table.get("aggregation", "").strip().upper() if policy == "COLLECT" else ""
 
 
 def _text(element: "Element | None") -> str:
@@ -107,6 +129,7 @@ class _Reader:
             self._note(element, name_of(element), "requires its own result, through a circle")
             order = []
 
+        keys_by_name = {name_of(element) or key: key for key, element in elements.items()}
         decisions: dict[str, Decision] = {}
         inputs: dict[str, str | None] = {}
         for key in order:
@@ -116,8 +139,11 @@ class _Reader:
             self._needed = {}
             logic = self._logic(element, name)
             for needed, kind in self._needed.items():
-                if needed not in decisions:
+                source = keys_by_name.get(needed, key)
+                if source == key:
                     inputs[needed] = inputs.get(needed) or kind
+                elif source not in requires[key]:
+                    self._note(element, name, f"uses {needed}, so draw an arrow from that decision")
             if logic:
                 decisions[name] = Decision(name, logic, key not in required)
         for given in self._root.iterfind("{*}inputData"):
@@ -186,8 +212,7 @@ class _Reader:
             self._note(table, name, f"has more than {MAX_COLUMNS} columns")
         if self.problems[known:]:
             return None
-        policy = table.get("hitPolicy", "UNIQUE").upper().replace("_", " ")
-        aggregation = table.get("aggregation", "").upper() if policy == "COLLECT" else ""
+        policy, aggregation = _policy_of(table)
         with self._noting(table, name):
             _check_policy(policy, aggregation, outputs)
         rules = [

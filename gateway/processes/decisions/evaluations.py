@@ -6,16 +6,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import select
 
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.infra import paging
 from gateway.infra.database import Unit, Write
 from gateway.processes.decisions import feel
 from gateway.processes.decisions.catalog import key_from, published_model
 from gateway.processes.decisions.model import Hit
-from gateway.processes.decisions.tables import evaluation as evaluation_table
 
 Variant = Literal["A", "B"]
 
@@ -85,7 +82,7 @@ async def evaluate(
         first := await _one(unit, store_id, "idempotency_key", idempotency_key)
     ):
         return first
-    subject = (split_key or "").strip() or None
+    subject = (split_key or "").replace("\0", "").strip() or None
     chosen, variant = await _choose(unit, store_id, key, subject, variables)
     model = await published_model(unit, chosen.decision_id, chosen.number, chosen.fingerprint)
     evaluation = Evaluation(
@@ -106,7 +103,7 @@ async def evaluate(
     try:
         evaluation.result, evaluation.hits = model.decide(evaluation.inputs, now)
     except feel.FeelError as error:
-        evaluation.error = error.detail
+        evaluation.error = error.detail.replace("\0", "")
     stored = {
         **asdict(evaluation),
         "store_id": store_id,
@@ -183,15 +180,20 @@ async def list_evaluations(
     decision_id: str | None = None,
     instance_id: str | None = None,
 ) -> list[Evaluation]:
-    columns = evaluation_table.c
-    query = select(evaluation_table).where(
-        *paging.matching(
-            (columns.store_id, store_id),
-            (columns.decision_id, decision_id),
-            (columns.instance_id, instance_id),
-        )
+    # Written out, as the worker imports this module and does without SQLAlchemy.
+    given = {"store_id": store_id, "decision_id": decision_id, "instance_id": instance_id}
+    filters = {name: value for name, value in given.items() if value}
+    found = await unit.rows(
+        Evaluation,
+        f"""
+        SELECT * FROM evaluation
+        WHERE {" AND ".join(f"{name} = %({name})s" for name in filters)} AND id < %(after)s
+        ORDER BY id DESC LIMIT %(limit)s
+        """,
+        after=after or "~",
+        limit=limit,
+        **filters,
     )
-    found = await paging.newest_first(unit, Evaluation, query, columns.id, after, limit)
     return [_loaded(each) for each in found]
 
 

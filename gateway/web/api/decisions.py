@@ -115,6 +115,13 @@ async def change_decision(call: Call, body: DecisionDraft) -> DecisionObject:
     )
 
 
+@operations.add("DELETE", "/decision/{id}", 204)
+async def delete_decision(call: Call) -> None:
+    """Delete a decision that was never published."""
+    decision = await catalog.delete_decision(call.unit, call.store.id, call.id)
+    call.audit(f"Deleted the decision {decision.key}")
+
+
 @operations.add("GET", "/decision/{id}/xml")
 async def export_decision(call: Call, query: DecisionFileQuery) -> DecisionFile:
     """Read the DMN of the draft or of a version, with whatever keeps it from being published."""

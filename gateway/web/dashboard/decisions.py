@@ -117,6 +117,13 @@ async def restore_version(visit: Visit) -> Redirect:
     return Redirect(f"/decisions/{decision.id}", "saved")
 
 
+@pages.post("/decisions/{id}/delete", "owner", decision_page)
+async def delete_decision(visit: Visit) -> Redirect:
+    decision = await catalog.delete_decision(visit.unit, visit.store.id, visit.id)
+    visit.audit(f"Deleted the decision {decision.key}")
+    return Redirect("/decisions", "removed")
+
+
 @pages.post("/decisions/{id}/experiment", "owner", decision_page)
 async def start_experiment(visit: Visit) -> Redirect:
     decision = await _decision(visit)

@@ -9,7 +9,7 @@ from gateway.core.errors import Conflict, Invalid
 from gateway.infra.database import as_json
 from gateway.processes import definitions, teams, vocabulary
 from gateway.processes.decisions import catalog
-from gateway.processes.decisions.dmn import as_dmn_1_3
+from gateway.processes.decisions.dmn import for_editor
 from gateway.web.dashboard import decisions
 from gateway.web.dashboard.processes import actor_of
 from gateway.web.dashboard.visit import Download, Pages, View, Visit, whole
@@ -78,7 +78,7 @@ async def save_process(visit: Visit) -> Download:
 async def decision_editor(visit: Visit) -> View:
     decision = await catalog.find_decision(visit.unit, visit.store.id, visit.id)
     xml = await catalog.xml_of(visit.unit, decision.id)
-    view = View("decisions/editor.html", subject=decision, xml=xml, editable=as_dmn_1_3(xml))
+    view = View("decisions/editor.html", subject=decision, xml=xml, editable=for_editor(xml))
     return view.allowing(ICON_FONT, INLINE_STYLES)
 
 

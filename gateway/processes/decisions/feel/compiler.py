@@ -342,7 +342,7 @@ class _Compiler:
                 return None
             items = items if isinstance(items, list) else [items]
             if not items:
-                return None if condition.data in ("number", "negative") else []
+                return None if _is_index(choose, scope) else []
             kept = []
             for item in items:
                 inner = scope.within({"item": item})
@@ -415,6 +415,13 @@ class _Compiler:
 def _is_defined(code: Code, scope: Scope) -> bool:
     try:
         return code(scope) is not None
+    except UnknownName:
+        return False
+
+
+def _is_index(code: Code, scope: Scope) -> bool:
+    try:
+        return kind(code(scope)) == "number"
     except UnknownName:
         return False
 

@@ -29,6 +29,7 @@ Variables = Mapping[str, Value]
 
 NUMBERS = decimal.Context(prec=34, Emin=-99, Emax=99, rounding=decimal.ROUND_HALF_EVEN)
 OUT_OF_RANGE = "a number, date or duration is out of range"
+_ONLY_A_TEST = "a range can only be tested against, as in: x in [1..5]"
 
 MOMENT = "date and time"
 DAYS = "days and time duration"
@@ -98,7 +99,7 @@ def literal(value: Value) -> str:
             entries = (f"{literal(key)}: {literal(part)}" for key, part in value.items())
             return f"{{{', '.join(entries)}}}"
         case "range":
-            raise FeelError("a range can only be tested against, as in: x in [1..5]")
+            raise FeelError(_ONLY_A_TEST)
     return f'@"{format_temporal(value)}"'
 
 
@@ -133,6 +134,8 @@ def same(left: Value, right: Value) -> bool:
         return len(left) == len(right) and all(map(same, left, right))
     if isinstance(left, dict):
         return left.keys() == right.keys() and all(same(left[key], right[key]) for key in left)
+    if isinstance(left, Range):
+        raise FeelError(_ONLY_A_TEST)
     return bool(left == right)
 
 

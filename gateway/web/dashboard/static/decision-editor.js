@@ -5,6 +5,8 @@
   const container = document.querySelector("#editor .canvas");
   const modeler = new DmnJS({
     container,
+    // Or a save right after a key would miss it.
+    common: { debounceInput: false },
     drd: {
       drdRenderer: { ...DIAGRAM_COLOURS, defaultLabelColor: "var(--ink)" },
       textRenderer: { defaultStyle: DIAGRAM_FONT },

@@ -3,6 +3,9 @@
 
 const DIAGRAM_FONT = { fontFamily: getComputedStyle(document.body).fontFamily, fontSize: 12 };
 const DIAGRAM_COLOURS = { defaultFillColor: "var(--paper)", defaultStrokeColor: "var(--ink)" };
+const OWN_COLOURS = ["bioc:fill", "bioc:stroke", "color:background-color", "color:border-color"];
+// Below this, labels cannot be read.
+const LEGIBLE_SCALE = 0.6;
 
 function make(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -33,18 +36,10 @@ function openBpmn(frame, options, fit) {
     textRenderer: { defaultStyle: DIAGRAM_FONT, externalStyle: DIAGRAM_FONT },
     ...options,
   });
-  const canvas = diagram.get("canvas");
-  // Colours from another modeller were chosen for white paper.
-  diagram.on(["shape.added", "connection.added"], ({ element }) => {
-    const colours = ["bioc:fill", "bioc:stroke", "color:background-color", "color:border-color"];
-    if (colours.some((name) => element.di?.get(name)) || element.di?.label?.get("color:color")) {
-      canvas.addMarker(element, "own-colours");
-    }
-  });
   frame.querySelector(".zoom").addEventListener("click", ({ target }) => {
     const step = { in: 1, out: -1 }[target.dataset.zoom];
     if (step) diagram.get("zoomScroll").stepZoom(step);
-    else fit(canvas);
+    else fit(diagram.get("canvas"));
   });
   return diagram;
 }
@@ -71,9 +66,35 @@ function drawMarks(diagram, marks) {
   }
 }
 
+// For a narrow screen: where an instance waits, or else the start.
+function zoomToWhatMatters(diagram) {
+  const canvas = diagram.get("canvas");
+  const { inner, outer } = canvas.viewbox();
+  const [width, height] = [outer.width / LEGIBLE_SCALE, outer.height / LEGIBLE_SCALE];
+  const marked = diagram.get("elementRegistry").find((element) =>
+    canvas.findRoot(element) === canvas.getRootElement() &&
+    ["mark-active", "mark-failed"].some((marker) => element.width && canvas.hasMarker(element, marker)),
+  );
+  const centre = (start, size, whole, room) =>
+    Math.max(whole - 40, marked ? start + size / 2 - room / 2 : -Infinity);
+  canvas.viewbox({
+    x: centre(marked?.x, marked?.width, inner.x, width),
+    y: inner.height < height ? inner.y - 40 : centre(marked?.y, marked?.height, inner.y, height),
+    width,
+    height,
+  });
+}
+
 async function showViewer(frame) {
   // The wheel is left to the page, which scrolls past the diagram.
   const diagram = openBpmn(frame, { zoomScroll: { enabled: false } }, fitDiagram);
+  // A file's own colours would hide the marks, or pass for them.
+  diagram.on("import.parse.complete", ({ definitions }) => {
+    for (const drawn of definitions?.diagrams?.flatMap(({ plane }) => plane?.planeElement ?? []) ?? []) {
+      for (const name of OWN_COLOURS) drawn.set(name, undefined);
+      drawn.label?.set("color:color", undefined);
+    }
+  });
   try {
     await diagram.importXML(frame.dataset.xml);
   } catch {
@@ -83,10 +104,16 @@ async function showViewer(frame) {
   const canvas = diagram.get("canvas");
   const fitFrame = () => {
     const { inner } = canvas.viewbox();
-    const scale = Math.min(1, (frame.clientWidth - 48) / inner.width) || 1;
+    const fitting = Math.min(1, (frame.clientWidth - 48) / inner.width) || 1;
+    const scale = Math.max(LEGIBLE_SCALE, fitting);
     frame.style.height = `${Math.min(620, Math.max(200, inner.height * scale + 90))}px`;
     fitDiagram(canvas);
+    if (fitting < scale && canvas.getSize().width) zoomToWhatMatters(diagram);
   };
+  // bpmn-js pans for a mouse only.
+  frame.addEventListener("pointermove", ({ pointerType, movementX, movementY }) => {
+    if (pointerType === "touch") canvas.scroll({ dx: movementX, dy: movementY });
+  });
   drawMarks(diagram, JSON.parse(frame.dataset.marks));
   new ResizeObserver(() => requestAnimationFrame(fitFrame)).observe(frame);
   diagram.on("root.set", () => requestAnimationFrame(fitFrame));

@@ -28,6 +28,13 @@
     modeler.get(name),
   );
 
+  // Colours from another modeller were chosen for white paper.
+  modeler.on(["shape.added", "connection.added"], ({ element }) => {
+    if (OWN_COLOURS.some((name) => element.di?.get(name)) || element.di?.label?.get("color:color")) {
+      canvas.addMarker(element, "own-colours");
+    }
+  });
+
   const SHAPES = {
     "service-task": ["automated step", "bpmn-icon-service-task", { type: "bpmn:ServiceTask" }],
     "user-task": ["human task", "bpmn-icon-user-task", { type: "bpmn:UserTask" }],
@@ -43,8 +50,8 @@
     const plainTask = verb === "Create" ? "create.task" : "append.append-task";
     const decorations = ["create.data-object", "create.data-store", "create.participant-expanded"];
     const ours = Object.entries(SHAPES).map(([id, [title, className, shape]]) => {
-      const make = () => modeler.get("elementFactory").createShape({ ...shape });
-      const entry = { ...entries[plainTask], className, title: `${verb} ${title}`, action: actionsFor(make) };
+      const create = () => modeler.get("elementFactory").createShape({ ...shape });
+      const entry = { ...entries[plainTask], className, title: `${verb} ${title}`, action: actionsFor(create) };
       return [`${verb.toLowerCase()}.${id}`, entry];
     });
     const kept = Object.entries(entries).filter(([id]) => !decorations.includes(id));
@@ -65,6 +72,15 @@
         dragstart: (event) => modeler.get("create").start(event, shape(), { source }),
         click: () => modeler.get("autoPlace").append(source, shape()),
       })),
+  });
+
+  const CANNOT_RUN = new RegExp(
+    "message|signal|conditional|escalation|compensat|link|cancel|timer-start|script|receive|" +
+      "call-activity|transaction|event-sub|ad-hoc|complex|event-based|with-task$",
+  );
+  modeler.get("popupMenu").registerProvider("bpmn-replace", AFTER_THE_DEFAULTS, {
+    getPopupMenuEntries: () => (entries) =>
+      Object.fromEntries(Object.entries(entries).filter(([id]) => !CANNOT_RUN.test(id))),
   });
 
   // Our settings are plain attributes, which bpmn-js would leave out of a copy.
@@ -91,6 +107,8 @@
     // What was typed takes effect before its field goes.
     if (focused >= 0) document.activeElement.blur();
     panel.replaceChildren(heading, ...faults, ...parts);
+    if (panel.dataset.element !== element.id) panel.scrollTop = 0;
+    panel.dataset.element = element.id;
     panel.elements[focused]?.closest("details")?.setAttribute("open", "");
     panel.elements[focused]?.focus();
   }

@@ -1,0 +1,412 @@
+"""The editors, with a real mouse and real keys, and the pages around them."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from lxml import etree
+from playwright.sync_api import expect
+
+from gateway.processes.vocabulary import NAMESPACE
+from tests.browser.steps import go, press, sign_in
+from tests.support.dashboard import PASSWORD, add_person
+from tests.support.dmn import risk_table
+from tests.support.processes import Instance, process_shop
+from tests.support.shared_data import shared_file
+from tests.support.waiting import eventually
+
+
+def in_a_thread(function, *arguments):
+    """Playwright has this thread's event loop."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+@pytest.fixture
+def shop(gateway):
+    return in_a_thread(process_shop, gateway)
+
+
+@pytest.fixture
+def page(gateway, shop, open_page):
+    owner = in_a_thread(add_person, gateway, shop, "owner", False)
+    page = open_page(f"{gateway.url}/dashboard/{shop.store_id}/processes", width=1440)
+    page.on("dialog", lambda dialog: dialog.accept())
+    sign_in(page, owner.email, PASSWORD)
+    return page
+
+
+@pytest.fixture
+def shoot_both(shoot):
+    """Light on a desktop, and dark on a phone."""
+
+    def shoot_both(page, name):
+        shoot(page, name)
+        page.emulate_media(color_scheme="dark")
+        page.set_viewport_size({"width": 360, "height": 800})
+        shoot(page, f"{name}-phone")
+        page.emulate_media(color_scheme="light")
+        page.set_viewport_size({"width": 1440, "height": 800})
+
+    return shoot_both
+
+
+def click(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def wait_for_editor(page):
+    page.locator("#editor[data-ready]").wait_for()
+
+
+def assert_watermark_shows(page):
+    mark = page.locator(".bjs-powered-by, .powered-by").last
+    expect(mark).to_be_in_viewport(ratio=1)
+    # It fails if anything lies on top.
+    mark.click(trial=True)
+
+
+class Drawing:
+    def __init__(self, page):
+        self.page, self.form = page, page.locator("#settings")
+        wait_for_editor(page)
+
+    def selected(self):
+        return self.page.locator(".djs-element.selected").first.get_attribute("data-element-id")
+
+    def shape(self, element):
+        return self.page.locator(f".djs-element[data-element-id='{element}']")
+
+    def select(self, element):
+        def is_selected():
+            return "selected" in self.shape(element).get_attribute("class")
+
+        # bpmn-js swallows a click that comes right after a drag.
+        eventually(lambda: is_selected() or self.shape(element).click())
+
+    def pad(self, action):
+        self.page.locator(f".djs-context-pad [data-action='{action}']").click()
+
+    def append(self, kind, name):
+        self.pad(f"append.{kind}")
+        # A task's name is typed on the canvas, where the editor has put the cursor.
+        if kind.endswith("task"):
+            self.page.keyboard.type(name)
+            self.page.keyboard.press("Enter")
+        else:
+            self.type("Name", name)
+        return self.selected()
+
+    def type(self, label, text):
+        self.form.get_by_label(label, exact=True).last.click()
+        self.page.keyboard.press("Control+a")
+        self.page.keyboard.type(text)
+        self.page.keyboard.press("Tab")
+
+    def choose(self, label, option):
+        self.form.get_by_role("combobox", name=re.compile(f"^{label}")).select_option(label=option)
+
+    def select_flow(self, flow):
+        middle = """path => {
+            const point = path.getPointAtLength(path.getTotalLength() / 2);
+            const { x, y } = point.matrixTransform(path.getScreenCTM());
+            return [x, y];
+        }"""
+        self.page.mouse.click(*flow.locator(".djs-hit").evaluate(middle))
+
+    def newest_flow(self):
+        return self.page.locator(".djs-connection").last
+
+
+def test_the_editor_draws_publishes_and_runs_a_process(page, shop, shoot_both):
+    shop.post("/decision", xml=risk_table())
+    shop.post("/decision/risk/publish")
+    press(page, "New process")
+    drawing = Drawing(page)
+    page.locator(".djs-shape").first.click()
+
+    rate = drawing.append("service-task", "Rate the risk")
+    drawing.choose("Does", "Evaluate a decision table")
+    drawing.choose("Table", "risk")
+    drawing.type("Keep the result as", "risk")
+    gateway = drawing.append("gateway", "High?")
+    review = drawing.append("user-task", "Review it")
+    drawing.type("Decisions", "approve, reject")
+    drawing.form.get_by_text("Form", exact=True).click()
+    click(page, "Add a field")
+    drawing.type("Name", "limit")
+    drawing.choose("Type", "number")
+    to_review = drawing.newest_flow().get_attribute("data-element-id")
+    click(page, "Fit")
+    drawing.append("end-event", "Reviewed")
+    drawing.select(gateway)
+    drawing.append("end-event", "Fine")
+    click(page, "Fit")
+
+    click(page, "Publish")
+    expect(page.locator("#problems")).to_contain_text("condition")
+    expect(page.locator(".mark-failed")).not_to_have_count(0)
+    drawing.select_flow(drawing.newest_flow())
+    drawing.form.get_by_label("Take this flow if no other holds").check()
+    drawing.select_flow(drawing.shape(to_review))
+    # Saved from within the field, which has not been left.
+    drawing.form.get_by_label("Condition").press_sequentially('risk = "high"')
+    page.keyboard.press("Control+s")
+    expect(page.locator("#problems")).to_be_hidden()
+    expect(page.locator("#saved")).to_have_text("Draft saved")
+
+    page.reload()
+    Drawing(page).select(rate)
+    expect(drawing.form.get_by_label("Keep the result as")).to_have_value("risk")
+    assert_watermark_shows(page)
+    shoot_both(page, "process-editor")
+    press(page, "Publish")
+
+    page.get_by_label("Variables").fill('{"amount": 5000}')
+    press(page, "Start")
+    instance = Instance(shop, re.search(r"instances/(\w+)", page.url)[1])
+    assert [field["name"] for field in instance.task(review)["form"]] == ["limit"]
+    page.reload()
+    expect(drawing.shape(rate)).to_have_class(re.compile("mark-done"))
+    expect(drawing.shape(review)).to_have_class(re.compile("mark-active"))
+    assert_watermark_shows(page)
+    width = drawing.shape(review).bounding_box()["width"]
+    click(page, "Zoom in")
+    assert drawing.shape(review).bounding_box()["width"] > width
+    shoot_both(page, "instance-diagram")
+    instance.at(review).post("take")
+    instance.at(review).post("complete", decision="approve")
+    assert instance.wait_for("completed")["variables"]["risk"] == "high"
+
+
+def exported(page):
+    with page.expect_download() as download:
+        click(page, "Export")
+    return download.value.path().read_bytes()
+
+
+def import_file(page, name, content):
+    with page.expect_file_chooser() as chooser:
+        click(page, "Import")
+    chooser.value.set_files({"name": name, "mimeType": "text/xml", "buffer": content})
+
+
+def test_the_form_writes_timers_boundaries_loops_and_retries(page, shop, shoot):
+    press(page, "New process")
+    drawing = Drawing(page)
+    drawing.type("Name", "Reminders")
+    drawing.form.get_by_text("Retries").click()
+    drawing.type("Attempts", "3")
+    drawing.select("start")
+    drawing.form.get_by_label("payment.filled", exact=True).check()
+    drawing.append("timer", "A day")
+    drawing.type("Wait", "1 day")
+    step = drawing.append("user-task", "Remind")
+    drawing.choose("Kind", "Automated step")
+    drawing.choose("Does", "Send a notification")
+    drawing.type("Message", "Dear {{ item }}")
+    drawing.form.get_by_text("Repeat").click()
+    drawing.choose("Runs", "For each item, in turn")
+    drawing.type("Once for each of", "[1, 2]")
+    drawing.append("end-event", "Done")
+    click(page, "Fit")
+
+    box = drawing.shape(step).locator(".djs-hit").bounding_box()
+    page.locator(".djs-palette [data-action='create.intermediate-event']").hover()
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] - 20, box["y"] + box["height"], steps=5)
+    page.mouse.up()
+    drawing.choose("Kind", "Error boundary")
+    drawing.type("Name of the failure", "bad_reply")
+    drawing.append("end-event", "Gave up")
+
+    drawing.select(step)
+    page.keyboard.press("Control+c")
+    page.keyboard.press("Control+v")
+    page.mouse.move(box["x"] - 50, box["y"] - 150, steps=3)
+    page.mouse.click(box["x"] - 50, box["y"] - 150)
+    copy = page.locator(".djs-shape.selected:has-text('Remind')").get_attribute("data-element-id")
+    assert copy != step
+    drawing.select("start")
+    drawing.select(copy)
+    expect(drawing.form.get_by_label("Message")).to_have_value("Dear {{ item }}")
+    expect(drawing.form.get_by_label("Once for each of")).to_have_value("[1, 2]")
+    click(page, "Undo")
+
+    page.emulate_media(color_scheme="dark")
+    drawing.select(step)
+    drawing.pad("replace")
+    shoot(page, "process-editor-dark")
+    page.keyboard.press("Escape")
+    xml = exported(page).decode()
+    for written in ('tw:attempts="3"', ">1 day<", 'errorCode="bad_reply"', 'isSequential="true"'):
+        assert written in xml
+    press(page, "Publish")
+    (process,) = shop.items("/process")
+    assert (process["name"], process["events"]) == ("Reminders", ["payment.filled"])
+
+
+def test_work_is_never_lost_to_a_refusal(page, shop):
+    press(page, "New process")
+    drawing = Drawing(page)
+    original = exported(page)
+    drawing.select("start")
+    drawing.append("user-task", "Mine")
+
+    import_file(page, "a.bpmn", b"<!DOCTYPE a><a/>")
+    expect(page.get_by_role("alert")).to_contain_text("The file has a DOCTYPE")
+    (process,) = shop.items("/process")
+    theirs = original.decode().replace('name="Start"', 'name="Theirs"')
+    shop.post(f"/process/{process['id']}/draft", xml=theirs)
+    click(page, "Publish")
+    expect(page.get_by_role("alert")).to_contain_text("has been changed since")
+    page.context.clear_cookies()
+    click(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("signed out")
+    assert b'name="Mine"' in exported(page)
+
+
+def test_another_modellers_file_keeps_its_elements_through_an_edit(page, shoot):
+    def elements(xml):
+        root = etree.fromstring(xml)
+        foreign = [each.tag for each in root.iterfind(".//{*}extensionElements//*")]
+        return {(each.tag, each.get("id")) for each in root.iterfind(".//*[@id]")}, sorted(foreign)
+
+    files = sorted(shared_file("processes/miwg").glob("*.bpmn"))
+    press(page, "New process")
+    for path in files:
+        with page.expect_navigation():
+            import_file(page, path.name, path.read_bytes())
+        drawing = Drawing(page)
+        task = page.locator(
+            ".djs-shape:has(> .djs-visual > rect[width='100'], > .djs-visual > rect[rx])"
+        ).last
+        task.click(force=True)
+        drawing.type("Name", "Renamed")
+        after = exported(page)
+        assert b'name="Renamed"' in after
+        assert elements(after) == elements(path.read_bytes()), path.name
+        click(page, "Save")
+        expect(page.locator("#problems")).to_be_visible()
+    drawing.choose("Kind", "Automated step")
+    drawing.choose("Does", "Work out a value")
+    assert etree.fromstring(exported(page)).find(f".//*[@{{{NAMESPACE}}}step='set']") is not None
+    page.emulate_media(color_scheme="dark")
+    page.locator("#problems button").first.click()
+    shoot(page, "process-editor-imported")
+
+
+def test_a_table_is_typed_published_tried_and_compared(page, shop, shoot, shoot_both):
+    go(page, "Decisions")
+    page.get_by_label("Name", exact=True).fill("Payout risk")
+    press(page, "Create table")
+    wait_for_editor(page)
+
+    def type_cell(row, column, text):
+        page.locator("#editor tbody tr").nth(row).locator("td").nth(column).click()
+        page.keyboard.press("Control+a")
+        page.keyboard.type(text)
+
+    for row, cells in enumerate([("> 1,000", '"high"', "Needs an owner"), ("-", '"low"')]):
+        page.locator("tfoot .add-rule-add").click()
+        for column, text in enumerate(cells, 1):
+            type_cell(row, column, text)
+    click(page, "Publish")
+    expect(page.locator("#problems")).to_contain_text("rule 1, amount: the comma")
+    assert_watermark_shows(page)
+    shoot_both(page, "decision-editor")
+    type_cell(0, 1, "> 1000")
+    press(page, "Publish")
+
+    page.get_by_label("amount").fill("1000.01")
+    press(page, "Try")
+    expect(page.locator("pre[role=status]")).to_have_text('"high"')
+    expect(page.locator(".matched")).to_contain_text("Needs an owner")
+
+    go(page, "Edit")
+    wait_for_editor(page)
+    type_cell(0, 1, "> 100")
+    click(page, "Save")
+    expect(page.locator("#saved")).to_have_text("Draft saved")
+    go(page, "Payout risk")
+    go(page, "See the draft")
+    page.get_by_text("Or try it on a share first").click()
+    press(page, "Start the experiment")
+    for amount in range(0, 1500, 50):
+        shop.post("/decision/payout_risk/evaluate", inputs={"amount": amount})
+    page.reload()
+    shoot_both(page, "decision")
+    press(page, "Adopt B")
+    assert shop.post("/decision/payout_risk/evaluate", inputs={"amount": 101})["result"] == "high"
+    go(page, "See all")
+    page.locator("td .lead").first.click()
+    expect(page.locator(".matched")).to_have_count(1)
+    shoot(page, "evaluation")
+    go(page, "Decisions")
+    shoot(page, "decisions")
+
+
+def test_a_file_in_a_newer_dmn_opens_and_decides_the_same_after_an_edit(page, shop, shoot):
+    name = "0118-multi-priority-hitpolicy"
+    go(page, "Decisions")
+    page.get_by_label("DMN file").set_input_files(
+        shared_file(f"processes/dmn-tck/{name}/{name}.dmn")
+    )
+    press(page, "Import")
+    go(page, "Edit")
+    wait_for_editor(page)
+    page.locator("#editor td.annotation").first.click()
+    page.keyboard.type("Adults")
+    page.emulate_media(color_scheme="dark")
+    page.locator("#editor th.input-cell").first.dblclick()
+    shoot(page, "decision-editor-dark")
+    page.keyboard.press("Escape")
+    page.locator(".view-drd-button").click()
+    assert_watermark_shows(page)
+    shoot(page, "decision-editor-overview")
+    press(page, "Publish")
+    expect(page.locator(".rules")).to_contain_text("Adults")
+    inputs = {"Age": 17, "RiskCategory": "High", "isAffordable": True}
+    result = shop.post("/decision/approval_status/evaluate", inputs=inputs)["result"]
+    assert result == {"Approved/Declined": "Approved", "Rate": "Standard"}
+
+
+def test_a_table_written_by_hand_without_ids_can_be_edited(page, shop):
+    shop.post("/decision", xml=risk_table())
+    go(page, "Decisions", "Risk", "Edit")
+    wait_for_editor(page)
+    page.locator("#editor tbody td.output-cell").last.click()
+    page.keyboard.press("Control+a")
+    page.keyboard.type('"none"')
+    press(page, "Publish")
+    assert shop.post("/decision/risk/evaluate", inputs={"amount": 1})["result"] == "none"
+
+
+def test_a_case_is_opened_from_a_payment_and_worked_to_its_close(page, shop, shoot, shoot_both):
+    shop.create("250", invoice_id="1042")
+    go(page, "Payments", "250.00 USD", "Cases")
+    page.get_by_label("Title").fill("Paid twice, from two wallets")
+    page.get_by_label("First note").fill("The buyer wrote in.\nThey know only one of them.")
+    shoot(page, "cases")
+    press(page, "Open case")
+    page.get_by_text("Add a task").click()
+    page.get_by_label("What is to be done").fill("Screen the second sender")
+    page.get_by_label("Deadline").fill("soon")
+    press(page, "Add task")
+    expect(page.get_by_role("alert")).to_contain_text("Deadline")
+    page.get_by_label("Deadline").fill("4h")
+    press(page, "Add task")
+    page.get_by_text("Add a milestone").click()
+    page.get_by_label("Milestone").fill("Sender known")
+    press(page, "Add milestone")
+    press(page, "Mark reached")
+    shoot_both(page, "case")
+    page.get_by_label("How it ended").fill("Both were the buyer's.")
+    press(page, "Resolve case")
+    press(page, "Close case")
+    (case,) = shop.items("/case", status="closed")
+    case = shop.get(f"/case/{case['id']}")
+    assert [(task["name"], task["status"]) for task in case["tasks"]] == [
+        ("Screen the second sender", "withdrawn")
+    ]
+    assert len(case["reference_ids"]) == 1
