@@ -260,15 +260,7 @@ def test_unknown_transactions_freeze_payouts_and_the_unsent_ones_then_need_a_loo
     mined = "SELECT seen_nonce FROM signer_state JOIN signer ON id = signer_id WHERE address = %s"
     eventually(lambda: treasury.gateway.sql(mined, shop.hot) == [(1,)])
     person.submit("~/balances/resume", network="dev-a", password=PASSWORD)
-    ((failure_id, _, error),) = eventually(
-        lambda: treasury.failures(shop),
-        lambda: (
-            shop.items("/payout"),
-            treasury.gateway.sql("SELECT * FROM signer_state"),
-            treasury.gateway.sql("SELECT *, now() FROM work"),
-            treasury.gateway.log,
-        ),
-    )
+    ((failure_id, _, error),) = eventually(lambda: treasury.failures(shop))
     assert (error, treasury.held_by(payee, "ETH")) == ("may_have_been_paid", 0)
     person.submit(f"~/failures/{failure_id}/retry")
     treasury.until_state(shop, payout, "SUCCESS")
@@ -332,7 +324,9 @@ def test_twin_litecoin_payouts_each_need_an_output_and_survive_a_reorg(treasury)
     def booked():
         return [each for each in shop.items("/ledger-entry") if each["kind"] == "payout"]
 
+    height = litecoin.height
     litecoin.rpc("invalidateblock", litecoin.block_of(tx_hash))
+    litecoin.mine_without_mempool(height - litecoin.height + 1)
     for each in (tx_hash, second):
         litecoin.rpc("sendrawtransaction", litecoin.rpc("gettransaction", each)["hex"])
     treasury.mining_until(lambda: len(booked()) == 6, booked, litecoin)

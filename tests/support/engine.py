@@ -31,17 +31,12 @@ def in_thread(work):
         loop.close()
 
 
-async def drive(database, engine, lease_seconds=1):
-    async with asyncio.TaskGroup() as tasks:
-        runner = WorkRunner(database, tasks, engine, lease_seconds)
-        while True:
-            await runner.start_due_lanes()
-            await asyncio.sleep(0.02)
-
-
 def running_engine(database_url, *machines):
     async def work():
-        async with Database(database_url) as database:
-            await drive(database, Engine(database, machines), lease_seconds=30)
+        async with Database(database_url) as database, asyncio.TaskGroup() as tasks:
+            runner = WorkRunner(database, tasks, Engine(database, machines), lease_seconds=30)
+            while True:
+                await runner.start_due_lanes()
+                await asyncio.sleep(0.02)
 
     return in_thread(work)

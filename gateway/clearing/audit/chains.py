@@ -83,7 +83,7 @@ async def _audit_own_wallets(database: Database, nodes: EvmNodes, report: Report
         async with database.unit() as unit:
             state = await signers.lock_state(unit, signer.id, network.name)
             booked = await funds.booked_at(unit, network, signer, block.height, nonce)
-        if signer.purpose == "hot" and nonce > state.next_nonce:
+        if signer.purpose == "hot" and nonce > state.known_nonce:
             report.faults.append(f"The {name} {signer.address} has sent unknown transactions.")
         if booked is None:
             report.checked.append(f"The {name} {signer.address} has transactions to be booked.")

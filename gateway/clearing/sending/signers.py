@@ -41,7 +41,7 @@ class Observation(Struct):
 class SignerState(Struct):
     signer_id: str
     network: str
-    next_nonce: int
+    known_nonce: int
     seen_nonce: int
     frozen: Freeze | None
     frozen_at: datetime | None
@@ -146,6 +146,13 @@ async def lock_state(unit: Unit, signer_id: str, network: str) -> SignerState:
     return state
 
 
+async def first_free_nonce(unit: Unit, state: SignerState, mined: int) -> int:
+    """After the wallet's mined transactions, known or not, and after all that we have signed."""
+    sql = "SELECT max(nonce) + 1 FROM sending WHERE signer_id = %(id)s AND network = %(network)s"
+    (after_ours,) = await unit.column(int, sql, id=state.signer_id, network=state.network)
+    return max(after_ours or 0, mined)
+
+
 async def frozen_states(unit: Unit, signer_id: str) -> list[SignerState]:
     sql = "SELECT * FROM signer_state WHERE signer_id = %(id)s AND frozen IS NOT NULL"
     return await unit.rows(SignerState, sql, id=signer_id)
@@ -155,7 +162,7 @@ async def store_state(unit: Unit, state: SignerState) -> None:
     await unit.execute(
         """
         UPDATE signer_state AS old
-        SET next_nonce = new.next_nonce,
+        SET known_nonce = new.known_nonce,
             seen_nonce = new.seen_nonce,
             frozen = new.frozen,
             frozen_at = new.frozen_at,
@@ -173,7 +180,7 @@ async def freeze_if_used_elsewhere(
 ) -> None:
     """Takes the counts of its mined transactions and of all, read before `state` was locked."""
     mined, with_waiting = nonces
-    if max(mined, with_waiting) <= state.next_nonce:
+    if max(mined, with_waiting) <= state.known_nonce:
         return
     if state.frozen != "unknown_transactions":
         message = (
@@ -183,7 +190,8 @@ async def freeze_if_used_elsewhere(
         )
         store_id, kind = signer.store_id, "payouts_frozen"
         raise_alert(unit, store_id, signer.livemode, kind, message, now, network=state.network)
-    state.frozen, state.frozen_at, state.seen_nonce = "unknown_transactions", now, mined
+    state.frozen, state.frozen_at = "unknown_transactions", now
+    state.seen_nonce = max(state.seen_nonce, mined)
     await store_state(unit, state)
 
 

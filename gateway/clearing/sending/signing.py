@@ -98,9 +98,8 @@ class Signing:
         spare = draft.coin_units - await _promised_units(unit, state, draft.nonce)
         if (cost := draft.call.value + draft.gas * draft.fees.most) > spare:
             raise ShortOfGas(signer, nodes, spare, cost)
-        # A gas wallet is ahead of the database after a restore, which harms nothing.
-        nonce = max(state.next_nonce, draft.nonce)
-        state.next_nonce = nonce + 1
+        nonce = await signers.first_free_nonce(unit, state, draft.nonce)
+        state.known_nonce = max(state.known_nonce, nonce + 1)
         await signers.store_state(unit, state)
         sending.signer_id, sending.nonce = signer.id, nonce
         sending.call, sending.gas = draft.call, draft.gas

@@ -32,8 +32,9 @@ signer_state = Table(
     metadata,
     required("signer_id", Id, ForeignKey("signer.id"), primary_key=True),
     required("network", Id, primary_key=True),
-    required("next_nonce", BigInteger, server_default="0"),
-    # The count of its mined transactions, when that was found to be above `next_nonce`.
+    # The wallet's transactions below this are ours, or an owner has been told of them.
+    required("known_nonce", BigInteger, server_default="0"),
+    # The count of its mined transactions, when that was found to be above `known_nonce`.
     required("seen_nonce", BigInteger, server_default="0"),
     optional("frozen", Text),
     optional("frozen_at", Moment),

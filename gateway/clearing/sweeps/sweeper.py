@@ -149,7 +149,8 @@ class Sweeper:
         """After a reorg, a waiting sweep may be about to move the very same money."""
         mined = await self._nodes.nonce(signer.address, tip.hash)
         async with self._database.unit() as unit:
-            return (await signers.lock_state(unit, signer.id, tip.network)).next_nonce > mined
+            state = await signers.lock_state(unit, signer.id, tip.network)
+            return await signers.first_free_nonce(unit, state, mined) > mined
 
     async def _still_there(self, held: Sequence[_Held], tip: Tip) -> list[_Held]:
         """Anyone may sweep, and the books learn of it only when that has confirmed."""
@@ -180,8 +181,9 @@ class Sweeper:
         payment_ids = {each.payment_id for each in batch}
         await lock_money(unit, payment_ids)
         state = await signers.lock_state(unit, signer.id, network)
+        nonce = await signers.first_free_nonce(unit, state, draft.nonce)
         sending = Sending(
-            id=sendings.id_for(f"{signer.id}:{network}:{max(state.next_nonce, draft.nonce)}"),
+            id=sendings.id_for(f"{signer.id}:{network}:{nonce}"),
             store_id=signer.store_id,
             network=network,
             purpose="sweep" if batch else "deployment",
@@ -199,7 +201,7 @@ class Sweeper:
             id=sending.id,
             batch=as_json(batch),
         )
-        if taken < len(batch) or (not batch and state.next_nonce > draft.nonce):
+        if taken < len(batch) or (not batch and nonce > draft.nonce):
             raise LostRace("another worker is sweeping")
         await self._signing.sign(unit, state, draft, sending)
         await wake_settlements(unit, payment_ids)
