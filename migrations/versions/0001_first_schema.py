@@ -1402,7 +1402,7 @@ def upgrade() -> None:
         "signer_state",
         sa.Column("signer_id", ID, nullable=False),
         sa.Column("network", ID, nullable=False),
-        sa.Column("next_nonce", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("known_nonce", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("seen_nonce", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("frozen", sa.Text(), nullable=True),
         sa.Column("frozen_at", MOMENT, nullable=True),

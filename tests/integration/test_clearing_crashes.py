@@ -8,7 +8,6 @@ import sys
 from collections import Counter
 from contextlib import contextmanager
 from decimal import Decimal
-from functools import partial
 
 import httpx
 import pytest

@@ -4,6 +4,7 @@ They are forked from here, so that a restart costs no imports. Each crash leaves
 happens once for each flow, step and kind of result.
 """
 
+import asyncio
 import json
 import os
 import sys
@@ -25,32 +26,42 @@ POINTS = BEFORE, BETWEEN, AFTER = "before the effect", "between effect and write
 def sabotage(marks, point_of):
     perform, record, sign = Engine.perform, Engine.record, Signing.sign
 
-    def crash_once(point, store_id, *place):
+    # One crash at a time, so that none cuts another short of its point.
+    turn = asyncio.Lock()
+
+    def is_due(point, store_id, *place):
         if point_of.get(store_id) == point:
             with suppress(FileExistsError):
                 (marks / " ".join([store_id, *place])).touch(exist_ok=False)
+                return True
+        return False
+
+    def is_due_for(point, flow, result=None):
+        place = flow.kind, flow.state, flow.id, str(isinstance(result, Wait))
+        return flow.state not in FINAL and is_due(point, flow.store_id, *place)
+
+    async def crash_if(is_due, *arguments):
+        async with turn:
+            if is_due(*arguments):
                 os._exit(9)
 
-    def crash_at(point, flow, result=None):
-        if flow.state not in FINAL:
-            has_waited = str(isinstance(result, Wait))
-            crash_once(point, flow.store_id, flow.kind, flow.state, flow.id, has_waited)
-
     async def crashing_perform(engine, claim):
-        crash_at(BEFORE, claim.flow)
+        await crash_if(is_due_for, BEFORE, claim.flow)
         outcome = await perform(engine, claim)
-        crash_at(BETWEEN, claim.flow, outcome.result)
+        await crash_if(is_due_for, BETWEEN, claim.flow, outcome.result)
         return outcome
 
     async def crashing_record(engine, unit, lane, outcomes, still_ours):
         await record(engine, unit, lane, outcomes, still_ours)
-        await unit.commit()
-        for outcome in outcomes:
-            crash_at(AFTER, outcome.flow, outcome.result)
+        async with turn:
+            await unit.commit()
+            written = [each for each in outcomes if each.flow.id in still_ours]
+            if sum(is_due_for(AFTER, each.flow, each.result) for each in written):
+                os._exit(9)
 
     async def crashing_sign(signing, unit, state, draft, sending):
         await sign(signing, unit, state, draft, sending)
-        crash_once(BEFORE, sending.store_id, "signed", "uncommitted", sending.id)
+        await crash_if(is_due, BEFORE, sending.store_id, "signed", "uncommitted", sending.id)
 
     Engine.perform, Engine.record, Signing.sign = crashing_perform, crashing_record, crashing_sign
 

@@ -108,7 +108,8 @@ async def store(unit: Unit, flows: Sequence[Flow]) -> None:
         recovered AS (
             UPDATE failure SET status = 'recovered', resolved_at = next.changed_at
             FROM next
-            WHERE flow_id = next.id AND status IN ('open', 'retrying')
+            WHERE flow_id = next.id AND flow_id = ANY(ARRAY(SELECT id FROM next))
+              AND status IN ('open', 'retrying')
         )
         UPDATE flow
         SET state = next.state,
@@ -119,7 +120,7 @@ async def store(unit: Unit, flows: Sequence[Flow]) -> None:
             note = next.note,
             changed_at = next.changed_at
         FROM next
-        WHERE flow.id = next.id
+        WHERE flow.id = next.id AND flow.id = ANY(ARRAY(SELECT id FROM next))
         """,
         flows=as_json(flows),
     )
@@ -138,9 +139,10 @@ async def set_notes(unit: Unit, notes: dict[str, str | None]) -> None:
     if notes:
         await unit.execute(
             """
+            WITH given AS MATERIALIZED (SELECT * FROM json_each_text(%(notes)s))
             UPDATE flow SET note = given.value
-            FROM json_each_text(%(notes)s) AS given
-            WHERE id = given.key
+            FROM given
+            WHERE id = given.key AND id = ANY(ARRAY(SELECT key FROM given))
             """,
             notes=as_json(notes),
         )

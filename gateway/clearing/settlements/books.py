@@ -107,11 +107,14 @@ async def _store_holdings(unit: Unit, positions: Sequence[Position]) -> None:
     if gone or changed:
         await unit.execute(
             """
-            WITH emptied AS (
+            WITH gone AS MATERIALIZED (
+                SELECT payment_id, network, asset
+                FROM json_populate_recordset(NULL::holding, %(gone)s)
+            ),
+            emptied AS (
                 DELETE FROM holding
-                USING json_populate_recordset(NULL::holding, %(gone)s) AS gone
-                WHERE (holding.payment_id, holding.network, holding.asset)
-                    = (gone.payment_id, gone.network, gone.asset)
+                WHERE payment_id = ANY(ARRAY(SELECT payment_id FROM gone))
+                  AND (payment_id, network, asset) IN (TABLE gone)
             )
             INSERT INTO holding (payment_id, network, asset, store_id, wallet_id, amount)
             SELECT payment_id, network, asset, store_id, wallet_id, amount

@@ -192,11 +192,14 @@ class Sweeper:
         )
         taken = await unit.execute(
             """
+            WITH batch AS MATERIALIZED (
+                SELECT payment_id, network, asset
+                FROM json_populate_recordset(NULL::holding, %(batch)s)
+            )
             UPDATE holding SET sweep_id = %(id)s, is_requested = false
-            FROM json_populate_recordset(NULL::holding, %(batch)s) AS batch
-            WHERE (holding.payment_id, holding.network, holding.asset)
-                = (batch.payment_id, batch.network, batch.asset)
-              AND holding.sweep_id IS NULL AND NOT holding.is_stuck
+            WHERE payment_id = ANY(ARRAY(SELECT payment_id FROM batch))
+              AND (payment_id, network, asset) IN (TABLE batch)
+              AND sweep_id IS NULL AND NOT is_stuck
             """,
             id=sending.id,
             batch=as_json(batch),

@@ -1,0 +1,132 @@
+import re
+from decimal import Decimal
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.test_checkout import scan
+from tests.browser.test_dashboard import go, press, sign_in
+from tests.support.dashboard import PASSWORD, add_person
+from tests.support.shop import pay
+from tests.support.treasury import LITECOIN, new_address, running_treasury
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def treasury(tmp_path_factory, cluster):
+    with running_treasury(tmp_path_factory.mktemp("treasury"), cluster, litecoin=True) as running:
+        yield running
+
+
+@pytest.fixture
+def visit(treasury, open_page):
+    def visit(person, **options):
+        page = open_page(f"{treasury.gateway.url}/dashboard", **{"width": 1280, **options})
+        sign_in(page, person.email, PASSWORD)
+        page.on("dialog", lambda dialog: dialog.accept())
+        return page
+
+    return visit
+
+
+def reload_until(treasury, page, text):
+    treasury.mining_until(lambda: page.reload() and page.get_by_text(text).count())
+
+
+def test_an_owner_funds_the_wallets_and_refunds_an_excess_through_a_claim_link(
+    treasury, visit, open_page, shoot
+):
+    shop = treasury.add_store(gas=None, name="Demo Coffee")
+    overpaid = treasury.pay(shop, "100", paid="450", invoice_id="1042")
+    frozen = treasury.pay(shop, "75", "ODD")
+    treasury.call("ODD", "freeze(address)", frozen["quote"]["address"])
+    page = visit(add_person(treasury.gateway, shop, signed_in=False))
+    go(page, "Balances")
+    reload_until(treasury, page, re.compile(r"75 ODD,\s+450 USDC\.\s+The gas wallet"))
+    shoot(page, "balances-no-gas")
+
+    go(page, "Settings", "Payouts$|^Wallets")
+    page.get_by_label("Settings").get_by_role("link", name="Payouts").click()
+    page.get_by_label("Your password").first.fill(PASSWORD)
+    press(page, "Create hot wallet")
+    reload_until(treasury, page, "Fund it on each network")
+    shoot(page, "payout-settings")
+    hot = page.locator("[data-copy]").first.get_attribute("data-copy")
+    for address, asset, amount in ((shop.gas, "ETH", 1), (hot, "ETH", 1), (hot, "USDC", 900)):
+        treasury.give(address, asset, amount)
+    treasury.until_booked(shop, "USDC", hot_wallet=900, cold_wallet=450)
+
+    go(page, "Follow-ups")
+    shoot(page, "follow-up-refund")
+    go(page, "Refund")
+    shoot(page, "refund-form")
+    press(page, "Refund")
+    payer, address = open_page(page.locator("#secret").inner_text(), width=360), new_address()
+    payer.get_by_label("Your address on Dev chain A").fill(treasury.tokens["USDC"])
+    press(payer, "Send my refund here")
+    expect(payer.get_by_role("alert")).to_contain_text("contract of USDC")
+    shoot(payer, "claim-refused")
+    payer.get_by_label("Your address on Dev chain A").fill(address)
+    press(payer, "Send my refund here")
+    expect(payer.get_by_text("Your refund is being prepared")).to_be_visible()
+
+    second = treasury.approver(shop)
+    approver = open_page(f"{treasury.gateway.url}/dashboard", width=360, color_scheme="dark")
+    cookie = second.http.cookies["tillwatch"]
+    approver.context.add_cookies([{"name": "tillwatch", "value": cookie, "url": approver.url}])
+    approver.goto(f"{treasury.gateway.url}/dashboard")
+    go(approver, "Payouts", "350 USDC")
+    shoot(approver, "approval-phone-dark")
+    approver.get_by_label("Code from your authenticator app").fill(second.totp.now())
+    press(approver, "Approve")
+    reload_until(treasury, payer, "Your refund has been sent")
+    shoot(payer, "claim-sent")
+    assert treasury.held_by(address, "USDC") == 350
+    go(approver, "Balances")
+    shoot(approver, "balances-phone-dark")
+
+    go(page, "Done", "The payment")
+    expect(page.locator(".timeline")).to_contain_text(re.compile("PRICE_LOCKED.*SETTLING", re.S))
+    shoot(page, "payment-settled")
+    go(page, "Balances", "Ledger")
+    shoot(page, "ledger")
+    eventually(lambda: treasury.failures(shop))
+    go(page, "Failure review")
+    page.get_by_text("Context").click()
+    shoot(page, "failure-review")
+    page.get_by_label("Or say why").fill("The issuer will not thaw it")
+    press(page, "Close")
+    go(page, "Past")
+    expect(page.get_by_text("The issuer will not thaw it")).to_be_visible()
+
+    treasury.call("ODD", "thaw(address)", frozen["quote"]["address"])
+    go(page, "Balances")
+    shoot(page, "balances")
+    press(page, "Sweep now")
+    treasury.until_settled(shop, frozen)
+    assert shop.read(overpaid)["status"] == "OVER_FILLED"
+
+
+def test_a_litecoin_payout_is_paid_by_scanning_its_code(treasury, visit, shoot):
+    shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
+    payment, payee = shop.quoted("100", LITECOIN, "LTC"), litecoin.rpc("getnewaddress")
+    pay(litecoin, payment)
+    treasury.until_settled(shop, payment, chain=litecoin)
+    page = visit(add_person(treasury.gateway, shop, "operator", signed_in=False))
+    go(page, "Payouts", "New payout")
+    page.get_by_label("Asset and network").select_option(f"{LITECOIN} LTC")
+    page.get_by_label("Amount").fill("2")
+    page.get_by_label("Address").fill(payee)
+    press(page, "Pay out")
+    expect(page.get_by_role("alert")).to_contain_text("has 1 LTC available")
+    shoot(page, "payout-refused")
+    page.get_by_label("Amount").fill("0.4")
+    press(page, "Pay out")
+
+    uri = scan(shoot(page, "payout-from-wallet"))
+    assert uri == f"litecoin:{payee}?amount=0.4"
+    litecoin.pay(payee, "LTC", Decimal("0.4"))
+    treasury.until_state(shop, shop.items("/payout")[0], "SUCCESS", litecoin)
+    go(page, "Payouts")
+    expect(page.get_by_role("row").last).to_contain_text("Paid")
+    shoot(page, "payouts")
