@@ -6,7 +6,8 @@ from itertools import groupby
 
 import qrcode
 
-KEPT_CODES = 4096
+# Each takes about 4 KB.
+KEPT_CODES = 500
 
 
 @dataclass(frozen=True)

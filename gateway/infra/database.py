@@ -9,7 +9,7 @@ that end at the same time, share one statement and one commit.
 """
 
 import asyncio
-import math
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -29,8 +29,11 @@ T = TypeVar("T")
 WAKE_CHANNEL = "tillwatch"
 WAKE_SPACING_SECONDS = 0.02
 RACE_ATTEMPTS = 10
-MAX_REQUESTS_UNDER_WAY = 500
-MAX_REQUEST_WAIT_SECONDS = 3
+# Few enough that a turn of the event loop stays short, however many are waiting.
+MAX_REQUESTS_UNDER_WAY = 100
+# Refusing at once would let clients that retry at once use up the process.
+WAIT_FOR_TURN_SECONDS = 1
+WAIT_FOR_CONNECTION_SECONDS = 3
 
 SESSION_SETUP = """
     SET timezone = 'UTC';
@@ -196,8 +199,7 @@ class Database:
             reconnect_timeout=2,
             open=False,
         )
-        self._units = 0
-        self._max_units = math.inf
+        self._turns = asyncio.Semaphore(sys.maxsize)
         self._shared_commits = Bunches(self._try_together)
         self._wakes: set[str] = set()
         self._waker: asyncio.Task[None] | None = None
@@ -213,14 +215,13 @@ class Database:
 
     def shed_load(self) -> None:
         """For a process with callers, who are better told to try again than kept waiting."""
-        self._max_units = MAX_REQUESTS_UNDER_WAY
-        self._pool.timeout = MAX_REQUEST_WAIT_SECONDS
+        self._turns = asyncio.Semaphore(MAX_REQUESTS_UNDER_WAY)
+        self._pool.timeout = WAIT_FOR_CONNECTION_SECONDS
 
     @asynccontextmanager
     async def unit(self) -> AsyncIterator[Unit]:
-        if self._units >= self._max_units:
-            raise TooManyRequests(f"{self._units} requests are under way")
-        self._units += 1
+        turns = self._turns
+        await (_wait_for(turns) if turns.locked() else turns.acquire())
         try:
             async with self._connected() as unit:
                 yield unit
@@ -231,7 +232,7 @@ class Database:
             if not await self._shared_commits.join(unit):
                 await self._commit([unit], unit.if_discarded)
         finally:
-            self._units -= 1
+            turns.release()
 
     async def run(self, work: Callable[[Unit], Awaitable[T]]) -> T:
         """Runs `work` in a unit, and again from the start if it loses a race."""
@@ -311,6 +312,14 @@ OUTAGE = (
     PoolTimeout,
     TooManyRequests,
 )
+
+
+async def _wait_for(turns: asyncio.Semaphore) -> None:
+    try:
+        async with asyncio.timeout(WAIT_FOR_TURN_SECONDS):
+            await turns.acquire()
+    except TimeoutError:
+        raise TooManyRequests(f"{MAX_REQUESTS_UNDER_WAY} requests are under way") from None
 
 
 async def _set_up_session(connection: AsyncConnection[Any]) -> None:

@@ -1,6 +1,8 @@
 """Errors as RFC 9457 problem documents."""
 
 import logging
+import time
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
 
@@ -47,11 +49,17 @@ class Problem(Struct):
     detail: str
 
 
+@lru_cache(maxsize=16)
+def _log_once(cause: str, _second: int) -> None:
+    """A line for each request would add to an overload, and fill the disk."""
+    log.warning("A request was turned away: %s", cause)
+
+
 def describe(error: Exception) -> tuple[Problem, dict[str, str]]:
     """The problem, and the headers that go with it."""
     headers = {}
     if isinstance(error, (*OUTAGE, LostRace)):
-        log.warning("A request was turned away: %s", first_line(error))
+        _log_once(first_line(error), int(time.monotonic()))
         error = Unavailable("unavailable", "The gateway cannot answer just now. Try again.", 1)
 
     if isinstance(error, Refusal):

@@ -6,12 +6,12 @@ from functools import partial
 import httpx
 
 from gateway.web.open_files import make_room_for_streams
-from tests.benchmarks.load import load, run_wrk
+from tests.benchmarks.load import CONNECTIONS, load, run_wrk
 from tests.benchmarks.processes import serving
 from tests.benchmarks.stock import ORDER, at_each_size
 from tests.support.shop import pay
 
-CROWD = 2000
+CROWD = 5000
 
 
 @contextmanager
@@ -56,8 +56,9 @@ def run(stage, report):
 
     assert make_room_for_streams(CROWD) == CROWD
     crowded = run_wrk(*target, ["/api/v1/payment"], ORDER, connections=CROWD, seconds=8)
-    assert not crowded.failed, crowded
-    report.state(f"Create on {CROWD:,} connections: served", f"{crowded.served:,.0f}/s")
-    report.state("  turned away", f"{crowded.turned_away:,.0f}/s")
+    assert crowded.served and not crowded.failed, crowded
+    name = f"Create on {CROWD:,} connections, against {CONNECTIONS}"
+    report.compare(name, lambda: crowded.served, plain, rounds=1)
+    report.state("  turned away, and retried at once", f"{crowded.turned_away:,.0f}/s")
     slowest = crowded.slowest_seconds
     report.state("  the slowest answer", f"{slowest:.1f} s", slowest < 3, "< 3")

@@ -39,6 +39,6 @@ def test_a_stalled_database_gets_503s_and_no_queue_and_loses_nothing(gateway, sh
         statuses = uvloop.run(flood(blocker))
     assert statuses.keys() == {201, 503}
     assert len(shop.items("/payment")) == statuses[201]
-    # The first were refused for their number, and not because they had waited.
+    # The first were refused for their number, without waiting for the database.
     assert f"{MAX_REQUESTS_UNDER_WAY} requests are under way" in gateway.log[log_before:]
     shop.create()
