@@ -187,13 +187,13 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
         "case/{id}/task": {"name": "x"},
         "milestone": {"name": "x"},
         "case/{id}/resolve": {"resolution": "x"},
-        "case/{id}/close": {},
     }
     for operation in OPERATIONS:
         walked.add((operation.method, f"/api/v1{operation.path}"))
         _, resource, *rest = operation.path.split("/")
         call = operation.method, filled(operation.path)
         body = bodies.get(operation.path[1:], bodies.get(rest[-1])) if rest else None
+        body = body if operation.input else None
         assert (
             Shop(gateway.url, "tw_test_unknown").http.request(*call, json=body).status_code == 401
         )

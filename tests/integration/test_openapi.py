@@ -16,6 +16,7 @@ from gateway.infra.alerts import raise_alert
 from gateway.infra.events import EVENT_TYPES
 from gateway.web.api.routes import OPERATIONS, PREFIX
 from tests.support.bpmn import diagram
+from tests.support.dmn import risk_table
 from tests.support.gateway import in_database
 from tests.support.processes import publish, switch_on
 from tests.support.servers import Receiver
@@ -57,6 +58,12 @@ class Fuzzer:
         process = publish(switch_on(gateway, shop), xml)
         for _ in range(10):
             process.start()
+        shop.post("/decision", xml=risk_table())
+        shop.post("/decision/risk/publish")
+        shop.http.patch("/decision/risk", json={"xml": risk_table(5)})
+        shop.post("/decision/risk/experiment")
+        shop.post("/decision/risk/evaluate", inputs={"amount": 9})
+        shop.post("/case", title="Odd")
 
         self._ids = {"transaction-check": [check["id"]]}
         self._values = {
@@ -65,7 +72,8 @@ class Fuzzer:
             "network": ["dev-a", "dev-b"],
             "asset": ["ETH", "USDC"],
             "tx_hash": [tx_hash],
-            "xml": [xml],
+            "xml": [xml, risk_table(7)],
+            "inputs": [{"amount": "19.99"}, {"amount": [1]}],
             "return_url": [self.hook_url],
             "events": [["*"], ["follow_up.*"]],
             "created_from": ["0001-01-01", "2020-01-01T00:00:00+14:00"],

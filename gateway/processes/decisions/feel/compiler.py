@@ -34,6 +34,7 @@ from gateway.processes.decisions.feel.values import (
 # A tree or a token of lark, which is imported only when the first expression is read.
 Node = Any
 
+_LITERALS = {"number", "string", "temporal", "constant", "negative", "bound", "interval"}
 _CONSTANTS = {"true": True, "false": False, "null": None}
 
 
@@ -126,7 +127,10 @@ def unary_tests(text: str) -> Expression:
 
 def _compiled(text: str, start: str, build: Callable[["_Compiler", Node], Code]) -> Expression:
     compiler = _Compiler()
-    code = build(compiler, parse(text, start))
+    try:
+        code = build(compiler, parse(text, start))
+    except ArithmeticError:
+        raise FeelError(OUT_OF_RANGE) from None
     names = dict.fromkeys(name for name in compiler.free if name != "?")
     return Expression(text, tuple(names), frozenset(compiler.mentioned), code, compiler.steps)
 
@@ -184,14 +188,20 @@ class _Compiler:
 
     def _any_test(self, nodes: list[Node]) -> Code:
         tests = [self._test(node) for node in nodes]
+        if len(tests) == 1:
+            return tests[0]
         return lambda scope: settle((test(scope) for test in tests), True)
 
     def _test(self, node: Node) -> Code:
         known = len(self.free)
         code = self.code(node)
         if "?" in self.free[known:]:
-            return code
-        return lambda scope: passes(scope.look_up("?"), scope.weighed(code(scope)))
+            return lambda scope: truth(code(scope))
+        if all(part.data in _LITERALS for part in node.iter_subtrees()):
+            # As nearly every cell is, so it is worked out once.
+            test = code(Scope({}, Budget(), clock.EPOCH))
+            return lambda scope: passes(scope.names["?"], test)
+        return lambda scope: passes(scope.names["?"], scope.weighed(code(scope)))
 
     def _repeated(self, node: Node) -> Code:
         """For a part that runs once for each item, and pays each time."""

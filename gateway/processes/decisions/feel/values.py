@@ -152,7 +152,8 @@ def compare(comparator: str, left: Value, right: Value) -> bool | None:
 def passes(value: Value, test: Value) -> bool | None:
     """`value in test`."""
     if isinstance(test, Range):
-        return settle((compare(sign, value, bound) for sign, bound in test.bounds), False)
+        answers = [compare(sign, value, bound) for sign, bound in test.bounds]
+        return False not in answers and (None if None in answers else True)
     if isinstance(test, list):
         if isinstance(value, list):
             return same(value, test) or any(same(value, part) for part in test)
