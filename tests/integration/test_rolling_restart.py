@@ -5,14 +5,15 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 
 import httpx
 
 from gateway.demo.run import free_port
 from tests.support.commands import another_web
 from tests.support.gateway import Gateway, section_for
-from tests.support.probes import status_of
+from tests.support.probes import http, status_of
 from tests.support.servers import Receiver
 from tests.support.shop import Shop, pay
 from tests.support.waiting import eventually
@@ -21,28 +22,36 @@ CLIENTS = 3
 
 
 class Balancer:
-    """Goes by /readyz, keeps its connections, and never sends a request a second time."""
+    """Keeps its connections, and never sends a request a second time.
+
+    It learns of a stop only from the process itself. Every answer counts as a probe, as on a
+    busy machine the probes alone could come too late.
+    """
 
     def __init__(self, api_key):
-        self.known, self.ready = [], []
+        self.known, self._stopping = [], set()
         self._turn = itertools.count()
         headers = {"Authorization": f"Bearer {api_key}"}
         self._http = httpx.Client(headers=headers, trust_env=False, verify=False, timeout=60)
         self.answered_by = Counter()
 
-    def probe(self):
-        self.ready = [url for url in self.known if status_of(f"{url}/readyz") == 200]
+    def add(self, url):
+        eventually(lambda: status_of(f"{url}/readyz") == 200)
+        self.known.append(url)
+
+    def probe(self, url):
+        with suppress(httpx.TransportError):
+            if http.get(f"{url}/readyz").json()["status"] == "stopping":
+                self._stopping.add(url)
         time.sleep(0.1)
 
-    def add(self, url):
-        self.known = [*self.known, url]
-        eventually(lambda: url in self.ready)
-
     def call(self, method, path, **options):
-        ready = self.ready
+        ready = [url for url in self.known if url not in self._stopping]
         url = ready[next(self._turn) % len(ready)]
         reply = self._http.request(method, url + path, **options)
         assert reply.is_success, reply.text
+        if reply.headers.get("connection") == "close":
+            self._stopping.add(url)
         self.answered_by[url] += 1
         return reply
 
@@ -58,7 +67,7 @@ def test_a_rolling_restart_under_load_fails_no_request_and_repeats_no_webhook(
 ):
     # With so long a lease, work that a stopped process had not handed back would stay undone.
     gateway = Gateway(tmp_path, database_url, {"dev-a": section_for(chain)}, lease_seconds=600)
-    gateway.settings["web"]["drain_seconds"] = 2
+    gateway.settings["web"]["drain_seconds"] = 3
     gateway.save_settings()
     created, paid, done = [], [], threading.Event()
 
@@ -102,11 +111,11 @@ def test_a_rolling_restart_under_load_fails_no_request_and_repeats_no_webhook(
         shop = gateway.add_store()
         shop.subscribe(receiver, events=["payment.created", "payment.filled"])
         balancer = Balancer(shop.api_key)
-        threads = stack.enter_context(ThreadPoolExecutor(CLIENTS + 2))
+        threads = stack.enter_context(ThreadPoolExecutor(CLIENTS + 3))
         stack.callback(done.set)
-        load = [threads.submit(repeat, balancer.probe)]
         balancer.add(gateway.url)
         old = [list(gateway.processes.values()), start_one_of_each()]
+        load = [threads.submit(repeat, partial(balancer.probe, url)) for url in balancer.known]
         load += [
             threads.submit(repeat, step) for step in [pay_the_next, *[shop_and_look] * CLIENTS]
         ]
