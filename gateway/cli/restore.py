@@ -44,7 +44,9 @@ def run_restore(config: Path | None, source: IO[bytes], replace: bool, skip: Seq
             pipe, source = source, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, source)
         archive = stack.enter_context(read_archive(source))
-        if config and not config.exists() and (text := archive.file(CONFIG)):
+        if config and not config.exists():
+            if (text := archive.file(CONFIG)) is None:
+                raise SetupError(f"This backup holds no settings. Put your own at {config}.")
             config.parent.mkdir(parents=True, exist_ok=True)
             _write(config, text)
             click.echo(f"Wrote the backup's settings to {config}")
@@ -97,8 +99,12 @@ def _counts_by_scope(options: Sequence[str], catalog: Catalog) -> dict[str, int]
 
 def _require_key(settings: Settings, archive: Archive) -> None:
     """The key that will be in force afterwards has to open the backup."""
-    if settings.secret_key or archive.file(key_file(settings, "secret").name) is None:
-        backups.require_key_of(archive.manifest, settings)
+    path = key_file(settings, "secret")
+    if not settings.secret_key and archive.file(path.name):
+        return
+    if not settings.secret_key and not path.exists():
+        raise SetupError(f"This backup holds no keys. Put your own in {path.parent}.")
+    backups.require_key_of(archive.manifest, settings)
 
 
 def _save_what_is_there(url: str, settings: Settings, config: Path | None) -> None:
