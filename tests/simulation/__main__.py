@@ -25,7 +25,7 @@ SHOWN_PER_RULE = 5
     type=click.IntRange(1),
     default=PATIENCE_SECONDS,
     show_default=True,
-    help="Seconds without a change, at the end, after which what is still wrong is reported.",
+    help="Seconds without progress, at the end, after which what is still wrong is reported.",
 )
 def main(seed, payments, patience):
     """Run the real gateway under faults, and hold the outcome against an independent model."""

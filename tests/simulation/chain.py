@@ -30,6 +30,8 @@ class Sending:
     amount: Decimal
     route: str
     purse: object
+    # It is never double-spent.
+    is_honest: bool
     first_sent_at: float = field(default_factory=time.time)
     version: int = 0
     is_taken_back: bool = False
@@ -79,14 +81,15 @@ class Chain(ABC):
             await asyncio.sleep(BLOCK_SECONDS * self._random.uniform(0.5, 1.5))
             await self.mine()
 
-    @property
-    def is_settled(self):
-        return not self._unsettled
+    async def settle(self):
+        """Mines until no reorg can reach any transaction that has been sent."""
+        while self._unsettled:
+            await self.mine()
 
-    async def send(self, address, asset, amount, route="direct", wait_blocks=0):
+    async def send(self, address, asset, amount, route="direct", wait_blocks=0, is_honest=False):
         purse = await self._purses.get()
         async with self.lock:
-            sending = Sending(address, asset, amount, route, purse)
+            sending = Sending(address, asset, amount, route, purse, is_honest)
             sending.not_before = self.height + 1 + wait_blocks
             await self._announce(sending)
             self._unsettled.append(sending)
@@ -137,7 +140,7 @@ class Chain(ABC):
 
     def _change(self, sending, change):
         sending.version += 1
-        sending.is_taken_back |= change == "double-spend"
+        sending.is_taken_back |= change == "double-spend" and not sending.is_honest
 
     async def _mine_next(self):
         due = [

@@ -1,4 +1,4 @@
-"""The faults. They are placed among the orders, so a slow machine gets as many as a fast one."""
+"""Faults and payouts. They are placed among the orders, so a slow machine gets just as many."""
 
 import asyncio
 
@@ -12,6 +12,9 @@ FREQUENCIES = {
     "crash_database": (1.5, 1),
     "upset_node": (30, 6),
     "upset_shop": (4, 2),
+    "spike_fees": (2, 1),
+    "top_up": (3, 1),
+    "pay_out": (40, 8),
 }
 # Longer than PostgreSQL lets a frozen process keep its locks.
 LONG_FREEZE_SECONDS = 25
@@ -27,9 +30,10 @@ def plan_faults(payments, random):
 
 
 class Chaos:
-    def __init__(self, deployment, chains, nodes, shops, tally, is_long):
-        self._deployment, self._chains, self._nodes, self._shops = deployment, chains, nodes, shops
-        self._tally, self._is_long = tally, is_long
+    def __init__(self, world, is_long):
+        self._deployment, self._chains, self._nodes = world.deployment, world.chains, world.nodes
+        self._shops, self._merchants, self._tally = world.shops, world.merchants, world.tally
+        self._is_long = is_long
 
     async def kill(self, random):
         # The worker moves the money, so it gets more than its share.
@@ -74,6 +78,16 @@ class Chaos:
         self._tally["spells of a faulty shop"] += 1
         await asyncio.sleep(random.uniform(2, 12 if self._is_long else 4))
         shop.fault = None
+
+    async def spike_fees(self, random):
+        await self._chains[random.choice(["dev-a", "dev-b"])].spike_fees(random.randint(2, 6))
+        self._tally["spikes of the gas price"] += 1
+
+    async def top_up(self, random):
+        await random.choice(self._merchants).top_up(random)
+
+    async def pay_out(self, random):
+        await random.choice(self._merchants).pay_out(random)
 
     async def _at_work(self, role):
         """Killing a process that is still importing would prove nothing."""

@@ -45,6 +45,11 @@ class EvmChain(Chain):
                 await self.rpc("eth_sendTransaction", mint)
         return [(account, 0) for account in accounts]
 
+    async def spike_fees(self, gwei):
+        """The base fee then falls by an eighth with each block."""
+        async with self.lock:
+            await self.rpc("anvil_setNextBlockBaseFeePerGas", hex(gwei * 10**9))
+
     async def _announce(self, sending):
         pass
 

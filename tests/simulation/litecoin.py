@@ -1,6 +1,7 @@
 """A regtest chain. Its payers' coins can be spent by anyone, so nothing has to be signed."""
 
 import hashlib
+import subprocess
 import time
 from contextlib import contextmanager
 
@@ -12,7 +13,8 @@ from gateway.demo.run import free_port
 from tests.simulation.chain import PURSES, Chain
 from tests.simulation.model.witness import LitecoinWitness
 from tests.simulation.rpc import Rpc
-from tests.support.regtest import Regtest, running_node
+from tests.support.regtest import Regtest
+from tests.support.waiting import eventually
 
 ANYONE = CScript([OP_TRUE])
 PURSE_SCRIPT = CScript([0, hashlib.sha256(ANYONE).digest()])
@@ -24,8 +26,12 @@ COINBASE, COINBASE_MATURITY = 50 * 10**8, 100
 @contextmanager
 def running_litecoind(folder):
     node = Regtest(free_port())
-    with running_node(node, [*node.command(folder), "-disablewallet"]):
-        yield node
+    with subprocess.Popen([*node.command(folder), "-disablewallet"]) as process:
+        try:
+            eventually(node.is_up)
+            yield node
+        finally:
+            process.kill()
 
 
 class LitecoinChain(Chain):

@@ -24,8 +24,8 @@ def behaviour(weight):
 
 
 class Payer:
-    def __init__(self, number, behaviour, shop, chains, random):
-        self._number, self._behaviour = number, behaviour
+    def __init__(self, number, behaviour, shop, merchant, chains, random):
+        self._number, self._behaviour, self._merchant = number, behaviour, merchant
         self._shop, self._chains, self._random = shop, chains, random
         self._evm = [name for name in shop.store.networks if "ETH" in chains[name].assets]
 
@@ -181,6 +181,31 @@ class Payer:
         found = await self._shop.items("/follow-up", reference_id=self._current.reference_id)
         for follow_up in found[:1]:
             await self._ask("accept", f"/follow-up/{follow_up['id']}/accept", note="Near enough")
+
+    @behaviour(2)
+    async def over_and_gets_the_excess_back(self):
+        await self._order()
+        await self._pay(self._share(120, 200))
+        await self._wait_for(PAID, 20)
+        await self._refund(portion="excess")
+
+    @behaviour(2)
+    async def and_is_refunded_by_two_clerks_at_once(self):
+        await self._order()
+        await self._pay()
+        await self._wait_for(PAID, 20)
+        await asyncio.gather(self._refund(), self._refund())
+
+    @behaviour(1)
+    async def short_and_is_refunded(self):
+        await self._order(self._soon())
+        await self._pay(self._share(20, 80))
+        await self._wait_for(["CANCELLED"], 20)
+        await self._refund()
+
+    async def _refund(self, **what):
+        reference_id = self._current.reference_id
+        await self._merchant.refund(reference_id, self._quote["network"], self._random, **what)
 
     async def _order(self, seconds=DAY, assets=None, currency=None, **fields):
         shop, random = self._shop, self._random

@@ -31,7 +31,6 @@ class Rpc:
         return [reply["result"] for reply in replies]
 
     async def post(self, body):
-        # A kept connection may be closed just as it is used, and these calls are not repeated.
-        headers = {"content-type": "application/json", "connection": "close"}
+        headers = {"content-type": "application/json"}
         async with self._http.post(self.url, data=body, headers=headers) as reply:
             return reply.status, await reply.read()

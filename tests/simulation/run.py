@@ -1,6 +1,7 @@
 """One run: orders and faults, then calm, then the model's verdict."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -8,15 +9,17 @@ from random import Random
 
 from tests.simulation.chaos import Chaos, plan_faults
 from tests.simulation.model.facts import Finding
+from tests.simulation.model.money import check_money
 from tests.simulation.model.payments import check_payments
 from tests.simulation.model.webhooks import check_webhooks
 from tests.simulation.payers import BEHAVIOURS, Payer
 from tests.simulation.world import running_world
 
 ORDERS_PER_SECOND = 14
-# New orders wait while this many are under way, so a slow machine is not buried.
+# New orders wait while so many are under way, so that a slow machine is not buried.
 PAYERS_AT_ONCE = 250
-# What is still wrong after so long without any change will stay wrong.
+REQUESTS_AT_ONCE = 20
+# What is still wrong after so long without any progress will stay wrong.
 PATIENCE_SECONDS = 120
 
 
@@ -38,6 +41,7 @@ async def torture(folder, seed, payments, say=print, patience_seconds=PATIENCE_S
                 world.deployment.keep_running(),
                 *(chain.keep_mining() for chain in world.chains.values()),
                 *(shop.keep_polling() for shop in world.shops),
+                *(merchant.keep_paying_litecoin() for merchant in world.merchants),
             )
         ]
         storm = tasks.create_task(_storm(world, seed, payments, say))
@@ -58,9 +62,7 @@ async def _storm(world, seed, payments, say):
     faults = plan_faults(payments, random)
     # Every behaviour is in even the shortest run.
     behaviours = [*BEHAVIOURS, *random.choices([*BEHAVIOURS], BEHAVIOURS.values(), k=payments)]
-    chaos = Chaos(
-        world.deployment, world.chains, world.nodes, world.shops, world.tally, payments >= 1000
-    )
+    chaos = Chaos(world, is_long=payments >= 1000)
     room = asyncio.Semaphore(PAYERS_AT_ONCE)
 
     async def play(payer):
@@ -68,25 +70,35 @@ async def _storm(world, seed, payments, say):
         world.tally["orders"] += 1
         room.release()
 
-    for shop in world.shops:
-        while sum(each["offered"] for each in await shop.items("/network")) < len(
-            shop.store.networks
-        ):
-            await asyncio.sleep(0.2)
+    await _open_for_business(world)
     async with asyncio.TaskGroup() as tasks:
         start_at = time.monotonic()
         for number in range(payments):
             await room.acquire()
+            while sum(shop.unanswered for shop in world.shops) >= REQUESTS_AT_ONCE:
+                await asyncio.sleep(0.05)
             start_at = max(start_at + 1 / ORDERS_PER_SECOND, time.monotonic() - 1)
             await asyncio.sleep(start_at - time.monotonic())
-            shop = world.shops[random.random() < 0.15]
+            store = int(random.random() < 0.15)
+            shop, merchant = world.shops[store], world.merchants[store]
             dice = Random(f"{seed} order {number}")
-            tasks.create_task(play(Payer(number, behaviours[number], shop, world.chains, dice)))
+            payer = Payer(number, behaviours[number], shop, merchant, world.chains, dice)
+            tasks.create_task(play(payer))
             for place, name in enumerate(faults[number]):
                 tasks.create_task(getattr(chaos, name)(Random(f"{seed} fault {number} {place}")))
             if number % 500 == 499:
                 tally = world.tally
                 say(f"{number + 1} orders, {tally['kills']} kills, {tally['reorgs']} reorgs")
+
+
+async def _open_for_business(world):
+    for merchant in world.merchants:
+        await merchant.fund_wallets()
+    for chain in world.chains.values():
+        await chain.settle()
+    for merchant in world.merchants:
+        while not await merchant.is_ready():
+            await asyncio.sleep(0.2)
 
 
 async def _has_ended(storm, world, patience_seconds):
@@ -100,18 +112,16 @@ async def _has_ended(storm, world, patience_seconds):
 
 async def _settle(world, say, patience_seconds):
     """Nothing has to happen within a time. It only has to happen before all goes still."""
-    while not all(chain.is_settled for chain in world.chains.values()):
-        for chain in world.chains.values():
-            await chain.mine()
-        await asyncio.sleep(0.1)
-    last, changed_at = None, time.monotonic()
+    for chain in world.chains.values():
+        await chain.settle()
+    fewest, improved_at = math.inf, time.monotonic()
     while True:
         began = time.monotonic()
         shown, findings = await _judge(world)
-        if findings != last:
-            last, changed_at = findings, time.monotonic()
-            say(f"{len(findings)} findings so far")
-        if not findings or began - changed_at > patience_seconds:
+        if len(findings) < fewest:
+            fewest, improved_at = len(findings), time.monotonic()
+            say(f"{fewest} things are not right yet" if findings else "All is right")
+        if not findings or began - improved_at > patience_seconds:
             world.findings.update(findings)
             return shown
         await asyncio.sleep(max(time.monotonic() - began, 0.5))
@@ -125,6 +135,7 @@ async def _judge(world):
         store, now = shop.store, time.time()
         shown[store] = await shop.shown()
         findings.update(check_payments(store, shown[store], witnesses, sent_at, now))
+        findings.update(check_money(store, shown[store], witnesses))
         findings.update(check_webhooks(store, shown[store]))
     return shown, findings
 

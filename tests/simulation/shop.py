@@ -29,8 +29,10 @@ class Shop:
         self._urls, self._http, self._random = urls, http, random
         self._tally, self._findings = tally, findings
         self.fault = None
+        self.unanswered = 0
         # The latest that the feed has said of each payment.
         self.latest = {}
+        self.new_withdrawals = asyncio.Queue()
         self._polling = asyncio.Lock()
 
     async def get(self, path, **params):
@@ -38,7 +40,11 @@ class Shop:
 
     async def post(self, path, **body):
         headers = {**self._headers, "Idempotency-Key": str(uuid4())}
-        return await self._request("POST", path, headers, json=body)
+        self.unanswered += 1
+        try:
+            return await self._request("POST", path, headers, json=body)
+        finally:
+            self.unanswered -= 1
 
     async def items(self, path, **params):
         items = []
@@ -80,6 +86,8 @@ class Shop:
                 polled.append(event["event_id"])
                 if event["event"].startswith("payment."):
                     self.latest[event["reference_id"]] = event
+                elif event["event"] in ("refund.created", "payout.created"):
+                    self.new_withdrawals.put_nowait(event.get("refund") or event["payout"])
 
     async def keep_polling(self):
         while True:
@@ -87,10 +95,17 @@ class Shop:
             await asyncio.sleep(0.3)
 
     async def shown(self):
-        payments, follow_ups = await self.items("/payment"), await self.items("/follow-up")
-        events = await self.items("/event")
+        shown = Shown(
+            payments=await self.items("/payment"),
+            follow_ups=await self.items("/follow-up"),
+            settlements=await self.items("/settlement"),
+            payouts=await self.items("/payout") + await self.items("/refund"),
+            entries=await self.items("/ledger-entry"),
+            balances=await self.items("/balance"),
+            events=await self.items("/event"),
+        )
         await self.poll()
-        return Shown(payments, events, follow_ups)
+        return shown
 
     async def receive(self, request):
         fault = self.fault or ("answers 500" if self._random.random() < FAILING_SHARE else None)

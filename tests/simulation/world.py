@@ -14,6 +14,7 @@ from tests.simulation.chain import BLOCK_SECONDS
 from tests.simulation.deployment import Deployment
 from tests.simulation.evm import EvmChain, running_anvil
 from tests.simulation.litecoin import LitecoinChain, running_litecoind
+from tests.simulation.merchant import Merchant
 from tests.simulation.model.facts import USD_PRICES, Store
 from tests.simulation.model.witness import CONFIRMATIONS
 from tests.simulation.nodes import Node
@@ -54,6 +55,7 @@ class World:
     chains: dict
     nodes: dict
     shops: list
+    merchants: list
     tally: Counter
     # Those that turn up on the way. The model adds its own at the end.
     findings: set
@@ -69,6 +71,9 @@ async def running_world(folder, seed):
     async with AsyncExitStack() as stack:
         connector = aiohttp.TCPConnector(limit=0)
         http = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
+        # A kept connection may be closed just as it is used, and calls to nodes are not repeated.
+        connector = aiohttp.TCPConnector(force_close=True)
+        to_nodes = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
         cluster = PrivateCluster(folder / "database")
         database_url = new_database(stack.enter_context(cluster.in_use()))
 
@@ -80,7 +85,7 @@ async def running_world(folder, seed):
         ):
             real = stack.enter_context(running)
             name = real.name
-            chains[name] = chain = kind(real, http, dice(name), tally)
+            chains[name] = chain = kind(real, to_nodes, dice(name), tally)
             await chain.prepare()
             # On dev-b, the second node has no traces.
             nodes[name] = [
@@ -90,10 +95,12 @@ async def running_world(folder, seed):
             urls = [await stack.enter_async_context(serving(each.handle)) for each in nodes[name]]
             section = real.config_section(CONFIRMATIONS, BLOCK_SECONDS)
             networks[name] = {**section, **NETWORK_SETTINGS, "rpc_url": urls}
+            if kind is EvmChain:
+                networks[name]["bump_after_seconds"] = 3
 
         gateway = Gateway(folder, database_url, networks, **SETTINGS)
         deployment = stack.enter_context(Deployment(gateway, cluster, folder))
-        shops = []
+        shops, merchants = [], []
         for store in new_stores():
             wallets = dict.fromkeys(store.networks, store.cold_wallet)
             if real.name in wallets:
@@ -106,4 +113,6 @@ async def running_world(folder, seed):
             url = await stack.enter_async_context(serving(shop.receive))
             store.webhook_secret = (await shop.post("/webhook-endpoint", url=url))["secret"]
             shops.append(shop)
-        yield World(gateway, deployment, chains, nodes, shops, tally, findings)
+            merchants.append(Merchant(shop, chains, tally))
+            await asyncio.to_thread(merchants[-1].set_up, gateway, added.store_id)
+        yield World(gateway, deployment, chains, nodes, shops, merchants, tally, findings)

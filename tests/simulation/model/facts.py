@@ -34,6 +34,20 @@ class Order:
     granted: set = field(default_factory=set)
 
 
+@dataclass(eq=False)
+class Withdrawal:
+    """A request for a refund or a payout, known again by its note."""
+
+    kind: str
+    note: str
+    address: str
+    reference_id: str | None
+    amount: Decimal | None = None
+    was_granted: bool = False
+    may_be_cancelled: bool = False
+    was_cancelled: bool = False
+
+
 class Webhook(NamedTuple):
     headers: dict
     body: bytes
@@ -47,6 +61,9 @@ class Store:
     tolerance: Decimal
     cold_wallet: str
     webhook_secret: str = ""
+    hot_wallet: str | None = None
+    gas_wallet: str | None = None
+    withdrawals: list = field(default_factory=list)
     orders: list = field(default_factory=list)
     webhooks: list = field(default_factory=list)
     # The ids in the feed, as a poller read it during the run.
@@ -58,5 +75,10 @@ class Shown:
     """What the API lists for a store once the run is over."""
 
     payments: list
-    events: list
     follow_ups: list
+    settlements: list
+    # Refunds too.
+    payouts: list
+    entries: list
+    balances: list
+    events: list

@@ -45,6 +45,7 @@ class Witness:
         self.blocks = {}
         self.chain = []
         self._received = defaultdict(list)
+        self._sent = defaultdict(list)
         self._missing = []
 
     async def look(self):
@@ -60,6 +61,7 @@ class Witness:
             below.most_confirmations = max(below.most_confirmations, depth)
         for transfer in block.transfers:
             self._received[transfer.recipient].append(transfer)
+            self._sent[transfer.sender].append(transfer)
 
         back = {(each.recipient, each.asset, each.amount) for each in block.transfers}
         missing, self._missing = self._missing, []
@@ -74,6 +76,9 @@ class Witness:
 
     def sent_to(self, address):
         return [each for each in self.ever_sent_to(address) if each.block.is_on_chain]
+
+    def sent_by(self, address):
+        return [each for each in self._sent.get(address.lower(), []) if each.block.is_on_chain]
 
 
 class EvmWitness(Witness):

@@ -1,0 +1,113 @@
+"""The merchant's side of money going out: wallets, refunds and payouts."""
+
+import asyncio
+from contextlib import suppress
+from decimal import Decimal
+
+from embit import bech32
+
+from gateway.clearing.payouts import hot_wallet
+from gateway.core import clock
+from gateway.networks.evm.addresses import checksummed
+from tests.simulation.model.facts import USD_PRICES, Withdrawal
+from tests.simulation.shop import Refused
+from tests.support.gateway import in_database
+
+NO_LIMIT_USD = Decimal(10**9)
+HOT_WALLET_FUNDS = {"ETH": Decimal(5000), "USDC": Decimal(10**7), "USDT": Decimal(10**7)}
+
+
+class Merchant:
+    def __init__(self, shop, chains, tally):
+        self._shop, self._store, self._chains, self._tally = shop, shop.store, chains, tally
+        self._evm = [chains[name] for name in shop.store.networks if "ETH" in chains[name].assets]
+        self._supplier = checksummed(shop.store.name.encode().ljust(20, b"."))
+
+    def set_up(self, gateway, store_id):
+        """What an owner does in the dashboard, as the API cannot."""
+        limits = hot_wallet.Limits(NO_LIMIT_USD, NO_LIMIT_USD)
+        in_database(
+            gateway.database_url,
+            lambda unit: hot_wallet.store_limits(unit, store_id, limits, clock.now()),
+        )
+        for chain in self._evm:
+            gateway.sql(
+                "INSERT INTO payee VALUES (%s, %s, %s, %s, 'Supplier', 'the owner', now())",
+                *(f"pye_{store_id}_{chain.name}", store_id, chain.name, self._supplier),
+            )
+
+    async def fund_wallets(self):
+        store = self._store
+        while not (store.hot_wallet and store.gas_wallet):
+            await asyncio.sleep(0.2)
+            first, *_ = await self._shop.items("/balance")
+            store.hot_wallet = first["hot_wallet_address"]
+            store.gas_wallet = first["gas_wallet_address"]
+        for chain in self._evm:
+            await chain.send(store.gas_wallet, "ETH", Decimal(100), is_honest=True)
+            for asset, amount in HOT_WALLET_FUNDS.items():
+                await chain.send(store.hot_wallet, asset, amount, is_honest=True)
+
+    async def is_ready(self):
+        networks, balances = await self._shop.items("/network"), await self._shop.items("/balance")
+        funded = [each for each in balances if Decimal(each["hot_wallet"])]
+        offered = [each for each in networks if each["offered"]]
+        return (len(offered), len(funded)) == (len(self._store.networks), 3 * len(self._evm))
+
+    async def top_up(self, random):
+        wallet = random.choice([self._store.gas_wallet, self._store.hot_wallet])
+        await random.choice(self._evm).send(wallet, "ETH", Decimal(1))
+
+    async def pay_out(self, random):
+        """Often two that are alike, so that neither can pass for the other."""
+        chain = self._chains[random.choice(self._store.networks)]
+        asset = random.choice(chain.assets)
+        amount = round(random.randint(5, 20) / USD_PRICES[asset], 6)
+        address = _new_address(chain, random) if asset == "LTC" else self._supplier
+        order = {"network": chain.name, "asset": asset, "amount": str(amount)}
+        await asyncio.gather(
+            *[
+                self._withdraw("payout", chain, address, order, random)
+                for _ in range(random.randint(1, 2))
+            ]
+        )
+
+    async def refund(self, reference_id, network, random, **what):
+        chain, order = self._chains[network], {"reference_id": reference_id, **what}
+        await self._withdraw("refund", chain, _new_address(chain, random), order, random)
+
+    async def _withdraw(self, kind, chain, address, order, random):
+        withdrawals = self._store.withdrawals
+        request = Withdrawal(kind, f"{kind} {len(withdrawals)}", address, order.get("reference_id"))
+        request.amount = Decimal(order["amount"]) if "amount" in order else None
+        withdrawals.append(request)
+        try:
+            made = await self._shop.post(f"/{kind}", **order, address=address, note=request.note)
+        except Refused as refusal:
+            if refusal.status != 409:
+                raise
+            self._tally[f"{kind}s refused"] += 1
+            return
+        request.was_granted = True
+        self._tally[f"{kind}s granted"] += 1
+        if chain in self._evm and random.random() < 0.15:
+            # It races the worker that is about to sign.
+            await asyncio.sleep(random.uniform(0, 0.3))
+            request.may_be_cancelled = True
+            with suppress(Refused):
+                await self._shop.post(f"/{kind}/{made['id']}/cancel")
+                request.was_cancelled = True
+                self._tally["refunds and payouts cancelled"] += 1
+
+    async def keep_paying_litecoin(self):
+        """The gateway holds no key there. The merchant's wallet pays what the feed asks for."""
+        while True:
+            asked = await self._shop.new_withdrawals.get()
+            if asked["asset"] == "LTC":
+                chain, amount = self._chains[asked["network"]], Decimal(asked["amount"])
+                await chain.send(asked["address"], "LTC", amount, is_honest=True)
+
+
+def _new_address(chain, random):
+    key = random.randbytes(20)
+    return bech32.encode("rltc", 0, key) if "LTC" in chain.assets else checksummed(key)
