@@ -1,13 +1,16 @@
 """Faults and payouts. They are placed among the orders, so a slow machine gets just as many."""
 
 import asyncio
+from contextlib import suppress
 
 from tests.simulation.shop import FAULTS as SHOP_FAULTS
 
 # For each 1,000 payments, and the least for any run.
 FREQUENCIES = {
-    "kill": (21, 5),
-    "reorg": (20, 6),
+    "kill": (19, 4),
+    "kill_at_a_broadcast": (3, 1),
+    "reorg": (17, 5),
+    "reorg_the_gateway": (5, 1),
     "freeze": (5, 2),
     "crash_database": (1.5, 1),
     "upset_node": (30, 6),
@@ -18,6 +21,9 @@ FREQUENCIES = {
 }
 # Longer than PostgreSQL lets a frozen process keep its locks.
 LONG_FREEZE_SECONDS = 25
+# How long a fault waits for the moment that it is aimed at.
+AIMING_SECONDS = 10
+EVM = ("dev-a", "dev-b")
 
 
 def plan_faults(payments, random):
@@ -43,6 +49,22 @@ class Chaos:
             self._deployment.kill(member)
             self._tally["kills"] += 1
 
+    async def kill_at_a_broadcast(self, random):
+        """The node has the transaction, and no worker lives to hear of it."""
+
+        def kill_workers():
+            for member in self._deployment.members:
+                if member.role == "worker" and member.process.poll() is None:
+                    self._deployment.kill(member)
+                    self._tally["kills"] += 1
+            self._tally["broadcasts that no worker outlived"] += 1
+
+        node, _ = self._nodes[random.choice(EVM)]
+        node.at_broadcast.append(kill_workers)
+        await asyncio.sleep(AIMING_SECONDS)
+        with suppress(ValueError):
+            node.at_broadcast.remove(kill_workers)
+
     async def freeze(self, random):
         role = random.choice(self._deployment.roles)
         is_long = self._is_long and random.random() < 0.1
@@ -60,6 +82,13 @@ class Chaos:
     async def reorg(self, random):
         chain = random.choice(list(self._chains.values()))
         await chain.reorg(random.choice([1, 1, 2, 2, 3, 3, 4, 5, 7]))
+
+    async def reorg_the_gateway(self, random):
+        chain, depth = self._chains[random.choice(EVM)], random.choice([1, 3, 5, 6, 7])
+        for _ in range(2 * AIMING_SECONDS):
+            if await chain.reorg_the_gateway(depth):
+                return
+            await asyncio.sleep(0.5)
 
     async def upset_node(self, random):
         """The first node is the one in use, and the second matters when both are faulty."""
@@ -80,7 +109,7 @@ class Chaos:
         shop.fault = None
 
     async def spike_fees(self, random):
-        await self._chains[random.choice(["dev-a", "dev-b"])].spike_fees(random.randint(2, 6))
+        await self._chains[random.choice(EVM)].spike_fees(random.randint(2, 6))
         self._tally["spikes of the gas price"] += 1
 
     async def top_up(self, random):

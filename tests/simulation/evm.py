@@ -45,6 +45,18 @@ class EvmChain(Chain):
                 await self.rpc("eth_sendTransaction", mint)
         return [(account, 0) for account in accounts]
 
+    async def reorg_the_gateway(self, depth):
+        """False unless one of the gateway's transactions is just so deep, or a little deeper."""
+        async with self.lock:
+            for reach in range(depth, min(depth + 3, self.height - self._floor + 1)):
+                if self._gateways_transactions(self.witness.chain[-reach]):
+                    await self._reorg(reach)
+                    return True
+        return False
+
+    def _gateways_transactions(self, block):
+        return [tx_hash for tx_hash in block.fees if tx_hash not in self.sent_at]
+
     async def spike_fees(self, gwei):
         """The base fee then falls by an eighth with each block."""
         async with self.lock:
@@ -64,8 +76,7 @@ class EvmChain(Chain):
         theirs = [
             (tx_hash,)
             for block in self.witness.chain[-depth:]
-            for tx_hash in block.fees
-            if tx_hash not in self.sent_at
+            for tx_hash in self._gateways_transactions(block)
         ]
         raws = await self.rpc.each("eth_getRawTransactionByHash", theirs)
         await self.rpc("anvil_rollback", depth)

@@ -33,6 +33,8 @@ class Node:
         self.fault = None
         self._stuck_at = 0
         self._heads = {}
+        # Each is called once, after a transaction has reached the chain and before the answer.
+        self.at_broadcast = []
 
     def misbehave(self, fault):
         self.fault, self._stuck_at = fault, self.chain.height - self._random.randint(0, 3)
@@ -59,6 +61,8 @@ class Node:
                 if b'["latest",false]' in body and calls is not sent:
                     self._remember_head(json.loads(answer)["result"])
 
+        while calls[0]["method"] == SEND and self.at_broadcast:
+            self.at_broadcast.pop()()
         # By the time that this answer arrives, it is stale.
         while fault == self.fault == "hangs":
             await asyncio.sleep(0.1)

@@ -177,7 +177,7 @@ class Payer:
     async def short_and_the_shop_accepts(self):
         await self._order(self._soon())
         await self._pay(self._share(80, 95))
-        await self._wait_for(["CANCELLED"], 20)
+        await self._wait_for(["CANCELLED"])
         found = await self._shop.items("/follow-up", reference_id=self._current.reference_id)
         for follow_up in found[:1]:
             await self._ask("accept", f"/follow-up/{follow_up['id']}/accept", note="Near enough")
@@ -185,22 +185,20 @@ class Payer:
     @behaviour(2)
     async def over_and_gets_the_excess_back(self):
         await self._order()
-        await self._pay(self._share(120, 200))
-        await self._wait_for(PAID, 20)
+        await self._wait_for(PAID, unless_lost=await self._pay(self._share(120, 200)))
         await self._refund(portion="excess")
 
     @behaviour(2)
     async def and_is_refunded_by_two_clerks_at_once(self):
         await self._order()
-        await self._pay()
-        await self._wait_for(PAID, 20)
+        await self._wait_for(PAID, unless_lost=await self._pay())
         await asyncio.gather(self._refund(), self._refund())
 
     @behaviour(1)
     async def short_and_is_refunded(self):
         await self._order(self._soon())
         await self._pay(self._share(20, 80))
-        await self._wait_for(["CANCELLED"], 20)
+        await self._wait_for(["CANCELLED"])
         await self._refund()
 
     async def _refund(self, **what):
@@ -261,11 +259,13 @@ class Payer:
         else:
             self._current.granted.add(request)
 
-    async def _wait_for(self, statuses, seconds):
+    async def _wait_for(self, statuses, seconds=60, unless_lost=None):
         """Whether it comes about or not, the run stays valid: this only aims the next step."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self._status() not in statuses:
+                    if unless_lost and unless_lost.is_taken_back:
+                        return
                     await asyncio.sleep(0.2)
 
     def _status(self):

@@ -50,6 +50,18 @@ BUGS = {
         "200 <= self.status_code < 300",
         "self.status_code >= 200",
     ),
+    "orphaned-deposits-stay-in-the-books": Bug(
+        "the books match the chain",
+        "gateway/clearing/settlements/position.py",
+        'if deposit.status == "orphaned" or has_changed:',
+        "if has_changed:",
+    ),
+    "a-fee-bump-takes-the-next-nonce": Bug(
+        "paid out once",
+        "gateway/clearing/sending/signing.py",
+        "calls.sign(key, chain_id, sending.nonce,",
+        "calls.sign(key, chain_id, sending.nonce + (number > 1 and bool(sending.payout_id)),",
+    ),
 }
 
 

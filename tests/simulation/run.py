@@ -14,11 +14,16 @@ from tests.simulation.model.payments import check_payments
 from tests.simulation.model.webhooks import check_webhooks
 from tests.simulation.payers import BEHAVIOURS, Payer
 from tests.simulation.world import running_world
+from tests.support.commands import tillwatch
 
 ORDERS_PER_SECOND = 14
 # New orders wait while so many are under way, so that a slow machine is not buried.
 PAYERS_AT_ONCE = 250
 REQUESTS_AT_ONCE = 20
+# Faults that all come while a watcher is far behind would pass it by.
+MOST_BLOCKS_BEHIND = 20
+# If no order ends for this long, none will.
+HALT_SECONDS = 600
 # What is still wrong after so long without any progress will stay wrong.
 PATIENCE_SECONDS = 120
 
@@ -45,9 +50,10 @@ async def torture(folder, seed, payments, say=print, patience_seconds=PATIENCE_S
             )
         ]
         storm = tasks.create_task(_storm(world, seed, payments, say))
-        if await _has_ended(storm, world, patience_seconds):
+        if await _has_ended(storm, world):
             say("The faults are over. Waiting for the gateway to catch up.")
             shown = await _settle(world, say, patience_seconds)
+            await _audit(world)
         else:
             world.findings.add(Finding("the run goes on", "orders", "they came to a halt"))
             shown = {}
@@ -79,6 +85,8 @@ async def _storm(world, seed, payments, say):
                 await asyncio.sleep(0.05)
             start_at = max(start_at + 1 / ORDERS_PER_SECOND, time.monotonic() - 1)
             await asyncio.sleep(start_at - time.monotonic())
+            while number % 25 == 0 and await _blocks_behind(world) > MOST_BLOCKS_BEHIND:
+                await asyncio.sleep(0.5)
             store = int(random.random() < 0.15)
             shop, merchant = world.shops[store], world.merchants[store]
             dice = Random(f"{seed} order {number}")
@@ -101,12 +109,17 @@ async def _open_for_business(world):
             await asyncio.sleep(0.2)
 
 
-async def _has_ended(storm, world, patience_seconds):
+async def _blocks_behind(world):
+    networks = await world.shops[0].items("/network")
+    return max(world.chains[each["id"]].height - each["height"] for each in networks)
+
+
+async def _has_ended(storm, world):
     """False if no order gets anywhere any more."""
     done = None
     while not storm.done() and done != world.tally["orders"]:
         done = world.tally["orders"]
-        await asyncio.wait([storm], timeout=max(patience_seconds, PATIENCE_SECONDS))
+        await asyncio.wait([storm], timeout=HALT_SECONDS)
     return storm.done()
 
 
@@ -125,6 +138,16 @@ async def _settle(world, say, patience_seconds):
             world.findings.update(findings)
             return shown
         await asyncio.sleep(max(time.monotonic() - began, 0.5))
+
+
+async def _audit(world):
+    """The gateway's own check has to agree."""
+    audit = await asyncio.to_thread(
+        tillwatch, world.gateway.config.parent, "audit", "--config", world.gateway.config
+    )
+    if audit.returncode:
+        said = (audit.stdout + audit.stderr)[-2000:]
+        world.findings.add(Finding("the audit passes", "tillwatch audit", said))
 
 
 async def _judge(world):

@@ -12,8 +12,9 @@ from tests.simulation.serving import body_of, hang_up
 
 FAULTS = ("is down", "answers 500", "answers 403", "redirects", "hangs", "loses its answers")
 WEBHOOK_TIMEOUT_SECONDS = 3
-# Even on a good day.
+# Even on a good day, these shares of the webhooks fail, and of the API's answers are lost.
 FAILING_SHARE = 0.02
+LOST_SHARE = 0.05
 
 
 class Refused(Exception):
@@ -68,6 +69,8 @@ class Shop:
                     status, body = reply.status, await reply.read()
             except (aiohttp.ClientError, TimeoutError):
                 status = None
+            if method == "POST" and self._random.random() < LOST_SHARE:
+                status = status if status == 500 else None
             if status == 500:
                 self._findings.add(Finding("no 500", f"{method} {path}", body.decode()))
             elif status not in (None, 429, 503):

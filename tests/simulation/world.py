@@ -24,6 +24,7 @@ from tests.support.gateway import Gateway, new_database
 
 # The gateway's own, but for waits that are cut to suit blocks that come every second.
 SETTINGS = {
+    "lease_seconds": 3,
     "webhooks": {
         "allow": ["127.0.0.0/8"],
         "timeout_seconds": WEBHOOK_TIMEOUT_SECONDS,
