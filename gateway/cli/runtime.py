@@ -14,8 +14,9 @@ from typing import TypeVar
 import uvloop
 
 from gateway.cli.configuration import configure
+from gateway.core.errors import SetupError
 from gateway.infra.cluster import database_url
-from gateway.infra.database import Database
+from gateway.infra.database import OUTAGE, Database, first_line
 from gateway.infra.schema_version import check_schema
 from gateway.infra.secrets import Vault
 from gateway.infra.settings import Settings
@@ -42,15 +43,18 @@ class Runtime:
 def run_with(
     settings: Settings, catalog: Catalog, url: str, work: Callable[[Runtime], Awaitable[T]]
 ) -> T:
-    check_schema(url)
-    vault = Vault.open(settings)
-
     async def run() -> T:
         async with Database(url) as database:
             await database.run(vault.check_against_database)
             return await work(Runtime(settings, catalog, database, vault))
 
-    return uvloop.run(run())
+    try:
+        check_schema(url)
+        vault = Vault.open(settings)
+        return uvloop.run(run())
+    except OUTAGE as error:
+        # A role that has started waits for the database. Before that, it is started again.
+        raise SetupError(f"The database is not available: {first_line(error)}") from None
 
 
 def run_role(
