@@ -69,11 +69,10 @@ class Shop:
                     status, body = reply.status, await reply.read()
             except (aiohttp.ClientError, TimeoutError):
                 status = None
-            if method == "POST" and self._random.random() < LOST_SHARE:
-                status = status if status == 500 else None
+            is_lost = method == "POST" and self._random.random() < LOST_SHARE
             if status == 500:
                 self._findings.add(Finding("no 500", f"{method} {path}", body.decode()))
-            elif status not in (None, 429, 503):
+            elif status not in (None, 429, 503) and not is_lost:
                 if status >= 400:
                     raise Refused(json.loads(body))
                 return json.loads(body)
