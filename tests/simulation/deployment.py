@@ -15,6 +15,8 @@ from gateway.demo.run import free_port
 from tests.simulation.model.facts import Finding
 from tests.support.gateway import clean_environment
 
+NEW_LIFE = "--- started"
+
 
 @dataclass(eq=False)
 class Member:
@@ -49,6 +51,7 @@ class Deployment:
         variables = {"TILLWATCH_WEB__PORT": str(member.port), "PGAPPNAME": member.name}
         command = tillwatch_command(self._gateway.config, *member.role.split())
         with (self._folder / f"{member.name}.log").open("a") as log:
+            print(NEW_LIFE, file=log, flush=True)
             member.process = subprocess.Popen(
                 command, stdout=log, stderr=log, env={**clean_environment(), **variables}
             )
@@ -107,10 +110,13 @@ class Deployment:
                     process.kill()
         return True
 
-    def tracebacks(self):
-        """No fault of the run is one that the gateway should be surprised by."""
+    def surprises(self):
+        """No fault of the run may end a role that has started, or leave a traceback."""
         for member in self.members:
-            log = (self._folder / f"{member.name}.log").read_text()
-            if "Traceback" in log:
-                errors = re.findall(r"[\w.]+(?:Error|Exception|Violation)\b.{0,100}", log)
-                yield Finding("no traceback", f"{member.name}.log", "".join(errors[-1:]))
+            name = f"{member.name}.log"
+            for life in (self._folder / name).read_text().split(NEW_LIFE):
+                if "Traceback" in life:
+                    errors = re.findall(r"[\w.]+(?:Error|Exception|Violation)\b.{0,100}", life)
+                    yield Finding("no traceback", name, "".join(errors[-1:]))
+                if last_words := re.search(r" INFO (?s:.*)^(tillwatch: The data.*)", life, re.M):
+                    yield Finding("roles outlast the database", name, last_words[1])

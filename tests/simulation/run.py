@@ -57,7 +57,7 @@ async def torture(folder, seed, payments, say=print, patience_seconds=PATIENCE_S
         else:
             world.findings.add(Finding("the run goes on", "orders", "they came to a halt"))
             shown = {}
-        world.findings.update(world.deployment.tracebacks())
+        world.findings.update(world.deployment.surprises())
         for task in (storm, *background):
             task.cancel()
     return Result(sorted(world.findings), world.tally, _outcomes(shown), time.monotonic() - began)
