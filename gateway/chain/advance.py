@@ -44,7 +44,7 @@ async def store_advance(
         await _keep_blocks(unit, network, [block.header for block in blocks], now)
         await transfers.record_mined(unit, network, blocks, old.synced_at, now)
         await balances.record_outflows(unit, network, blocks)
-        await awaited.record_outputs(unit, network.name, blocks)
+        await awaited.record_outputs(unit, network.name, blocks, now)
         await loose.record_displaced(unit, network.name, blocks)
     await transfers.mark_confirmed(unit, old, new, anchor_height)
     return new

@@ -46,7 +46,7 @@ async def awaited_on(unit: Unit, network: str, now: datetime) -> set[Awaited]:
     return set(await unit.rows(Awaited, sql, network=network, now=now))
 
 
-async def record_outputs(unit: Unit, network: str, blocks: Sequence[Block]) -> None:
+async def record_outputs(unit: Unit, network: str, blocks: Sequence[Block], now: datetime) -> None:
     rows, twins = [], Counter[tuple[str, str, int]]()
     for block in blocks:
         for seen in block.awaited:
@@ -60,6 +60,7 @@ async def record_outputs(unit: Unit, network: str, blocks: Sequence[Block]) -> N
                     "units": seen.units,
                     "block_height": block.header.height,
                     "block_time": block.header.time,
+                    "read_at": now,
                 }
             )
     if rows:
@@ -73,20 +74,25 @@ async def record_outputs(unit: Unit, network: str, blocks: Sequence[Block]) -> N
         )
 
 
-async def outputs_paying(unit: Unit, network: str, awaited: Awaited, above: int) -> list[Output]:
-    """Oldest first. No reorg can take them before the unit ends."""
+async def outputs_paying(
+    unit: Unit, network: str, awaited: Awaited, since: datetime
+) -> list[Output]:
+    """Oldest first. No reorg can take them before the unit ends.
+
+    They go by when they were read, as a reorg can put a new one at an old height.
+    """
     await unit.begin()
     return await unit.rows(
         Output,
         """
         SELECT * FROM seen_output
         WHERE network = %(network)s AND match_key = %(match_key)s AND units = %(units)s
-          AND block_height > %(above)s
+          AND read_at > %(since)s
         ORDER BY block_height, id
         FOR SHARE
         """,
         network=network,
         match_key=awaited.match_key,
         units=awaited.units,
-        above=above,
+        since=since,
     )

@@ -189,6 +189,7 @@ seen_output = Table(
     required("units", Numeric(78, 0)),
     required("block_height", BigInteger),
     required("block_time", Moment),
+    required("read_at", Moment),
     Index("seen_output_paying", "network", "match_key"),
     Index("seen_output_by_height", "network", "block_height"),
 )

@@ -799,6 +799,7 @@ def upgrade() -> None:
         sa.Column("units", sa.Numeric(precision=78, scale=0), nullable=False),
         sa.Column("block_height", sa.BigInteger(), nullable=False),
         sa.Column("block_time", MOMENT, nullable=False),
+        sa.Column("read_at", MOMENT, nullable=False),
         sa.PrimaryKeyConstraint("network", "id", name="seen_output_pk"),
     )
     op.create_index("seen_output_by_height", "seen_output", ["network", "block_height"])
@@ -1367,7 +1368,6 @@ def upgrade() -> None:
         sa.Column("asset", sa.Text(), nullable=True),
         sa.Column("units", sa.Numeric(precision=78, scale=0), nullable=True),
         sa.Column("recipient", sa.Text(), nullable=True),
-        sa.Column("after_height", sa.BigInteger(), nullable=False),
         sa.Column("signer_id", ID, nullable=True),
         sa.Column("nonce", sa.BigInteger(), nullable=True),
         sa.Column("call", sa.JSON(), nullable=True),

@@ -135,7 +135,12 @@ def treasury(tmp_path, cluster):
         yield running
 
 
-def test_a_crash_at_any_point_of_any_step_ends_like_a_clean_run(treasury, tmp_path_factory):
+@pytest.mark.timeout(900)
+def test_a_crash_at_any_point_of_any_step_ends_like_a_clean_run(
+    treasury, tmp_path_factory, monkeypatch
+):
+    # One wait can span a hundred restarts.
+    monkeypatch.setattr("tests.support.waiting.PATIENCE_SECONDS", 300)
     clean, *crashed = shops = [
         treasury.add_store(hot={"ETH": "1", "USDC": "1000"}, limits=(1000, 10)) for _ in range(4)
     ]

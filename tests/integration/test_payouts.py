@@ -308,6 +308,8 @@ def test_twin_litecoin_payouts_each_need_an_output_and_survive_a_reorg(treasury)
     payment = shop.quoted("100", LITECOIN, "LTC")
     pay(litecoin, payment)
     treasury.until_settled(shop, payment, chain=litecoin)
+    litecoin.mine()
+    treasury.gateway.settle(litecoin)
     payee = litecoin.rpc("getnewaddress", "", "legacy")
     for _ in range(2):
         shop.post("/payout", **order(payee, "0.25", "LTC", LITECOIN))
@@ -315,6 +317,8 @@ def test_twin_litecoin_payouts_each_need_an_output_and_survive_a_reorg(treasury)
     def states():
         return sorted(each["state"] for each in shop.items("/payout"))
 
+    # So that it is mined at a height that had been read before it was asked for.
+    litecoin.rpc("invalidateblock", litecoin.rpc("getbestblockhash"))
     tx_hash = litecoin.pay(payee, "LTC", Decimal("0.25"))
     treasury.mining_until(lambda: states() == ["AWAITING_WALLET", "SUCCESS"], states, litecoin)
     eventually(lambda: any(each["uri"] for each in shop.items("/payout")))

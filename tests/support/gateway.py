@@ -3,6 +3,7 @@
 import os
 import secrets
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import httpx
@@ -47,7 +48,9 @@ def in_database(url, work):
         async with Database(url) as database:
             return await database.run(work)
 
-    return uvloop.run(run())
+    # On a thread of its own, as Playwright keeps a loop running on this one.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(uvloop.run, run()).result()
 
 
 def section_for(chain, **changes):

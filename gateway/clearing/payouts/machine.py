@@ -128,7 +128,7 @@ class Paying(Machine):
         if hindrance := await _hindrance(unit, flow, payout.id, state, nodes):
             return hindrance
         await engine.mark_signed(unit, flow.id)
-        sending = sending_for(payout, nodes.network, draft.tip.height, clock.now())
+        sending = sending_for(payout, nodes.network, clock.now())
         await self._signing.sign(unit, state, draft, sending)
         await alerts.clear(unit, _condition(payout))
         return _SENT

@@ -7,7 +7,6 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.chain.tips import load_tip
 from gateway.clearing.announcing import announce
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import FAILED, FINAL, SUCCESS, Advance, Flow, Refuse
@@ -234,8 +233,7 @@ class Payouts:
         network = self._catalog[payout.network]
         if network.is_swept:
             return AWAITING_APPROVAL if await checks.needs_approval(unit, payout) else APPROVED
-        tip = await load_tip(unit, network.name)
-        sending = sending_for(payout, network, tip.height if tip else 0, clock.now())
+        sending = sending_for(payout, network, clock.now())
         await outputs.await_output(unit, sending, flow.livemode)
         await unit.flush()
         return AWAITING_WALLET
@@ -250,7 +248,7 @@ class Payouts:
         return await self.note_change(unit, await flows.move(unit, flow, result, now), now)
 
 
-def sending_for(payout: Payout, network: Network, after_height: int, now: datetime) -> Sending:
+def sending_for(payout: Payout, network: Network, now: datetime) -> Sending:
     return Sending(
         id=payout.sending_id,
         store_id=payout.store_id,
@@ -261,7 +259,6 @@ def sending_for(payout: Payout, network: Network, after_height: int, now: dateti
         asset=payout.asset,
         units=to_base_units(payout.amount, network.assets[payout.asset].decimals),
         recipient=payout.match_key,
-        after_height=after_height,
         created_at=now,
     )
 

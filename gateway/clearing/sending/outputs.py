@@ -65,7 +65,7 @@ def _awaited(sending: Sending) -> Awaited:
 async def _unclaimed_output(unit: Unit, sending: Sending) -> Output | None:
     """Two payouts of one amount to one address each need an output of their own."""
     found = await awaited.outputs_paying(
-        unit, sending.network, _awaited(sending), sending.after_height
+        unit, sending.network, _awaited(sending), sending.created_at
     )
     claimed = await unit.column(
         str,
@@ -77,4 +77,5 @@ async def _unclaimed_output(unit: Unit, sending: Sending) -> Output | None:
         ids=[each.id for each in found],
         id=sending.id,
     )
-    return next((each for each in found if each.id not in claimed), None)
+    free = [each for each in found if each.id not in claimed]
+    return next((each for each in free if each.id == sending.output_id), next(iter(free), None))

@@ -36,8 +36,6 @@ class Sending(Struct, kw_only=True):
     units: int | None = None
     # As a watcher would find it in a block.
     recipient: str | None = None
-    # It cannot be in this block or an earlier one.
-    after_height: int
     signer_id: str | None = None
     nonce: int | None = None
     call: Call | None = None
@@ -129,7 +127,7 @@ async def reopen_undone(unit: Unit, network: str, now: datetime) -> None:
     undone = await unit.rows(
         Sending,
         """
-        UPDATE sending SET block_height = NULL, output_id = NULL, arrived_units = NULL
+        UPDATE sending SET block_height = NULL, arrived_units = NULL
         WHERE network = %(network)s AND block_height > %(height)s
         RETURNING *
         """,

@@ -53,8 +53,7 @@ class Draft(Struct):
     call: Call
     gas: int
     fees: Fees
-    tip: Tip
-    # Both as of `tip`.
+    # Both as of our tip.
     nonce: int
     coin_units: int
 
@@ -88,7 +87,7 @@ class Signing:
         # On an idle chain it can be zero, which could never be raised.
         fees = Fees(max(min(price.fees.most, network.max_gas_price), 1), price.fees.tip)
         nonce = await nodes.nonce(signer.address, tip.hash)
-        return Draft(signer, call, gas, fees, tip, nonce, coin_units)
+        return Draft(signer, call, gas, fees, nonce, coin_units)
 
     async def sign(self, unit: Unit, state: SignerState, draft: Draft, sending: Sending) -> None:
         """The caller has locked `state`. The sending's flow broadcasts it, after the commit."""

@@ -56,15 +56,15 @@ sending = Table(
     optional("asset", Text),
     optional("units", Numeric(78, 0)),
     optional("recipient", Text),
-    required("after_height", BigInteger),
     # Set where the gateway signs it.
     optional("signer_id", Id, ForeignKey("signer.id")),
     optional("nonce", BigInteger),
     optional("call", JSON),
     optional("gas", BigInteger),
-    # Set while it is confirmed.
+    # These two outlast a reorg, so that no other payout takes the output when it is mined again.
     optional("output_id", Id),
     optional("tx_hash", Text),
+    # Set while it is confirmed.
     optional("block_height", BigInteger),
     optional("arrived_units", Numeric(78, 0)),
     required("created_at", Moment),

@@ -187,7 +187,6 @@ class Sweeper:
             store_id=signer.store_id,
             network=network,
             purpose="sweep" if batch else "deployment",
-            after_height=draft.tip.height,
             created_at=clock.now(),
         )
         taken = await unit.execute(
