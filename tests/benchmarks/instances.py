@@ -3,7 +3,6 @@
 import time
 from contextlib import ExitStack
 from functools import partial
-from itertools import pairwise
 from statistics import median
 
 import httpx
@@ -104,14 +103,16 @@ class Store:
         first = next(each for each in times if each[1] < TIMERS)
         return 1e6 * (times[-1][0] - first[0]) / first[1]
 
-    def automated_step(self, process, instances):
-        began = time.perf_counter()
-        for _ in range(instances):
-            self.api.post(f"{process.path}/start").raise_for_status()
-        running = "SELECT true FROM process_instance WHERE status <> 'completed' LIMIT 1"
+    def automated_step(self, process, count):
+        """From the first instance's start to the last one's end, by the gateway's own clock."""
+        ids = [self.api.post(f"{process.path}/start").json()["id"] for _ in range(count)]
+        took = """
+            SELECT max(ended_at) - min(created_at) FROM process_instance
+            WHERE id = ANY(%s) HAVING bool_and(status = 'completed')
+        """
         with psycopg.connect(self.gateway.database_url, autocommit=True) as watching:
-            eventually(lambda: watching.execute(running).fetchone() is None)
-        return 1e6 * (time.perf_counter() - began) / instances / len(STEPS)
+            (span,) = eventually(lambda: watching.execute(took, [ids]).fetchone())
+        return 1e6 * span.total_seconds() / count / len(STEPS)
 
     def human_task(self, process):
         instance = process.start()
@@ -141,16 +142,15 @@ def spiffs_own_step(database_url):
     saved = serializer.serialize_json(workflow)
     with psycopg.connect(database_url, autocommit=True) as connection:
         connection.execute("CREATE TABLE IF NOT EXISTS baseline AS SELECT '' AS saved")
-        times = [time.perf_counter()]
+        began = time.perf_counter()
         for _ in STEPS:
             workflow = serializer.deserialize_json(saved)
             workflow.get_next_task(state=TaskState.READY).run()
             workflow.do_engine_steps()
             saved = serializer.serialize_json(workflow)
             connection.execute("UPDATE baseline SET saved = %s", [saved])
-            times.append(time.perf_counter())
     assert workflow.is_completed()
-    return 1e6 * median(later - earlier for earlier, later in pairwise(times))
+    return 1e6 * (time.perf_counter() - began) / len(STEPS)
 
 
 def run(folder, cluster, report):

@@ -279,7 +279,10 @@ def test_an_inclusive_join_goes_on_once_the_other_token_has_gone_another_way():
 
 @pytest.mark.parametrize("kind", ["parallel", "inclusive"])
 def test_a_join_takes_one_token_from_each_flow_and_keeps_the_rest(kind):
-    arrows = "start -> split -> a1 -> a -> join -> c; split -> a2 -> a; split -> b1 -> b -> join; split -> b2 -> b"
+    arrows = """
+        start -> split -> a1 -> a -> join -> c; split -> a2 -> a;
+        split -> b1 -> b -> join; split -> b2 -> b
+    """
     trial = Trial(
         diagram(arrows, SPLIT, gateway_of(kind, "join"), put("a", "v", "1"), put("b", "v", "1"))
     )
