@@ -88,7 +88,12 @@ async def withdraw(unit: Unit, instance_id: str, visits: list[int], now: datetim
               AND status = 'open'
             RETURNING id, kind
         )
-        SELECT id FROM withdrawn WHERE kind = 'automated'
+        SELECT id FROM withdrawn
+        -- Not one whose attempt is being recorded: that may be waiting for this very instance.
+        WHERE kind = 'automated' AND (
+            NOT EXISTS (SELECT FROM work WHERE id = withdrawn.id)
+            OR EXISTS (SELECT FROM work WHERE id = withdrawn.id FOR UPDATE SKIP LOCKED)
+        )
         """,
         instance_id=instance_id,
         visits=visits,

@@ -2,11 +2,9 @@ import threading
 
 import pytest
 
-from gateway.clearing.engine import failures
 from tests.support.bpmn import diagram, for_each, gateway_of, on_error, step
 from tests.support.dashboard import PASSWORD, add_person, secret_in
 from tests.support.dmn import risk_table
-from tests.support.gateway import in_database
 from tests.support.processes import Process, publish, switch_on
 from tests.support.servers import Receiver
 from tests.support.shop import Shop, pay_and_confirm
@@ -101,10 +99,7 @@ def test_a_retry_from_review_goes_on_and_cancelling_clears_the_entry(gateway, sh
     assert gateway.sql("SELECT FROM work WHERE id = %s", task["id"]) == []
 
     service.respond = answering((200, b""))
-    failure_id = task["progress"]["failure_id"]
-    in_database(
-        gateway.database_url, lambda unit: failures.retry(unit, shop.store_id, failure_id, "x")
-    )
+    owner.submit(f"~/failures/{task['progress']['failure_id']}/retry")
     retried.wait_for()
     cancelled.post("cancel")
     eventually(lambda: in_review(gateway, cancelled)[0][2] != "open")

@@ -172,7 +172,7 @@ def test_no_diagram_approves_what_nobody_signed_for(shop, people, published, sig
     assert shop.post(f"/payout/{large['id']}/cancel")["failure_code"] == "rejected"
 
 
-def test_nobody_who_had_a_part_in_a_payout_is_its_second_person(treasury, shop, people):
+def test_nobody_who_had_a_part_in_a_payout_is_its_second_person(shop, people):
     publisher, filler, starter = people
     xml = diagram(
         "start -> fill -> pay -> check -> ok -> end",
@@ -189,12 +189,9 @@ def test_nobody_who_had_a_part_in_a_payout_is_its_second_person(treasury, shop, 
     task = instance.at("check")
     for person in people:
         assert "had a part in asking" in text_of(sign(person, task))
-    # Nor on the payout's own page.
     payout_id = task.read()["signs"]
-    ((requesters,),) = treasury.gateway.sql(
-        "SELECT requesters FROM payout WHERE id = %s", payout_id
-    )
-    assert sorted(requesters) == sorted(each.email for each in people)
+    directly = filler.post(f"~/payouts/{payout_id}/approve", code=filler.codes.pop())
+    assert "did not ask for it" in text_of(directly)
 
     shop.post(f"/payout/{payout_id}/cancel")
     instance.wait_for("cancelled")

@@ -1,6 +1,7 @@
 """Definitions, instances, timers and the switch, on the real gateway."""
 
 import hashlib
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -283,3 +284,39 @@ def test_analytics_tell_where_the_time_went_and_where_instances_wait(gateway, sh
     ]
     assert slow["waiting_since"] == instances[3].read()["created_at"]
     assert "2.0 h 6.0 h" in owner.read(f"~/processes/{process.id}")
+
+
+def test_a_process_is_made_run_and_put_away_from_the_dashboard(gateway, shop, owner):
+    def made(template):
+        location = owner.submit("~/processes", template=template).headers["location"]
+        return Process(shop, re.search(r"prc_\w+", location)[0])
+
+    unwanted, process = made("suspicious_deposit"), made("blank")
+    assert unwanted.read()["problems"] == []
+    owner.submit(f"~/processes/{unwanted.id}/delete")
+    assert shop.http.get(unwanted.path).status_code == 404
+
+    page = f"~/processes/{process.id}"
+    upload(owner, f"{page}/import", diagram("start -> a", element("task", "a")).encode())
+    assert "a (a): it is a plain task" in text_of(owner.post(f"{page}/publish"))
+    upload(owner, f"{page}/import", ONE_TASK.encode())
+    assert owner.post(f"{page}/publish", revision=2).status_code == 409
+    owner.submit(f"{page}/publish", revision=3)
+    cancelled, rejected = process.start(), process.start()
+    owner.submit(f"{page}/unpublish")
+    assert process.read()["status"] == "draft"
+
+    for action, status in (
+        ("suspend", "suspended"),
+        ("resume", "running"),
+        ("cancel", "cancelled"),
+    ):
+        owner.submit(f"~/instances/{cancelled.id}/{action}", reason="<i>Twice</i>")
+        assert cancelled.id in owner.get("~/instances", process=process.id, status=status).text
+    assert f"Cancelled by {owner.email}: <i>Twice</i>" in owner.read(f"~/instances/{cancelled.id}")
+    task = f"~/tasks/{rejected.at('a').id}"
+    owner.submit(f"{task}/escalate"), owner.submit(f"{task}/reject", reason="No")
+    assert re.search("escalated it to owners .* rejected it No", owner.read(task))
+    assert "No (rejected)" in owner.read(f"~/instances/{rejected.id}")
+    for odd in ("0", "99", "x", "9" * 12):
+        assert owner.get(page, version=odd).status_code in (400, 404)
