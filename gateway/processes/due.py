@@ -42,6 +42,7 @@ class _Feed(Struct):
 
 class _Timer(Struct):
     store_id: str
+    status: str
     instance_id: str
     visit: int
     element: str
@@ -61,20 +62,22 @@ async def run_what_is_due(database: Database) -> bool:
                 ARRAY(
                     SELECT store_id FROM process_feed AS feed
                     WHERE (
-                        SELECT min(written) FROM event
+                        SELECT true FROM event
                         WHERE store_id = feed.store_id AND position IS NULL
-                    ) IS NOT NULL OR feed.position < (
-                        SELECT max(position) FROM event
-                        WHERE store_id = feed.store_id AND position IS NOT NULL
+                        ORDER BY written LIMIT 1
+                    ) OR (
+                        SELECT true FROM event
+                        WHERE store_id = feed.store_id AND position > feed.position
+                        ORDER BY position LIMIT 1
                     )
                 ) AS stores_with_events,
-                (
-                    SELECT min(due_at) <= %(now)s FROM process_timer WHERE NOT is_held
-                ) IS TRUE AS has_timers,
-                (
-                    SELECT min(due_at) <= %(now)s FROM process_task
-                    WHERE status = 'open' AND NOT is_overdue AND NOT is_held
-                ) IS TRUE AS has_deadlines
+                EXISTS (
+                    SELECT FROM process_timer WHERE NOT is_held AND due_at <= %(now)s
+                ) AS has_timers,
+                EXISTS (
+                    SELECT FROM process_task
+                    WHERE ended_at IS NULL AND NOT is_overdue AND NOT is_held AND due_at <= %(now)s
+                ) AS has_deadlines
             """,
             now=clock.now(),
         )
@@ -150,14 +153,14 @@ async def fire_timers(unit: Unit, now: datetime) -> int:
     due = await unit.rows(
         _Timer,
         """
-        SELECT instance.store_id, timer.*
+        SELECT instance.*, timer.*
         FROM (
             SELECT * FROM process_timer
             WHERE NOT is_held AND due_at <= %(now)s
             ORDER BY due_at
             LIMIT %(count)s
         ) AS timer, LATERAL (
-            SELECT store_id FROM process_instance
+            SELECT store_id, status FROM process_instance
             WHERE id = timer.instance_id
             FOR UPDATE SKIP LOCKED
         ) AS instance
@@ -167,12 +170,11 @@ async def fire_timers(unit: Unit, now: datetime) -> int:
         count=BATCH,
     )
     for timer in due:
-        # An earlier one may have ended its visit, or someone else, just before the lock.
-        if await unit.execute(
+        # An earlier one may have ended its visit, or someone else have, just before the lock.
+        if timer.status == "running" and await unit.execute(
             """
             DELETE FROM process_timer
             WHERE instance_id = %(id)s AND visit = %(visit)s AND element = %(element)s
-              AND is_held IS FALSE
             """,
             id=timer.instance_id,
             visit=timer.visit,
@@ -190,7 +192,7 @@ async def pass_deadlines(unit: Unit, now: datetime) -> int:
         _LateTask,
         """
         SELECT *, (SELECT livemode FROM store WHERE id = store_id) FROM process_task
-        WHERE status = 'open' AND NOT is_overdue AND NOT is_held AND due_at <= %(now)s
+        WHERE ended_at IS NULL AND NOT is_overdue AND NOT is_held AND due_at <= %(now)s
         ORDER BY due_at
         LIMIT %(count)s
         FOR UPDATE SKIP LOCKED

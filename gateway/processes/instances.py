@@ -83,7 +83,7 @@ async def set_held(unit: Unit, instance_ids: list[str], is_held: bool) -> None:
         ),
         tasks AS (
             UPDATE process_task SET is_held = %(is_held)s
-            WHERE instance_id = ANY(%(ids)s::text[]) AND status = 'open'
+            WHERE instance_id = ANY(%(ids)s::text[]) AND ended_at IS NULL
             RETURNING id
         )
         -- A step in Failure review has no work row, and stays where it is.

@@ -64,16 +64,18 @@ def _inserting(table: str) -> Write:
 _NEW_INSTANCE = _inserting("process_instance")
 _NEW_VISIT = _inserting("process_visit")
 _NEW_TIMER = _inserting("process_timer")
+# The ids are named twice, as a plan made while a table was small would else read all of it.
 _CHANGED_INSTANCE = Write(
     "moved_instances",
     """
+    moved AS (SELECT * FROM json_populate_recordset(NULL::process_instance, %(moved_instances)s)),
     moved_instance AS (
         UPDATE process_instance AS instance
         SET (status, is_switched_off, tokens, variables, visits, error, ended_at)
           = (next.status, next.is_switched_off, next.tokens, next.variables, next.visits,
              next.error, next.ended_at)
-        FROM json_populate_recordset(NULL::process_instance, %(moved_instances)s) AS next
-        WHERE instance.id = next.id
+        FROM moved AS next
+        WHERE instance.id = next.id AND instance.id = ANY(ARRAY(SELECT id FROM moved))
     )
     """,
 )
@@ -85,10 +87,13 @@ _ENDED_VISIT = Write(
         UPDATE process_visit AS visit SET left_at = ended.left_at, outcome = ended.outcome
         FROM ended
         WHERE visit.instance_id = ended.instance_id AND visit.number = ended.number
+          AND visit.instance_id = ANY(ARRAY(SELECT instance_id FROM ended))
+          AND visit.number = ANY(ARRAY(SELECT number FROM ended))
     ),
     ended_timer AS (
         DELETE FROM process_timer AS timer USING ended
         WHERE timer.instance_id = ended.instance_id AND timer.visit = ended.number
+          AND timer.instance_id = ANY(ARRAY(SELECT instance_id FROM ended))
     )
     """,
 )

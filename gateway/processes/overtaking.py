@@ -34,7 +34,7 @@ async def withdraw_tasks_about(unit: Unit, store_id: str, ids: list[str], now: d
     """An error boundary can catch that. Without one, the instance has lost its purpose."""
     sql = """
         SELECT id, instance_id FROM process_task
-        WHERE about = ANY(%(ids)s) AND status = 'open' AND store_id = %(store_id)s
+        WHERE about = ANY(%(ids)s) AND ended_at IS NULL AND store_id = %(store_id)s
     """
     for found in await unit.rows(_Found, sql, ids=ids, store_id=store_id):
         instance, version = await moving.lock_instance(unit, store_id, found.instance_id)

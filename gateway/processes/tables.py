@@ -17,7 +17,8 @@ from sqlalchemy.dialects.postgresql import JSONB
 from gateway.infra.schema import Id, Moment, metadata, one_of, optional, required
 
 _UNFINISHED = "status IN ('running', 'suspended')"
-_OPEN = "status = 'open'"
+# Not by its status, so that a narrow search cannot be planned on the index of all open tasks.
+_OPEN = "ended_at IS NULL"
 
 process_definition = Table(
     "process_definition",
@@ -184,12 +185,19 @@ process_task = Table(
     one_of("kind", "human", "automated"),
     one_of("status", "open", "completed", "rejected", "failed", "withdrawn"),
     CheckConstraint("(instance_id IS NULL) <> (case_id IS NULL)", name="one_parent"),
+    CheckConstraint("(status = 'open') = (ended_at IS NULL)", name="open_until_ended"),
     UniqueConstraint("instance_id", "visit"),
     Index("process_task_by_status", "store_id", "status", "kind", "id"),
-    Index("process_task_open", "store_id", "id", postgresql_where=text(_OPEN)),
+    Index("process_task_open", "store_id", "id", postgresql_where=text("status = 'open'")),
     Index("process_task_of_case", "case_id", postgresql_where=text("case_id IS NOT NULL")),
     Index("process_task_about", "about", postgresql_where=text(f"{_OPEN} AND about IS NOT NULL")),
-    Index("process_task_of_team", "store_id", "team", "id", postgresql_where=text(_OPEN)),
+    Index(
+        "process_task_of_team",
+        "store_id",
+        "team",
+        "id",
+        postgresql_where=text(f"{_OPEN} AND team IS NOT NULL"),
+    ),
     Index(
         "process_task_taken",
         "assignee_id",

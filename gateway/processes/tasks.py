@@ -85,14 +85,15 @@ OPEN = Write(
 UPDATE = Write(
     "changed_tasks",
     """
+    next_task AS (SELECT * FROM json_populate_recordset(NULL::process_task, %(changed_tasks)s)),
     changed_task AS (
         UPDATE process_task AS task
         SET (status, team, assignee_id, assignee, decision, answers, log, is_overdue,
              is_escalated, ended_at)
           = (next.status, next.team, next.assignee_id, next.assignee, next.decision, next.answers,
              next.log, next.is_overdue, next.is_escalated, next.ended_at)
-        FROM json_populate_recordset(NULL::process_task, %(changed_tasks)s) AS next
-        WHERE task.id = next.id
+        FROM next_task AS next
+        WHERE task.id = next.id AND task.id = ANY(ARRAY(SELECT id FROM next_task))
     )
     """,
 )
@@ -123,8 +124,6 @@ _SHOWN = """
     FROM process_task AS task
     WHERE store_id = %(store_id)s
 """
-# Written out, as each has a partial index that a parameter would hide from a prepared plan.
-_IS_OPEN, _IS_OVERDUE = "status = 'open'", "status = 'open' AND is_overdue"
 
 
 async def list_tasks(
@@ -152,7 +151,11 @@ async def list_tasks(
     }
     filters = {name: value for name, value in given.items() if value}
     conditions = [f"{name} = %({name})s" for name in filters]
-    conditions += [_IS_OVERDUE] if overdue else [_IS_OPEN] if status == "open" else []
+    # Written out, and in the words of the partial index that suits the other filters.
+    if overdue:
+        conditions.append("ended_at IS NULL AND is_overdue")
+    elif status == "open":
+        conditions.append("ended_at IS NULL" if filters.keys() - {"kind"} else "status = 'open'")
     return await unit.rows(
         TaskObject,
         f"""
@@ -219,7 +222,7 @@ async def withdraw_for_case(unit: Unit, case_id: str, now: datetime) -> None:
     await unit.execute(
         """
         UPDATE process_task SET status = 'withdrawn', ended_at = %(now)s
-        WHERE case_id = %(case_id)s AND status = 'open'
+        WHERE case_id = %(case_id)s AND ended_at IS NULL
         """,
         case_id=case_id,
         now=now,

@@ -85,7 +85,7 @@ async def withdraw(unit: Unit, instance_id: str, visits: list[int], now: datetim
         WITH withdrawn AS (
             UPDATE process_task SET status = 'withdrawn', ended_at = %(now)s
             WHERE instance_id = %(instance_id)s AND visit = ANY(%(visits)s::int[])
-              AND status = 'open'
+              AND ended_at IS NULL
             RETURNING id, kind
         )
         SELECT id FROM withdrawn
