@@ -1,7 +1,7 @@
 """Runs the real worker, again and again, and kills it on both sides of each commit that moves a
 process on. It prints a line for each death, and ends when the process has nothing left to do.
 
-The workers are forked, which spares each the second that importing takes.
+The workers are forked, which spares each the seconds that imports and FEEL's grammar take.
 """
 
 import os
@@ -9,11 +9,13 @@ import signal
 import sys
 
 import psycopg
+import web3  # noqa: F401
 
 import gateway.cli.worker
 import gateway.processes.engine  # noqa: F401
 from gateway.cli.main import tillwatch
 from gateway.infra.database import Unit
+from gateway.processes.decisions import feel
 
 PROGRESS = """
     SELECT concat_ws(' ',
@@ -55,6 +57,7 @@ def main(config, database_url, definition_id):
         with psycopg.connect(database_url) as connection:
             return connection.execute(statement, params).fetchall()
 
+    feel.expression("true")
     ((progress,),) = sql(PROGRESS)
     survived = {f"before {progress}", f"after {progress}"}
     while sql(IS_OVER, definition_id) != [(True,)]:
