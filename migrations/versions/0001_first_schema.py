@@ -675,6 +675,9 @@ def upgrade() -> None:
         sa.Column("is_held", sa.Boolean(), nullable=False),
         sa.Column("created_at", MOMENT, nullable=False),
         sa.Column("ended_at", MOMENT, nullable=True),
+        sa.CheckConstraint(
+            "(status = 'open') = (ended_at IS NULL)", name="process_task_open_until_ended"
+        ),
         sa.CheckConstraint("kind IN ('human', 'automated')", name="process_task_known_kind"),
         sa.CheckConstraint(
             "status IN ('open', 'completed', 'rejected', 'failed', 'withdrawn')",
@@ -690,14 +693,14 @@ def upgrade() -> None:
         "process_task_about",
         "process_task",
         ["about"],
-        postgresql_where=sa.text("status = 'open' AND about IS NOT NULL"),
+        postgresql_where=sa.text("ended_at IS NULL AND about IS NOT NULL"),
     )
     op.create_index("process_task_by_status", "process_task", ["store_id", "status", "kind", "id"])
     op.create_index(
         "process_task_deadline",
         "process_task",
         ["due_at"],
-        postgresql_where=sa.text("status = 'open' AND NOT is_overdue AND NOT is_held"),
+        postgresql_where=sa.text("ended_at IS NULL AND NOT is_overdue AND NOT is_held"),
     )
     op.create_index(
         "process_task_of_case",
@@ -709,7 +712,7 @@ def upgrade() -> None:
         "process_task_of_team",
         "process_task",
         ["store_id", "team", "id"],
-        postgresql_where=sa.text("status = 'open'"),
+        postgresql_where=sa.text("ended_at IS NULL AND team IS NOT NULL"),
     )
     op.create_index(
         "process_task_open",
@@ -721,13 +724,13 @@ def upgrade() -> None:
         "process_task_overdue",
         "process_task",
         ["store_id", "id"],
-        postgresql_where=sa.text("status = 'open' AND is_overdue"),
+        postgresql_where=sa.text("ended_at IS NULL AND is_overdue"),
     )
     op.create_index(
         "process_task_taken",
         "process_task",
         ["assignee_id", "id"],
-        postgresql_where=sa.text("status = 'open' AND assignee_id IS NOT NULL"),
+        postgresql_where=sa.text("ended_at IS NULL AND assignee_id IS NOT NULL"),
     )
     op.create_table(
         "process_timer",
