@@ -305,7 +305,7 @@ def test_of_two_full_refunds_of_a_short_payment_one_is_made_to_the_payers_addres
 
 def test_twin_litecoin_payouts_each_need_an_output_and_survive_a_reorg(treasury):
     shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
-    payment = shop.quoted("100", LITECOIN, "LTC")
+    payment = shop.quoted("1", LITECOIN, "LTC", currency="LTC")
     pay(litecoin, payment)
     treasury.until_settled(shop, payment, chain=litecoin)
     litecoin.mine()
