@@ -5,6 +5,7 @@ import secrets
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 
 import httpx
 import psycopg
@@ -33,12 +34,22 @@ def clean_environment():
 
 
 def new_database(cluster_url):
+    return make_conninfo(cluster_url, dbname=_copy(cluster_url, _migrated(cluster_url)))
+
+
+@cache
+def _migrated(cluster_url):
+    """Copying a database takes an eighth of the time that migrating one does."""
+    name = _copy(cluster_url, "template1")
+    upgrade_schema(make_conninfo(cluster_url, dbname=name))
+    return name
+
+
+def _copy(cluster_url, template):
     name = f"test_{secrets.token_hex(4)}"
     with psycopg.connect(cluster_url, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    url = make_conninfo(cluster_url, dbname=name)
-    upgrade_schema(url)
-    return url
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+    return name
 
 
 def in_database(url, work):
