@@ -15,6 +15,7 @@ from tests.benchmarks import (
     clearing,
     commands,
     dashboard,
+    decisions,
     idle,
     instances,
     operations,
@@ -34,6 +35,7 @@ SUITES = {
     "evm": watching.run,
     "bitcoin": bitcoin_watching.run,
     "processes": instances.run,
+    "decisions": decisions.run,
     "idle": idle.run,
     "soak": idle.soak,
 }

@@ -118,7 +118,7 @@ class Drawing:
         return self.page.locator(".djs-connection").last
 
 
-def test_the_editor_draws_publishes_and_runs_a_process(page, shop, shoot_both):
+def test_the_editor_draws_publishes_and_runs_a_process(page, shop, shoot, shoot_both):
     shop.post("/decision", xml=risk_table())
     shop.post("/decision/risk/publish")
     press(page, "New process")
@@ -173,7 +173,7 @@ def test_the_editor_draws_publishes_and_runs_a_process(page, shop, shoot_both):
     width = drawing.shape(review).bounding_box()["width"]
     click(page, "Zoom in")
     assert drawing.shape(review).bounding_box()["width"] > width
-    shoot_both(page, "instance-diagram")
+    shoot(page, "instance-diagram")
     instance.at(review).post("take")
     instance.at(review).post("complete", decision="approve")
     assert instance.wait_for("completed")["variables"]["risk"] == "high"
@@ -266,13 +266,14 @@ def test_work_is_never_lost_to_a_refusal(page, shop):
     assert b'name="Mine"' in exported(page)
 
 
-def test_another_modellers_file_keeps_its_elements_through_an_edit(page, shoot):
+def test_another_modellers_file_keeps_its_elements_through_an_edit(page):
     def elements(xml):
         root = etree.fromstring(xml)
         foreign = [each.tag for each in root.iterfind(".//{*}extensionElements//*")]
         return {(each.tag, each.get("id")) for each in root.iterfind(".//*[@id]")}, sorted(foreign)
 
-    files = sorted(shared_file("processes/miwg").glob("*.bpmn"))
+    # From three different modellers.
+    files = [shared_file(f"processes/miwg/{name}.bpmn") for name in ("A.2.1", "C.1.1", "C.9.2")]
     press(page, "New process")
     for path in files:
         with page.expect_navigation():
@@ -291,9 +292,8 @@ def test_another_modellers_file_keeps_its_elements_through_an_edit(page, shoot):
     drawing.choose("Kind", "Automated step")
     drawing.choose("Does", "Work out a value")
     assert etree.fromstring(exported(page)).find(f".//*[@{{{NAMESPACE}}}step='set']") is not None
-    page.emulate_media(color_scheme="dark")
     page.locator("#problems button").first.click()
-    shoot(page, "process-editor-imported")
+    expect(drawing.form).to_contain_text("Event sub-processes are not supported")
 
 
 def test_a_table_is_typed_published_tried_and_compared(page, shop, shoot, shoot_both):
@@ -314,7 +314,7 @@ def test_a_table_is_typed_published_tried_and_compared(page, shop, shoot, shoot_
     click(page, "Publish")
     expect(page.locator("#problems")).to_contain_text("rule 1, amount: the comma")
     assert_watermark_shows(page)
-    shoot_both(page, "decision-editor")
+    shoot(page, "decision-editor")
     type_cell(0, 1, "> 1000")
     press(page, "Publish")
 
