@@ -45,7 +45,7 @@ def test_an_owner_funds_the_wallets_and_refunds_an_excess_through_a_claim_link(
     reload_until(treasury, page, re.compile(r"75 ODD,\s+450 USDC\.\s+The gas wallet"))
     shoot(page, "balances-no-gas")
 
-    go(page, "Settings", "Payouts$|^Wallets")
+    go(page, "Settings")
     page.get_by_label("Settings").get_by_role("link", name="Payouts").click()
     page.get_by_label("Your password").first.fill(PASSWORD)
     press(page, "Create hot wallet")
