@@ -20,14 +20,13 @@ from gateway.infra.database import OUTAGE, Database, first_line
 from gateway.infra.schema_version import check_schema
 from gateway.infra.secrets import Vault
 from gateway.infra.settings import Settings
-from gateway.infra.shutdown import FINISH_SECONDS, SHUTDOWN, let_finish
+from gateway.infra.shutdown import SHUTDOWN, let_finish
 from gateway.networks.catalog import Catalog
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-SECONDS_TO_STOP = FINISH_SECONDS + 1
 OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -79,19 +78,24 @@ def run_role(
 
     async def until_signalled(runtime: Runtime) -> None:
         task, signalled = asyncio.create_task(monitored_role(runtime)), asyncio.Event()
-        loop = asyncio.get_running_loop()
+        hurried, loop = asyncio.Event(), asyncio.get_running_loop()
 
         async def stop() -> None:
             await signalled.wait()
             SHUTDOWN.has_begun = True
             log.info("Stopping")
-            await asyncio.sleep(settings.web.drain_seconds if takes_requests else 0)
+            if takes_requests:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(hurried.wait(), settings.web.drain_seconds)
             await let_finish(lambda: SHUTDOWN.awaited)
             # A task group drops a cancellation that comes together with an error.
             while task.cancel():
-                await asyncio.sleep(SECONDS_TO_STOP)
+                await asyncio.sleep(settings.finish_seconds + 1)
 
-        _on_stop_signal(lambda: loop.call_soon_threadsafe(signalled.set))
+        _on_stop_signal(
+            lambda: loop.call_soon_threadsafe(signalled.set),
+            lambda: loop.call_soon_threadsafe(hurried.set),
+        )
         stopper = asyncio.create_task(stop())
         with suppress(asyncio.CancelledError):
             await task
@@ -100,6 +104,7 @@ def run_role(
     # Until the loop takes over, so that the private cluster is stopped on the way out.
     _on_stop_signal(sys.exit)
     settings, catalog = configure(config, name)
+    SHUTDOWN.finish_seconds = settings.finish_seconds
     # The collector is spared the libraries, and the objects of a batch that is under way.
     gc.freeze()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
@@ -107,12 +112,12 @@ def run_role(
         run_with(settings, catalog, url, until_signalled)
 
 
-def _on_stop_signal(stop: Callable[[], object]) -> None:
-    """Only the first one counts, as a second would cut the cleaning up short."""
+def _on_stop_signal(stop: Callable[[], object], hurry: Callable[[], object] = lambda: None) -> None:
+    """Only the first one stops, as a second would cut the cleaning up short."""
 
     def handle(*_: object) -> None:
-        for number in _STOP_SIGNALS:
-            signal.signal(number, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        signal.signal(signal.SIGINT, lambda *_: hurry())
         stop()
 
     for number in _STOP_SIGNALS:

@@ -21,8 +21,9 @@ def run_serve(config: Path | None) -> None:
         require_free_port(settings.dashboard.host, settings.dashboard.port)
     if settings.monitoring.port:
         require_free_port(settings.monitoring.host, settings.monitoring.port)
+    grace_seconds = settings.web.drain_seconds + settings.finish_seconds
     # The database is entered inside the supervisor's block, and left after it.
-    with ExitStack() as database, Supervisor(settings.web.drain_seconds) as supervisor:
+    with ExitStack() as database, Supervisor(grace_seconds) as supervisor:
         database.enter_context(database_url(settings, guarded=False))
         # In a child, so that this long-lived process does not carry Alembic.
         if status := subprocess.call(tillwatch_command(config, "migrate")):

@@ -77,8 +77,8 @@ class _Child:
 class Supervisor:
     """Inside its block, a signal to stop arrives as `KeyboardInterrupt`."""
 
-    def __init__(self, drain_seconds: float = 0) -> None:
-        self._stop_seconds = drain_seconds + STOP_SECONDS
+    def __init__(self, grace_seconds: float = 0) -> None:
+        self._stop_seconds = grace_seconds + STOP_SECONDS
         self._children: list[_Child] = []
         # On Linux this has the kernel stop the children if the supervisor is killed.
         setpriv = shutil.which("setpriv")

@@ -97,6 +97,7 @@ class Settings(Section, frozen=True):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
     lease_seconds: Seconds = 10
+    finish_seconds: Annotated[float, Meta(ge=0, le=300)] = 5
     web: WebSettings = WebSettings()
     dashboard: DashboardSettings | None = None
     monitoring: MonitoringSettings = MonitoringSettings()

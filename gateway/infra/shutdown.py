@@ -5,12 +5,13 @@ import asyncio
 import time
 from collections.abc import Callable
 
-FINISH_SECONDS = 5
+from gateway.infra.settings import Settings
 
 
 class _Shutdown:
     # From then on, no new work is claimed, and the process says that it is not ready.
     has_begun = False
+    finish_seconds = Settings().finish_seconds
     # Tasks that end by themselves once it has begun.
     awaited: set[asyncio.Task[None]]
 
@@ -26,6 +27,6 @@ SHUTDOWN = _Shutdown()
 
 
 async def let_finish(is_busy: Callable[[], object]) -> None:
-    deadline = time.monotonic() + FINISH_SECONDS
+    deadline = time.monotonic() + SHUTDOWN.finish_seconds
     while is_busy() and time.monotonic() < deadline:
         await asyncio.sleep(0.02)

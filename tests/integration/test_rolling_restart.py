@@ -1,6 +1,7 @@
 """Two of every role, each replaced in turn while shops and payers keep them busy."""
 
 import itertools
+import signal
 import threading
 import time
 from collections import Counter
@@ -24,13 +25,12 @@ CLIENTS = 3
 class Balancer:
     """Keeps its connections, and never sends a request a second time.
 
-    It learns of a stop only from the process itself. Every answer counts as a probe, as on a
-    busy machine the probes alone could come too late.
+    It learns of a stop only from the process itself, by a probe or by a closed connection.
     """
 
     def __init__(self, api_key):
         self.known, self._stopping = [], set()
-        self._turn = itertools.count()
+        self._turn, self._lock, self._under_way = itertools.count(), threading.Lock(), Counter()
         headers = {"Authorization": f"Bearer {api_key}"}
         self._http = httpx.Client(headers=headers, trust_env=False, verify=False, timeout=60)
         self.answered_by = Counter()
@@ -46,14 +46,22 @@ class Balancer:
         time.sleep(0.1)
 
     def call(self, method, path, **options):
-        ready = [url for url in self.known if url not in self._stopping]
-        url = ready[next(self._turn) % len(ready)]
+        with self._lock:
+            ready = [url for url in self.known if url not in self._stopping]
+            url = ready[next(self._turn) % len(ready)]
+            self._under_way[url] += 1
         reply = self._http.request(method, url + path, **options)
         assert reply.is_success, reply.text
         if reply.headers.get("connection") == "close":
             self._stopping.add(url)
-        self.answered_by[url] += 1
+        with self._lock:
+            self._under_way[url] -= 1
+            self.answered_by[url] += 1
         return reply
+
+    def is_done_with(self, url):
+        with self._lock:
+            return url in self._stopping and not self._under_way[url]
 
 
 def slow_shop(_):
@@ -66,8 +74,10 @@ def test_a_rolling_restart_under_load_fails_no_request_and_repeats_no_webhook(
     tmp_path, database_url, chain
 ):
     # With so long a lease, work that a stopped process had not handed back would stay undone.
-    gateway = Gateway(tmp_path, database_url, {"dev-a": section_for(chain)}, lease_seconds=600)
-    gateway.settings["web"]["drain_seconds"] = 3
+    # No limit on time is ever reached: the drain is ended once the balancer has moved on.
+    networks = {"dev-a": section_for(chain)}
+    gateway = Gateway(tmp_path, database_url, networks, lease_seconds=600, finish_seconds=300)
+    gateway.settings["web"]["drain_seconds"] = 300
     gateway.save_settings()
     created, paid, done = [], [], threading.Event()
 
@@ -100,12 +110,23 @@ def test_a_rolling_restart_under_load_fails_no_request_and_repeats_no_webhook(
         stack.callback(web.process.kill)
         balancer.add(web.url)
         eventually(lambda: all(status_of(url) == 200 for _, url in others), lambda: gateway.log)
-        return [web.process, *(gateway.processes[name] for name, _ in others)]
+        return [web.url, web.process, *(gateway.processes[name] for name, _ in others)]
 
-    def stop(processes):
-        for process in processes:
+    def under_load(probe):
+        eventually(lambda: any(each.done() and each.result() for each in load) or probe())
+
+    def until_used(url):
+        answers, payments = balancer.answered_by[url], len(paid)
+        under_load(lambda: balancer.answered_by[url] > answers + CLIENTS and len(paid) > payments)
+
+    def stop(url, web, *others):
+        until_used(url)
+        for process in (web, *others):
             process.terminate()
-        assert [process.wait() for process in processes] == [0] * len(processes)
+        under_load(lambda: balancer.is_done_with(url))
+        assert status_of(f"{url}/api/v1/openapi.json") == 200
+        web.send_signal(signal.SIGINT)
+        assert [process.wait(60) for process in (web, *others)] == [0, 0, 0]
 
     with gateway, Receiver(respond=slow_shop) as receiver, ExitStack() as stack:
         shop = gateway.add_store()
@@ -114,19 +135,20 @@ def test_a_rolling_restart_under_load_fails_no_request_and_repeats_no_webhook(
         threads = stack.enter_context(ThreadPoolExecutor(CLIENTS + 3))
         stack.callback(done.set)
         balancer.add(gateway.url)
-        old = [list(gateway.processes.values()), start_one_of_each()]
+        first = [gateway.url, *map(gateway.processes.get, ("web", "worker", "watch dev-a"))]
+        second = start_one_of_each()
         load = [threads.submit(repeat, partial(balancer.probe, url)) for url in balancer.known]
         load += [
             threads.submit(repeat, step) for step in [pay_the_next, *[shop_and_look] * CLIENTS]
         ]
-        for processes in old:
-            start_one_of_each()
-            stop(processes)
+        stop(*first)
+        start_one_of_each()
+        stop(*second)
+        until_used(balancer.known[-1])
         done.set()
         for each in load:
             each.result()
 
-        assert set(balancer.answered_by) == set(balancer.known)
         chain.mine(2)
         Shop(balancer.known[-1], shop.api_key).wait_for(paid[-1], "FILLED")
         eventually(lambda: not gateway.sql("SELECT true FROM work WHERE kind = 'delivery'"))
