@@ -12,10 +12,13 @@ from gateway.infra.cluster import database_url
 from gateway.operations.backups import new_private_file, record_backup, take_backup, usual_name
 
 
-def run_backup(config: Path | None, target: Path, with_keys: bool) -> None:
+def run_backup(config: Path | None, name: str, with_keys: bool) -> None:
+    target = Path(name)
+    if name.endswith("/") and not target.is_dir():
+        raise SetupError(f"There is no folder {name}")
     settings, _ = configure(config, "backup")
     with database_url(settings) as url:
-        if str(target) == "-":
+        if name == "-":
             if sys.stdout.isatty():
                 raise SetupError("A backup is not for a terminal. Send it to a file or a program.")
             try:

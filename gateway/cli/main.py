@@ -268,9 +268,9 @@ def recover(listed: TextIO, **options: Any) -> None:
 
 @tillwatch.command()
 @config_option
-@click.argument("file", type=click.Path(allow_dash=True, path_type=Path), default=".")
+@click.argument("file", type=click.Path(allow_dash=True), default=".")
 @click.option("--no-keys", is_flag=True, help="Leave out the keys and the settings.")
-def backup(file: Path, no_keys: bool) -> None:
+def backup(file: str, no_keys: bool) -> None:
     """Write the database, the keys and the settings to FILE, while the gateway runs.
 
     In a folder, the file is named after the time. With -, it goes to standard output.

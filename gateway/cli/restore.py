@@ -53,6 +53,7 @@ def run_restore(config: Path | None, source: IO[bytes], replace: bool, skip: Seq
         settings, catalog = configure(config, "restore")
         counts = _counts_by_scope(skip, catalog)
         _require_key(settings, archive)
+        _require_signing_key(settings, archive)
 
         url = stack.enter_context(database_url(settings))
         check_reachable(url)
@@ -88,7 +89,8 @@ def run_after_restore(config: Path | None, skip: Sequence[str]) -> None:
 
 def _counts_by_scope(options: Sequence[str], catalog: Catalog) -> dict[str, int]:
     counts = {}
-    for option in options:
+    # A count for one network wins over one for all, in whichever order they were given.
+    for option in sorted(options, key=lambda each: "=" in each):
         name, _, count = option.rpartition("=")
         if not re.fullmatch("[0-9]{1,9}", count.strip()) or not 0 < int(count) <= MAX_SKIP:
             raise Invalid("--skip", f"must be COUNT or NETWORK=COUNT, with 1 to {MAX_SKIP}")
@@ -105,6 +107,13 @@ def _require_key(settings: Settings, archive: Archive) -> None:
     if not settings.secret_key and not path.exists():
         raise SetupError(f"This backup holds no keys. Put your own in {path.parent}.")
     backups.require_key_of(archive.manifest, settings)
+
+
+def _require_signing_key(settings: Settings, archive: Archive) -> None:
+    """Likewise, but a host with no worker needs none."""
+    path = key_file(settings, "signing")
+    if settings.signing_key or (path.exists() and not archive.file(path.name)):
+        backups.require_signing_key_of(archive.manifest, settings)
 
 
 def _save_what_is_there(url: str, settings: Settings, config: Path | None) -> None:

@@ -4,13 +4,15 @@ import asyncio
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from litestar import Litestar
 
 from gateway.cli.runtime import Runtime
+from gateway.cli.supervisor import is_port_free
 from gateway.core.errors import SetupError
-from gateway.infra.health import Health
+from gateway.infra.database import Database
+from gateway.infra.health import READINESS, Health, installation_tag
 from gateway.payments.service import Payments
 from gateway.web.app import create_app, create_dashboard_app
 from gateway.web.front import Front, Observer, log_request
@@ -23,6 +25,9 @@ log = logging.getLogger(__name__)
 
 async def serve_web(runtime: Runtime) -> None:
     settings = runtime.settings
+    for listener in (settings.web, settings.dashboard):
+        if listener:
+            await _refuse_anothers_port(runtime.database, listener.host, listener.port)
     runtime.database.shed_load()
     services = Services(
         settings,
@@ -53,6 +58,22 @@ async def serve_web(runtime: Runtime) -> None:
                     tasks.create_task(serve(app, settings.dashboard_url, apart.host, apart.port))
     except* SetupError as errors:
         raise errors.exceptions[0] from None
+
+
+async def _refuse_anothers_port(database: Database, host: str, port: int) -> None:
+    """Processes on one port share its callers. Only those of one gateway may."""
+    if is_port_free(host, port):
+        return
+    from gateway.infra.outbound import HttpClient, NoReply
+
+    async with database.unit() as unit:
+        tag = await installation_tag(unit)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}{READINESS}"
+    with suppress(NoReply):
+        async with HttpClient() as client:
+            reply = await client.request(url, None, {}, seconds=10, max_bytes=1000)
+        if reply.status == 200 and tag.encode() not in reply.body:
+            raise SetupError(f"Port {port} on {host} is in use, and not by this gateway.")
 
 
 @contextmanager

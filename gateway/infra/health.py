@@ -54,6 +54,7 @@ class Health:
 
 
 async def installation_tag(unit: Unit) -> str:
-    """Tells this gateway from any other, and gives nothing away."""
-    (key_check,) = await unit.column(str, "SELECT key_check FROM installation")
-    return hashlib.sha256(key_check.encode()).hexdigest()[:12]
+    """Tells this gateway from any other, its restored copies too, and gives nothing away."""
+    sql = "SELECT concat(key_check, extract(epoch FROM restored_at)) FROM installation"
+    (identity,) = await unit.column(str, sql)
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]

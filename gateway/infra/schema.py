@@ -1,5 +1,7 @@
 """What the features' `tables` modules share. Migrations are tested against these tables."""
 
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import DDL, CheckConstraint, Column, DateTime, MetaData, Text, event
@@ -16,6 +18,13 @@ metadata = MetaData(
 # Ids must sort by their bytes, whatever the database's locale.
 Id = Text(collation="C")
 Moment = DateTime(timezone=True)
+
+
+def whole_schema() -> MetaData:
+    package = Path(__file__).parents[1]
+    for path in package.rglob("tables.py"):
+        import_module(".".join(path.relative_to(package.parent).with_suffix("").parts))
+    return metadata
 
 
 def required(name: str, *kind: Any, **options: Any) -> Column[Any]:

@@ -20,6 +20,7 @@ installation = Table(
     metadata,
     required("single", Boolean, primary_key=True, server_default="true"),
     required("key_check", Text),
+    optional("restored_at", Moment),
     CheckConstraint("single", name="one_row"),
 )
 

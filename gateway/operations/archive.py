@@ -10,6 +10,7 @@ from typing import IO
 import msgspec
 from msgspec import Struct
 
+from gateway.clearing.sending.signers import Signer
 from gateway.core.errors import SetupError
 from gateway.infra.schema_version import SCHEMA_REVISION
 from gateway.operations import dumps
@@ -22,6 +23,8 @@ class Manifest(Struct):
     revision: str
     # Shows whether a secret key is this database's, before anything is changed.
     key_check: str
+    # Any one of its wallets, which shows the same of a signing key.
+    signer: Signer | None
 
 
 def write_archive(

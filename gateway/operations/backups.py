@@ -11,10 +11,11 @@ import psycopg
 from cryptography.exceptions import InvalidTag
 from psycopg import errors
 
+from gateway.clearing.sending.signers import Signer, key_of
 from gateway.core.errors import Invalid, SetupError
 from gateway.infra.database import Unit
 from gateway.infra.schema_version import check_reachable, require_restore_finished
-from gateway.infra.secrets import KEY_NAMES, Vault, configured_key, key_file, read_key
+from gateway.infra.secrets import KEY_NAMES, Vault, configured_key, key_file
 from gateway.infra.settings import Settings
 from gateway.operations.archive import CONFIG, Manifest, write_archive
 
@@ -40,11 +41,19 @@ def describe_database(url: str) -> Manifest:
         try:
             sql = "SELECT now(), version_num, key_check FROM alembic_version, installation"
             found = connection.execute(sql).fetchone()
+            signer = connection.execute(
+                """
+                SELECT signer.id, store_id, livemode, purpose, address, sealed_key
+                FROM signer JOIN store ON store.id = store_id
+                WHERE sealed_key IS NOT NULL
+                """
+            ).fetchone()
         except errors.UndefinedTable:
             found = None
     if found is None:
         raise SetupError("This database holds no gateway, so there is nothing to back up.")
-    return Manifest(*found)
+    taken_at, revision, key_check = found
+    return Manifest(taken_at, revision, key_check, Signer(*signer) if signer else None)
 
 
 def require_key_of(manifest: Manifest, settings: Settings) -> None:
@@ -54,6 +63,15 @@ def require_key_of(manifest: Manifest, settings: Settings) -> None:
         raise Invalid("secret_key", "is not the key that goes with this data") from None
 
 
+def require_signing_key_of(manifest: Manifest, settings: Settings) -> None:
+    vault = Vault.open(settings, "signing")
+    try:
+        if manifest.signer:
+            key_of(manifest.signer, vault)
+    except InvalidTag:
+        raise Invalid("signing_key", "is not the key that goes with this data") from None
+
+
 def take_backup(
     target: IO[bytes], url: str, settings: Settings, config: Path | None, with_keys: bool
 ) -> Manifest:
@@ -61,7 +79,7 @@ def take_backup(
     if with_keys:
         require_key_of(manifest, settings)
         try:
-            read_key(settings, "signing")
+            require_signing_key_of(manifest, settings)
         except SetupError:
             raise SetupError(
                 "The signing key is not here. Back up where a worker runs, or use --no-keys."

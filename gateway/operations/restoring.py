@@ -18,7 +18,8 @@ from gateway.clearing.sending.signers import freeze_payouts
 from gateway.core.errors import SetupError
 from gateway.infra import alerts
 from gateway.infra.database import Unit
-from gateway.infra.schema_version import has_table
+from gateway.infra.schema import whole_schema
+from gateway.infra.schema_version import SCHEMA_REVISION, has_table
 from gateway.networks.catalog import Catalog
 from gateway.operations.skipping import Skip, skip_ahead
 from gateway.payments.unmatched import unmatched_condition
@@ -47,11 +48,21 @@ def holds_a_gateway(connection: Connection) -> bool:
     """Raises if it holds anything else. One that was only migrated holds nothing."""
     if has_table(connection, "unfinished_restore"):
         return False
-    if has_table(connection, "alembic_version") and has_table(connection, "address_counter"):
-        return connection.execute("SELECT FROM store LIMIT 1").rowcount > 0
-    if tables := _tables(connection):
-        raise SetupError(f"The database has tables that are not Tillwatch's, such as {tables[0]}.")
-    return False
+    tables = set(_tables(connection))
+    is_migrated = {"alembic_version", "address_counter"} <= tables
+    if others := tables - _own_tables(connection, tables) if is_migrated else tables:
+        raise SetupError(
+            f"The database has tables that are not Tillwatch's, such as {min(others)}."
+        )
+    return is_migrated and connection.execute("SELECT FROM store LIMIT 1").rowcount > 0
+
+
+def _own_tables(connection: Connection, present: set[str]) -> set[str]:
+    """Those of another release are not known, so there all count."""
+    sql = "SELECT FROM alembic_version WHERE version_num = %s"
+    if not connection.execute(sql, [SCHEMA_REVISION]).rowcount:
+        return present
+    return {"alembic_version", *whole_schema().tables}
 
 
 def begin_restore(connection: Connection) -> None:
@@ -125,6 +136,7 @@ async def resume(
     paid_on = [network.name for network in catalog.values() if network.scope in scopes]
     await ask_first_reading_from(unit, paid_on, as_of)
     await freeze_payouts(unit, now)
+    await unit.execute("UPDATE installation SET restored_at = %(now)s", now=now)
     # Someone may have been signed out since, for a reason.
     await unit.execute("DELETE FROM sign_in")
     await alerts.clear(unit, *map(unmatched_condition, catalog))

@@ -422,6 +422,7 @@ def upgrade() -> None:
         "installation",
         sa.Column("single", sa.Boolean(), server_default="true", nullable=False),
         sa.Column("key_check", sa.Text(), nullable=False),
+        sa.Column("restored_at", MOMENT, nullable=True),
         sa.CheckConstraint("single", name="installation_one_row"),
         sa.PrimaryKeyConstraint("single", name="installation_pk"),
     )

@@ -12,12 +12,16 @@ import pytest
 import uvloop
 
 from gateway.chain.model import Header
+from gateway.cli.backup import run_backup
 from gateway.core.clock import EPOCH
-from gateway.core.errors import SetupError
+from gateway.core.errors import Invalid, SetupError
 from gateway.demo.dev_chain import TOKENS
 from gateway.demo.run import free_port
 from gateway.infra.cluster import PrivateCluster
+from gateway.infra.settings_file import load_settings
 from gateway.operations.archive import DUMP, read_archive
+from gateway.operations.backups import take_backup
+from gateway.operations.restoring import holds_a_gateway
 from gateway.operations.skipping import networks_skipped_too_little
 from tests.support.anvil import running_chain
 from tests.support.commands import TILLWATCH, tillwatch
@@ -84,6 +88,7 @@ def lost(tmp_path_factory, cluster):
             paid_since=[on_evm[0], on_evm[-1], *on_litecoin],
             addresses={address_of(each) for each in (*before, *on_evm, *on_litecoin)},
             in_use=in_use,
+            first_database_url=gateway.database_url,
         )
 
 
@@ -123,6 +128,38 @@ def test_a_gateway_is_not_overwritten_by_mistake(lost):
     refused = tillwatch(lost.folder, "restore", lost.backup)
     assert (refused.returncode, "holds a gateway already" in refused.stderr) == (1, True)
     assert len(lost.gateway.sql("SELECT FROM payment")) == len(lost.addresses)
+
+
+def test_another_signing_key_is_neither_backed_up_nor_restored_with(lost):
+    settings = load_settings(lost.gateway.config, {"TILLWATCH_SIGNING_KEY": 64 * "a"})
+    with pytest.raises(Invalid, match="signing_key"):
+        take_backup(io.BytesIO(), lost.gateway.database_url, settings, None, with_keys=True)
+    refused = tillwatch(lost.folder, "restore", lost.backup, TILLWATCH_SIGNING_KEY=64 * "a")
+    assert "signing_key: is not the key" in refused.stderr
+
+
+def test_another_programs_tables_beside_a_gateways_are_not_dropped(database_url):
+    with psycopg.connect(database_url) as connection:
+        assert not holds_a_gateway(connection)
+        connection.execute("CREATE TABLE shop_order ()")
+        with pytest.raises(SetupError, match="such as shop_order"):
+            holds_a_gateway(connection)
+
+
+def test_a_folder_that_is_not_there_does_not_become_the_backups_name(tmp_path):
+    with pytest.raises(SetupError, match="no folder"):
+        run_backup(None, f"{tmp_path}/backups/", with_keys=True)
+
+
+def test_a_copy_cannot_take_a_share_of_the_gateways_port(restored):
+    url = restored.first_database_url
+    refused = tillwatch(
+        restored.folder,
+        "web",
+        TILLWATCH_DATABASE_URL=url,
+        TILLWATCH_MONITORING__PORT=str(free_port()),
+    )
+    assert "is in use, and not by this gateway" in refused.stderr
 
 
 def test_money_since_the_backup_is_shown_as_unmatched(restored):
@@ -226,7 +263,7 @@ def test_a_pipe_is_enough_for_a_bare_machine_and_a_cut_restore_can_be_run_again(
         (saved,) = data_dir.glob("replaced-*.zip")
         with saved.open("rb") as file, read_archive(file) as archive:
             assert archive.file("secret.key") == key.read_bytes()
-        again = tillwatch(tmp_path, "after-restore", "--skip", "9", "--skip", f"{LITECOIN}=7")
+        again = tillwatch(tmp_path, "after-restore", "--skip", f"{LITECOIN}=7", "--skip", "9")
         assert "skipped addresses 205 to 211" in succeeded(again)
 
 

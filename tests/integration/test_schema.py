@@ -1,5 +1,3 @@
-from importlib import import_module
-
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -10,7 +8,7 @@ from sqlalchemy import text
 from gateway.core import clock
 from gateway.infra.database import LostRace
 from gateway.infra.migrate import alembic_config, engine_for
-from gateway.infra.schema import metadata
+from gateway.infra.schema import whole_schema
 from gateway.infra.schema_version import SCHEMA_REVISION
 from gateway.payments.aggregator import Cancel, evaluate
 from gateway.payments.loading import load_shown
@@ -18,7 +16,6 @@ from gateway.payments.model import Facts
 from gateway.payments.saving import save
 from gateway.payments.view import Presenter
 from tests.support.gateway import in_database
-from tests.support.vyper_code import ROOT
 
 # Alembic's comparison leaves out check constraints and the conditions of indexes.
 DEFINITIONS = """
@@ -30,8 +27,7 @@ DEFINITIONS = """
 
 
 def test_the_migrations_produce_exactly_the_declared_schema(database_url):
-    for path in ROOT.glob("gateway/**/tables.py"):
-        import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    metadata = whole_schema()
     with engine_for(database_url).connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         migrated = set(connection.scalars(text(DEFINITIONS)))
