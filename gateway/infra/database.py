@@ -171,7 +171,9 @@ def _as_json(cte: str, sql: str) -> str:
 
 @cache
 def _combined(writes: Sequence[Write]) -> str:
-    return "WITH " + ",".join(write.sql for write in writes) + " SELECT"
+    sql = "WITH " + ",".join(write.sql for write in writes) + " SELECT"
+    # Without its indentation, as psycopg parses a statement of over 4,096 bytes anew each time.
+    return "\n".join(map(str.strip, sql.splitlines()))
 
 
 @cache

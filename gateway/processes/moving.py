@@ -14,6 +14,7 @@ from gateway.processes import waits
 from gateway.processes.authority import Actor
 from gateway.processes.decisions import feel
 from gateway.processes.moves import Move, Position
+from gateway.processes.tasks import Task
 from gateway.processes.versions import Version, load_version
 
 InstanceStatus = Literal["running", "suspended", "completed", "cancelled", "failed"]
@@ -99,27 +100,36 @@ _ENDED_VISIT = Write(
 )
 
 
-Held = tuple[Instance, Version]
+class _TaskRows(Struct):
+    instance: Instance
+    task: Task
 
 
-async def lock_instance(unit: Unit, store_id: str, instance_id: str) -> Held:
+async def lock_instance(unit: Unit, store_id: str, instance_id: str) -> tuple[Instance, Version]:
     """Nothing moves an instance, or ends one of its tasks, without holding it."""
-    if held := await _lock(unit, store_id, "%(id)s", instance_id):
-        return held
-    raise NotFound("instance")
-
-
-async def lock_instance_of(unit: Unit, store_id: str, task_id: str) -> Held | None:
-    of_task = "(SELECT instance_id FROM process_task WHERE id = %(id)s)"
-    return await _lock(unit, store_id, of_task, task_id)
-
-
-async def _lock(unit: Unit, store_id: str, which: str, given_id: str) -> Held | None:
     await unit.begin()
-    sql = f"SELECT * FROM process_instance WHERE id = {which} AND store_id = %(store)s FOR UPDATE"
-    if instance := await unit.row(Instance, sql, id=given_id, store=store_id):
-        return instance, await load_version(unit, instance.definition_id, instance.number)
-    return None
+    sql = "SELECT * FROM process_instance WHERE id = %(id)s FOR UPDATE"
+    instance = await unit.row(Instance, sql, id=instance_id)
+    if instance is None or instance.store_id != store_id:
+        raise NotFound("instance")
+    return instance, await load_version(unit, instance.definition_id, instance.number)
+
+
+async def lock_with_task(
+    unit: Unit, store_id: str, task_id: str
+) -> tuple[Instance, Version, Task] | None:
+    """None unless it is a task of one of the store's instances."""
+    await unit.begin()
+    sql = """
+        SELECT instance, task
+        FROM process_instance AS instance, process_task AS task
+        WHERE task.id = %(id)s AND instance.id = task.instance_id
+        FOR UPDATE OF instance, task
+    """
+    rows = await unit.row(_TaskRows, sql, id=task_id)
+    if rows is None or (instance := rows.instance).store_id != store_id:
+        return None
+    return instance, await load_version(unit, instance.definition_id, instance.number), rows.task
 
 
 def begin_instance(

@@ -2,11 +2,9 @@
 
 from datetime import datetime
 
-from msgspec import Struct
-
 from gateway.clearing.payouts.model import AWAITING_APPROVAL
 from gateway.infra.database import Unit
-from gateway.processes import moving, tasks
+from gateway.processes import moving
 from gateway.processes.decisions import feel
 from gateway.processes.moves import Failure
 
@@ -15,11 +13,6 @@ EVENTS = (
     *(f"{kind}.{change}" for kind in ("payout", "refund") for change in ("progress", "failed")),
 )
 FAILURE = Failure("decided_elsewhere", "What it was about has been decided elsewhere.")
-
-
-class _Found(Struct):
-    id: str
-    instance_id: str
 
 
 def decided_by(event: feel.Variables) -> list[str]:
@@ -33,14 +26,14 @@ def decided_by(event: feel.Variables) -> list[str]:
 async def withdraw_tasks_about(unit: Unit, store_id: str, ids: list[str], now: datetime) -> None:
     """An error boundary can catch that. Without one, the instance has lost its purpose."""
     sql = """
-        SELECT id, instance_id FROM process_task
+        SELECT id FROM process_task
         WHERE about = ANY(%(ids)s) AND ended_at IS NULL AND store_id = %(store_id)s
     """
-    for found in await unit.rows(_Found, sql, ids=ids, store_id=store_id):
-        instance, version = await moving.lock_instance(unit, store_id, found.instance_id)
-        task = await tasks.lock_task(unit, store_id, found.id)
-        if task.status != "open" or task.visit is None:
+    for task_id in await unit.column(str, sql, ids=ids, store_id=store_id):
+        held = await moving.lock_with_task(unit, store_id, task_id)
+        if held is None or held[2].status != "open":
             continue
+        instance, version, task = held
         if (run := version.run(instance, now)).catches(task.visit, FAILURE):
             await moving.store_move(unit, instance, version, run.fail(task.visit, FAILURE), now)
         else:

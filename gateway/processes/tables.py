@@ -159,7 +159,7 @@ process_task = Table(
     required("name", Text),
     required("status", Text),
     optional("instance_id", Id),
-    optional("visit", Integer),
+    required("visit", Integer),
     optional("element", Text),
     optional("case_id", Id),
     optional("step", Text),

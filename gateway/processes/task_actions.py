@@ -15,6 +15,7 @@ from gateway.processes.forms import pick, read_answers
 from gateway.processes.moves import Failure
 from gateway.processes.tasks import LogEntry, Task
 from gateway.processes.teams import OWNERS, members_of_team
+from gateway.processes.versions import Version
 
 APPROVE = "approve"
 MAX_LOG_ENTRIES = 200
@@ -83,10 +84,11 @@ class TaskActions:
         answers = read_answers(task.form, given)
         task.status, task.answers = "completed", feel.for_json(answers)
         self._log(task, f"decided: {task.decision}" if task.decision else "completed it", note)
-        if held and task.visit:
+        if held:
+            instance, version = held
             result = {**answers, "decision": task.decision, "by": self.actor.name, "note": note}
-            move = held[1].run(held[0], self.now).complete(task.visit, result)
-            await moving.store_move(self.unit, *held, move, self.now)
+            move = version.run(instance, self.now).complete(task.visit, result)
+            await moving.store_move(self.unit, instance, version, move, self.now)
         await self.unit.flush()
 
     async def reject(self, reason: str) -> None:
@@ -94,27 +96,29 @@ class TaskActions:
         task, held = await self._open_task_to_end()
         task.status = "rejected"
         self._log(task, "rejected it", reason)
-        if held and task.visit:
-            move = held[1].run(held[0], self.now).fail(task.visit, Failure("rejected", reason))
-            await moving.store_move(self.unit, *held, move, self.now)
+        if held:
+            instance, version = held
+            move = version.run(instance, self.now).fail(task.visit, Failure("rejected", reason))
+            await moving.store_move(self.unit, instance, version, move, self.now)
         await self.unit.flush()
 
-    async def _open_task(self) -> Task:
-        task = await tasks.lock_task(self.unit, self.store_id, self.task_id)
+    async def _open_task(self, locked: Task | None = None) -> Task:
+        task = locked or await tasks.lock_task(self.unit, self.store_id, self.task_id)
         if task.kind != "human":
             raise Conflict("automated_step", "This is an automated step, which no person does.")
         if task.status != "open":
             raise Conflict("task_ended", f"The task is already {task.status}.")
         return task
 
-    async def _open_task_to_end(self) -> tuple[Task, moving.Held | None]:
-        held = await moving.lock_instance_of(self.unit, self.store_id, self.task_id)
-        task = await self._open_task()
+    async def _open_task_to_end(self) -> tuple[Task, tuple[moving.Instance, Version] | None]:
+        """A case's task has no instance."""
+        held = await moving.lock_with_task(self.unit, self.store_id, self.task_id)
+        task = await self._open_task(held[2] if held else None)
         await self._require_mine(task)
         if task.is_held:
             raise Conflict("instance_suspended", "Its instance is suspended. Resume that first.")
         task.assignee_id, task.assignee, task.ended_at = self.actor.id, self.actor.name, self.now
-        return task, held
+        return task, held[:2] if held else None
 
     async def _require_mine(self, task: Task, or_owner: bool = False) -> dict[str, Worker]:
         """A task in the pool is any member's. Returns the members."""

@@ -55,7 +55,8 @@ class Task(_Task, kw_only=True):
     """As it is stored."""
 
     store_id: str
-    visit: int | None = None
+    # A case's task has 0.
+    visit: int = 0
     arguments: str | None = None
 
 

@@ -22,6 +22,7 @@ from gateway.clearing.engine.model import (
 from gateway.clearing.engine.policy import Policy, StepError
 from gateway.clearing.payouts.service import Payouts
 from gateway.core import clock
+from gateway.core.errors import NotFound
 from gateway.infra.database import Database, Unit
 from gateway.infra.outbound import HttpClient
 from gateway.infra.secrets import Vault
@@ -77,7 +78,7 @@ class ProcessSteps(Machine):
         job = await _hold(unit, flow)
         if job.task.status != "open":
             return _ending(job)
-        run, visit = job.version.run(job.instance, job.now), job.task.visit or 0
+        run, visit = job.version.run(job.instance, job.now), job.task.visit
         failure = Failure(error.name, error.message, error.status)
         if not run.catches(visit, failure):
             return None
@@ -115,9 +116,9 @@ class ProcessSteps(Machine):
 
 
 async def _hold(unit: Unit, flow: Flow) -> Job:
-    instance, version = await moving.lock_instance(unit, flow.store_id, flow.data["instance_id"])
-    task = await tasks.lock_task(unit, flow.store_id, flow.id)
-    return Job(instance, version, task, flow.key, clock.now())
+    if held := await moving.lock_with_task(unit, flow.store_id, flow.id):
+        return Job(*held, flow.key, clock.now())
+    raise NotFound("step")
 
 
 def _obstacle(job: Job) -> Result | None:
@@ -134,9 +135,7 @@ def _ending(job: Job) -> Advance | Refuse:
 
 async def _complete(unit: Unit, job: Job, result: feel.Value) -> Advance:
     job.task.status = "completed"
-    await _end(
-        unit, job, job.version.run(job.instance, job.now).complete(job.task.visit or 0, result)
-    )
+    await _end(unit, job, job.version.run(job.instance, job.now).complete(job.task.visit, result))
     return Advance(SUCCESS)
 
 
