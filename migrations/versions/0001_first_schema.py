@@ -653,7 +653,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("instance_id", ID, nullable=True),
-        sa.Column("visit", sa.Integer(), nullable=True),
+        sa.Column("visit", sa.Integer(), nullable=False),
         sa.Column("element", sa.Text(), nullable=True),
         sa.Column("case_id", ID, nullable=True),
         sa.Column("step", sa.Text(), nullable=True),
