@@ -1,31 +1,44 @@
-"""Filtered lists, newest first. SQLAlchemy composes them, as their conditions vary."""
+"""Filtered lists, newest first. Each has only the conditions asked for, and so its own plan."""
 
-from typing import Any, TypeVar
-
-from sqlalchemy import ColumnElement, Select
-from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeVar
 
 from gateway.infra.database import Unit
 
 T = TypeVar("T")
 
-_DIALECT = PGDialect_psycopg(paramstyle="pyformat")  # type: ignore[no-untyped-call]
 
+@dataclass(frozen=True)
+class Listing:
+    """What a caller sent goes into `values`, never into the SQL."""
 
-def matching(*pairs: tuple[ColumnElement[Any], object]) -> list[ColumnElement[bool]]:
-    """A condition for each filter that was given."""
-    return [column == value for column, value in pairs if value is not None]
+    table: str
+    columns: str = "*"
+    joins: str = ""
+    conditions: tuple[str, ...] = ()
+    values: Mapping[str, object] = field(default_factory=dict)
 
+    def where(self, condition: str, /, **values: object) -> Self:
+        conditions = (*self.conditions, condition)
+        return replace(self, conditions=conditions, values={**self.values, **values})
 
-async def newest_first(
-    unit: Unit,
-    shape: type[T],
-    query: Select[*tuple[Any, ...]],
-    cursor: ColumnElement[str],
-    after: str | None,
-    limit: int,
-) -> list[T]:
-    if after:
-        query = query.where(cursor < after)
-    compiled = query.order_by(cursor.desc()).limit(limit).compile(dialect=_DIALECT)
-    return await unit.rows(shape, str(compiled), **compiled.params)
+    def matching(self, **filters: object) -> Self:
+        """Those that were given must equal the columns that they are named after."""
+        listing = self
+        for name, value in filters.items():
+            if value is not None:
+                listing = listing.where(f"{self.table}.{name} = %({name})s", **{name: value})
+        return listing
+
+    async def newest_first(
+        self, unit: Unit, shape: type[T], after: str | None, limit: int
+    ) -> list[T]:
+        page = self.where(f"{self.table}.id < %(after)s", after=after) if after else self
+        sql = f"""
+            SELECT {self.columns} FROM {self.table} {self.joins}
+            WHERE ({") AND (".join(page.conditions)})
+            ORDER BY {self.table}.id DESC
+            LIMIT %(limit)s
+        """
+        return await unit.rows(shape, sql, limit=limit, **page.values)

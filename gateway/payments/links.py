@@ -4,16 +4,14 @@ from datetime import datetime
 from decimal import Decimal
 
 from msgspec import Struct
-from sqlalchemy import select
 
 from gateway.core.errors import Invalid, NotFound
 from gateway.core.ids import new_id
 from gateway.core.money import parse_amount
-from gateway.infra import paging
 from gateway.infra.database import Unit, Write
+from gateway.infra.paging import Listing
 from gateway.payments.offers import Offers
 from gateway.payments.orders import Order, decimals_of, tidy
-from gateway.payments.tables import payment_link
 from gateway.payments.view import Amount, amount_text
 from gateway.stores.stores import Store
 
@@ -104,8 +102,8 @@ class Links:
     async def newest_first(
         self, unit: Unit, store: Store, after: str | None, limit: int
     ) -> list[LinkObject]:
-        query = select(payment_link).where(payment_link.c.store_id == store.id)
-        links = await paging.newest_first(unit, Link, query, payment_link.c.id, after, limit)
+        listing = Listing("payment_link").matching(store_id=store.id)
+        links = await listing.newest_first(unit, Link, after, limit)
         return [self._show(link, store) for link in links]
 
     async def deactivate(self, unit: Unit, store: Store, link_id: str) -> LinkObject:

@@ -4,13 +4,11 @@ import re
 from datetime import datetime
 
 from msgspec import Struct
-from sqlalchemy import ARRAY, ColumnElement, Text, any_, func, literal, literal_column, select
 
 from gateway.core.ids import id_floor
 from gateway.infra.database import Unit
-from gateway.infra.paging import matching, newest_first
+from gateway.infra.paging import Listing
 from gateway.payments.follow_ups import COLUMNS, FollowUpObject
-from gateway.payments.tables import follow_up, payment
 
 
 class _Id(Struct):
@@ -30,39 +28,28 @@ class PaymentFilter(Struct, kw_only=True):
 async def payment_ids(
     unit: Unit, store_id: str, wanted: PaymentFilter, after: str | None, limit: int
 ) -> list[str]:
-    columns = payment.c
-    query = select(columns.id).where(
-        *matching(
-            (columns.store_id, store_id),
-            (columns.status, wanted.status),
-            (columns.invoice_id, wanted.invoice_id),
-            (columns.customer_id, wanted.customer_id),
-        )
+    listing = Listing("payment", "id").matching(
+        store_id=store_id,
+        status=wanted.status,
+        invoice_id=wanted.invoice_id,
+        customer_id=wanted.customer_id,
     )
     # An id begins with its time of creation, so the same indexes serve the dates.
     if wanted.created_from:
-        query = query.where(columns.id >= id_floor("pay", wanted.created_from))
+        listing = listing.where("id >= %(first)s", first=id_floor("pay", wanted.created_from))
     if wanted.created_before:
-        query = query.where(columns.id < id_floor("pay", wanted.created_before))
-    # One query for each way of matching, as each has its own index.
-    ways = (
-        [query.where(way) for way in await _ways_to_match(unit, wanted.search)]
-        if wanted.search
-        else [query]
-    )
-    found = [
-        row.id
-        for way in ways
-        for row in await newest_first(unit, _Id, way, columns.id, after, limit)
-    ]
+        listing = listing.where("id < %(end)s", end=id_floor("pay", wanted.created_before))
+    ways = await _ways_to_match(unit, listing, wanted.search) if wanted.search else [listing]
+    found = [row.id for way in ways for row in await way.newest_first(unit, _Id, after, limit)]
     return sorted(set(found), reverse=True)[:limit]
 
 
-async def _ways_to_match(unit: Unit, text: str) -> list[ColumnElement[bool]]:
-    columns = payment.c
-    ways = [columns.invoice_id == text, columns.customer_id == text]
+async def _ways_to_match(unit: Unit, listing: Listing, text: str) -> list[Listing]:
+    """Each is asked for by itself, as each has an index of its own."""
+    conditions = ["invoice_id = %(text)s", "customer_id = %(text)s"]
     if "@" in text:
-        ways.append(func.lower(columns.customer_email) == func.lower(text))
+        conditions.append("lower(customer_email) = lower(%(text)s)")
+    ways = [listing.where(condition, text=text) for condition in conditions]
     # People paste a checkout's or an explorer's whole link.
     word = re.split("[?#]", text)[0].rstrip("/").rpartition("/")[2]
     ids = await unit.column(
@@ -78,7 +65,7 @@ async def _ways_to_match(unit: Unit, text: str) -> list[ColumnElement[bool]]:
         """,
         word=word,
     )
-    return [*ways, columns.id == any_(literal([word.lower(), *ids], ARRAY(Text)))]
+    return [*ways, listing.where("id = ANY(%(ids)s)", ids=[word.lower(), *ids])]
 
 
 async def follow_ups(
@@ -91,13 +78,7 @@ async def follow_ups(
     reason: str | None = None,
     status: str | None = None,
 ) -> list[FollowUpObject]:
-    columns = follow_up.c
-    query = select(literal_column(COLUMNS, Text)).where(
-        *matching(
-            (columns.store_id, store_id),
-            (columns.reference_id, reference_id),
-            (columns.reason, reason),
-            (columns.status, status),
-        )
+    listing = Listing("follow_up", COLUMNS).matching(
+        store_id=store_id, reference_id=reference_id, reason=reason, status=status
     )
-    return await newest_first(unit, FollowUpObject, query, columns.id, after, limit)
+    return await listing.newest_first(unit, FollowUpObject, after, limit)

@@ -1,5 +1,6 @@
 """Hands out each wallet's address numbers, none of them twice."""
 
+import asyncio
 from collections import defaultdict, deque
 
 from gateway.infra.database import Unit
@@ -11,7 +12,7 @@ RESERVED_AT_ONCE = 64
 class AddressNumbers:
     def __init__(self) -> None:
         self._reserved: defaultdict[str, deque[int]] = defaultdict(deque)
-        self._reserving: set[str] = set()
+        self._reserving: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def take(self, unit: Unit, counter_id: str, gapless: bool) -> int:
         """Where gaps do no harm, a process reserves a run, which spares most requests a write."""
@@ -29,15 +30,13 @@ class AddressNumbers:
         return number
 
     async def _reserve(self, unit: Unit, counter_id: str) -> int:
-        if counter_id in self._reserving:
-            return await _advance(unit, counter_id, 1)
-        self._reserving.add(counter_id)
-        try:
-            first = await _advance(unit, counter_id, RESERVED_AT_ONCE)
-        finally:
-            self._reserving.discard(counter_id)
-        self._reserved[counter_id].extend(range(first + 1, first + RESERVED_AT_ONCE))
-        return first
+        reserved = self._reserved[counter_id]
+        # Those that run out together are served by the first one's write.
+        async with self._reserving[counter_id]:
+            if not reserved:
+                first = await _advance(unit, counter_id, RESERVED_AT_ONCE)
+                reserved.extend(range(first, first + RESERVED_AT_ONCE))
+            return reserved.popleft()
 
 
 async def _advance(unit: Unit, counter_id: str, count: int) -> int:

@@ -1,29 +1,16 @@
 """Deliveries as the merchant sees them, and resending."""
 
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from msgspec import Struct
-from sqlalchemy import (
-    Boolean,
-    ColumnElement,
-    Select,
-    Text,
-    and_,
-    literal_column,
-    select,
-    text,
-    true,
-)
 
 from gateway.core.errors import NotFound
 from gateway.core.ids import id_floor
 from gateway.infra.database import Unit
 from gateway.infra.events import DELIVERY
-from gateway.infra.paging import matching, newest_first
-from gateway.infra.tables import delivery, endpoint, work
+from gateway.infra.paging import Listing
 from gateway.infra.work import run_now
-from gateway.stores.tables import store
 from gateway.webhooks.sender import GATE
 from gateway.webhooks.signing import Format, body_for
 
@@ -54,79 +41,58 @@ class DeliveryObject(Struct):
     attempts: list[AttemptObject]
 
 
-_STATUS = literal_column(
-    f"""
+_STATUS = f"""
     CASE WHEN delivery.status <> 'pending' THEN delivery.status ELSE
         CASE {GATE} WHEN 'hold' THEN 'held' WHEN 'stop' THEN 'dropped' ELSE 'pending' END
     END
+"""
+_DELIVERIES = Listing(
+    "delivery",
+    columns=f"""
+        delivery.id, store.livemode, endpoint_id, event_id, event_type AS event,
+        payment_id AS reference_id, {_STATUS} AS status, delivery.created_at,
+        work.due_at AS next_attempt_at,
+        ARRAY(
+            SELECT delivery_attempt FROM delivery_attempt
+            WHERE delivery_id = delivery.id
+            ORDER BY started_at
+        ) AS attempts
     """,
-    Text,
-)
-_ATTEMPTS = literal_column(
-    """
-    ARRAY(
-        SELECT delivery_attempt FROM delivery_attempt
-        WHERE delivery_id = delivery.id
-        ORDER BY started_at
-    )
+    joins="""
+        JOIN store ON store.id = delivery.store_id
+        JOIN endpoint ON endpoint.id = delivery.endpoint_id
+        LEFT JOIN work ON work.id = delivery.id
     """,
-    Text,
 )
-
 # As constants, for the sake of the partial index.
-_STORED_AS = {
-    status: literal_column(f"delivery.status = '{status}'", Boolean)
-    for status in get_args(DeliveryStatus)
-}
+_STORED_AS = {status: f"delivery.status = '{status}'" for status in get_args(DeliveryStatus)}
 # The few whose gate is worth a look. The gate decides; this only spares it a long backlog.
 _MAYBE_GATED = f"""
     delivery.id = ANY(ARRAY(
         SELECT waiting.id FROM endpoint AS gone, LATERAL (
             SELECT id FROM work WHERE kind = '{DELIVERY}' AND lane = gone.id OFFSET 0
         ) AS waiting
-        WHERE gone.store_id = :store AND gone.deleted_at IS NOT NULL
+        WHERE gone.store_id = %(store_id)s AND gone.deleted_at IS NOT NULL
         UNION ALL
         SELECT own.id FROM payment AS shaken, LATERAL (
             SELECT id FROM delivery WHERE payment_id = shaken.id OFFSET 0
         ) AS own
-        WHERE shaken.store_id = :store AND shaken.shipping <> 'go'
+        WHERE shaken.store_id = %(store_id)s AND shaken.shipping <> 'go'
     ))
 """
 
 
-def _ways_to_have(status: str, store_id: str) -> list[ColumnElement[bool]]:
+def _ways_to_have(listing: Listing, status: str) -> list[Listing]:
     """Each is asked for by itself, as each has an index of its own."""
-    stored = _STORED_AS[status]
-    gated = and_(text(_MAYBE_GATED).bindparams(store=store_id), *matching((_STATUS, status)))
-    ways: dict[str, list[ColumnElement[bool]]] = {
+    stored = listing.where(_STORED_AS[status])
+    gated = listing.where(f"{_MAYBE_GATED} AND {_STATUS} = %(status)s", status=status)
+    ways = {
         # The planner would take `= 'pending'` to be rare, and so sort the whole backlog.
-        "pending": [and_(stored, _STATUS != "held", _STATUS != "dropped")],
+        "pending": [stored.where(f"{_STATUS} NOT IN ('held', 'dropped')")],
         "held": [gated],
         "dropped": [stored, gated],
     }
     return ways.get(status, [stored])
-
-
-def _deliveries(*conditions: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
-    return (
-        select(
-            delivery.c.id,
-            store.c.livemode,
-            delivery.c.endpoint_id,
-            delivery.c.event_id,
-            delivery.c.event_type.label("event"),
-            delivery.c.payment_id.label("reference_id"),
-            _STATUS.label("status"),
-            delivery.c.created_at,
-            work.c.due_at.label("next_attempt_at"),
-            _ATTEMPTS.label("attempts"),
-        )
-        .select_from(delivery)
-        .join(store, store.c.id == delivery.c.store_id)
-        .join(endpoint, endpoint.c.id == delivery.c.endpoint_id)
-        .outerjoin(work, work.c.id == delivery.c.id)
-        .where(*conditions)
-    )
 
 
 async def list_deliveries(
@@ -142,25 +108,23 @@ async def list_deliveries(
     event: str | None = None,
     reference_id: str | None = None,
 ) -> list[DeliveryObject]:
-    conditions = matching(
-        (delivery.c.store_id, store_id),
-        (delivery.c.id, delivery_id),
-        (delivery.c.event_type, event),
-        (delivery.c.endpoint_id, endpoint_id),
-        (delivery.c.payment_id, reference_id),
+    listing = _DELIVERIES.matching(
+        store_id=store_id,
+        id=delivery_id,
+        event_id=event_id,
+        event_type=event,
+        endpoint_id=endpoint_id,
+        payment_id=reference_id,
     )
     if event_id:
         # A delivery's id begins with its event's, so no index is needed for this.
         prefix = "dlv" + event_id[3:]
-        conditions += [
-            delivery.c.id > prefix,
-            delivery.c.id < prefix + "z",
-            delivery.c.event_id == event_id,
-        ]
+        listing = listing.where(
+            "delivery.id > %(first)s AND delivery.id < %(end)s", first=prefix, end=prefix + "z"
+        )
     by_id = {}
-    for way in _ways_to_have(status, store_id) if status else [true()]:
-        query = _deliveries(*conditions, way)
-        for each in await newest_first(unit, DeliveryObject, query, delivery.c.id, after, limit):
+    for way in _ways_to_have(listing, status) if status else [listing]:
+        for each in await way.newest_first(unit, DeliveryObject, after, limit):
             by_id[each.id] = each
     found = [by_id[key] for key in sorted(by_id, reverse=True)[:limit]]
     for each in found:

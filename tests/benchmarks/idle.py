@@ -130,7 +130,7 @@ def run(folder, cluster, report):
             customers.until_swept()
             report_memory(report, "  after a sweep", roles)
             customers.until_a_process_has_run()
-            report.state("  after a process", f"{roles.megabytes():.0f} MB")
+            report_memory(report, "  after a process", roles)
 
 
 def soak(folder, cluster, report):

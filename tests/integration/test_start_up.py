@@ -24,8 +24,8 @@ def test_help_imports_no_library_but_click(tmp_path):
     assert packages(line.split("'")[1] for line in lines) - loaded_by("click") == {"gateway"}
 
 
-def test_the_worker_and_the_watchers_start_without_the_heavy_libraries():
-    loaded = loaded_by("gateway.cli.worker", "watchers.main")
-    heavy = {"alembic", "eth_account", "litestar", "pydantic", "web3"}
+def test_the_roles_start_without_the_heavy_libraries():
+    loaded = loaded_by("gateway.cli.web", "gateway.cli.worker", "watchers.main")
+    heavy = {"alembic", "eth_account", "pydantic", "SpiffWorkflow", "sqlalchemy", "web3"}
     assert "psycopg" in loaded
     assert not loaded & heavy

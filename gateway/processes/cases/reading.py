@@ -5,12 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import select
 
 from gateway.core.errors import NotFound
-from gateway.infra import paging
 from gateway.infra.database import Unit
-from gateway.processes.cases.tables import case_file, case_payment
+from gateway.infra.paging import Listing
 from gateway.processes.tasks import TaskObject, list_tasks
 
 CaseStatus = Literal["open", "resolved", "closed"]
@@ -86,10 +84,10 @@ async def list_cases(
     status: str | None,
     reference_id: str | None,
 ) -> list[CaseSummary]:
-    columns = case_file.c
-    query = select(case_file).where(
-        *paging.matching((columns.store_id, store_id), (columns.status, status))
-    )
+    listing = Listing("case_file").matching(store_id=store_id, status=status)
     if reference_id:
-        query = query.join(case_payment).where(case_payment.c.reference_id == reference_id.lower())
-    return await paging.newest_first(unit, CaseSummary, query, columns.id, after, limit)
+        listing = listing.where(
+            "id IN (SELECT case_id FROM case_payment WHERE reference_id = %(reference_id)s)",
+            reference_id=reference_id.lower(),
+        )
+    return await listing.newest_first(unit, CaseSummary, after, limit)

@@ -4,15 +4,13 @@ from collections import defaultdict
 from datetime import datetime
 
 from msgspec import Struct
-from sqlalchemy import select
 
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.infra import paging
 from gateway.infra.database import Unit
+from gateway.infra.paging import Listing
 from gateway.processes.decisions import catalog
 from gateway.processes.decisions.evaluations import Variant
-from gateway.processes.decisions.tables import experiment as experiment_table
 
 # Rarer results and outcomes are in the totals alone.
 TALLIES_SHOWN = 20
@@ -110,11 +108,8 @@ async def find_experiment(unit: Unit, store_id: str, experiment_id: str) -> Expe
 async def list_experiments(
     unit: Unit, store_id: str, after: str | None, limit: int, decision_id: str | None
 ) -> list[Experiment]:
-    columns = experiment_table.c
-    query = select(experiment_table).where(
-        *paging.matching((columns.store_id, store_id), (columns.decision_id, decision_id))
-    )
-    return await paging.newest_first(unit, Experiment, query, columns.id, after, limit)
+    listing = Listing("experiment").matching(store_id=store_id, decision_id=decision_id)
+    return await listing.newest_first(unit, Experiment, after, limit)
 
 
 async def adopt(
