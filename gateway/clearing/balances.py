@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.clearing.payouts.checks import reserved_by
+from gateway.clearing.payouts.checks import frozen_networks, reserved_by
 from gateway.clearing.sending import signers
 from gateway.core.money import ZERO, plain
 from gateway.infra.database import Unit
@@ -36,7 +36,7 @@ async def describe_balances(unit: Unit, store: Store, catalog: Catalog) -> list[
     books = await balances(unit, store.id)
     reserved = {(r.network, r.asset): r.amount for r in await reserved_by(unit, store.id)}
     gas, hot = [await signers.signer_of(unit, store.id, purpose) for purpose in signers.PURPOSES]
-    frozen = {each.network for each in await signers.frozen_states(unit, hot.id)} if hot else set()
+    frozen = await frozen_networks(unit, store.id)
     taken = {name for wallet in store.wallets for name in wallet.confirmed_on if name in catalog}
     places = {(name, symbol) for name in taken for symbol in catalog[name].assets} | books.keys()
     described = []

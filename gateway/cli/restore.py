@@ -35,6 +35,7 @@ Next:
      payments the backup lacks is listed as unmatched.
   3. Once they have caught up, run: tillwatch doctor
      Payouts stay frozen until then, and longer if a hot wallet has sent any since the backup.
+     On Bitcoin, an owner resumes them under Balances, after reading the wallet's history.
   4. Do again what was done since: keys revoked, people removed, wallets changed."""
 
 
@@ -163,7 +164,10 @@ async def _describe(unit: Unit, skip: Skip) -> str:
         f"skipped addresses {skip.first} to {skip.end - 1}"
     )
     if network is None:
-        return f"{line}. They are NOT watched, as their network is not in the settings."
+        return (
+            f"{line}. They are NOT watched, as their network is not in the settings. "
+            "If it is in use, add it and run: tillwatch after-restore"
+        )
     if network.needs_gapless_addresses and wallet.active:
         # The next address to be issued lengthens the last stride by one.
         needed = await gap_limit(unit, wallet.counter_id) + 1

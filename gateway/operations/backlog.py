@@ -1,5 +1,7 @@
 """What is waiting for a worker, or for a person."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from gateway.clearing.sending.signers import Freeze
@@ -43,7 +45,7 @@ async def open_failures(unit: Unit) -> int:
 class PayoutState(Struct):
     store_id: str
     network: str
-    frozen: Freeze | None
+    frozen: Freeze | Literal["own_wallet"] | None
 
 
 async def payout_states(unit: Unit) -> list[PayoutState]:
@@ -53,6 +55,8 @@ async def payout_states(unit: Unit) -> list[PayoutState]:
         SELECT store_id, network, frozen FROM signer
         JOIN signer_state ON signer_id = signer.id
         WHERE purpose = 'hot'
+        UNION ALL
+        SELECT store_id, network, 'own_wallet' FROM wallet_freeze
         ORDER BY 1, 2
         """,
     )

@@ -52,7 +52,7 @@ GAUGES: Mapping[str, tuple[str, str]] = {
     "price_age_seconds": ("symbol", "Since its price was last confirmed."),
     "gas_balance": ("network store", "What the gas wallet holds by the books, in whole coins."),
     "gas_low": ("network store", "Whether a sweep is due that the gas wallet cannot pay for."),
-    "payouts_frozen": ("network store", "Whether the hot wallet's payouts are frozen."),
+    "payouts_frozen": ("network store", "Whether payouts are frozen."),
     "backup_timestamp_seconds": ("", "When the last backup was taken, or 0."),
 }
 

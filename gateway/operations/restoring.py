@@ -14,6 +14,7 @@ from msgspec import Struct
 from psycopg.sql import SQL, Identifier
 
 from gateway.chain.tips import ask_first_reading_from
+from gateway.clearing.payouts import own_wallet
 from gateway.clearing.sending.signers import freeze_payouts
 from gateway.core.errors import SetupError
 from gateway.infra import alerts
@@ -136,6 +137,9 @@ async def resume(
     paid_on = [network.name for network in catalog.values() if network.scope in scopes]
     await ask_first_reading_from(unit, paid_on, as_of)
     await freeze_payouts(unit, now)
+    for skip in skips:
+        if skip.network and not skip.network.is_swept:
+            await own_wallet.freeze(unit, skip.store, skip.network, as_of, now)
     await unit.execute("UPDATE installation SET restored_at = %(now)s", now=now)
     # Someone may have been signed out since, for a reason.
     await unit.execute("DELETE FROM sign_in")

@@ -25,9 +25,9 @@ from gateway.operations.restoring import holds_a_gateway
 from gateway.operations.skipping import networks_skipped_too_little
 from tests.support.anvil import running_chain
 from tests.support.commands import TILLWATCH, tillwatch
-from tests.support.dashboard import add_person
+from tests.support.dashboard import PASSWORD, add_person
 from tests.support.gateway import Gateway, clean_environment, new_database, section_for
-from tests.support.probes import metrics_at
+from tests.support.probes import http, metrics_at
 from tests.support.regtest import running_regtest
 from tests.support.shop import pay, pay_and_confirm
 from tests.support.treasury import Treasury, new_address
@@ -60,7 +60,10 @@ def lost(tmp_path_factory, cluster):
             payout = {"network": "dev-a", "asset": "ETH", "amount": "0.1"}
             payout["address"] = treasury.know(shop, new_address())
             known = shop.quoted("1000")
-            before = [known, *(shop.quoted("1", LITECOIN, "LTC") for _ in range(5))]
+            before = [known, *(shop.quoted("1", LITECOIN, "LTC") for _ in range(4))]
+            pay(litecoin, refunded := shop.quoted("1", LITECOIN, "LTC", currency="LTC"))
+            treasury.until_settled(shop, refunded, chain=litecoin)
+            refund = shop.post("/refund", reference_id=refunded["reference_id"], amount="0.5")
             succeeded(tillwatch(folder, "backup", "backup.zip"))
 
             # The first has a number that the web process had reserved before the backup.
@@ -83,10 +86,11 @@ def lost(tmp_path_factory, cluster):
             shop=shop,
             viewer=viewer,
             payout=payout,
+            refund=refund,
             known=known,
             unpaid=on_evm[1],
             paid_since=[on_evm[0], on_evm[-1], *on_litecoin],
-            addresses={address_of(each) for each in (*before, *on_evm, *on_litecoin)},
+            addresses={address_of(each) for each in (*before, refunded, *on_evm, *on_litecoin)},
             in_use=in_use,
             first_database_url=gateway.database_url,
         )
@@ -199,9 +203,31 @@ def test_payouts_stay_frozen_as_the_hot_wallet_has_sent_one_since(restored):
     assert 0.9 < metrics["gas_balance", "dev-a", shop.store_id] <= 1
 
 
+def test_a_litecoin_refund_is_not_offered_again_until_an_owner_has_looked(restored):
+    shop, refund, gateway = restored.shop, restored.refund, restored.gateway
+    payer = restored.treasury.litecoin.rpc("getnewaddress")
+    again = {"reference_id": refund["reference_id"], "address": payer}
+    assert shop.http.post("/refund", json=again).json()["code"] == "payouts_frozen"
+    http.post(refund["claim_url"], data={"address": payer})
+    claimed = shop.get(f"/refund/{refund['id']}")
+    assert (claimed["state"], claimed["uri"]) == ("AWAITING_WALLET", None)
+    assert restored.treasury.books(shop, "LTC", LITECOIN)["payouts_frozen"]
+    metrics = metrics_at(gateway.settings["monitoring"]["port"])
+    assert metrics["payouts_frozen", LITECOIN, shop.store_id] == 1
+
+    owner, form = add_person(gateway, shop), {"network": LITECOIN, "password": PASSWORD}
+    assert "Read the wallet's history" in owner.read("~/balances")
+    gateway.sql("UPDATE wallet_freeze SET frozen_at = frozen_at + interval '1 day'")
+    assert "has caught up" in owner.post("~/balances/resume", **form).text
+    gateway.sql("UPDATE wallet_freeze SET frozen_at = frozen_at - interval '1 day'")
+    owner.submit("~/balances/resume", **form)
+    eventually(lambda: shop.get(f"/refund/{refund['id']}")["uri"])
+    assert shop.post("/refund", **again)["amount"] == "0.5"
+
+
 def test_no_address_is_issued_twice_and_old_coins_fill_no_new_payment(restored):
     shop = restored.shop
-    assert "addresses 5 to 504. Set the gap limit of your own wallet to 506" in restored.report
+    assert "addresses 5 to 504. Set the gap limit of your own wallet to 501" in restored.report
     new = [shop.quoted("20", asset="ETH"), shop.quoted("3", LITECOIN, "LTC")]
     assert not restored.addresses & set(map(address_of, new))
     pay_and_confirm(restored.treasury.chain, new[0])

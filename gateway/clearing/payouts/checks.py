@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from gateway.clearing.payouts import hot_wallet
+from gateway.clearing.payouts import hot_wallet, own_wallet
 from gateway.clearing.payouts.model import Payout
 from gateway.clearing.sending import signers
 from gateway.core.errors import Conflict, Invalid, Unavailable
@@ -74,6 +74,12 @@ async def reserved_by(unit: Unit, store_id: str) -> list[Reserved]:
     )
 
 
+async def frozen_networks(unit: Unit, store_id: str) -> set[str]:
+    hot = await signers.signer_of(unit, store_id, "hot")
+    states = await signers.frozen_states(unit, hot.id) if hot else []
+    return {*(each.network for each in states), *await own_wallet.freezes_of(unit, store_id)}
+
+
 async def check_balance(unit: Unit, payout: Payout, network: Network) -> None:
     """The caller holds the lock on the store's spending."""
     store_id, asset, coin = payout.store_id, network.assets[payout.asset], network.coin.symbol
@@ -81,6 +87,8 @@ async def check_balance(unit: Unit, payout: Payout, network: Network) -> None:
         raise Invalid("amount", f"is too small for {network.title}'s nodes to pass on")
     if network.is_swept:
         await _require_hot_wallet(unit, store_id, network)
+    if network.name in await frozen_networks(unit, store_id):
+        raise Conflict("payouts_frozen", f"Payouts on {network.title} are frozen. See Balances.")
     # Read first: a payout that is booked in between then counts twice, and not never.
     reserved = {(r.network, r.asset): r.amount for r in await reserved_by(unit, store_id)}
     account: Account = "hot_wallet" if network.is_swept else "cold_wallet"
@@ -130,11 +138,9 @@ async def needs_approval(unit: Unit, payout: Payout) -> bool:
 
 
 async def _require_hot_wallet(unit: Unit, store_id: str, network: Network) -> None:
-    if (signer := await signers.signer_of(unit, store_id, "hot")) is None:
+    if await signers.signer_of(unit, store_id, "hot") is None:
         raise Conflict(
             "no_hot_wallet",
             f"On {network.title} it would leave from a hot wallet. An owner can set one up in "
             "the dashboard, under Settings.",
         )
-    if any(each.network == network.name for each in await signers.frozen_states(unit, signer.id)):
-        raise Conflict("payouts_frozen", f"Payouts on {network.title} are frozen. See Balances.")

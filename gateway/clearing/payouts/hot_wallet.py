@@ -65,7 +65,7 @@ async def change_limits(
         f"set the hot wallet's limits to {plain(limits.daily_usd)} USD a day, "
         f"with approval above {plain(limits.approval_above_usd)} USD"
     )
-    _make_known(unit, store, actor, change, now)
+    make_known(unit, store, actor, change, now)
     await _wake_open_payouts(unit, store.id)
 
 
@@ -116,7 +116,7 @@ async def add_payee(
         now=now,
     )
     change = f"added {address} on {network.title} to the address book, as {label}"
-    _make_known(unit, store, actor, change, now)
+    make_known(unit, store, actor, change, now)
 
 
 async def remove_payee(unit: Unit, store_id: str, payee_id: str) -> KnownPayee:
@@ -147,11 +147,11 @@ async def resume(
         id=store.id,
         network=network.name,
     )
-    _make_known(unit, store, actor, f"resumed payouts on {network.title}", now)
+    make_known(unit, store, actor, f"resumed payouts on {network.title}", now)
     await _wake_open_payouts(unit, store.id)
 
 
-def _make_known(unit: Unit, store: Store, actor: audit.Actor, change: str, now: datetime) -> None:
+def make_known(unit: Unit, store: Store, actor: audit.Actor, change: str, now: datetime) -> None:
     """These are what a thief would change, so they are never changed in silence."""
     audit.record(unit, store.id, actor, change[0].upper() + change[1:], now)
     raise_alert(unit, store.id, store.livemode, "payouts_changed", f"{actor.name} {change}.", now)

@@ -65,3 +65,12 @@ payee = Table(
     required("created_at", Moment),
     UniqueConstraint("store_id", "network", "address"),
 )
+
+wallet_freeze = Table(
+    "wallet_freeze",
+    metadata,
+    required("store_id", Id, ForeignKey("store.id"), primary_key=True),
+    required("network", Id, primary_key=True),
+    required("known_until", Moment),
+    required("frozen_at", Moment),
+)

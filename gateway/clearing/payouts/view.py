@@ -10,6 +10,7 @@ from gateway.chain.model import is_lagging
 from gateway.chain.tips import load_tip
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import FINAL, Flow
+from gateway.clearing.payouts import own_wallet
 from gateway.clearing.payouts.model import AWAITING_WALLET, PREFIXES, Kind, Payout, PayoutState
 from gateway.clearing.sending.sendings import AWAITED
 from gateway.core import clock
@@ -18,6 +19,8 @@ from gateway.core.validation import convert
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
 from gateway.payments.view import Amount, amount_text
+
+_FROZEN = "Do not pay it yet: it may have been paid before the restore. See Balances."
 
 
 class PayoutObject(Struct):
@@ -57,6 +60,10 @@ async def show(unit: Unit, catalog: Catalog, payouts: Sequence[Payout]) -> list[
         flow, sending = found[payout.id], found.get(payout.sending_id)
         is_sending = sending is not None and flow.state not in FINAL
         state: PayoutState = convert(flow.state, PayoutState)  # type: ignore[arg-type]
+        detail = sending.note if sending and is_sending else flow.note
+        is_frozen = state == AWAITING_WALLET and payout.network in await own_wallet.freezes_of(
+            unit, payout.store_id
+        )
         shown.append(
             PayoutObject(
                 id=payout.id,
@@ -71,8 +78,8 @@ async def show(unit: Unit, catalog: Catalog, payouts: Sequence[Payout]) -> list[
                 state=state,
                 sequence=flow.version,
                 failure_code=flow.failure_code,
-                detail=sending.note if sending and is_sending else flow.note,
-                uri=await _uri(unit, catalog, payout, flow, sending),
+                detail=_FROZEN if is_frozen else detail,
+                uri=None if is_frozen else await _uri(unit, catalog, payout, flow, sending),
                 tx_hash=sending.data.get("tx_hash") if sending else None,
                 note=payout.note,
                 requested_by=payout.requested_by,

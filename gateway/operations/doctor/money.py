@@ -51,6 +51,9 @@ async def check_payouts(patient: Patient) -> Findings:
         if state.frozen == "restored":
             remedy = "They go on by themselves when the watcher has caught up."
             yield Finding("warning", "payouts", f"{text} since the restore.", remedy)
+        elif state.frozen == "own_wallet":
+            remedy = "Have an owner see what the wallet has paid since, and resume under Balances."
+            yield Finding("warning", "payouts", f"{text} since the restore.", remedy)
         else:
             text += ": the hot wallet has sent transactions that this database does not know."
             remedy = "Have an owner check them in a block explorer, and resume under Balances."

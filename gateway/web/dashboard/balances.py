@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from gateway.clearing.balances import describe_balances
-from gateway.clearing.payouts import hot_wallet
+from gateway.clearing.payouts import hot_wallet, own_wallet
 from gateway.clearing.sending import signers
 from gateway.clearing.sweeps import report
 from gateway.clearing.sweeps.address_list import address_list
@@ -26,6 +26,7 @@ async def balance_page(visit: Visit) -> View:
         balances=await describe_balances(unit, store, visit.services.catalog),
         unswept=await report.unswept(unit, store.id),
         frozen={each.network: each.frozen for each in frozen},
+        own_frozen=await own_wallet.freezes_of(unit, store.id),
     )
 
 
@@ -41,8 +42,9 @@ async def sweep_now(visit: Visit) -> Redirect:
 async def resume_payouts(visit: Visit) -> Redirect:
     await visit.confirm_password()
     network = visit.services.catalog.named(visit.required("network"))
-    await hot_wallet.resume(visit.unit, visit.store, network, visit.actor, visit.now)
-    return Redirect("/balances", "resumed")
+    wallet = hot_wallet if network.is_swept else own_wallet
+    await wallet.resume(visit.unit, visit.store, network, visit.actor, visit.now)
+    return Redirect("/balances", "resumed" if network.is_swept else "own_wallet_resumed")
 
 
 @pages.get("/deposit-addresses.csv", "owner")

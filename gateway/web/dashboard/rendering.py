@@ -42,6 +42,7 @@ DONE = {
     "taken": "The task is yours.",
     "task-done": "The task is done.",
     "sweeping": "A sweep is being made of all that is worth more than its fee.",
+    "own_wallet_resumed": "Payouts are resumed.",
     "resumed": "Payouts are resumed. Any that were unsent are in Failure review.",
     "approved": "Approved. It is being sent.",
     "not-sent": "It will not be sent.",
