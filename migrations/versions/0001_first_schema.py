@@ -1288,6 +1288,15 @@ def upgrade() -> None:
         postgresql_where=sa.text("active"),
     )
     op.create_table(
+        "wallet_freeze",
+        sa.Column("store_id", ID, nullable=False),
+        sa.Column("network", ID, nullable=False),
+        sa.Column("known_until", MOMENT, nullable=False),
+        sa.Column("frozen_at", MOMENT, nullable=False),
+        sa.ForeignKeyConstraint(["store_id"], ["store.id"], name="wallet_freeze_store_id_fk"),
+        sa.PrimaryKeyConstraint("store_id", "network", name="wallet_freeze_pk"),
+    )
+    op.create_table(
         "case_entry",
         sa.Column("case_id", ID, nullable=False),
         sa.Column("position", sa.Integer(), nullable=False),
