@@ -16,6 +16,14 @@ from gateway.web.public_limits import PublicLimits
 from gateway.web.services import Services
 
 
+def _sentence(detail: str) -> str:
+    """From "address: is mistyped", or "address: the address has ..."."""
+    cause = detail.partition(": ")[2]
+    return (
+        f"It {cause}." if cause.startswith(("is ", "has ", "must ")) else f"{cause.capitalize()}."
+    )
+
+
 def refund_router(services: Services, limits: PublicLimits) -> Router:
     payouts = services.payouts
 
@@ -46,7 +54,7 @@ def refund_router(services: Services, limits: PublicLimits) -> Router:
         try:
             await services.database.run(lambda unit: payouts.claim(unit, token, typed, clock.now()))
         except Invalid as refusal:
-            return await claim_page(request, token, typed, f"({refusal.detail})")
+            return await claim_page(request, token, typed, _sentence(refusal.detail))
         return see_other(f"{services.base_path}/refund/{token}")
 
     return Router(

@@ -7,8 +7,11 @@ import httpx
 import pytest
 
 from gateway.clearing.sending import signers
+from gateway.clearing.sending.sendings import Sending
+from gateway.clearing.sending.signing import Signing
 from gateway.core import clock
-from gateway.networks.evm import calls
+from gateway.demo.dev_chain import DevChain
+from gateway.networks.evm import addresses, calls
 from tests.support.dashboard import PASSWORD, add_person, text_of
 from tests.support.faulty_node import Fault
 from tests.support.shop import pay
@@ -214,6 +217,16 @@ def test_a_payout_is_judged_by_what_reached_the_payee(treasury):
     assert [treasury.books(shop, "ODD")[key] for key in ("hot_wallet", "reserved")] == ["100", "0"]
 
 
+def test_a_payee_that_burns_gas_is_not_paid_and_holds_up_nobody(treasury, shop):
+    burner, other = treasury.know(shop, new_address()), treasury.know(shop, new_address())
+    # It writes a word 1 MB into memory, which costs two million gas.
+    treasury.chain.rpc("anvil_setCode", burner, "0x60016210000052")
+    greedy, plain = [shop.post("/payout", **order(to, "0.01", "ETH")) for to in (burner, other)]
+    assert "gas, and 300,000 are allowed" in treasury.until_state(shop, greedy, "FAILED")["detail"]
+    treasury.until_state(shop, plain, "SUCCESS")
+    assert treasury.sent_by(shop.hot) == 1
+
+
 def test_a_payout_that_a_deep_reorg_takes_is_mined_again_and_reported_once(treasury, shop):
     payee = treasury.know(shop, new_address())
     paid = treasury.until_state(shop, shop.post("/payout", **order(payee, "0.1", "ETH")), "SUCCESS")
@@ -371,9 +384,26 @@ def test_a_refund_is_not_sent_once_a_reorg_has_taken_its_deposit(treasury, shop)
     assert treasury.sent_by(shop.hot) == 0
 
 
-def test_a_gas_wallet_signs_nothing_but_calls_to_the_factory():
-    sweep = calls.sweep(new_address(), [bytes(32)], {})
-    assert calls.only_uses_gas(sweep) and calls.only_uses_gas(calls.deployment())
-    assert not calls.only_uses_gas(calls.Call(sweep.to, sweep.data, value=1))
-    assert not calls.only_uses_gas(calls.Call(new_address(), sweep.data))
-    assert not calls.only_uses_gas(calls.Call(calls.deployment().to, "0x00"))
+@pytest.mark.parametrize(
+    "call",
+    [
+        calls.Call(addresses.FACTORY, value=1),
+        calls.Call(DevChain.wallet, "0x00"),
+        calls.Call(addresses.DEPLOYMENT_PROXY, "0x00"),
+    ],
+)
+def test_a_gas_wallet_signs_nothing_but_calls_to_the_factory_whatever_the_database_says(call):
+    signer = signers.Signer("sgn", "sto", False, "gas", "", "")
+    sending = Sending(
+        id="txn",
+        store_id="sto",
+        network="dev-a",
+        purpose="sweep",
+        nonce=0,
+        call=call,
+        gas=21_000,
+        created_at=clock.now(),
+    )
+    bump = Signing(None, None, {}).add_attempt(None, signer, sending, 2, calls.Fees(1, 1))
+    with pytest.raises(ValueError, match="only calls the factory"):
+        bump.send(None)

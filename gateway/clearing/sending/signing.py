@@ -19,12 +19,14 @@ from gateway.infra.database import Database, Unit, as_json
 from gateway.infra.secrets import Vault
 from gateway.networks.evm import calls
 from gateway.networks.evm.calls import Call, Fees, Signed
-from gateway.networks.evm.nodes import EvmNodes, GasPrice
+from gateway.networks.evm.nodes import EvmNodes, GasPrice, WouldRevert
 from gateway.networks.node import NodeError
 
 # State may change between the estimate and the block. What is not used is not paid for.
 GAS_MARGIN_PERCENT = 20
 GAS_MARGIN = 25_000
+# EIP-7825.
+MAX_TRANSACTION_GAS = 2**24
 
 
 class Attempt(Signed, frozen=True):
@@ -83,7 +85,11 @@ class Signing:
         if coin_units < call.value:
             raise ShortOfGas(signer, nodes, coin_units, call.value)
         estimate = await nodes.estimate_gas(signer.address, call)
-        gas = estimate * (100 + GAS_MARGIN_PERCENT) // 100 + GAS_MARGIN
+        # A payee's contract chooses its own cost, and what no block takes would hold up the rest.
+        most = MAX_TRANSACTION_GAS if signer.purpose == "gas" else network.max_payout_gas
+        if estimate > most:
+            raise WouldRevert(f"It needs {estimate:,} gas, and {most:,} are allowed.")
+        gas = min(estimate * (100 + GAS_MARGIN_PERCENT) // 100 + GAS_MARGIN, MAX_TRANSACTION_GAS)
         # On an idle chain it can be zero, which could never be raised.
         fees = Fees(max(min(price.fees.most, network.max_gas_price), 1), price.fees.tip)
         nonce = await nodes.nonce(signer.address, tip.hash)
@@ -92,8 +98,6 @@ class Signing:
     async def sign(self, unit: Unit, state: SignerState, draft: Draft, sending: Sending) -> None:
         """The caller has locked `state`. The sending's flow broadcasts it, after the commit."""
         signer, nodes = draft.signer, self.nodes[sending.network]
-        if signer.purpose == "gas" and not calls.only_uses_gas(draft.call):
-            raise ValueError("a gas wallet only calls the factory, and sends no money")
         spare = draft.coin_units - await _promised_units(unit, state, draft.nonce)
         if (cost := draft.call.value + draft.gas * draft.fees.most) > spare:
             raise ShortOfGas(signer, nodes, spare, cost)
@@ -111,6 +115,9 @@ class Signing:
         """Every attempt has the same nonce and call, so at most one of them can be mined."""
         if sending.nonce is None or sending.call is None or sending.gas is None:
             raise ValueError("the gateway does not sign this")
+        # Here, as a fee bump signs whatever call the database has.
+        if signer.purpose == "gas" and not calls.only_uses_gas(sending.call):
+            raise ValueError("a gas wallet only calls the factory, and sends no money")
         key, chain_id = (
             signers.key_of(signer, self.vault),
             self.nodes[sending.network].network.chain_id,

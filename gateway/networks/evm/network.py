@@ -46,6 +46,7 @@ class EvmSettings(NetworkSettings, frozen=True, kw_only=True):
     sweep_threshold_usd: Decimal = Decimal(20)
     sweep_fee_cap_percent: Decimal = Decimal(2)
     max_gas_price_gwei: Decimal = Decimal(5000)
+    max_payout_gas: Annotated[int, Meta(ge=21_000, le=2**24)] = 300_000
     bump_after_seconds: Seconds | None = None
     funds_check_seconds: Seconds = 60
     tokens: dict[str, Any] = field(default_factory=dict)
@@ -76,6 +77,7 @@ class EvmNetwork(Network):
         self.sweep_threshold_usd = settings.sweep_threshold_usd
         self.sweep_fee_cap = settings.sweep_fee_cap_percent / 100
         self.max_gas_price = to_base_units(settings.max_gas_price_gwei, GWEI_DECIMALS)
+        self.max_payout_gas = settings.max_payout_gas
         self.bump_after_seconds = settings.bump_after_seconds or max(5 * self.block_seconds, 30)
         self.funds_check_seconds = settings.funds_check_seconds
         self.rpc_urls = url_list(f"{where}.rpc_url", settings.rpc_url)

@@ -56,6 +56,8 @@ EVM_PRESETS = {
         block_seconds=0.25,
         finality_seconds=1140,
         keep_blocks=50_000,
+        # Its gas also pays for the data on Ethereum.
+        max_payout_gas=3_000_000,
         explorer="arbiscan.io",
         tokens={
             "USDC": "0xaf88d065e77c8cC2239327C5EDb3A432268e5831",

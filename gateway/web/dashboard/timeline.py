@@ -29,6 +29,16 @@ _SETTLEMENT = {
     "SUCCESS": "Settled",
     "FAILED": "Not settled",
 }
+_REFUND = {
+    "AWAITING_ADDRESS": "A refund waits for the payer's address",
+    "AWAITING_APPROVAL": "A refund waits for approval",
+    "APPROVED": "A refund is approved",
+    "AWAITING_WALLET": "A refund is to be paid from your wallet",
+    "SETTLING": "The refund is sent",
+    "SETTLED": "The refund is confirmed",
+    "SUCCESS": "Refunded",
+    "FAILED": "The refund was not made",
+}
 
 
 @dataclass(frozen=True)
@@ -78,8 +88,7 @@ def timeline_of(
 
 def _of_flow(state: TimelineEntry) -> Line:
     tone = {"SUCCESS": "good", "FAILED": "bad"}.get(state.state, "busy")
-    words = state.state.replace("_", " ").lower()
-    text = _SETTLEMENT[state.state] if state.kind == "settlement" else f"Refund: {words}"
+    text = (_SETTLEMENT if state.kind == "settlement" else _REFUND)[state.state]
     return Line(tone, f"{text}. {state.note}" if state.note else text, state.failure_code or "")
 
 
