@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from gateway.chain import addresses, backfill, tips, transfers
 from gateway.chain.addresses import Watched
-from gateway.chain.awaited import Awaited, awaited_on
+from gateway.chain.awaited import awaited_on
 from gateway.chain.loose import loose_transfers
 from gateway.chain.model import Block, Sighting, Tip
 from gateway.chain.watchlist import Watchlist
@@ -24,7 +24,7 @@ class Records:
     async def ours(self, match_keys: Iterable[str]) -> set[str]:
         return await self._watchlist.ours(match_keys)
 
-    async def awaited(self) -> set[Awaited]:
+    async def awaited(self) -> set[str]:
         """Like `ours`, call it after fetching a block."""
         async with self.database.unit() as unit:
             return await awaited_on(unit, self._network.name, clock.now())

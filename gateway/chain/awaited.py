@@ -10,29 +10,24 @@ from gateway.chain.model import Block
 from gateway.infra.database import Unit, as_json
 
 
-class Awaited(Struct, frozen=True):
-    match_key: str
-    units: int
-
-
 class Output(Struct):
     id: str
     tx_hash: str
+    units: int
     block_height: int
     block_time: datetime
 
 
-async def watch_for(unit: Unit, watch_id: str, network: str, awaited: Awaited) -> None:
+async def watch_for(unit: Unit, watch_id: str, network: str, match_key: str) -> None:
     await unit.execute(
         """
-        INSERT INTO awaited_output (id, network, match_key, units, until)
-        VALUES (%(id)s, %(network)s, %(match_key)s, %(units)s, 'infinity')
+        INSERT INTO awaited_output (id, network, match_key, until)
+        VALUES (%(id)s, %(network)s, %(match_key)s, 'infinity')
         ON CONFLICT (id) DO UPDATE SET until = 'infinity'
         """,
         id=watch_id,
         network=network,
-        match_key=awaited.match_key,
-        units=awaited.units,
+        match_key=match_key,
     )
 
 
@@ -41,9 +36,9 @@ async def watch_until(unit: Unit, watch_id: str, until: datetime) -> None:
     await unit.execute(sql, id=watch_id, until=until)
 
 
-async def awaited_on(unit: Unit, network: str, now: datetime) -> set[Awaited]:
-    sql = "SELECT * FROM awaited_output WHERE network = %(network)s AND until > %(now)s"
-    return set(await unit.rows(Awaited, sql, network=network, now=now))
+async def awaited_on(unit: Unit, network: str, now: datetime) -> set[str]:
+    sql = "SELECT match_key FROM awaited_output WHERE network = %(network)s AND until > %(now)s"
+    return set(await unit.column(str, sql, network=network, now=now))
 
 
 async def record_outputs(unit: Unit, network: str, blocks: Sequence[Block], now: datetime) -> None:
@@ -75,7 +70,7 @@ async def record_outputs(unit: Unit, network: str, blocks: Sequence[Block], now:
 
 
 async def outputs_paying(
-    unit: Unit, network: str, awaited: Awaited, since: datetime
+    unit: Unit, network: str, match_key: str, since: datetime
 ) -> list[Output]:
     """Oldest first. No reorg can take them before the unit ends.
 
@@ -86,13 +81,11 @@ async def outputs_paying(
         Output,
         """
         SELECT * FROM seen_output
-        WHERE network = %(network)s AND match_key = %(match_key)s AND units = %(units)s
-          AND read_at > %(since)s
+        WHERE network = %(network)s AND match_key = %(match_key)s AND read_at > %(since)s
         ORDER BY block_height, id
         FOR SHARE
         """,
         network=network,
-        match_key=awaited.match_key,
-        units=awaited.units,
+        match_key=match_key,
         since=since,
     )

@@ -47,7 +47,7 @@ class Block(Struct, frozen=True):
     # Those of the spends asked about that this block uses up.
     spent: Sequence[str] = ()
     outflows: Sequence[Outflow] = ()
-    # Outputs that look like a payout which the merchant's wallet was to make.
+    # Outputs to those whom the merchant's own wallet is to pay.
     awaited: Sequence[Sighting] = ()
 
 

@@ -174,7 +174,6 @@ awaited_output = Table(
     required("id", Id, primary_key=True),
     required("network", Id),
     required("match_key", Id),
-    required("units", Numeric(78, 0)),
     required("until", Moment),
     Index("awaited_output_current", "network", "until"),
 )

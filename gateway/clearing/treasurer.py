@@ -47,6 +47,8 @@ class Treasurer:
         network, is_full_round = self._nodes.network, now >= self._full_round_at
         if is_full_round:
             self._full_round_at = now + network.funds_check_seconds
+            async with self._signing.database.unit() as unit:
+                await sendings.look_again_at_unknown(unit, self._network)
             try:
                 await check_funds(self._signing, self._nodes)
             except NodeError as error:

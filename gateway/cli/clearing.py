@@ -33,7 +33,7 @@ class Clearing:
             if isinstance(network, EvmNetwork)
         }
         signing = Signing(database, self._vault, nodes)
-        self.payouts = payouts = Payouts(runtime.settings.public_url, catalog)
+        self.payouts = payouts = Payouts(runtime.settings, catalog)
         self.machines: list[Machine] = [
             Settling(database, catalog),
             Sendings(signing, catalog),

@@ -40,6 +40,7 @@ class RecoverOptions:
     tokens: Sequence[str]
     addresses: Sequence[str]
     key_file: IO[str] | None
+    token_gas: int
     dry_run: bool
 
 
@@ -95,11 +96,11 @@ def _recover(
         click.echo(f"Deployed the factory in {_send(web3, calls.deployment())}")
     for wallet, salts in by_wallet.items():
         for first in range(0, len(salts), BATCH):
-            tx_hash = _send(web3, calls.sweep(wallet, salts[first : first + BATCH], tokens))
+            tx_hash = _send(web3, calls.sweep(wallet, salts[first : first + BATCH], tokens, options.token_gas))
             click.echo(f"Swept to {wallet} in {tx_hash}")
     if left := _held(web3, url, list(held), tokens):
         _show(left)
-        raise SetupError("That is left. A token may have frozen the address, or need a lower MAX.")
+        raise SetupError("That is left. A token may have frozen the address, or need a lower MAX or more --token-gas.")
     click.echo("Nothing is left.")
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -72,6 +73,11 @@ def clean_symbol(where: str, text: str) -> str:
     if not re.fullmatch(r"[A-Z0-9][A-Z0-9.]{1,11}", symbol):
         raise Invalid(where, "a symbol has 2 to 12 letters, digits and dots")
     return symbol
+
+
+def as_pasted(text: str) -> str:
+    """Without the invisible characters that chat programs and web pages put around it."""
+    return "".join([each for each in text if unicodedata.category(each) != "Cf"]).strip()
 
 
 def find_hash(text: str) -> str:

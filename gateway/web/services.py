@@ -27,7 +27,7 @@ class Services:
 
     @cached_property
     def payouts(self) -> Payouts:
-        return Payouts(self.settings.public_url, self.catalog)
+        return Payouts(self.settings, self.catalog)
 
     @cached_property
     def links(self) -> Links:

@@ -16,6 +16,7 @@ from gateway.clearing.payouts.service import Payouts
 from gateway.cli.clearing import Clearing
 from gateway.cli.runtime import Runtime
 from gateway.core import clock
+from gateway.infra.settings import Settings
 from gateway.infra.settings_file import load_settings
 from gateway.networks.evm import calls
 from tests.support.crashing_workers import POINTS
@@ -57,7 +58,7 @@ def every_step(gateway):
 
 
 def do_business(treasury, shops, marks=None):
-    litecoin, payouts = treasury.litecoin, Payouts("", treasury.gateway.catalog)
+    litecoin, payouts = treasury.litecoin, Payouts(Settings(), treasury.gateway.catalog)
 
     def after_hit(*step):
         """A step that only waits has to be reached before the test lets its flow go on."""

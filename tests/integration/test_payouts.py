@@ -12,9 +12,9 @@ from gateway.clearing.sending.signing import Signing
 from gateway.core import clock
 from gateway.demo.dev_chain import DevChain
 from gateway.networks.evm import addresses, calls
-from tests.support.dashboard import PASSWORD, add_person, text_of
+from tests.support.dashboard import PASSWORD, add_person, secret_in, text_of
 from tests.support.faulty_node import Fault
-from tests.support.shop import pay
+from tests.support.shop import Shop, pay
 from tests.support.treasury import LITECOIN, new_address, running_treasury
 from tests.support.waiting import eventually
 
@@ -147,8 +147,10 @@ def test_a_bad_payout_gets_a_clear_refusal_and_reserves_nothing(treasury, shop):
         (order(treasury.tokens["USDT"]), "contract of USDT"),
         (order("0x" + 40 * "0"), "nobody can spend"),
         (order(deposit_address), "gateway's own"),
+        (order(shop.gas), "gateway's own"),
+        (order(good, "0.999999999", "ETH"), "to pay the fee"),
         (order(good, "1000.01"), "insufficient_balance: The hot wallet has 1000 USDC"),
-        (order(good, "1", "ETH"), "no ETH on Dev chain A to pay the fee"),
+        (order(good, "1", "ETH"), "too little ETH on Dev chain A to pay the fee"),
         (order(good, "0.0000001"), "6 decimal places"),
         (order(good, "1,5"), "comma"),
         (order(good, "1", "LTC"), "asset: must be one of"),
@@ -163,7 +165,7 @@ def test_a_bad_payout_gets_a_clear_refusal_and_reserves_nothing(treasury, shop):
     assert shop.items("/payout") == []
     assert {each["reserved"] for each in shop.items("/balance")} == {"0"}
 
-    untidy = shop.post("/payout", **order(f" {good.lower()}\n", 1.50, " usdc", "DEV-A "))
+    untidy = shop.post("/payout", **order(f" \u200e{good.lower()}\n", 1.50, " usdc", "DEV-A "))
     assert (untidy["address"], untidy["amount"], untidy["state"]) == (good, "1.5", "APPROVED")
 
 
@@ -264,8 +266,10 @@ def test_unknown_transactions_freeze_payouts_and_the_unsent_ones_then_need_a_loo
     treasury.run(lambda unit: signers.freeze_payouts(unit, clock.now()))
     eventually(lambda: not treasury.books(shop, "ETH")["payouts_frozen"])
 
-    send_as_hot_wallet(treasury, shop, calls.Call(new_address(), value=1), nonce=0)
-    person.submit(f"~/payouts/{payout['id']}/approve", code=person.totp.now())
+    paid = shop.post("/payout", **order(payee, "0.2", "ETH"))
+    lost = send_as_hot_wallet(treasury, shop, calls.Call(payee, value=2 * 10**17), nonce=0)
+    for each, approver in (payout, person), (paid, treasury.approver(shop)):
+        approver.submit(f"~/payouts/{each['id']}/approve", code=approver.totp.now())
     eventually(lambda: "frozen" in shop.get(f"/payout/{payout['id']}")["detail"])
     assert "payouts_frozen" in refusal(shop, "/payout", **order(payee))
     assert len(treasury.events(shop, "alert.payouts_frozen")) == 1
@@ -273,11 +277,19 @@ def test_unknown_transactions_freeze_payouts_and_the_unsent_ones_then_need_a_loo
     mined = "SELECT seen_nonce FROM signer_state JOIN signer ON id = signer_id WHERE address = %s"
     eventually(lambda: treasury.gateway.sql(mined, shop.hot) == [(1,)])
     person.submit("~/balances/resume", network="dev-a", password=PASSWORD)
-    ((failure_id, _, error),) = eventually(lambda: treasury.failures(shop))
-    assert (error, treasury.held_by(payee, "ETH")) == ("may_have_been_paid", 0)
+    eventually(lambda: [error for *_, error in treasury.failures(shop)] == 2 * ["may_have_been_paid"])
+    person.submit(f"~/payouts/{paid['id']}/paid", tx_hash=64 * "a")
+    eventually(lambda: "not_that_transaction" in str(treasury.failures(shop)))
+    person.submit(f"~/payouts/{paid['id']}/paid", tx_hash=lost)
+    assert treasury.until_state(shop, paid, "SUCCESS")["tx_hash"] == lost
+
+    ((failure_id, *_),) = treasury.failures(shop)
+    person.submit(f"~/failures/{failure_id}/close", reason="Too soon")
+    assert treasury.held_by(payee, "ETH") == Decimal("0.2")
     person.submit(f"~/failures/{failure_id}/retry")
     treasury.until_state(shop, payout, "SUCCESS")
-    assert (treasury.held_by(payee, "ETH"), treasury.failures(shop)) == (Decimal("0.1"), [])
+    assert (treasury.held_by(payee, "ETH"), treasury.failures(shop)) == (Decimal("0.3"), [])
+    treasury.until_booked(shop, "ETH", hot_wallet=treasury.held_by(shop.hot, "ETH"))
 
 
 def test_of_two_full_refunds_of_a_short_payment_one_is_made_to_the_payers_address(treasury):
@@ -348,6 +360,38 @@ def test_twin_litecoin_payouts_each_need_an_output_and_survive_a_reorg(treasury)
         litecoin.rpc("sendrawtransaction", litecoin.rpc("gettransaction", each)["hex"])
     treasury.mining_until(lambda: len(booked()) == 6, booked, litecoin)
     assert treasury.books(shop, "LTC", LITECOIN)["cold_wallet"] == "0.5"
+
+
+def test_a_wallet_that_takes_its_fee_from_the_amount_is_noticed_and_can_be_recorded(treasury):
+    shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
+    payment, payer = shop.quoted("1", LITECOIN, "LTC", currency="LTC"), litecoin.rpc("getnewaddress")
+    pay(litecoin, payment)
+    treasury.until_settled(shop, payment, chain=litecoin)
+    refund = shop.post("/refund", reference_id=payment["reference_id"], address=payer)
+    tx_hash = litecoin.rpc("sendtoaddress", payer, "1", "", "", True)
+    litecoin.mine(3)
+    eventually(lambda: tx_hash in (shop.get(f"/refund/{refund['id']}")["detail"] or ""))
+
+    person = add_person(treasury.gateway, shop, "operator")
+    assert person.post(f"~/payouts/{refund['id']}/paid", tx_hash=64 * "a").status_code == 400
+    person.submit(f"~/payouts/{refund['id']}/paid", tx_hash=tx_hash)
+    treasury.until_state(shop, refund, "SUCCESS")
+    assert 0 < Decimal(treasury.books(shop, "LTC", LITECOIN)["cold_wallet"]) < Decimal("0.01")
+    assert "nothing_to_refund" in refusal(shop, "/refund", reference_id=payment["reference_id"])
+
+
+def test_the_claim_links_of_a_revoked_key_need_approval(treasury, shop):
+    payment = treasury.pay(shop, "100")
+    treasury.until_settled(shop, payment, "CLEARING")
+    owner = add_person(treasury.gateway, shop)
+    made = owner.submit("~/settings/keys", name="stolen", scope="full", password=PASSWORD)
+    thief = Shop(treasury.gateway.url, secret_in(made))
+    assert "amount:" in refusal(thief, "/refund", reference_id=payment["reference_id"], amount=" ")
+    refund = thief.post("/refund", reference_id=payment["reference_id"])
+    owner.submit(f"~/settings/keys/{refund['requested_by']}/revoke")
+    claim(refund, new_address())
+    treasury.until_state(shop, refund, "AWAITING_APPROVAL")
+    assert treasury.sent_by(shop.hot) == 0
 
 
 def test_the_excess_goes_back_once_and_settles_its_follow_up(treasury, shop):

@@ -32,20 +32,14 @@ class RawBlockSource(Source):
             raise WrongNode(f"it is not on {chain.title}: its first block is another")
 
     async def blocks(self, first: int, last: int, spends: Collection[str]) -> Sequence[Block]:
-        blocks = []
+        blocks, coin = [], self._network.coin.symbol
         for height, block_hash in enumerate(await self.hashes(first, last), first):
             header, transactions = wire.read_block(await self.raw_block(block_hash), height)
             if header.hash != block_hash:
                 raise NodeError("it answered with another block than was asked for")
             ours = await self._records.ours(wire.scripts_of(transactions))
-            sightings = wire.sightings_in(transactions, ours, self._network.coin.symbol)
+            sightings = wire.sightings_in(transactions, ours, coin)
             spent = [spend for tx in transactions for spend in tx.spends if spend in spends]
-            blocks.append(Block(header, sightings, spent, awaited=await self._paid(transactions)))
+            paid = wire.sightings_in(transactions, await self._records.awaited(), coin)
+            blocks.append(Block(header, sightings, spent, awaited=paid))
         return blocks
-
-    async def _paid(self, transactions: Sequence[wire.Transaction]) -> list[Sighting]:
-        if not (awaited := await self._records.awaited()):
-            return []
-        scripts = {each.match_key for each in awaited}
-        to_payees = wire.sightings_in(transactions, scripts, self._network.coin.symbol)
-        return [seen for seen in to_payees if Awaited(seen.match_key, seen.units) in awaited]

@@ -68,6 +68,15 @@ _LEDGER_CHECKS = (
     WHERE paid > payout.amount OR (state = 'FAILED' AND paid > 0)
        OR (state = 'SUCCESS' AND paid = 0 AND (sending.id IS NULL OR block_height IS NOT NULL))
     """,
+    """
+    SELECT format('It is not known what became of %%s, a %%s on %%s.', id, purpose, network)
+    FROM sending JOIN flow USING (id)
+    WHERE block_height IS NULL AND state <> 'FAILED' AND (
+        NOT EXISTS (SELECT FROM work WHERE id = flow.id)
+        -- It had confirmed, and a reorg has taken it for good.
+        OR tx_hash IS NOT NULL AND changed_at < now() - interval '6 hours'
+    )
+    """,
 )
 
 

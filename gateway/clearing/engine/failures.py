@@ -111,7 +111,7 @@ async def retry(unit: Unit, store_id: str, failure_id: str, who: str) -> Failure
 async def close(
     unit: Unit, store_id: str, failure_id: str, who: str, why: str, now: datetime
 ) -> Failure:
-    """Moves nothing: the flow keeps its state."""
+    """Moves nothing: the flow keeps its state, and can still be retried."""
     return await _settle(unit, store_id, failure_id, "closed", who, why, now)
 
 
@@ -129,7 +129,12 @@ async def _settle(
     failure = await unit.row(Failure, sql, id=failure_id, store_id=store_id)
     if failure is None:
         raise NotFound("failure")
-    if failure.status != "open":
+    is_reopened = (failure.status, status) == ("closed", "retrying")
+    if is_reopened:
+        (flow,) = (await flows.load(unit, [failure.flow_id])).values()
+        if flow.state != failure.step or await unresolved(unit, [flow.id]):
+            raise Conflict("already_resolved", "Its step has moved on, or has a newer entry.")
+    elif failure.status != "open":
         raise Conflict("already_resolved", f"The entry is already {failure.status}.")
     (settled,) = await unit.rows(
         Failure,

@@ -64,6 +64,7 @@ failure = Table(
     CheckConstraint(
         "status <> 'closed' OR num_nulls(resolved_at, resolved_by, note) = 0", name="who_and_why"
     ),
+    Index("failure_of_flow", "flow_id", "id"),
     Index("failure_by_status", "store_id", "status", "id"),
     Index(
         "failure_one_unresolved",

@@ -34,6 +34,7 @@ from gateway.clearing.payouts.model import (
 )
 from gateway.clearing.payouts.service import Payouts, sending_for
 from gateway.clearing.sending import outputs, sendings, signers
+from gateway.clearing.sending.signers import Signer
 from gateway.clearing.sending.signing import Draft, ShortOfGas, Signing, get_ready_to_sign
 from gateway.core import clock
 from gateway.core.errors import Conflict
@@ -51,7 +52,13 @@ _SENT = Advance(SETTLING)
 _DOUBTED = StepError(
     "may_have_been_paid",
     "The hot wallet has sent transactions that this database does not know, and this may be one "
-    "of them. Look at the wallet in an explorer. Retry sends it; if it was paid, cancel it.",
+    "of them. Look at the wallet in an explorer. Retry sends it. If it was paid, "
+    "record that on its own page.",
+)
+_NOT_THAT_ONE = StepError(
+    "not_that_transaction",
+    "The transaction that it was recorded as paid by is not the hot wallet's, pays something "
+    "else, or is another payout's. Record the right one, or cancel it.",
 )
 
 
@@ -92,6 +99,8 @@ class Paying(Machine):
             return Wait(1, "It waits for the hot wallet's key.")
         asset = nodes.network.assets[payout.asset]
         call = calls.transfer(asset, payout.address, to_base_units(payout.amount, asset.decimals))
+        if payout.paid_by:
+            return await self._adopt(flow, payout, signer, call, nodes)
         tip = await self._signing.current_tip(nodes)
         nonces = (
             await nodes.nonce(signer.address, tip.hash),
@@ -131,6 +140,27 @@ class Paying(Machine):
         sending = sending_for(payout, nodes.network, clock.now())
         await self._signing.sign(unit, state, draft, sending)
         await alerts.clear(unit, _condition(payout))
+        return _SENT
+
+    async def _adopt(
+        self, flow: Flow, payout: Payout, signer: Signer, call: calls.Call, nodes: EvmNodes
+    ) -> Result:
+        """Someone says that a lost gateway has paid it, and names the transaction."""
+        found = await nodes.transaction(str(payout.paid_by))
+        nonce = found.nonce_of(signer.address) if found and found.makes(call) else None
+        await get_ready_to_sign()
+        async with self._database.unit() as unit:
+            (present,) = (await engine.lock(unit, [flow.id])).values()
+            if present.version != flow.version or await sendings.find(unit, payout.sending_id):
+                return Wait(0)
+            state = await signers.lock_state(unit, signer.id, payout.network)
+            if nonce is None or await sendings.has_nonce(unit, state, nonce):
+                return _NOT_THAT_ONE
+            sending = sending_for(payout, nodes.network, clock.now())
+            sending.signer_id, sending.nonce, sending.tx_hash = signer.id, nonce, payout.paid_by
+            sending.call, sending.gas = call, nodes.network.max_payout_gas
+            await engine.mark_signed(unit, flow.id)
+            await self._signing.adopt(unit, signer, sending)
         return _SENT
 
     async def _see_it_through(self, flow: Flow, _: Heartbeat) -> Result:
@@ -185,11 +215,27 @@ async def _hindrance(
         return Wait(nodes.network.funds_check_seconds, reason)
     if payout.doubted_at_retry is not None and flow.retries <= payout.doubted_at_retry:
         return _DOUBTED
+    if payout.approved_by is None and not await _requesters_remain(unit, payout):
+        return Advance(AWAITING_APPROVAL, note="Whoever asked for it has lost their access.")
     limits = await hot_wallet.limits_of(unit, flow.store_id)
     used = await hot_wallet.signed_today_usd(unit, flow.store_id, clock.now())
     if limits is None or used + (payout.usd or ZERO) > limits.daily_usd:
         return Wait(LOOK_AGAIN_SECONDS, "It waits for room under the daily limit.")
     return await _unless_backed(unit, payout)
+
+
+async def _requesters_remain(unit: Unit, payout: Payout) -> bool:
+    """A thief's claim links must not go on paying after their key is revoked."""
+    remaining = await unit.execute(
+        """
+        SELECT FROM api_key WHERE id = ANY(%(ids)s) AND revoked_at IS NULL
+        UNION ALL
+        SELECT FROM membership WHERE store_id = %(store_id)s AND account_id = ANY(%(ids)s)
+        """,
+        ids=payout.requester_ids,
+        store_id=payout.store_id,
+    )
+    return remaining == len(payout.requester_ids)
 
 
 async def _unless_backed(unit: Unit, payout: Payout) -> Wait | Refuse | None:

@@ -58,7 +58,10 @@ class Payout(Struct, kw_only=True):
     requested_by: str
     # Email addresses.
     requesters: list[str]
+    requester_ids: list[str]
     approved_by: str | None = None
+    # The hash of a transaction that someone says has paid it already.
+    paid_by: str | None = None
     doubted_at_retry: int | None = None
     is_open: bool = True
 
@@ -85,6 +88,8 @@ async def store_payout(unit: Unit, payout: Payout) -> None:
             match_key = excluded.match_key,
             claim_digest = excluded.claim_digest,
             requesters = excluded.requesters,
+            requester_ids = excluded.requester_ids,
+            paid_by = excluded.paid_by,
             approved_by = excluded.approved_by
         """,
         payout=as_json(payout),

@@ -52,8 +52,8 @@ def hold_for(
     payment = money.payment
     if payment.is_open:
         raise Conflict("payment_open", "Only a closed payment can be refunded. Cancel it first.")
-    has_amount = order.amount is not None and str(order.amount).strip()
-    if has_amount and order.portion:
+    # A blank one is refused below. Taken as absent, it would refund everything.
+    if order.amount is not None and order.portion:
         raise Invalid("amount", "give an amount or a portion, not both")
     if follow_up and follow_up.status != "open":
         raise Conflict("already_resolved", f"The follow-up is already {follow_up.status}.")
@@ -69,7 +69,7 @@ def hold_for(
     if (asset := network.assets.get(place[1])) is None:
         raise Invalid("asset", f"{place[1]} is no longer set up on {network.title}")
     left = money.left[place]
-    if has_amount:
+    if order.amount is not None:
         amount = parse_amount(order.amount, asset.decimals, asset.symbol)
     elif is_excess:
         amount = min(round_down(_excess(money) / money.rate(place), asset.decimals), left)

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,8 +30,9 @@ from gateway.clearing.sending.sendings import Sending
 from gateway.core import clock
 from gateway.core.errors import Conflict, Forbidden, NotFound
 from gateway.core.ids import new_id
-from gateway.core.money import parse_amount, to_base_units
+from gateway.core.money import ZERO, parse_amount, to_base_units
 from gateway.infra.database import Unit
+from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
 from gateway.payments import refunds
@@ -52,8 +53,9 @@ class PayoutOrder(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class Payouts:
-    def __init__(self, public_url: str, catalog: Catalog) -> None:
-        self._public_url = public_url
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        self._public_url = settings.public_url
+        self._max_price_age = timedelta(seconds=settings.rates.max_age_seconds)
         self._catalog = catalog
 
     async def pay_out(
@@ -70,6 +72,7 @@ class Payouts:
             note=order.note,
             requested_by=requester.name,
             requesters=await _emails_of(unit, requester),
+            requester_ids=sorted(set(requester.ids)),
         )
         await self._address(unit, payout, order.address)
         return await self._open(unit, store, payout, now)
@@ -95,6 +98,7 @@ class Payouts:
             note=order.note,
             requested_by=requester.name,
             requesters=await _emails_of(unit, requester),
+            requester_ids=sorted(set(requester.ids)),
         )
         claim_url = None
         if order.address and order.address.strip():
@@ -137,6 +141,7 @@ class Payouts:
             raise Conflict("not_awaiting_address", "It does not wait for an address.")
         url = self._new_claim_url(payout)
         payout.requesters = sorted({*payout.requesters, *await _emails_of(unit, requester)})
+        payout.requester_ids = sorted({*payout.requester_ids, *requester.ids})
         await store_payout(unit, payout)
         return url
 
@@ -175,6 +180,19 @@ class Payouts:
             await outputs.stop_awaiting(unit, payout.sending_id, refusal, now)
         return await self._move(unit, flow, refusal, now)
 
+    async def record_as_paid(self, unit: Unit, store_id: str, payout_id: str, text: str) -> None:
+        """By a transaction that the gateway did not take for it. The chain has to bear that out."""
+        payout, flow = await self._lock(unit, store_id, payout_id)
+        tx_hash = self._catalog.named(payout.network).read_tx_hash(text)
+        if flow.state == AWAITING_WALLET:
+            await outputs.take_output(unit, payout.sending_id, tx_hash)
+        elif flow.state == APPROVED and payout.doubted_at_retry is not None:
+            payout.paid_by = tx_hash
+            await store_payout(unit, payout)
+            await flows.wake(unit, [flow.id])
+        else:
+            raise Conflict("not_in_doubt", "There is no doubt about whether it is paid.")
+
     async def note_change(self, unit: Unit, flow: Flow, now: datetime) -> PayoutObject:
         """Runs in the transaction of each new state."""
         payout = await load_payout(unit, flow.store_id, flow.id)
@@ -201,14 +219,15 @@ class Payouts:
         network = self._catalog.named(payout.network)
         payee = await checks.read_payee(unit, self._catalog, network, text)
         payout.address, payout.match_key = payee.address, payee.match_key
-        payout.usd = await checks.usd_value(unit, payout, network)
+        payout.usd = await checks.usd_value(unit, payout, network, self._max_price_age)
 
     async def _open(self, unit: Unit, store: Store, payout: Payout, now: datetime) -> PayoutObject:
         network = self._catalog[payout.network]
         await lock_spending(unit, store.id)
         await checks.check_balance(unit, payout, network)
         if network.is_swept:
-            await checks.check_daily_limit(unit, payout, network, now)
+            usd = await checks.usd_value(unit, payout, network, self._max_price_age)
+            await checks.check_daily_limit(unit, store.id, usd or ZERO, now)
         await store_payout(unit, payout)
         flow = Flow(
             id=payout.id,

@@ -10,11 +10,12 @@ from gateway.clearing.engine.policy import StepError
 from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.sendings import Confirmation, Sending
 from gateway.clearing.sending.signers import Signer
-from gateway.clearing.sending.signing import Attempt, Signing, attempts_of, get_ready_to_sign
+from gateway.clearing.sending.signing import Attempt, Signing, attempts_of, get_ready_to_sign, highest_price
 from gateway.core import clock
 from gateway.infra.alerts import raise_once
 from gateway.networks.evm.calls import Call
 from gateway.networks.evm.nodes import EvmNodes, Receipt
+from gateway.networks.json_rpc import RpcFault
 from gateway.networks.node import NodeError
 
 CONFIRMED = "CONFIRMED"
@@ -50,9 +51,13 @@ class Follower:
     async def look(self, heartbeat: Heartbeat) -> Result:
         tip = await self.signing.current_tip(self.nodes)
         is_nonce_used = await self.nodes.nonce(self.signer.address, tip.hash) > self.nonce
-        receipt = await self.nodes.receipt_of_any([each.hash for each in self.attempts])
+        # Its last known hash may be that of a fee bump which a restore has lost.
+        hashes = {each.hash for each in self.attempts} | {self.sending.tx_hash} - {None}
+        receipt = await self.nodes.receipt_of_any(list(map(str, hashes)), must_exist=is_nonce_used)
         if receipt:
             return await self._mined(receipt, tip, is_ours=True)
+        if clock.now() - self.sending.created_at > STUCK_AFTER:
+            await self._alert(f"A {self.sending.purpose} has had no receipt for an hour.")
         if is_nonce_used:
             return await self._find_by_nonce(tip, heartbeat)
         return await self._send()
@@ -69,8 +74,6 @@ class Follower:
             # The wallet may not cover the higher fee, and the node may have lost the first.
             await self.nodes.broadcast(self.attempts[0].raw)
         reason = "It waits for a block." + (f" The node says: {refusal}" if refusal else "")
-        if clock.now() - self.sending.created_at > STUCK_AFTER:
-            await self._alert(f"A {self.sending.purpose} has had no block for an hour. {reason}")
         return self._wait(reason, blocks=2)
 
     async def _raised(self) -> Attempt | None:
@@ -79,7 +82,7 @@ class Follower:
             return None
         doublings = min((clock.now() - first.signed_at) // CEILING_DOUBLES_EVERY, 30)
         ceiling = first.fees.most * MAX_RAISE[self.sending.purpose] << doublings
-        ceiling = min(ceiling, network.max_gas_price)
+        ceiling = min(ceiling, highest_price(network, self.sending.gas or 1))
         if (fees := last.fees.raised((await self.nodes.gas_price()).fees, ceiling)) is None:
             return None
         await get_ready_to_sign()
@@ -125,34 +128,35 @@ class Follower:
 
     async def _find_by_nonce(self, tip: Tip, heartbeat: Heartbeat) -> Result:
         """No receipt is known for our hashes. A restore may have lost a fee bump's."""
-        address = self.signer.address
-        low, high = max(tip.height - self.nodes.network.keep_blocks, 0), tip.height
-        block_hash, stride = tip.hash, 1
-        try:
-            while high - low > 1:
-                await heartbeat()
-                height = max(high - stride, (low + high) // 2)
-                earlier = await self._kept_hash(height)
-                if earlier and await self.nodes.nonce(address, earlier) > self.nonce:
-                    high, block_hash, stride = height, earlier, 2 * stride
-                else:
-                    low = height
-            found = await self.nodes.transaction_in(block_hash, address, self.nonce)
-        except NodeError:
-            # Out of reach of a pruned node's state, unless the node is simply down.
-            await self.nodes.nonce(address, tip.hash)
-            found = None
-        if found is None:
+        address, block_hash = self.signer.address, await self._block_of_nonce(tip, heartbeat)
+        found = block_hash and await self.nodes.transaction_in(block_hash, address, self.nonce)
+        if not found:
             return StepError(
                 "outcome_unknown",
                 f"Nonce {self.nonce} of {address} is used, by a transaction that the node cannot "
-                "show. Look it up in an explorer, or add an archive node and retry.",
+                "show. It goes on looking; an archive node would find it.",
             )
-        tx_hash, call = found
-        if (receipt := await self.nodes.receipt_of_any([tx_hash])) is None:
+        if (receipt := await self.nodes.receipt_of_any([found.hash], must_exist=True)) is None:
             raise NodeError("it has no receipt for a transaction that it has in a block")
-        ours = Call(self.call.to.lower(), self.call.data, self.call.value)
-        return await self._mined(receipt, tip, is_ours=call == ours)
+        return await self._mined(receipt, tip, is_ours=found.makes(self.call))
+
+    async def _block_of_nonce(self, tip: Tip, heartbeat: Heartbeat) -> str | None:
+        """Strides back and then bisects. None if the node has forgotten the state that far back."""
+        low, high = max(tip.height - self.nodes.network.keep_blocks, 0), tip.height
+        block_hash, stride = tip.hash, 1
+        while high - low > 1:
+            await heartbeat()
+            height = max(high - stride, (low + high) // 2)
+            earlier = await self._kept_hash(height)
+            try:
+                is_used = earlier and await self.nodes.nonce(self.signer.address, earlier) > self.nonce
+            except RpcFault:
+                return None
+            if earlier and is_used:
+                high, block_hash, stride = height, earlier, 2 * stride
+            else:
+                low = height
+        return block_hash
 
     async def _kept_hash(self, height: int) -> str | None:
         async with self.signing.database.unit() as unit:

@@ -22,6 +22,7 @@ from gateway.networks.network import Asset, Network
 
 # Pruned nodes keep the state of about this many blocks, which may not reach a confirmed one.
 STATE_DEPTH = 32
+USUAL_PAYOUT_GAS = 100_000
 
 
 def account_of(signer: Signer) -> Account:
@@ -49,7 +50,7 @@ async def check_funds(signing: Signing, nodes: EvmNodes) -> None:
             units[signer.id][asset.symbol] = held
     for signer in wallets:
         if signer.purpose == "hot":
-            await _check_nonce(signing, nodes, signer, tip)
+            await _check_hot_wallet(signing, nodes, signer, tip)
         elif signer.store_id not in funded and not any(units[signer.id].values()):
             continue
         nonce = await nodes.nonce(signer.address, block_hash)
@@ -68,6 +69,10 @@ async def booked_at(
         SELECT * FROM sending
         WHERE network = %(network)s AND signer_id = %(id)s
           AND (block_height IS NULL OR block_height > %(height)s)
+          -- One that Failure review has given up on must not stop the books for good.
+          AND (block_height IS NOT NULL OR (
+              SELECT status FROM failure WHERE flow_id = sending.id ORDER BY id DESC LIMIT 1
+          ) IS DISTINCT FROM 'closed')
         """,
         network=network.name,
         id=signer.id,
@@ -93,14 +98,16 @@ async def _funded_stores(unit: Unit, network: Network) -> list[str]:
     return await unit.column(str, sql, name=network.name)
 
 
-async def _check_nonce(signing: Signing, nodes: EvmNodes, signer: Signer, tip: Tip) -> None:
+async def _check_hot_wallet(signing: Signing, nodes: EvmNodes, signer: Signer, tip: Tip) -> None:
     nonces = await nodes.nonce(signer.address, tip.hash), await nodes.nonce(signer.address, None)
+    price = await nodes.gas_price()
     async with signing.database.unit() as unit:
         state = await signers.lock_state(unit, signer.id, tip.network)
         await signers.freeze_if_used_elsewhere(unit, signer, state, nonces, clock.now())
         if state.frozen == "restored" and state.frozen_at and tip.synced_after(state.frozen_at):
             state.frozen = state.frozen_at = None
-            await signers.store_state(unit, state)
+        state.usual_fee_units = price.fees.most * USUAL_PAYOUT_GAS
+        await signers.store_state(unit, state)
 
 
 async def _take_in(

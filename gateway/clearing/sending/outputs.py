@@ -1,16 +1,18 @@
 """Payouts that the merchant's own wallet signs. The gateway only sees them confirm."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from gateway.chain import awaited
-from gateway.chain.awaited import Awaited, Output
+from gateway.chain.awaited import Output
 from gateway.chain.tips import load_tip
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import Advance, Flow, Refuse, Result, Wait
 from gateway.clearing.sending import sendings
 from gateway.clearing.sending.following import CONFIRMED
 from gateway.clearing.sending.sendings import Confirmation, Sending
-from gateway.core.errors import Conflict
+from gateway.core.errors import Conflict, Invalid
+from gateway.core.money import from_base_units, plain
 from gateway.infra.database import Unit
 from gateway.networks.network import Network
 
@@ -20,7 +22,7 @@ WATCHED_AFTERWARDS = timedelta(days=7)
 
 async def await_output(unit: Unit, sending: Sending, livemode: bool) -> None:
     await sendings.open_sending(unit, sending, livemode)
-    await awaited.watch_for(unit, sending.id, sending.network, _awaited(sending))
+    await awaited.watch_for(unit, sending.id, sending.network, sending.recipient or "")
 
 
 async def look_for_output(unit: Unit, network: Network, flow: Flow, now: datetime) -> Result:
@@ -28,21 +30,21 @@ async def look_for_output(unit: Unit, network: Network, flow: Flow, now: datetim
     if present.version != flow.version:
         return Wait(0)
     sending = await sendings.load(unit, flow.id)
-    output, tip = await _unclaimed_output(unit, sending), await load_tip(unit, network.name)
+    free, tip = await _unclaimed_outputs(unit, sending), await load_tip(unit, network.name)
+    output = _its_own(sending, free)
     if output is None or tip is None or output.block_height > tip.confirmed_height:
         state = sendings.MINED if output else sendings.AWAITED
-        reason = "It waits for confirmations." if output else "It waits for your wallet to pay it."
+        reason = "It waits for confirmations." if output else _awaiting(network, free)
         if state != flow.state:
             return Advance(state, {"tx_hash": output and output.tx_hash}, reason)
         return Wait(network.poll_seconds, reason)
-    units = _awaited(sending).units
     found = Confirmation(
         tx_hash=output.tx_hash,
         block_height=output.block_height,
         block_time=output.block_time,
         output_id=output.id,
-        left_units=units,
-        arrived_units=units,
+        left_units=output.units,
+        arrived_units=output.units,
     )
     await sendings.confirm(unit, network, sending, found, now)
     await awaited.watch_until(unit, sending.id, now + WATCHED_AFTERWARDS)
@@ -52,20 +54,47 @@ async def look_for_output(unit: Unit, network: Network, flow: Flow, now: datetim
 async def stop_awaiting(unit: Unit, sending_id: str, why: Refuse, now: datetime) -> None:
     (flow,) = (await flows.lock(unit, [sending_id])).values()
     sending = await sendings.load(unit, sending_id)
-    if flow.state != sendings.AWAITED or await _unclaimed_output(unit, sending):
+    if flow.state != sendings.AWAITED or _its_own(sending, await _unclaimed_outputs(unit, sending)):
         raise Conflict("already_sent", "It has been paid, and is in a block.")
     await flows.move(unit, flow, why, now)
     await awaited.watch_until(unit, sending_id, now)
 
 
-def _awaited(sending: Sending) -> Awaited:
-    return Awaited(sending.recipient or "", sending.units or 0)
+async def take_output(unit: Unit, sending_id: str, tx_hash: str) -> None:
+    """On the merchant's word, for a wallet that took its fee out of the amount."""
+    (flow,) = (await flows.lock(unit, [sending_id])).values()
+    sending = await sendings.load(unit, sending_id)
+    if flow.state != sendings.AWAITED:
+        raise Conflict("already_sent", "It has been paid, and is in a block.")
+    found = [each for each in await _unclaimed_outputs(unit, sending) if each.tx_hash == tx_hash]
+    if not found:
+        raise Invalid("transaction", "is in no block since the request, or does not pay the address")
+    if found[0].units > (sending.units or 0):
+        raise Invalid("transaction", "pays more than was asked for")
+    sql = "UPDATE sending SET output_id = %(output_id)s WHERE id = %(id)s"
+    await unit.execute(sql, id=sending_id, output_id=found[0].id)
+    await flows.wake(unit, [sending_id])
 
 
-async def _unclaimed_output(unit: Unit, sending: Sending) -> Output | None:
+def _its_own(sending: Sending, free: Sequence[Output]) -> Output | None:
+    taken = [each for each in free if each.id == sending.output_id]
+    return next(iter(taken + [each for each in free if each.units == sending.units]), None)
+
+
+def _awaiting(network: Network, others: Sequence[Output]) -> str:
+    for other in others[-1:]:
+        amount = plain(from_base_units(other.units, network.coin.decimals))
+        return (
+            f"{amount} {network.coin.symbol}, which is another amount, went to that address in "
+            f"{other.tx_hash}. If that was it, do not pay again: record it as paid."
+        )
+    return "It waits for your wallet to pay it."
+
+
+async def _unclaimed_outputs(unit: Unit, sending: Sending) -> list[Output]:
     """Two payouts of one amount to one address each need an output of their own."""
     found = await awaited.outputs_paying(
-        unit, sending.network, _awaited(sending), sending.created_at
+        unit, sending.network, sending.recipient or "", sending.created_at
     )
     claimed = await unit.column(
         str,
@@ -77,5 +106,4 @@ async def _unclaimed_output(unit: Unit, sending: Sending) -> Output | None:
         ids=[each.id for each in found],
         id=sending.id,
     )
-    free = [each for each in found if each.id not in claimed]
-    return next((each for each in free if each.id == sending.output_id), next(iter(free), None))
+    return [each for each in found if each.id not in claimed]

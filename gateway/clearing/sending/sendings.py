@@ -7,9 +7,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gateway.chain.awaited import watch_for
+from gateway.infra.alerts import raise_alert
 from gateway.chain.changes import take_reorg_mark
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import Advance, Flow
+from gateway.clearing.sending.signers import SignerState
 from gateway.core.money import from_base_units
 from gateway.infra.database import Unit, as_json
 from gateway.ledger.model import Account, Kind, Posting
@@ -76,6 +79,11 @@ async def load(unit: Unit, sending_id: str) -> Sending:
     return sending
 
 
+async def has_nonce(unit: Unit, state: SignerState, nonce: int) -> bool:
+    sql = "SELECT FROM sending WHERE (signer_id, network, nonce) = (%(id)s, %(network)s, %(nonce)s)"
+    return bool(await unit.execute(sql, id=state.signer_id, network=state.network, nonce=nonce))
+
+
 async def open_sending(unit: Unit, sending: Sending, livemode: bool) -> None:
     await unit.begin()
     await unit.execute(
@@ -119,6 +127,20 @@ async def confirm(
     await restate(unit, last, _postings(network, sending, found), now)
 
 
+async def look_again_at_unknown(unit: Unit, network: str) -> None:
+    """A person cannot settle these, and a node may be able to by now."""
+    ids = await unit.column(
+        str,
+        """
+        SELECT id FROM sending
+        WHERE network = %(network)s AND block_height IS NULL
+          AND EXISTS (SELECT FROM failure WHERE flow_id = sending.id AND status = 'open')
+        """,
+        network=network,
+    )
+    await flows.wake(unit, ids)
+
+
 async def reopen_undone(unit: Unit, network: str, now: datetime) -> None:
     """A reorg deeper than the confirmations has taken their blocks. They are followed again."""
     height = await take_reorg_mark(unit, network)
@@ -138,7 +160,13 @@ async def reopen_undone(unit: Unit, network: str, now: datetime) -> None:
     for sending in undone:
         await restate(unit, await last_entries(unit, sending.subjects), [], now)
         again = Advance(SIGNED if sending.signer_id else AWAITED, note="A reorg took its block.")
-        await flows.move(unit, locked[sending.id], again, now)
+        flow = await flows.move(unit, locked[sending.id], again, now)
+        if sending.signer_id is None:
+            await watch_for(unit, sending.id, network, sending.recipient or "")
+        if sending.payout_id:
+            message = f"A deep reorg took the block of {sending.payout_id}. It is followed again."
+            store_id, kind = sending.store_id, "payout_reorged"
+            raise_alert(unit, store_id, flow.livemode, kind, message, now, network=network)
 
 
 def _postings(network: Network, sending: Sending, found: Confirmation) -> Iterator[Posting]:

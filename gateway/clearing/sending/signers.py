@@ -45,6 +45,7 @@ class SignerState(Struct):
     seen_nonce: int
     frozen: Freeze | None
     frozen_at: datetime | None
+    usual_fee_units: int
     observation: Observation | None
     funds_booked_to: int
 
@@ -153,6 +154,11 @@ async def first_free_nonce(unit: Unit, state: SignerState, mined: int) -> int:
     return max(after_ours or 0, mined)
 
 
+async def state_of(unit: Unit, signer_id: str, network: str) -> SignerState | None:
+    sql = "SELECT * FROM signer_state WHERE signer_id = %(id)s AND network = %(network)s"
+    return await unit.row(SignerState, sql, id=signer_id, network=network)
+
+
 async def frozen_states(unit: Unit, signer_id: str) -> list[SignerState]:
     sql = "SELECT * FROM signer_state WHERE signer_id = %(id)s AND frozen IS NOT NULL"
     return await unit.rows(SignerState, sql, id=signer_id)
@@ -166,6 +172,7 @@ async def store_state(unit: Unit, state: SignerState) -> None:
             seen_nonce = new.seen_nonce,
             frozen = new.frozen,
             frozen_at = new.frozen_at,
+            usual_fee_units = new.usual_fee_units,
             observation = new.observation,
             funds_booked_to = new.funds_booked_to
         FROM json_populate_record(NULL::signer_state, %(state)s) AS new

@@ -19,14 +19,18 @@ from gateway.infra.database import Database, Unit, as_json
 from gateway.infra.secrets import Vault
 from gateway.networks.evm import calls
 from gateway.networks.evm.calls import Call, Fees, Signed
+from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.evm.nodes import EvmNodes, GasPrice, WouldRevert
 from gateway.networks.node import NodeError
 
+GWEI = 10**9
 # State may change between the estimate and the block. What is not used is not paid for.
 GAS_MARGIN_PERCENT = 20
 GAS_MARGIN = 25_000
 # EIP-7825.
 MAX_TRANSACTION_GAS = 2**24
+# By default geth and its forks pass on no transaction that could cost more than one coin.
+MAX_FEE_UNITS = 10**18
 
 
 class Attempt(Signed, frozen=True):
@@ -79,8 +83,6 @@ class Signing:
     ) -> Draft:
         """Raises `ShortOfGas` or `WouldRevert`."""
         network = nodes.network
-        if price.going > network.max_gas_price:
-            raise NodeError("its gas price is above max_gas_price_gwei")
         (coin_units,) = await nodes.balances(network.coin, [signer.address], tip.hash)
         if coin_units < call.value:
             raise ShortOfGas(signer, nodes, coin_units, call.value)
@@ -90,8 +92,10 @@ class Signing:
         if estimate > most:
             raise WouldRevert(f"It needs {estimate:,} gas, and {most:,} are allowed.")
         gas = min(estimate * (100 + GAS_MARGIN_PERCENT) // 100 + GAS_MARGIN, MAX_TRANSACTION_GAS)
+        if price.going > (highest := highest_price(network, gas)):
+            raise NodeError("its gas price is above max_gas_price_gwei, or above what nodes take")
         # On an idle chain it can be zero, which could never be raised.
-        fees = Fees(max(min(price.fees.most, network.max_gas_price), 1), price.fees.tip)
+        fees = Fees(max(min(price.fees.most, highest), 1), price.fees.tip)
         nonce = await nodes.nonce(signer.address, tip.hash)
         return Draft(signer, call, gas, fees, nonce, coin_units)
 
@@ -108,6 +112,11 @@ class Signing:
         sending.call, sending.gas = draft.call, draft.gas
         await sendings.open_sending(unit, sending, signer.livemode)
         await self.add_attempt(unit, signer, sending, 1, draft.fees)
+
+    async def adopt(self, unit: Unit, signer: Signer, sending: Sending) -> None:
+        """Takes over a transaction that a lost gateway sent. A reorg then has bytes to send again."""
+        await sendings.open_sending(unit, sending, signer.livemode)
+        await self.add_attempt(unit, signer, sending, 1, Fees(GWEI, GWEI))
 
     async def add_attempt(
         self, unit: Unit, signer: Signer, sending: Sending, number: int, fees: Fees
@@ -134,6 +143,10 @@ class Signing:
             attempt=as_json(attempt),
         )
         return attempt
+
+
+def highest_price(network: EvmNetwork, gas: int) -> int:
+    return min(network.max_gas_price, MAX_FEE_UNITS // gas)
 
 
 async def get_ready_to_sign() -> None:

@@ -38,6 +38,8 @@ signer_state = Table(
     required("seen_nonce", BigInteger, server_default="0"),
     optional("frozen", Text),
     optional("frozen_at", Moment),
+    # What a payout would have to set aside for its fee, at the last look.
+    required("usual_fee_units", Numeric(78, 0), server_default="0"),
     optional("observation", JSON),
     required("funds_booked_to", BigInteger, server_default="-1"),
     one_of("frozen", "restored", "unknown_transactions"),

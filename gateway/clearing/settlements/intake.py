@@ -6,6 +6,8 @@ from gateway.chain.changes import put_back_money_change, take_money_changes
 from gateway.clearing.engine.flows import FLOW
 from gateway.clearing.settlements.books import update_books, wake_settlements
 from gateway.core import clock
+from gateway.infra.alerts import raise_once
+from gateway.stores.stores import load_store
 from gateway.infra.database import OUTAGE, Database, LostRace, Unit, is_lost_race
 from gateway.infra.events import DELIVERY
 from gateway.infra.work import lanes_with_work
@@ -53,4 +55,19 @@ async def _take_in(unit: Unit, catalog: Catalog, ids: set[str]) -> None:
                 await _take_in(unit, catalog, {payment_id})
         else:
             log.exception("The money of %s could not be booked", *ids)
-            await put_back_money_change(unit, ids.pop(), SET_ASIDE_SECONDS)
+            await _set_aside(unit, ids.pop())
+
+
+async def _set_aside(unit: Unit, payment_id: str) -> None:
+    await put_back_money_change(unit, payment_id, SET_ASIDE_SECONDS)
+    sql = """
+        SELECT store_id FROM deposit_address JOIN wallet ON id = wallet_id
+        WHERE payment_id = %(id)s LIMIT 1
+    """
+    for store_id in await unit.column(str, sql, id=payment_id):
+        message = f"The money of {payment_id} could not be booked. The worker's log says why."
+        livemode, kind = (await load_store(unit, store_id)).livemode, "payment_stuck"
+        condition, now = f"unbooked:{payment_id}", clock.now()
+        await raise_once(
+            unit, condition, store_id, livemode, kind, message, now, payment_id=payment_id
+        )

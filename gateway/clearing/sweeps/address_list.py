@@ -2,6 +2,7 @@
 
 import asyncio
 import csv
+import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 
 from msgspec import Struct
@@ -51,18 +52,28 @@ def _rows(store: Store, wallet: Wallet, indexes: range) -> Iterator[tuple[str, .
         yield address, wallet.destination, f"0x{salt.hex()}", is_contract
 
 
+def _columns(lines: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each row's place, and its cells in the header's order. A spreadsheet may have had it."""
+    # No cell of ours holds one of these, so whichever it was saved with will do.
+    rows = csv.reader((re.sub("[;\t]", ",", line) for line in lines), skipinitialspace=True)
+    places = list(range(len(_HEADER)))
+    try:
+        for row in rows:
+            cells, where = [cell.strip().lower() for cell in row], f"line {rows.line_num}"
+            if set(_HEADER) <= set(cells):
+                places = [cells.index(name) for name in _HEADER]
+            elif any(cells) and not cells[0].startswith(("#", "sep=")):
+                if len(cells) <= max(places) or cells[places[-1]] not in ("yes", "no"):
+                    raise Invalid(where, f"must have the columns {', '.join(_HEADER)}, in UTF-8")
+                yield where, [cells[place] for place in places]
+    except csv.Error as error:
+        raise Invalid(f"line {rows.line_num}", str(error)) from None
+
+
 def read_address_list(lines: Iterable[str]) -> list[Listed]:
     """Each address is worked out again, so a damaged or altered line cannot misdirect anything."""
     listed: dict[str, Listed] = {}
-    # No cell holds one of these, so whichever a spreadsheet has saved it with will do.
-    plain_lines = (line.replace(";", ",").replace("\t", ",") for line in lines)
-    for number, row in enumerate(csv.reader(plain_lines, skipinitialspace=True), 1):
-        cells = [cell.strip().lower() for cell in row if cell.strip()]
-        if not cells or cells[0] in (_HEADER[0], "sep=") or cells[0].startswith("#"):
-            continue
-        where = f"line {number}"
-        if len(cells) != len(_HEADER) or cells[3] not in ("yes", "no"):
-            raise Invalid(where, f"must have the columns {', '.join(_HEADER)}, in UTF-8")
+    for where, cells in _columns(lines):
         address, cold_wallet = [addresses.parse_address(where, cell) for cell in cells[:2]]
         try:
             salt = bytes.fromhex(find_hash(cells[2]))

@@ -36,6 +36,8 @@ class Terms(Struct):
     threshold_usd: Decimal
     # As a share of the value.
     fee_cap: Decimal
+    # What can be paid for at once. One address is always tried, so that a shortage shows.
+    max_gas: int = MAX_BATCH_GAS
 
 
 class Batch(Struct):
@@ -72,7 +74,7 @@ def plan_batch(candidates: Sequence[Candidate], terms: Terms) -> Batch | Delay:
     ]
     worthy = [each for each in movable if allowance(each) >= address_fee]
     worthy.sort(key=lambda each: (each.is_requested, each.value), reverse=True)
-    chosen = worthy[: (MAX_BATCH_GAS - BATCH_GAS) // address_gas]
+    chosen = worthy[: max((min(terms.max_gas, MAX_BATCH_GAS) - BATCH_GAS) // address_gas, 1)]
     fee = BATCH_GAS * terms.usd_per_gas + max(len(chosen), 1) * address_fee
     if not chosen or fee > sum(map(allowance, chosen)):
         cap = plain(terms.fee_cap * 100)

@@ -6,11 +6,14 @@ from msgspec import Struct
 
 from gateway.core.errors import Invalid
 from gateway.infra.database import Unit
+from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
+from gateway.rates.book import latest_prices
 
 _REASONS = {
     "sweeping": "A sweep is on its way.",
     "stuck": "The token did not move when it was swept. It may have frozen the address.",
+    "not_configured": "It is no longer in the config. Put it back, or use tillwatch recover.",
     "waiting": "It waits for the next sweep.",
 }
 
@@ -33,7 +36,7 @@ class GasWallet(Struct):
     is_low: bool
 
 
-async def unswept(unit: Unit, store_id: str) -> list[Unswept]:
+async def unswept(unit: Unit, store_id: str, catalog: Catalog) -> list[Unswept]:
     found = await unit.rows(
         Unswept,
         """
@@ -54,7 +57,12 @@ async def unswept(unit: Unit, store_id: str) -> list[Unswept]:
         """,
         store_id=store_id,
     )
+    prices = await latest_prices(unit, {each.asset for each in found})
     for each in found:
+        if each.network not in catalog or each.asset not in catalog[each.network].assets:
+            each.code, each.detail = "not_configured", None
+        elif each.asset not in prices:
+            each.code, each.detail = "no_rate", f"There is no price for {each.asset}."
         each.detail = each.detail or _REASONS[each.code]
     return found
 

@@ -11,7 +11,7 @@ from gateway.chain.model import Tip
 from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.sending.signers import Signer
-from gateway.clearing.sending.signing import Draft, ShortOfGas, Signing, get_ready_to_sign
+from gateway.clearing.sending.signing import MAX_FEE_UNITS, Draft, ShortOfGas, Signing, get_ready_to_sign
 from gateway.clearing.settlements.books import wake_settlements
 from gateway.clearing.settlements.facts import Holding, lock_money
 from gateway.clearing.sweeps.plan import Batch, Candidate, Delay, Terms, plan_batch
@@ -28,6 +28,8 @@ from gateway.stores.stores import Wallet, load_store
 
 # The most valuable ones. Anyone can leave dust at every address that they know.
 HOLDINGS_AT_ONCE = 1000
+# A sweep's gas limit is about this, and half as much again as it uses.
+RESERVED_GAS = 450_000
 
 _BUSY = Delay("in_progress", "An earlier transaction of the gas wallet waits for a block.")
 
@@ -105,6 +107,9 @@ class Sweeper:
         if await self._is_busy(signer, tip):
             return _BUSY
         held = await self._still_there(held, tip)
+        (coin_units,) = await nodes.balances(network.coin, [signer.address], tip.hash)
+        limit = min(coin_units, MAX_FEE_UNITS) // max(price.fees.most, 1)
+        terms.max_gas = (limit - RESERVED_GAS) * 2 // 3
         while held and isinstance(plan := plan_batch(_candidates(held, prices), terms), Batch):
             if not await nodes.has_code(FACTORY, tip.hash):
                 await self._send(signer, calls.deployment(), price, tip, [])

@@ -7,7 +7,7 @@ from embit import base58, bech32
 from gateway.core.errors import Invalid
 from gateway.networks.bitcoin.addresses import address_of
 from gateway.networks.bitcoin.chains import CHAINS, Chain
-from gateway.networks.network import Payee
+from gateway.networks.network import Payee, as_pasted
 
 # Witness version and program length. Coins sent to any other can be taken by anyone.
 _SPENDABLE = {(0, 20), (0, 32), (1, 32)}
@@ -15,7 +15,7 @@ _MISTYPED = "has a wrong checksum, so a character is mistyped"
 
 
 def read_payee(text: str, chain: Chain) -> Payee:
-    text = text.strip()
+    text = as_pasted(text)
     if uri := re.fullmatch(r"([a-zA-Z]+):(\w*)(\?.*)?", text):
         if uri[1].lower() != chain.uri_scheme:
             raise _of_another_network(chain)

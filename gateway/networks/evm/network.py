@@ -21,6 +21,7 @@ from gateway.networks.network import (
     NetworkSettings,
     Payee,
     Urls,
+    as_pasted,
     clean_symbol,
     find_hash,
     url_list,
@@ -108,7 +109,7 @@ class EvmNetwork(Network):
         return self._spendable("cold wallet", text)
 
     def read_payee(self, text: str) -> Payee:
-        text = text.strip()
+        text = as_pasted(text)
         if uri := re.fullmatch(r"ethereum:(?:pay-)?(\w+)(?:@([0-9]{1,20}))?(\?.*)?", text, re.I):
             if uri[2] and int(uri[2]) != self.chain_id:
                 raise Invalid("address", f"is for chain {uri[2]}, not for {self.title}")

@@ -29,6 +29,10 @@ class WouldRevert(Exception):
     """A node has run the call, and it fails."""
 
 
+class NoReceipt(NodeError):
+    pass
+
+
 class Log(Struct):
     address: str
     topics: list[str]
@@ -73,7 +77,7 @@ class Receipt(Struct, rename="camel"):
         )
 
 
-class _Transaction(Struct):
+class Transaction(Struct):
     hash: Hash
     sender: str = field(name="from", default="")
     nonce: Quantity | None = None
@@ -81,13 +85,21 @@ class _Transaction(Struct):
     input: str = "0x"
     value: Quantity = "0x0"
 
+    def nonce_of(self, sender: str) -> int | None:
+        """None if it is another's."""
+        return int(self.nonce, 16) if self.nonce and self.sender.lower() == sender.lower() else None
+
+    def makes(self, call: Call) -> bool:
+        made = (self.to or "").lower(), self.input, int(self.value, 16)
+        return made == (call.to.lower(), call.data, call.value)
+
 
 class _Header(Struct, rename="camel"):
     base_fee_per_gas: Quantity | None = None
 
 
 class _Block(Struct):
-    transactions: list[_Transaction]
+    transactions: list[Transaction]
 
 
 class GasPrice(Struct, frozen=True):
@@ -135,23 +147,31 @@ class EvmNodes:
 
         return await self._ask(estimate)
 
-    async def receipt_of_any(self, hashes: Sequence[str]) -> Receipt | None:
+    async def receipt_of_any(self, hashes: Sequence[str], must_exist: bool) -> Receipt | None:
+        """With `must_exist`, a node that has none is passed over for the next."""
         shape: Any = Receipt | None
-        calls = [(each,) for each in hashes]
-        found: list[Receipt | None] = await self._ask(
-            lambda rpc: rpc.each(shape, "eth_getTransactionReceipt", calls)
-        )
-        return next((each for each in found if each and each.transaction_hash in hashes), None)
 
-    async def transaction_in(
-        self, block_hash: str, sender: str, nonce: int
-    ) -> tuple[str, Call] | None:
-        """Its hash, and its call with the address in lower case."""
+        async def find(rpc: RpcClient) -> Receipt | None:
+            calls = [(each,) for each in hashes]
+            found: list[Receipt | None] = await rpc.each(shape, "eth_getTransactionReceipt", calls)
+            receipt = next((each for each in found if each and each.transaction_hash in hashes), None)
+            if receipt is None and must_exist:
+                raise NoReceipt("it has no receipt for the transaction")
+            return receipt
+
+        try:
+            return await self._ask(find)
+        except NoReceipt:
+            return None
+
+    async def transaction(self, tx_hash: str) -> Transaction | None:
+        shape: Any = Transaction | None
+        found: Transaction | None = await self._call(shape, "eth_getTransactionByHash", tx_hash)
+        return found
+
+    async def transaction_in(self, block_hash: str, sender: str, nonce: int) -> Transaction | None:
         block = await self._call(_Block, "eth_getBlockByHash", block_hash, True)
-        for tx in block.transactions:
-            if tx.sender.lower() == sender.lower() and tx.nonce and int(tx.nonce, 16) == nonce:
-                return tx.hash, Call((tx.to or "").lower(), tx.input, int(tx.value, 16))
-        return None
+        return next((tx for tx in block.transactions if tx.nonce_of(sender) == nonce), None)
 
     async def broadcast(self, raw: str) -> str | None:
         """Why no node took it, if none did. Only the chain can say what became of it."""

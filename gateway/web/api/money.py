@@ -111,7 +111,7 @@ async def list_unswept(call: Call, query: PageQuery) -> Page[UnsweptObject]:
             each.code,
             each.detail or "",
         )
-        for each in await report.unswept(call.unit, call.store.id)
+        for each in await report.unswept(call.unit, call.store.id, call.services.catalog)
     ]
     found = sorted([each for each in shown if each.id > (query.after or "")], key=_id_of)
     return page_of(found, query, _id_of)

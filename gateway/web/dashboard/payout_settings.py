@@ -1,5 +1,6 @@
 """The hot wallet's limits, and the address book."""
 
+import re
 from decimal import Decimal
 
 from gateway.clearing.payouts import checks, hot_wallet
@@ -54,6 +55,6 @@ async def remove_payee(visit: Visit) -> Redirect:
 def _usd(visit: Visit, name: str) -> Decimal:
     text = visit.required(name)
     try:
-        return parse_amount(text, 2, "USD") if text.strip("0.") else ZERO
+        return parse_amount(text, 2, "USD") if not re.fullmatch(r"0+(\.0*)?", text) else ZERO
     except Invalid as refusal:
         raise Invalid(name.replace("_", " "), refusal.detail.partition(": ")[2]) from None

@@ -92,6 +92,7 @@ async def payout_page(visit: Visit) -> View:
         payee=labels.get((payout.network, payout.address or "")),
         history=await flows.history(unit, [payout.id]),
         is_in_review=bool(await failures.unresolved(unit, [payout.id, stored.sending_id])),
+        is_doubted=stored.doubted_at_retry is not None,
         is_own=visit.account.email in stored.requesters,
         code=payout.uri and qr_code(payout.uri),
     )
@@ -115,6 +116,14 @@ async def cancel(visit: Visit) -> Redirect:
     payout = await payouts.cancel(visit.unit, visit.store.id, visit.id, who, why, visit.now)
     visit.audit(f"Cancelled {payout.summary}: {why}")
     return Redirect(f"/payouts/{visit.id}", "not-sent")
+
+
+@pages.post("/payouts/{id}/paid", "operator", payout_page)
+async def record_as_paid(visit: Visit) -> Redirect:
+    text = visit.required("tx_hash")
+    await visit.services.payouts.record_as_paid(visit.unit, visit.store.id, visit.id, text)
+    visit.audit(f"Recorded {visit.id} as paid by {text}")
+    return Redirect(f"/payouts/{visit.id}", "saved")
 
 
 @pages.post("/payouts/{id}/link", "operator", payout_page)
