@@ -69,9 +69,7 @@ async def record_outputs(unit: Unit, network: str, blocks: Sequence[Block], now:
         )
 
 
-async def outputs_paying(
-    unit: Unit, network: str, match_key: str, since: datetime
-) -> list[Output]:
+async def outputs_paying(unit: Unit, network: str, match_key: str, since: datetime) -> list[Output]:
     """Oldest first. No reorg can take them before the unit ends.
 
     They go by when they were read, as a reorg can put a new one at an old height.

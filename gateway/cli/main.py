@@ -258,6 +258,13 @@ def export_addresses(file: BinaryIO, ahead: int) -> None:
     type=click.File(encoding="utf-8-sig", errors="replace"),
     help="Holds the private key of any account that can pay the gas.  [default: ask]",
 )
+@click.option(
+    "--token-gas",
+    type=click.IntRange(21_000, 5_000_000),
+    default=150_000,
+    show_default=True,
+    help="The most that one call to a token may use.",
+)
 @click.option("--dry-run", is_flag=True, help="Only show what the addresses hold.")
 def recover(listed: TextIO, **options: Any) -> None:
     """Sweep the addresses in LIST to their cold wallets, with no gateway and no database."""

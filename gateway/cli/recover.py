@@ -96,11 +96,16 @@ def _recover(
         click.echo(f"Deployed the factory in {_send(web3, calls.deployment())}")
     for wallet, salts in by_wallet.items():
         for first in range(0, len(salts), BATCH):
-            tx_hash = _send(web3, calls.sweep(wallet, salts[first : first + BATCH], tokens, options.token_gas))
+            tx_hash = _send(
+                web3, calls.sweep(wallet, salts[first : first + BATCH], tokens, options.token_gas)
+            )
             click.echo(f"Swept to {wallet} in {tx_hash}")
     if left := _held(web3, url, list(held), tokens):
         _show(left)
-        raise SetupError("That is left. A token may have frozen the address, or need a lower MAX or more --token-gas.")
+        raise SetupError(
+            "That is left. A token may have frozen the address, "
+            "or need a lower MAX or more --token-gas."
+        )
     click.echo("Nothing is left.")
 
 

@@ -72,7 +72,6 @@ def upgrade() -> None:
         sa.Column("id", ID, nullable=False),
         sa.Column("network", ID, nullable=False),
         sa.Column("match_key", ID, nullable=False),
-        sa.Column("units", sa.Numeric(precision=78, scale=0), nullable=False),
         sa.Column("until", MOMENT, nullable=False),
         sa.PrimaryKeyConstraint("id", name="awaited_output_pk"),
     )
@@ -311,6 +310,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="failure_pk"),
     )
     op.create_index("failure_by_status", "failure", ["store_id", "status", "id"])
+    op.create_index("failure_of_flow", "failure", ["flow_id", "id"])
     op.create_index(
         "failure_one_unresolved",
         "failure",
@@ -616,7 +616,9 @@ def upgrade() -> None:
         sa.Column("note", sa.Text(), nullable=True),
         sa.Column("requested_by", sa.Text(), nullable=False),
         sa.Column("requesters", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("requester_ids", sa.ARRAY(sa.Text()), nullable=False),
         sa.Column("approved_by", sa.Text(), nullable=True),
+        sa.Column("paid_by", sa.Text(), nullable=True),
         sa.Column("doubted_at_retry", sa.Integer(), nullable=True),
         sa.Column("is_open", sa.Boolean(), nullable=False),
         sa.CheckConstraint(
@@ -1411,6 +1413,12 @@ def upgrade() -> None:
         ["store_id", "created_at"],
         postgresql_where=sa.text("units IS NOT NULL"),
     )
+    op.create_index(
+        "sending_reorged",
+        "sending",
+        ["store_id"],
+        postgresql_where=sa.text("block_height IS NULL AND tx_hash IS NOT NULL"),
+    )
     op.create_table(
         "signer_state",
         sa.Column("signer_id", ID, nullable=False),
@@ -1419,6 +1427,9 @@ def upgrade() -> None:
         sa.Column("seen_nonce", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("frozen", sa.Text(), nullable=True),
         sa.Column("frozen_at", MOMENT, nullable=True),
+        sa.Column(
+            "usual_fee_units", sa.Numeric(precision=78, scale=0), server_default="0", nullable=False
+        ),
         sa.Column("observation", sa.JSON(), nullable=True),
         sa.Column("funds_booked_to", sa.BigInteger(), server_default="-1", nullable=False),
         sa.CheckConstraint(

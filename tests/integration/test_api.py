@@ -275,7 +275,7 @@ def test_the_openapi_document_is_valid_and_matches_an_answer(shop):
 
 
 def test_every_filter_of_every_list_can_be_used(shop, receiver):
-    shop.create()
+    payment = shop.create()
     test_event = shop.post(f"/webhook-endpoint/{receiver.endpoint_id}/test")
     assert [each["event"] for each in shop.items("/delivery", **test_event)] == ["endpoint.test"]
     for path, entry in shop.get("/openapi.json")["paths"].items():
@@ -283,7 +283,8 @@ def test_every_filter_of_every_list_can_be_used(shop, receiver):
             if parameter["in"] == "query":
                 value = parameter["schema"].get("enum", ["1"])[0]
                 reply = shop.http.get(
-                    path.removeprefix("/api/v1"), params={parameter["name"]: value}
+                    path.removeprefix("/api/v1").format_map(payment),
+                    params={parameter["name"]: value},
                 )
                 assert reply.status_code in (200, 400), (path, parameter["name"])
 

@@ -307,7 +307,9 @@ def test_behind_a_proxy_every_link_cookie_and_redirect_has_the_prefix(tmp_path, 
 
         person.http.headers["Cookie"] = token
         paths = [
-            f"~{each.path}" for each in PAGES if each.method == "GET" and each.access == "owner"
+            f"~{each.path}"
+            for each in PAGES
+            if each.method == "GET" and each.access == "owner" and ".csv" not in each.path
         ]
         for path in [
             "~",

@@ -277,7 +277,9 @@ def test_unknown_transactions_freeze_payouts_and_the_unsent_ones_then_need_a_loo
     mined = "SELECT seen_nonce FROM signer_state JOIN signer ON id = signer_id WHERE address = %s"
     eventually(lambda: treasury.gateway.sql(mined, shop.hot) == [(1,)])
     person.submit("~/balances/resume", network="dev-a", password=PASSWORD)
-    eventually(lambda: [error for *_, error in treasury.failures(shop)] == 2 * ["may_have_been_paid"])
+    eventually(
+        lambda: [error for *_, error in treasury.failures(shop)] == 2 * ["may_have_been_paid"]
+    )
     person.submit(f"~/payouts/{paid['id']}/paid", tx_hash=64 * "a")
     eventually(lambda: "not_that_transaction" in str(treasury.failures(shop)))
     person.submit(f"~/payouts/{paid['id']}/paid", tx_hash=lost)
@@ -364,7 +366,10 @@ def test_twin_litecoin_payouts_each_need_an_output_and_survive_a_reorg(treasury)
 
 def test_a_wallet_that_takes_its_fee_from_the_amount_is_noticed_and_can_be_recorded(treasury):
     shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
-    payment, payer = shop.quoted("1", LITECOIN, "LTC", currency="LTC"), litecoin.rpc("getnewaddress")
+    payment, payer = (
+        shop.quoted("1", LITECOIN, "LTC", currency="LTC"),
+        litecoin.rpc("getnewaddress"),
+    )
     pay(litecoin, payment)
     treasury.until_settled(shop, payment, chain=litecoin)
     refund = shop.post("/refund", reference_id=payment["reference_id"], address=payer)

@@ -3,8 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 
-from gateway.chain.awaited import Awaited
-from gateway.chain.model import Block, Sighting
+from gateway.chain.model import Block
 from gateway.networks.bitcoin.network import BitcoinNetwork
 from gateway.networks.node import NodeError, WrongNode
 from watchers.bitcoin import wire

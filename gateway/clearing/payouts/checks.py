@@ -1,6 +1,6 @@
 """What a payout has to pass before anything is reserved for it."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 from msgspec import Struct
@@ -8,8 +8,9 @@ from msgspec import Struct
 from gateway.clearing.payouts import hot_wallet, own_wallet
 from gateway.clearing.payouts.model import Payout
 from gateway.clearing.sending import signers
+from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, Unavailable
-from gateway.core.money import ZERO, plain, round_up, to_base_units
+from gateway.core.money import ZERO, from_base_units, plain, round_up, to_base_units
 from gateway.infra.database import Unit
 from gateway.ledger.model import Account
 from gateway.ledger.reading import balance
@@ -50,7 +51,7 @@ async def read_payee(unit: Unit, catalog: Catalog, network: Network, text: str) 
         """
         SELECT FROM deposit_address WHERE scope = %(scope)s AND match_key = %(key)s
         UNION ALL
-        SELECT FROM signer WHERE address = %(address)s AND purpose = 'hot'
+        SELECT FROM signer WHERE address = %(address)s
         """,
         scope=network.scope,
         key=payee.match_key,
@@ -66,8 +67,16 @@ async def reserved_by(unit: Unit, store_id: str) -> list[Reserved]:
         """
         SELECT payout.network, payout.asset, sum(amount) AS amount,
                coalesce(sum(usd) FILTER (WHERE sending.id IS NULL), 0) AS unsigned_usd
-        FROM payout LEFT JOIN sending ON payout_id = payout.id
-        WHERE payout.store_id = %(id)s AND is_open AND block_height IS NULL
+        FROM (
+            SELECT * FROM payout WHERE store_id = %(id)s AND is_open
+            UNION ALL
+            -- Paid, until a deep reorg took its block.
+            SELECT payout.* FROM sending JOIN payout ON payout.id = payout_id
+            WHERE sending.store_id = %(id)s AND block_height IS NULL AND tx_hash IS NOT NULL
+              AND NOT is_open
+        ) AS payout
+        LEFT JOIN sending ON payout_id = payout.id
+        WHERE block_height IS NULL
         GROUP BY 1, 2
         """,
         id=store_id,
@@ -85,8 +94,7 @@ async def check_balance(unit: Unit, payout: Payout, network: Network) -> None:
     store_id, asset, coin = payout.store_id, network.assets[payout.asset], network.coin.symbol
     if to_base_units(payout.amount, asset.decimals) < asset.least_units:
         raise Invalid("amount", f"is too small for {network.title}'s nodes to pass on")
-    if network.is_swept:
-        await _require_hot_wallet(unit, store_id, network)
+    fee = await _usual_fee(unit, store_id, network) if network.is_swept else ZERO
     if network.name in await frozen_networks(unit, store_id):
         raise Conflict("payouts_frozen", f"Payouts on {network.title} are frozen. See Balances.")
     # Read first: a payout that is booked in between then counts twice, and not never.
@@ -102,28 +110,30 @@ async def check_balance(unit: Unit, payout: Payout, network: Network) -> None:
         detail = f"{wallet} has {plain(left)} {payout.asset} available on {network.title}."
         raise Conflict("insufficient_balance", detail)
     spent_coin = payout.amount if payout.asset == coin else ZERO
-    if network.is_swept and await available(coin) <= spent_coin:
-        detail = f"{wallet} would have no {coin} on {network.title} to pay the fee with."
+    if network.is_swept and await available(coin) <= spent_coin + fee:
+        detail = f"{wallet} would have too little {coin} on {network.title} to pay the fee with."
         raise Conflict("insufficient_balance", detail)
 
 
-async def check_daily_limit(unit: Unit, payout: Payout, network: Network, now: datetime) -> None:
+async def check_daily_limit(unit: Unit, store_id: str, usd: Decimal, now: datetime) -> None:
     """An early answer. The limit binds when a payout is signed."""
-    limits = await hot_wallet.limits_of(unit, payout.store_id)
-    waiting = sum(each.unsigned_usd for each in await reserved_by(unit, payout.store_id))
-    used = waiting + await hot_wallet.signed_today_usd(unit, payout.store_id, now)
-    usd = await usd_value(unit, payout, network) or ZERO
+    limits = await hot_wallet.limits_of(unit, store_id)
+    waiting = sum(each.unsigned_usd for each in await reserved_by(unit, store_id))
+    used = waiting + await hot_wallet.signed_today_usd(unit, store_id, now)
     if limits and used + usd > limits.daily_usd:
         left = plain(max(limits.daily_usd - used, ZERO))
         detail = f"It is worth {usd} USD, and {left} USD is left of the daily limit."
         raise Conflict("daily_limit", detail)
 
 
-async def usd_value(unit: Unit, payout: Payout, network: Network) -> Decimal | None:
-    if price := await latest_price(unit, payout.asset):
+async def usd_value(
+    unit: Unit, payout: Payout, network: Network, max_age: timedelta
+) -> Decimal | None:
+    price = await latest_price(unit, payout.asset)
+    if price and clock.now() - price.checked_at <= max_age:
         return round_up(payout.amount * price.usd, 2)
     if network.is_swept:
-        raise Unavailable("no_rate", f"{payout.asset} has no price to hold against the limits.")
+        raise Unavailable("no_rate", f"{payout.asset} has no price to hold against the limits.", 30)
     return None
 
 
@@ -137,10 +147,12 @@ async def needs_approval(unit: Unit, payout: Payout) -> bool:
     return payout.kind == "payout" and not is_known
 
 
-async def _require_hot_wallet(unit: Unit, store_id: str, network: Network) -> None:
-    if await signers.signer_of(unit, store_id, "hot") is None:
+async def _usual_fee(unit: Unit, store_id: str, network: Network) -> Decimal:
+    if (signer := await signers.signer_of(unit, store_id, "hot")) is None:
         raise Conflict(
             "no_hot_wallet",
             f"On {network.title} it would leave from a hot wallet. An owner can set one up in "
             "the dashboard, under Settings.",
         )
+    state = await signers.state_of(unit, signer.id, network.name)
+    return from_base_units(state.usual_fee_units if state else 0, network.coin.decimals)

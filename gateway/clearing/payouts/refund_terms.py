@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 
 from gateway.core.errors import Conflict, Invalid
 from gateway.core.money import ZERO, parse_amount, plain, round_down, smallest_unit
@@ -35,7 +35,7 @@ class RefundOrder(Struct, forbid_unknown_fields=True, kw_only=True):
     portion: Annotated[Literal["full", "excess"], Meta(description="By default, full.")] | None = (
         None
     )
-    amount: AssetAmount = None
+    amount: AssetAmount = UNSET
     network: Annotated[str, Meta(description="If the payment has money on several.")] | None = None
     asset: Annotated[str, Meta(description="If the payment has several.")] | None = None
     address: Annotated[str, Meta(description="Without it, the payer gives one.")] | None = None
@@ -53,7 +53,7 @@ def hold_for(
     if payment.is_open:
         raise Conflict("payment_open", "Only a closed payment can be refunded. Cancel it first.")
     # A blank one is refused below. Taken as absent, it would refund everything.
-    if order.amount is not None and order.portion:
+    if order.amount is not UNSET and order.portion:
         raise Invalid("amount", "give an amount or a portion, not both")
     if follow_up and follow_up.status != "open":
         raise Conflict("already_resolved", f"The follow-up is already {follow_up.status}.")
@@ -69,7 +69,7 @@ def hold_for(
     if (asset := network.assets.get(place[1])) is None:
         raise Invalid("asset", f"{place[1]} is no longer set up on {network.title}")
     left = money.left[place]
-    if order.amount is not None:
+    if order.amount is not UNSET:
         amount = parse_amount(order.amount, asset.decimals, asset.symbol)
     elif is_excess:
         amount = min(round_down(_excess(money) / money.rate(place), asset.decimals), left)

@@ -31,7 +31,9 @@ payout = Table(
     optional("note", Text),
     required("requested_by", Text),
     required("requesters", ARRAY(Text)),
+    required("requester_ids", ARRAY(Text)),
     optional("approved_by", Text),
+    optional("paid_by", Text),
     # It is not sent until its flow has been retried more often than this.
     optional("doubted_at_retry", Integer),
     required("is_open", Boolean),

@@ -18,6 +18,7 @@ from gateway.core.money import plain
 from gateway.core.validation import convert
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
+from gateway.payments.refunds import load_refundable
 from gateway.payments.view import Amount, amount_text
 
 _FROZEN = "Do not pay it yet: it may have been paid before the restore. See Balances."
@@ -127,7 +128,7 @@ async def newest_payouts(
 async def _uri(
     unit: Unit, catalog: Catalog, payout: Payout, flow: Flow, sending: Flow | None
 ) -> str | None:
-    """Not once it is in a block, nor while a block that has it may be unread."""
+    """Not once it is in a block, or may be in an unread one, nor while its deposit is reorged."""
     network = catalog.get(payout.network)
     if not (network and payout.address and sending):
         return None
@@ -135,4 +136,8 @@ async def _uri(
         return None
     if is_lagging(network, await load_tip(unit, network.name), clock.now()):
         return None
+    if payout.payment_id:
+        money = await load_refundable(unit, payout.store_id, payout.payment_id)
+        if money.left[payout.network, payout.asset] < 0:
+            return None
     return network.payment_uri(payout.address, network.coin, payout.amount)

@@ -10,7 +10,13 @@ from gateway.clearing.engine.policy import StepError
 from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.sendings import Confirmation, Sending
 from gateway.clearing.sending.signers import Signer
-from gateway.clearing.sending.signing import Attempt, Signing, attempts_of, get_ready_to_sign, highest_price
+from gateway.clearing.sending.signing import (
+    Attempt,
+    Signing,
+    attempts_of,
+    get_ready_to_sign,
+    highest_price,
+)
 from gateway.core import clock
 from gateway.infra.alerts import raise_once
 from gateway.networks.evm.calls import Call
@@ -149,7 +155,9 @@ class Follower:
             height = max(high - stride, (low + high) // 2)
             earlier = await self._kept_hash(height)
             try:
-                is_used = earlier and await self.nodes.nonce(self.signer.address, earlier) > self.nonce
+                is_used = (
+                    earlier and await self.nodes.nonce(self.signer.address, earlier) > self.nonce
+                )
             except RpcFault:
                 return None
             if earlier and is_used:

@@ -68,7 +68,9 @@ async def take_output(unit: Unit, sending_id: str, tx_hash: str) -> None:
         raise Conflict("already_sent", "It has been paid, and is in a block.")
     found = [each for each in await _unclaimed_outputs(unit, sending) if each.tx_hash == tx_hash]
     if not found:
-        raise Invalid("transaction", "is in no block since the request, or does not pay the address")
+        raise Invalid(
+            "transaction", "is in no block since the request, or does not pay the address"
+        )
     if found[0].units > (sending.units or 0):
         raise Invalid("transaction", "pays more than was asked for")
     sql = "UPDATE sending SET output_id = %(output_id)s WHERE id = %(id)s"

@@ -8,12 +8,12 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.chain.awaited import watch_for
-from gateway.infra.alerts import raise_alert
 from gateway.chain.changes import take_reorg_mark
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import Advance, Flow
 from gateway.clearing.sending.signers import SignerState
 from gateway.core.money import from_base_units
+from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit, as_json
 from gateway.ledger.model import Account, Kind, Posting
 from gateway.ledger.posting import last_entries, restate

@@ -114,7 +114,7 @@ class Signing:
         await self.add_attempt(unit, signer, sending, 1, draft.fees)
 
     async def adopt(self, unit: Unit, signer: Signer, sending: Sending) -> None:
-        """Takes over a transaction that a lost gateway sent. A reorg then has bytes to send again."""
+        """Takes over what a lost gateway sent. It is signed anew, in case a reorg takes it."""
         await sendings.open_sending(unit, sending, signer.livemode)
         await self.add_attempt(unit, signer, sending, 1, Fees(GWEI, GWEI))
 

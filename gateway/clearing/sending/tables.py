@@ -75,6 +75,11 @@ sending = Table(
     UniqueConstraint("signer_id", "network", "nonce"),
     UniqueConstraint("network", "output_id"),
     Index("sending_by_height", "network", "block_height"),
+    Index(
+        "sending_reorged",
+        "store_id",
+        postgresql_where=text("block_height IS NULL AND tx_hash IS NOT NULL"),
+    ),
     Index("sending_of_store", "store_id", "created_at", postgresql_where=text("units IS NOT NULL")),
 )
 

@@ -7,11 +7,11 @@ from gateway.clearing.engine.flows import FLOW
 from gateway.clearing.settlements.books import update_books, wake_settlements
 from gateway.core import clock
 from gateway.infra.alerts import raise_once
-from gateway.stores.stores import load_store
 from gateway.infra.database import OUTAGE, Database, LostRace, Unit, is_lost_race
 from gateway.infra.events import DELIVERY
 from gateway.infra.work import lanes_with_work
 from gateway.networks.catalog import Catalog
+from gateway.stores.stores import load_store
 
 log = logging.getLogger(__name__)
 

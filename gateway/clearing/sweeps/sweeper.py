@@ -11,7 +11,13 @@ from gateway.chain.model import Tip
 from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.sending.signers import Signer
-from gateway.clearing.sending.signing import MAX_FEE_UNITS, Draft, ShortOfGas, Signing, get_ready_to_sign
+from gateway.clearing.sending.signing import (
+    MAX_FEE_UNITS,
+    Draft,
+    ShortOfGas,
+    Signing,
+    get_ready_to_sign,
+)
 from gateway.clearing.settlements.books import wake_settlements
 from gateway.clearing.settlements.facts import Holding, lock_money
 from gateway.clearing.sweeps.plan import Batch, Candidate, Delay, Terms, plan_batch

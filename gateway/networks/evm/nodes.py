@@ -154,7 +154,9 @@ class EvmNodes:
         async def find(rpc: RpcClient) -> Receipt | None:
             calls = [(each,) for each in hashes]
             found: list[Receipt | None] = await rpc.each(shape, "eth_getTransactionReceipt", calls)
-            receipt = next((each for each in found if each and each.transaction_hash in hashes), None)
+            receipt = next(
+                (each for each in found if each and each.transaction_hash in hashes), None
+            )
             if receipt is None and must_exist:
                 raise NoReceipt("it has no receipt for the transaction")
             return receipt

@@ -24,7 +24,7 @@ async def balance_page(visit: Visit) -> View:
     return View(
         "money/balances.html",
         balances=await describe_balances(unit, store, visit.services.catalog),
-        unswept=await report.unswept(unit, store.id),
+        unswept=await report.unswept(unit, store.id, visit.services.catalog),
         frozen={each.network: each.frozen for each in frozen},
         own_frozen=await own_wallet.freezes_of(unit, store.id),
     )
