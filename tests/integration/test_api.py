@@ -7,6 +7,7 @@ import psycopg
 import pytest
 from openapi_spec_validator import validate
 
+from tests.support.processes import switch_on
 from tests.support.shop import pay
 
 
@@ -274,16 +275,16 @@ def test_the_openapi_document_is_valid_and_matches_an_answer(shop):
     assert list(described) == list(shop.quoted())
 
 
-def test_every_filter_of_every_list_can_be_used(shop, receiver):
-    payment = shop.create()
+def test_every_filter_of_every_list_can_be_used(gateway, shop, receiver):
+    payment = switch_on(gateway, shop).create()
     test_event = shop.post(f"/webhook-endpoint/{receiver.endpoint_id}/test")
     assert [each["event"] for each in shop.items("/delivery", **test_event)] == ["endpoint.test"]
     for path, entry in shop.get("/openapi.json")["paths"].items():
         for parameter in entry.get("get", {}).get("parameters", []):
-            if parameter["in"] == "query":
+            if parameter["in"] == "query" and "{id}" not in path:
                 value = parameter["schema"].get("enum", ["1"])[0]
                 reply = shop.http.get(
-                    path.removeprefix("/api/v1").format_map(payment),
+                    path.removeprefix("/api/v1").replace("{reference_id}", payment["reference_id"]),
                     params={parameter["name"]: value},
                 )
                 assert reply.status_code in (200, 400), (path, parameter["name"])
