@@ -149,6 +149,9 @@ class Unit:
 
     async def commit(self) -> None:
         await self.flush()
+        if self._connection.pgconn.transaction_status == TransactionStatus.INERROR:
+            # PostgreSQL would answer COMMIT with a rollback, and no error.
+            raise errors.InFailedSqlTransaction("a statement of this unit has failed")
         if self.in_transaction:
             await self._connection.execute("COMMIT")
 

@@ -61,3 +61,13 @@ def test_the_database_itself_refuses_a_second_paid_event(gateway):
     gateway.sql(insert, "evt_1", "payment.filled")
     with pytest.raises(errors.UniqueViolation, match="event_paid_once"):
         gateway.sql(insert, "evt_2", "payment.over_filled")
+
+
+def test_a_unit_that_swallowed_an_error_does_not_pass_for_committed(gateway):
+    async def careless(unit):
+        await unit.begin()
+        with suppress(errors.DivisionByZero):
+            await unit.execute("SELECT 1 / 0")
+
+    with pytest.raises(errors.InFailedSqlTransaction):
+        in_database(gateway.database_url, careless)
