@@ -30,6 +30,12 @@ async def hold_block(unit: Unit, network: str, height: int) -> Header | None:
     return await unit.row(Header, sql, network=network, height=height)
 
 
+async def first_kept_height(unit: Unit, network: str) -> int:
+    sql = "SELECT coalesce(min(height), 0) FROM block WHERE network = %(network)s"
+    (height,) = await unit.column(int, sql, network=network)
+    return height
+
+
 class KeptBlock(Struct):
     height: int
     hash: str

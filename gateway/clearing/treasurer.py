@@ -1,5 +1,6 @@
 """The worker's rounds of one network: reorged sendings, the wallets' funds, and sweeps."""
 
+import asyncio
 import logging
 import time
 
@@ -10,9 +11,12 @@ from gateway.clearing.sending.funds import check_funds
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.sweeps.sweeper import Sweeper
 from gateway.core import clock
+from gateway.infra.database import OUTAGE, LostRace
 from gateway.networks.node import NodeError
 
 log = logging.getLogger(__name__)
+
+PAUSE_AFTER_FAULT_SECONDS = 30
 
 
 class _News(Struct):
@@ -28,6 +32,17 @@ class Treasurer:
         self._next_round_at = self._full_round_at = 0.0
 
     async def make_round(self) -> bool:
+        try:
+            await self._make_round()
+        except (*OUTAGE, LostRace):
+            raise
+        except Exception:
+            # Ending the worker over this would stop every payment as well.
+            log.exception("The round of %s broke", self._network)
+            await asyncio.sleep(PAUSE_AFTER_FAULT_SECONDS)
+        return False
+
+    async def _make_round(self) -> None:
         async with self._signing.database.unit() as unit:
             (news,) = await unit.rows(
                 _News,
@@ -43,7 +58,7 @@ class Treasurer:
                 await sendings.reopen_undone(unit, self._network, clock.now())
         now = time.monotonic()
         if self._nodes is None or now < self._next_round_at:
-            return False
+            return
         network, is_full_round = self._nodes.network, now >= self._full_round_at
         if is_full_round:
             self._full_round_at = now + network.funds_check_seconds
@@ -58,4 +73,3 @@ class Treasurer:
             # Money that confirms within one block's time goes into one batch.
             self._next_round_at = now + network.block_seconds
             await Sweeper(self._signing, self._nodes).sweep(only_new=not is_full_round)
-        return False

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from gateway.chain.model import Tip
-from gateway.chain.tips import hold_block, kept_hashes
+from gateway.chain.tips import first_kept_height, hold_block, kept_hashes
 from gateway.clearing.engine.model import Advance, Heartbeat, Result, Wait
 from gateway.clearing.engine.policy import StepError
 from gateway.clearing.sending import sendings, signers
@@ -104,7 +104,9 @@ class Follower:
         async with self.signing.database.unit() as unit:
             block = await hold_block(unit, network.name, receipt.height)
             # One below the blocks that are kept is taken on trust.
-            is_forgotten = receipt.height <= tip.height - network.keep_blocks
+            is_forgotten = not block and receipt.height < await first_kept_height(
+                unit, network.name
+            )
             if (block.hash != receipt.block_hash) if block else not is_forgotten:
                 raise NodeError("its receipt is from a block that is not on our chain")
             found = Confirmation(

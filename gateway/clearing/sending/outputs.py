@@ -9,10 +9,11 @@ from gateway.chain.tips import load_tip
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import Advance, Flow, Refuse, Result, Wait
 from gateway.clearing.sending import sendings
-from gateway.clearing.sending.following import CONFIRMED
+from gateway.clearing.sending.following import CONFIRMED, STUCK_AFTER
 from gateway.clearing.sending.sendings import Confirmation, Sending
 from gateway.core.errors import Conflict, Invalid
 from gateway.core.money import from_base_units, plain
+from gateway.infra.alerts import raise_once
 from gateway.infra.database import Unit
 from gateway.networks.network import Network
 
@@ -35,6 +36,19 @@ async def look_for_output(unit: Unit, network: Network, flow: Flow, now: datetim
     if output is None or tip is None or output.block_height > tip.confirmed_height:
         state = sendings.MINED if output else sendings.AWAITED
         reason = "It waits for confirmations." if output else _awaiting(network, free)
+        if sending.tx_hash and not output and now - flow.changed_at > STUCK_AFTER:
+            message = f"A reorg took the block of {sending.payout_id}, and it has not come back."
+            kind, store_id = "payout_reorged", flow.store_id
+            await raise_once(
+                unit,
+                f"{kind}:{flow.id}",
+                store_id,
+                flow.livemode,
+                kind,
+                message,
+                now,
+                network=network.name,
+            )
         if state != flow.state:
             return Advance(state, {"tx_hash": output and output.tx_hash}, reason)
         return Wait(network.poll_seconds, reason)

@@ -13,7 +13,6 @@ from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import Advance, Flow
 from gateway.clearing.sending.signers import SignerState
 from gateway.core.money import from_base_units
-from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit, as_json
 from gateway.ledger.model import Account, Kind, Posting
 from gateway.ledger.posting import last_entries, restate
@@ -160,13 +159,9 @@ async def reopen_undone(unit: Unit, network: str, now: datetime) -> None:
     for sending in undone:
         await restate(unit, await last_entries(unit, sending.subjects), [], now)
         again = Advance(SIGNED if sending.signer_id else AWAITED, note="A reorg took its block.")
-        flow = await flows.move(unit, locked[sending.id], again, now)
+        await flows.move(unit, locked[sending.id], again, now)
         if sending.signer_id is None:
             await watch_for(unit, sending.id, network, sending.recipient or "")
-        if sending.payout_id:
-            message = f"A deep reorg took the block of {sending.payout_id}. It is followed again."
-            store_id, kind = sending.store_id, "payout_reorged"
-            raise_alert(unit, store_id, flow.livemode, kind, message, now, network=network)
 
 
 def _postings(network: Network, sending: Sending, found: Confirmation) -> Iterator[Posting]:

@@ -88,7 +88,10 @@ async def gas_wallets(unit: Unit) -> list[GasWallet]:
         """
         SELECT store_id, address, confirmed.network,
                coalesce(sum(DISTINCT booked.amount), 0) AS balance,
-               bool_or(delay.code IS NOT DISTINCT FROM 'no_gas') AS is_low
+               bool_or(delay.code IS NOT DISTINCT FROM 'no_gas' AND EXISTS (
+                   SELECT FROM holding
+                   WHERE network = delay.network AND wallet_id = wallet.id AND sweep_id IS NULL
+               )) AS is_low
         FROM signer
         JOIN wallet USING (store_id)
         JOIN wallet_confirmation AS confirmed ON confirmed.wallet_id = wallet.id
