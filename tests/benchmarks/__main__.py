@@ -5,6 +5,8 @@ import os
 import platform
 import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
 from gateway.infra.cluster import PrivateCluster
@@ -52,5 +54,12 @@ report = Report()
 with tempfile.TemporaryDirectory() as folder, PrivateCluster(Path(folder)).in_use() as cluster:
     for name in names:
         report.heading(f"=== {name}")
-        SUITES[name](Path(folder), cluster, report)
+        started = time.monotonic()
+        try:
+            SUITES[name](Path(folder), cluster, report)
+        except Exception:
+            # The other suites are still worth their minutes.
+            traceback.print_exc()
+            report.state("The suite", "broke off", met=False)
+        print(f"({time.monotonic() - started:.0f} s)")
 sys.exit(report.missed)

@@ -145,7 +145,7 @@ def compare_bursts(report, till):
         def baseline(count):
             return count / post_many(receiver, till.paid_body, count)[1]
 
-        for count, rounds in (1000, 5), (10_000, 1):
+        for count, rounds in (1000, 5), (10_000, 3):
             name = f"Paid webhooks, {count:,} confirmed by one block"
             rates = partial(till.rate, count), partial(baseline, count)
             report.compare(name, *rates, rounds, at_least=0.45)
