@@ -93,6 +93,8 @@ def test_rules_that_must_not_disagree_fail_when_they_do(policy):
 def test_a_default_output_stands_in_when_no_rule_matches():
     default = "<defaultOutputEntry><text>9</text></defaultOutputEntry></output>"
     assert decide(dmn(table(OVERLAPPING)).replace("</output>", default), n=0) == ("9", [])
+    counting = dmn(table(OVERLAPPING, "COLLECT/COUNT")).replace("</output>", default)
+    assert decide(counting, n=0) == ("9", [])
 
 
 def test_a_decision_uses_the_results_of_those_it_requires():
@@ -142,6 +144,7 @@ def test_all_cells_share_one_limit_on_steps():
 @pytest.mark.parametrize(
     ("xml", "problem"),
     [
+        (dmn(table("n || out" + "\n1 || count(for i in 1..40000 return 1)" * 20)), "trying its"),
         (dmn(), "The file: must have 1 to 100 decisions"),
         (dmn('<decision id="a" name="A"><context/></decision>'), "A: must be a decision table"),
         (dmn(table(" || out")), "Risk, input 1: needs an expression"),

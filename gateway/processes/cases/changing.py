@@ -170,8 +170,8 @@ class Casework:
             self.store_id,
             name,
             team,
-            _deadline(deadline) if deadline else None,
-            _text("instructions", instructions) if instructions else None,
+            _deadline(deadline) if deadline and deadline.strip() else None,
+            _text("instructions", instructions) if instructions and instructions.strip() else None,
             self.case.id,
             self.now,
         )

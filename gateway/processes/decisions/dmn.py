@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Invalid
 from gateway.processes.decisions import feel
+from gateway.processes.decisions.feel.limits import OutOfSteps
 from gateway.processes.decisions.model import Decision, Model
 from gateway.processes.decisions.table import (
     AGGREGATIONS,
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 MAX_DECISIONS = 100
 MAX_COLUMNS = 50
 MAX_PROBLEMS = 50
+# For trying all of a file's constant cells.
+MAX_TRIAL_STEPS = 1_000_000
 
 _NAMESPACE = re.compile(r"https?://www\.omg\.org/spec/DMN/\d{8}/(?:MODEL/?|dmn\.xsd)")
 _DIAGRAM_NAMESPACE = re.compile(r"https?://www\.omg\.org/spec/DMN/\d{8}/DMNDI/?")
@@ -78,7 +81,10 @@ def for_editor(xml: str) -> str:
 
 def read_model(xml: str) -> Model | list[DecisionProblem]:
     reader = _Reader(read_definitions(xml))
-    model = reader.model()
+    try:
+        model = reader.model()
+    except OutOfSteps as error:
+        return [DecisionProblem("", "The file", f"trying its cells {error.detail}")]
     return reader.problems[:MAX_PROBLEMS] or model
 
 
@@ -102,6 +108,7 @@ class _Reader:
         self.problems: list[DecisionProblem] = []
         self._needed: dict[str, str | None] = {}
         self._mentioned: set[str] = set()
+        self._budget = feel.Budget(MAX_TRIAL_STEPS)
         self._declared = {
             *map(name_of, root.iterfind("{*}inputData")),
             *map(name_of, root.iterfind("{*}decision")),
@@ -159,6 +166,8 @@ class _Reader:
     def _noting(self, element: "Element", name: str) -> Iterator[None]:
         try:
             yield
+        except OutOfSteps:
+            raise
         except feel.FeelError as error:
             self._note(element, name, error.detail)
         except ArithmeticError:
@@ -242,7 +251,9 @@ class _Reader:
         if allowed:
             # Comparisons and ranges allow values, but put them in no order.
             with suppress(feel.FeelError):
-                ranking = feel.expression(f"[{allowed.text}]").evaluate({})
+                ranking = feel.expression(f"[{allowed.text}]").evaluate({}, budget=self._budget)
+            # Raises again if it was the budget that ran out.
+            self._budget.spend(0)
         entry = column.find("{*}defaultOutputEntry")
         default = self._read(entry) if _text(entry) else None
         name = name_of(column) or column.get("label", "").strip()
@@ -268,7 +279,7 @@ class _Reader:
                 if test.text != "-":
                     rule.tests[index] = test
                 self._check_quotes(test, column.kind)
-                _check_test(test, column.kind)
+                _check_test(test, column.kind, self._budget)
         for cell, output in zip(results, outputs, strict=True):
             with self._noting(cell, f"{name}, {output.name or 'output'}"):
                 result = (
@@ -279,7 +290,7 @@ class _Reader:
                 rule.outputs.append(result)
                 self._check_quotes(result, output.kind)
                 if not result.mentioned:
-                    checked(result.evaluate({}), output, feel.Budget())
+                    checked(result.evaluate({}, budget=self._budget), output, self._budget)
         return rule
 
     def _check_quotes(self, cell: feel.Expression, kind: str | None) -> None:
@@ -290,19 +301,21 @@ class _Reader:
             )
 
 
-def _check_test(test: feel.Expression, kind: str | None) -> None:
+def _check_test(test: feel.Expression, kind: str | None, budget: feel.Budget) -> None:
     if _SPLIT_NUMBER.search(_QUOTED.sub("", test.text)):
         raise feel.FeelError(
             f"the comma in {test.text[:60]} parts two tests. Write numbers with a dot for "
             "decimals and no thousands separator, and put a space after a comma"
         )
-    if kind and not test.mentioned and not _fits(test, kind):
+    if kind and not test.mentioned and not _fits(test, kind, budget):
         raise feel.FeelError(f"{test.text[:60]} does not fit a column of type {kind}")
 
 
-def _fits(test: feel.Expression, kind: str) -> bool:
+def _fits(test: feel.Expression, kind: str, budget: feel.Budget) -> bool:
     try:
-        test.evaluate({"?": SAMPLES[kind]})
+        test.evaluate({"?": SAMPLES[kind]}, budget=budget)
+    except OutOfSteps:
+        raise
     except feel.FeelError:
         return False
     return True

@@ -76,7 +76,8 @@ class Table:
                 and checked(column.default.evaluate(variables, now, budget), column, budget)
                 for column in self.outputs
             ]
-            return self._result([defaults]), []
+            # The default is the count, not a match to be counted.
+            return defaults[0] if self.aggregation else self._result([defaults]), []
         if self.hit_policy in ("PRIORITY", "OUTPUT ORDER"):
             hits = dict(sorted(hits.items(), key=lambda hit: self._ranks(hit[1])))
         numbers, rows = list(hits), list(hits.values())

@@ -70,8 +70,9 @@ async def decision_page(visit: Visit) -> View:
 
 def _trial(visit: Visit, model: Model) -> dict[str, object]:
     """Decides nothing, and so is not recorded."""
+    budget = feel.Budget()
     variables = {
-        name: _typed(visit.query.get(f"in:{name}"), kind) for name, kind in model.inputs.items()
+        name: _typed(visit.query.get(f"in:{name}"), kind, budget) for name, kind in model.inputs.items()
     }
     try:
         result, hits = model.decide(variables, visit.now)
@@ -80,11 +81,11 @@ def _trial(visit: Visit, model: Model) -> dict[str, object]:
     return {"error": None, "result": result, "hits": hits}
 
 
-def _typed(text: str | None, kind: str | None) -> feel.Value:
+def _typed(text: str | None, kind: str | None, budget: feel.Budget) -> feel.Value:
     """A declared type reads the text itself. Otherwise it is a FEEL literal, or else just text."""
     if text is not None and (kind is None or re.fullmatch(r'".*"', text)):
         with suppress(feel.FeelError):
-            return feel.expression(text).evaluate({})
+            return feel.expression(text).evaluate({}, budget=budget)
     return text
 
 

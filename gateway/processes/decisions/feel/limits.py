@@ -15,18 +15,22 @@ class FeelError(Refusal):
         super().__init__("invalid_expression", cause)
 
 
+class OutOfSteps(FeelError):
+    pass
+
+
 class Budget:
     """The steps left to one evaluation. All the cells of a table share one."""
 
-    __slots__ = ("_left",)
+    __slots__ = ("_left", "_steps")
 
-    def __init__(self) -> None:
-        self._left = MAX_STEPS
+    def __init__(self, steps: int = MAX_STEPS) -> None:
+        self._left = self._steps = steps
 
     def spend(self, steps: int) -> None:
         self._left -= steps
         if self._left < 0:
-            raise FeelError(f"takes more than {MAX_STEPS:,} steps")
+            raise OutOfSteps(f"takes more than {self._steps:,} steps")
 
     def weigh(self, value: object, depth: int = 0) -> None:
         """Pays for a value's full size, which shared parts can make far larger than it looks."""

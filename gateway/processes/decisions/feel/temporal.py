@@ -85,7 +85,7 @@ def format_temporal(value: Temporal) -> str:
         clock = _counted(H=hours, M=rest // 60, S=seconds)
         written = _counted(D=length.days) + (clock and f"T{clock}")
         return f"{'-' * (value.days < 0)}P{written or 'T0S'}"
-    return value.isoformat().replace("+00:00", "Z")
+    return re.sub(r"\+00:00$", "Z", value.isoformat())
 
 
 def _counted(**counts: int | Decimal) -> str:
