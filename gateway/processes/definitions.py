@@ -1,5 +1,6 @@
 """Definitions: a draft that can always be edited, and the versions published from it."""
 
+import asyncio
 import hashlib
 from datetime import datetime
 from typing import Annotated, Literal
@@ -237,7 +238,7 @@ async def _locked(
 
 
 async def _checked(unit: Unit, store_id: str, xml: str) -> tuple[Model, list[ElementProblem]]:
-    model, problems = read_model(xml)
+    model, problems = await asyncio.to_thread(read_model, xml)
     teams, tables = await team_names(unit, store_id), await published_keys(unit, store_id)
     for node in model.nodes.values():
         for setting, known, what in (

@@ -11,6 +11,7 @@ from gateway.core import clock
 from gateway.infra.database import Database, Unit
 from gateway.infra.event_feed import read_types
 from gateway.processes import moving, overtaking, subscriptions, tasks
+from gateway.processes.containing import contained
 from gateway.processes.decisions import feel
 from gateway.processes.task_actions import escalate
 from gateway.processes.variables import as_variables, decode_json
@@ -124,7 +125,9 @@ async def read_events(unit: Unit, store_id: str) -> int:
         decided += overtaking.decided_by(variables)
         for each in feed.subscribed:
             if each.event_type == variables["event"] and event.id >= each.first_event_id:
-                await _start(unit, each, variables, clock.now())
+                what = f"start the process {each.definition_id} for the event {event.id}"
+                async with contained(unit, store_id, what, clock.now()):
+                    await _start(unit, each, variables, clock.now())
     if decided:
         await overtaking.withdraw_tasks_about(unit, store_id, decided, clock.now())
     sql = "UPDATE process_feed SET position = %(position)s WHERE store_id = %(id)s"
@@ -144,8 +147,6 @@ async def _start(
         # Passing the event over in silence could let the very thing through that it is to catch.
         error = f"{start.name}: {fault.detail}"
     moving.begin_instance(unit, version, variables, None, now, error)
-    # Also lets the worker's other loops have a turn.
-    await unit.flush()
 
 
 async def fire_timers(unit: Unit, now: datetime) -> int:
@@ -169,21 +170,27 @@ async def fire_timers(unit: Unit, now: datetime) -> int:
         now=now,
         count=BATCH,
     )
-    for timer in due:
-        # An earlier one may have ended its visit, or someone else have, just before the lock.
-        if timer.status == "running" and await unit.execute(
-            """
-            DELETE FROM process_timer
-            WHERE instance_id = %(id)s AND visit = %(visit)s AND element = %(element)s
-            """,
-            id=timer.instance_id,
-            visit=timer.visit,
-            element=timer.element,
-        ):
-            instance, version = await moving.lock_instance(unit, timer.store_id, timer.instance_id)
-            move = version.run(instance, now).fire(timer.visit, timer.element)
-            await moving.store_move(unit, instance, version, move, now)
+    for timer in (each for each in due if each.status == "running"):
+        what = f"fire a timer of the instance {timer.instance_id}"
+        async with contained(unit, timer.store_id, what, now, timer.instance_id):
+            await _fire(unit, timer, now)
     return len(due)
+
+
+async def _fire(unit: Unit, timer: _Timer, now: datetime) -> None:
+    # An earlier one may have ended its visit, or someone else have, just before the lock.
+    if await unit.execute(
+        """
+        DELETE FROM process_timer
+        WHERE instance_id = %(id)s AND visit = %(visit)s AND element = %(element)s AND NOT is_held
+        """,
+        id=timer.instance_id,
+        visit=timer.visit,
+        element=timer.element,
+    ):
+        instance, version = await moving.lock_instance(unit, timer.store_id, timer.instance_id)
+        move = version.run(instance, now).fire(timer.visit, timer.element)
+        await moving.store_move(unit, instance, version, move, now)
 
 
 async def pass_deadlines(unit: Unit, now: datetime) -> int:

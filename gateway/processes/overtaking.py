@@ -5,6 +5,7 @@ from datetime import datetime
 from gateway.clearing.payouts.model import AWAITING_APPROVAL
 from gateway.infra.database import Unit
 from gateway.processes import moving
+from gateway.processes.containing import contained
 from gateway.processes.decisions import feel
 from gateway.processes.moves import Failure
 
@@ -34,8 +35,10 @@ async def withdraw_tasks_about(unit: Unit, store_id: str, ids: list[str], now: d
         if held is None or held[2].status != "open":
             continue
         instance, version, task = held
-        if (run := version.run(instance, now)).catches(task.visit, FAILURE):
-            await moving.store_move(unit, instance, version, run.fail(task.visit, FAILURE), now)
-        else:
-            note = f"Cancelled, as {task.about} was decided elsewhere"
-            await moving.store_cancellation(unit, instance, version, note, now)
+        what = f"withdraw a task of the instance {instance.id}"
+        async with contained(unit, store_id, what, now, instance.id):
+            if (run := version.run(instance, now)).catches(task.visit, FAILURE):
+                await moving.store_move(unit, instance, version, run.fail(task.visit, FAILURE), now)
+            else:
+                note = f"Cancelled, as {task.about} was decided elsewhere"
+                await moving.store_cancellation(unit, instance, version, note, now)

@@ -7,7 +7,7 @@ on, and the events of the time between are passed over.
 from datetime import datetime
 
 from gateway.infra.database import Unit
-from gateway.processes import subscriptions
+from gateway.processes import subscriptions, tasks
 from gateway.processes.instances import set_held
 
 
@@ -30,5 +30,6 @@ async def set_switch(unit: Unit, store_id: str, is_on: bool, now: datetime) -> b
         to="running" if is_on else "suspended",
     )
     await set_held(unit, changed, not is_on)
+    await tasks.hold_for_cases(unit, store_id, not is_on)
     await subscriptions.follow_feed_if_needed(unit, store_id, now)
     return True

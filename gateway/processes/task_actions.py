@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from gateway.clearing.payouts.model import load_payout
+from gateway.clearing.engine import flows
+from gateway.clearing.payouts.model import AWAITING_APPROVAL, load_payout
 from gateway.core.errors import Conflict, Forbidden, Invalid
 from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit
@@ -60,6 +61,8 @@ class TaskActions:
         task = await self._open_task()
         if task.is_escalated:
             raise Conflict("already_escalated", "The task has been escalated already.")
+        # Or the team that it escalates to could help itself to it.
+        await self._require_mine(task, or_owner=True)
         escalate(self.unit, task, livemode, self.actor.name, note, self.now)
         await self.unit.flush()
 
@@ -81,6 +84,12 @@ class TaskActions:
             payout = await load_payout(self.unit, self.store_id, task.signs)
             if self.actor.name in payout.requesters:
                 raise Conflict("second_person_needed", "You had a part in asking for this one.")
+            # Or the signature could be kept for a refund whose address is given afterwards.
+            state = (await flows.load(self.unit, [payout.id]))[payout.id].state
+            if state != AWAITING_APPROVAL:
+                raise Conflict(
+                    "not_awaiting_approval", f"It does not wait for approval: it is {state}."
+                )
         answers = read_answers(task.form, given)
         task.status, task.answers = "completed", feel.for_json(answers)
         self._log(task, f"decided: {task.decision}" if task.decision else "completed it", note)

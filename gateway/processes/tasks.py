@@ -228,3 +228,14 @@ async def withdraw_for_case(unit: Unit, case_id: str, now: datetime) -> None:
         case_id=case_id,
         now=now,
     )
+
+
+async def hold_for_cases(unit: Unit, store_id: str, is_held: bool) -> None:
+    await unit.execute(
+        """
+        UPDATE process_task SET is_held = %(is_held)s
+        WHERE store_id = %(store_id)s AND status = 'open' AND case_id IS NOT NULL
+        """,
+        store_id=store_id,
+        is_held=is_held,
+    )

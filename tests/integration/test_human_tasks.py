@@ -142,6 +142,9 @@ def test_a_task_is_escalated_once_by_its_deadline_or_by_hand(gateway, shop, peop
     instance, late = started(shop, deadline="1s", escalateTo="risk")
     late.post("take")
     _, early = started(shop, deadline="1 day")
+    _, theirs = started(shop, team="owners", escalateTo="operators")
+    assert theirs.refusal("escalate")["code"] == "forbidden"
+    assert act(ann, theirs, "escalate").status_code == 403
     assert early.post("escalate", note="Too large")["team"] == "owners"
     assert early.refusal("escalate")["code"] == "already_escalated"
     assert act(ann, early, "complete").status_code == 403

@@ -163,13 +163,14 @@ def test_no_diagram_gets_round_the_daily_limit(treasury, shop, published):
 @pytest.mark.parametrize("signs", [None, "other"])
 def test_no_diagram_approves_what_nobody_signed_for(shop, people, published, signs):
     order = {"network": "dev-a", "asset": "USDC", "address": new_address()}
-    large, other = (shop.post("/payout", amount=amount, **order) for amount in ("900", "1"))
+    large, other = (shop.post("/payout", amount=amount, **order) for amount in ("900", "800"))
     task = human("a", decisions="approve", result="review", **({"signs": signs} if signs else {}))
     process = published(diagram("start -> a -> ok", task, step("ok", "approve", id="large")))
     instance = process.start(large=large["id"], other=other["id"])
     assert sign(people[1], instance.at("a")).status_code == 303
     assert "Nobody has signed" in instance.in_review("ok")["progress"]["note"]
-    assert shop.post(f"/payout/{large['id']}/cancel")["failure_code"] == "rejected"
+    for each in (large, other):
+        assert shop.post(f"/payout/{each['id']}/cancel")["failure_code"] == "rejected"
 
 
 def test_nobody_who_had_a_part_in_a_payout_is_its_second_person(shop, people):
@@ -229,7 +230,7 @@ def test_the_payout_template_screens_and_then_asks_a_second_person(
     assert instance.wait_for() and instance.history()[-1] == "sent done"
 
 
-def test_the_late_or_short_template_accepts_refunds_or_gives_way(treasury, shop, published):
+def test_the_late_or_short_template_accepts_refunds_or_gives_way(treasury, shop, people, published):
     process = published(template="late_or_short_payment")
     payments = [treasury.pay(shop, "10", paid="4") for _ in range(3)]
     treasury.mining_until(lambda: shop.read(payments[-1])["status"] == "PARTIALLY_FILLED")
@@ -245,6 +246,9 @@ def test_the_late_or_short_template_accepts_refunds_or_gives_way(treasury, shop,
     refund = shop.get(f"/refund/{refunded.task('send')['about']}")
     assert (refund["state"], Decimal(refund["amount"])) == ("AWAITING_ADDRESS", 4)
     assert refunded.read()["variables"]["refund"]["claim_url"] is None
+    # Nobody can sign for it before it has an address.
+    early = published(diagram("start -> a", human("a", signs="id"))).start(id=refund["id"])
+    assert "does not wait for approval" in text_of(sign(people[1], early.at("a")))
 
     shop.post(f"/follow-up/{overtaken.task('operator_decides')['about']}/close", note="By hand")
     overtaken.wait_for("cancelled")
@@ -261,8 +265,9 @@ def test_the_deposit_template_has_a_large_payments_sender_screened(treasury, sho
 
     assert shop.read(large)["deposits"][0]["tx_hash"] in instance.task("review")["instructions"]
     sender = shop.post("/listed-address", address=new_address(), reason="Stolen")["address"]
-    for typed in ("no idea", sender.lower()):
-        instance.at("review").post("complete", decision="harmless", answers={"sender": typed})
+    instance.at("review").post("complete", decision="harmless", answers={"sender": "no idea"})
+    assert "no idea is not an address" in instance.task("review")["instructions"]
+    instance.at("review").post("complete", decision="harmless", answers={"sender": sender.lower()})
     instance.wait_for()
     assert treasury.events(shop, "alert.process")[-1]["message"].endswith("is listed: Stolen.")
 

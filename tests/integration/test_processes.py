@@ -66,6 +66,8 @@ def test_switched_off_nothing_of_it_is_there_and_nothing_runs(gateway):
     waiting = publish(shop, diagram("start -> t -> end", timer("t", "1h")))
     running, by_hand = waiting.start(), waiting.start()
     by_hand.post("suspend")
+    case_id = shop.post("/case", title="Odd")["id"]
+    (task,) = shop.post(f"/case/{case_id}/task", name="Ask", deadline="1h")["tasks"]
 
     owner.submit("~/settings/processes", switch="off")
     gateway.sql("UPDATE process_timer SET due_at = now() WHERE instance_id = %s", running.id)
@@ -73,11 +75,13 @@ def test_switched_off_nothing_of_it_is_there_and_nothing_runs(gateway):
     assert_absent()
     status = "SELECT status FROM process_instance WHERE id = %s"
     assert gateway.sql(status, running.id) == [("suspended",)]
+    assert gateway.sql("SELECT is_held FROM process_task WHERE id = %s", task["id"]) == [(True,)]
 
     owner.submit("~/settings/processes", switch="on")
     eventually(lambda: shop.http.get("/process").is_success)
     running.wait_for()
     assert by_hand.read()["status"] == "suspended"
+    assert shop.post(f"/task/{task['id']}/complete")["status"] == "completed"
     assert [listening.instance_for(shop.create()).id] == [i.id for i in listening.instances()]
 
 
@@ -235,6 +239,25 @@ def test_timers_fire_and_a_boundary_timer_withdraws_its_task(gateway, shop):
     assert instance.history() == ["start done", "t done", "a withdrawn", "late done", "end done"]
     assert [task["status"] for task in instance.tasks()] == ["withdrawn"]
     assert gateway.sql("SELECT FROM process_timer WHERE instance_id = %s", instance.id) == []
+
+
+def test_an_instance_that_cannot_be_loaded_holds_up_no_other(shared_gateway, shop):
+    # The fixture `gateway` would object to the traceback in the log.
+    gateway = shared_gateway
+    process = publish(shop, diagram("start -> t -> end", timer("t", "1h")))
+    broken, sound = process.start(), process.start()
+    change = "UPDATE process_instance SET tokens = %s WHERE id = %s"
+    ((tokens,),) = gateway.sql("SELECT tokens FROM process_instance WHERE id = %s", broken.id)
+    gateway.sql(change, "[]", broken.id)
+    sql = "UPDATE process_timer SET due_at = now() WHERE instance_id IN (%s, %s)"
+    gateway.sql(sql, broken.id, sound.id)
+    sound.wait_for()
+    assert broken.read()["status"] == "suspended"
+    assert any(each.get("instance_id") == broken.id for each in shop.items("/event"))
+
+    gateway.sql(change, tokens, broken.id)
+    broken.post("resume")
+    broken.wait_for()
 
 
 def test_a_suspended_instance_holds_its_timers_tasks_and_deadlines(gateway, shop):

@@ -162,6 +162,8 @@ def test_values_survive_storage():
     text = '{n: 1e-18, s: ["1", "@x", "@@"], t: [now(), today(), -@"PT0.5S", @"P14M", @"09:00:00"]}'
     value = feel.expression(text).evaluate({}, NOW)
     assert feel.loads(feel.dumps(value)) == value
+    odd = feel.parse_temporal("2030-01-31T09:00:00+00:00:30")
+    assert feel.loads(feel.dumps(odd)) == odd
     assert feel.for_json(value)["n"] == "0.000000000000000001"
 
 
