@@ -132,6 +132,7 @@ Tillwatch is running on local dev chains. No real money is involved.
   Shop       {state.shop_url}    <- start here
   Dashboard  {state.gateway_url}/dashboard
   Login      {setup.EMAIL}  {state.password}
+  Approver   {setup.APPROVER_EMAIL}, same password; two-step codes are in the details
   API key    {state.api_key}
   Details    {folder / "demo.json"}
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
+import pyotp
 import tomlkit
 
 from gateway.chain.tips import request_restart
@@ -20,14 +21,16 @@ from gateway.processes import library
 from gateway.processes.authority import Actor
 from gateway.processes.definitions import publish
 from gateway.processes.switch import set_switch
-from gateway.stores.accounts import hash_password
+from gateway.stores import two_step
+from gateway.stores.accounts import create_account, hash_password
 from gateway.stores.stores import NewStore, Store, load_store, store_ids
-from gateway.stores.team import members_of
+from gateway.stores.team import add_member, members_of
 from gateway.stores.wallets import confirm_wallet
 from gateway.webhooks.endpoints import Endpoints
 
 CONFIRMATIONS = 3
 EMAIL = "owner@example.com"
+APPROVER_EMAIL = "approver@example.com"
 HOT_WALLET_LIMITS = hot_wallet.Limits(daily_usd=Decimal(10_000), approval_above_usd=Decimal(500))
 FIXED_RATES = {
     "ETH/USD": "2000",
@@ -67,11 +70,15 @@ async def set_up_store(runtime: Runtime, state: DemoState) -> None:
                     await endpoints.change(unit, store_id, endpoint.id, webhook_url, None, None)
         else:
             state.password = secrets.token_urlsafe(12)
+            password_hash = hash_password(state.password)
             store_id, state.api_key = await create_first_store(
-                unit, NewStore("Demo Coffee", livemode=False), EMAIL, hash_password(state.password)
+                unit, NewStore("Demo Coffee", livemode=False), EMAIL, password_hash
             )
             created = await endpoints.create(unit, store_id, webhook_url, None, "standard", now)
             await _publish_templates(unit, store_id, now)
+            approver_id = await create_account(unit, APPROVER_EMAIL, password_hash, now)
+            await add_member(unit, store_id, approver_id, "operator")
+            await _give_two_step(unit, runtime.vault, approver_id, state, now)
             state.endpoint_id, state.webhook_secret = created.id, created.secret
         store = await load_store(unit, store_id)
         for chain in state.chains:
@@ -83,6 +90,15 @@ async def set_up_store(runtime: Runtime, state: DemoState) -> None:
         write_json(runtime.settings.data_path / STATE_FILE, state)
     for chain in state.anvil_chains:
         chain.fund(*wallets)
+
+
+async def _give_two_step(
+    unit: Unit, vault: Vault, account_id: str, state: DemoState, now: datetime
+) -> None:
+    """A payout's second person needs it."""
+    secret = state.approver_totp_secret = two_step.new_totp_secret()
+    code = pyotp.TOTP(secret).at(now)
+    state.approver_codes = await two_step.turn_on(unit, vault, account_id, secret, code, now)
 
 
 async def _publish_templates(unit: Unit, store_id: str, now: datetime) -> None:
@@ -113,6 +129,11 @@ def summary(config: Path, state: DemoState) -> dict[str, object]:
             "url": f"{state.gateway_url}/dashboard",
             "email": EMAIL,
             "password": state.password,
+        },
+        "approver": {
+            "email": APPROVER_EMAIL,
+            "totp_secret": state.approver_totp_secret,
+            "codes": state.approver_codes,
         },
         "networks": {
             chain.name: {**chain.summary(), "confirmations": CONFIRMATIONS}

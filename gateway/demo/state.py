@@ -22,6 +22,8 @@ class DemoState(Struct):
     litecoin_chain: LitecoinChain | None
     api_key: str = ""
     password: str = ""
+    approver_totp_secret: str = ""
+    approver_codes: list[str] = []
     endpoint_id: str = ""
     webhook_secret: str = ""
 

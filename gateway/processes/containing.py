@@ -7,7 +7,7 @@ from datetime import datetime
 
 from gateway.core.errors import Conflict
 from gateway.infra.alerts import raise_alert
-from gateway.infra.database import OUTAGE, Unit
+from gateway.infra.database import OUTAGE, Unit, is_lost_race
 from gateway.processes import instances
 from gateway.processes.authority import Actor
 from gateway.stores.stores import load_store
@@ -25,9 +25,9 @@ async def contained(
     try:
         async with unit.savepoint():
             yield
-    except OUTAGE:
-        raise
-    except Exception:
+    except Exception as fault:
+        if isinstance(fault, OUTAGE) or is_lost_race(fault):
+            raise
         log.exception("Could not %s", what)
         if instance_id:
             with suppress(Conflict):

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.steps import go, press
+from tests.browser.steps import go, press, sign_in
 from tests.support.processes import Process
 from tests.support.shop import pay_and_confirm
 from tests.support.treasury import new_address
@@ -82,3 +82,17 @@ def test_the_pages_fit_a_phone_in_the_dark(waiting, open_dashboard, shoot):
             drawn(page, "start") if name in ("instance", "definition") else page,
             f"process-{name}-phone",
         )
+
+
+def test_the_demos_approver_signs_for_the_payout(demo, waiting, open_page):
+    login, approver = demo.info["dashboard"], demo.info["approver"]
+    task = waiting["payout"].task("review")
+    page = open_page(login["url"], width=1280)
+    sign_in(page, approver["email"], login["password"])
+    page.get_by_label("Code").fill(approver["codes"][0])
+    press(page, "Continue")
+    page.goto(f"{page.url}/tasks/{task['id']}")
+    page.get_by_label("Two-step code").fill(approver["codes"][1])
+    press(page, "Approve")
+    waiting["payout"].wait_for()
+    assert demo.shop.get(f"/payout/{task['signs']}")["approved_by"] == approver["email"]

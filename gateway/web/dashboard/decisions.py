@@ -72,7 +72,8 @@ def _trial(visit: Visit, model: Model) -> dict[str, object]:
     """Decides nothing, and so is not recorded."""
     budget = feel.Budget()
     variables = {
-        name: _typed(visit.query.get(f"in:{name}"), kind, budget) for name, kind in model.inputs.items()
+        name: _typed(visit.query.get(f"in:{name}"), kind, budget)
+        for name, kind in model.inputs.items()
     }
     try:
         result, hits = model.decide(variables, visit.now)
