@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec import UNSET
+
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.policy import StepError
 from gateway.clearing.payouts.model import AWAITING_APPROVAL, Requester
@@ -37,11 +39,11 @@ class Money:
     async def create_refund(self, unit: Unit, job: Job) -> feel.Value:
         actor, store = await job.borrow_authority(unit), await load_store(unit, job.task.store_id)
         # Left out, the amount is all that there is. An expression that gives null must not be.
-        amount = feel.to_text(job.arguments["amount"]) if "amount" in job.arguments else None
+        amount = feel.to_text(job.arguments["amount"]) if "amount" in job.arguments else UNSET
         order = RefundOrder(
             reference_id=job.text("payment"),
             follow_up_id=job.text("followUp") if "followUp" in job.arguments else None,
-            amount=amount if amount is None else amount.strip() or "null",
+            amount=amount,
             address=job.optional_text("address"),
             note=job.optional_text("note"),
         )
