@@ -31,6 +31,8 @@ def main(seed, payments, patience):
     """Run the real gateway under faults, and hold the outcome against an independent model."""
     seed = secrets.randbelow(10**6) if seed is None else seed
     folder = Path(tempfile.mkdtemp(prefix="torture-"))
+    # A shell starts its background jobs with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     say(f"Seed {seed}, {payments} payments, in {folder}")
     result = uvloop.run(torture(folder, seed, payments, say, patience))

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from tests.simulation.turns import Turns
+
 BLOCK_SECONDS = 0.7
 # No reorg reaches below this many blocks under the highest that there has been.
 DEEPEST_REORG = 10
@@ -47,7 +49,7 @@ class Chain(ABC):
         self.name, self.rpc, self.witness = name, rpc, witness
         self._random, self._tally = random, tally
         # Also taken by the proxies: anvil answers from a mix of two states while it mines.
-        self.lock = asyncio.Lock()
+        self.turns = Turns()
         self.sent_at = {}
         self.height = self._floor = 0
         self._purses = asyncio.Queue()
@@ -88,33 +90,32 @@ class Chain(ABC):
 
     async def send(self, address, asset, amount, route="direct", wait_blocks=0, is_honest=False):
         purse = await self._purses.get()
-        async with self.lock:
-            sending = Sending(address, asset, amount, route, purse, is_honest)
-            sending.not_before = self.height + 1 + wait_blocks
-            await self._announce(sending)
-            self._unsettled.append(sending)
+        sending = Sending(address, asset, amount, route, purse, is_honest)
+        sending.not_before = self.height + 1 + wait_blocks
+        await self._announce(sending)
+        self._unsettled.append(sending)
         return sending
 
     async def replace(self, sending, change):
         """A "bump" or a "double-spend", unless it has been mined by now."""
-        async with self.lock:
+        async with self.turns.writing():
             if sending.height is None:
                 self._change(sending, change)
                 await self._announce(sending)
 
     async def mine(self):
-        async with self.lock:
+        async with self.turns.writing():
             await self._mine_next()
 
     async def reorg(self, depth):
-        async with self.lock:
+        async with self.turns.writing():
             while self.height - depth < self._floor:
                 await self._mine_next()
             await self._reorg(depth)
 
     async def take_back(self, sending):
         """Reorgs as deep as it takes to double-spend it, if that is still allowed."""
-        async with self.lock:
+        async with self.turns.writing():
             if sending.height is not None and sending.height > self._floor:
                 self._change(sending, "double-spend")
                 await self._reorg(self.height - sending.height + 1)

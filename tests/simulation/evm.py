@@ -47,7 +47,7 @@ class EvmChain(Chain):
 
     async def reorg_the_gateway(self, depth):
         """False unless one of the gateway's transactions is just so deep, or a little deeper."""
-        async with self.lock:
+        async with self.turns.writing():
             for reach in range(depth, min(depth + 3, self.height - self._floor + 1)):
                 if self._gateways_transactions(self.witness.chain[-reach]):
                     await self._reorg(reach)
@@ -59,7 +59,7 @@ class EvmChain(Chain):
 
     async def spike_fees(self, gwei):
         """The base fee then falls by an eighth with each block."""
-        async with self.lock:
+        async with self.turns.writing():
             await self.rpc("anvil_setNextBlockBaseFeePerGas", hex(gwei * 10**9))
 
     async def _announce(self, sending):

@@ -52,7 +52,7 @@ class Node:
         if fault == "limits batches" and len(calls) > 2:
             return web.Response(status=413)
 
-        async with self.chain.lock:
+        async with self.chain.turns.reading():
             if fault or (not self._has_traces and b"debug_trace" in body):
                 replies = [await self._answer(call, fault) for call in calls]
                 status, answer = 200, json.dumps(replies[::-1] if calls is sent else replies[0])

@@ -72,9 +72,6 @@ async def running_world(folder, seed):
     async with AsyncExitStack() as stack:
         connector = aiohttp.TCPConnector(limit=0)
         http = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
-        # A kept connection may be closed just as it is used, and calls to nodes are not repeated.
-        connector = aiohttp.TCPConnector(force_close=True)
-        to_nodes = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
         cluster = PrivateCluster(folder / "database")
         database_url = new_database(stack.enter_context(cluster.in_use()))
 
@@ -86,7 +83,7 @@ async def running_world(folder, seed):
         ):
             real = stack.enter_context(running)
             name = real.name
-            chains[name] = chain = kind(real, to_nodes, dice(name), tally)
+            chains[name] = chain = kind(real, http, dice(name), tally)
             await chain.prepare()
             # On dev-b, the second node has no traces.
             nodes[name] = [
