@@ -19,6 +19,7 @@ FREQUENCIES = {
     "top_up": (3, 1),
     "pay_out": (40, 8),
 }
+FIRST_FAULT_AT = 10
 # Longer than PostgreSQL lets a frozen process keep its locks.
 LONG_FREEZE_SECONDS = 25
 # How long a fault waits for the moment that it is aimed at.
@@ -31,7 +32,7 @@ def plan_faults(payments, random):
     plan = [[] for _ in range(payments)]
     for name, (per_thousand, least) in FREQUENCIES.items():
         for _ in range(max(round(per_thousand * payments / 1000), least)):
-            plan[random.randrange(payments // 10, payments)].append(name)
+            plan[random.randrange(FIRST_FAULT_AT, payments)].append(name)
     return plan
 
 
