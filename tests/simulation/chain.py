@@ -3,6 +3,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -51,7 +52,7 @@ class Chain(ABC):
         # Also taken by the proxies: anvil answers from a mix of two states while it mines.
         self.turns = Turns()
         self.sent_at = {}
-        self.height = self._floor = 0
+        self.height = self._floor = self._pauses = 0
         self._purses = asyncio.Queue()
         self._unsettled = []
 
@@ -81,7 +82,16 @@ class Chain(ABC):
     async def keep_mining(self):
         while True:
             await asyncio.sleep(BLOCK_SECONDS * self._random.uniform(0.5, 1.5))
-            await self.mine()
+            if not self._pauses:
+                await self.mine()
+
+    @contextmanager
+    def paused(self):
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
 
     async def settle(self):
         """Mines until no reorg can reach any transaction that has been sent."""
@@ -117,6 +127,7 @@ class Chain(ABC):
         """Reorgs as deep as it takes to double-spend it, if that is still allowed."""
         async with self.turns.writing():
             if sending.height is not None and sending.height > self._floor:
+                sending.is_honest = False
                 self._change(sending, "double-spend")
                 await self._reorg(self.height - sending.height + 1)
 

@@ -1,6 +1,7 @@
 """What payers do, and what the shop does about it. Each order draws one of these by weight."""
 
 import asyncio
+import math
 import time
 from contextlib import suppress
 from datetime import datetime
@@ -9,9 +10,12 @@ from decimal import Decimal
 from tests.simulation.chain import BLOCK_SECONDS, DEEPEST_REORG
 from tests.simulation.model.facts import USD_PRICES, Order
 from tests.simulation.model.payments import OPEN, PAID
+from tests.simulation.model.witness import CONFIRMATIONS
 from tests.simulation.shop import Refused
 
 DAY = 86_400
+# Less than the age at which a head is taken for stale.
+PAUSE_SECONDS = 45
 BEHAVIOURS = {}
 
 
@@ -144,6 +148,22 @@ class Payer:
         await sending.was_mined.wait()
         await self._wait_for(PAID, (DEEPEST_REORG - 2) * BLOCK_SECONDS)
         await self._chain.take_back(sending)
+
+    @behaviour(0.03)
+    async def and_takes_it_back_once_booked(self):
+        """The chain waits for the gateway, so that even a slow machine gets a reversal."""
+        await self._order()
+        sending = await self._pay(is_honest=True)
+        await sending.was_mined.wait()
+        reference_id = self._current.reference_id
+        with self._chain.paused():
+            for _ in range(PAUSE_SECONDS * 2):
+                if await self._shop.items("/settlement", reference_id=reference_id):
+                    break
+                while (sending.height or math.inf) + CONFIRMATIONS - 1 > self._chain.height:
+                    await self._chain.mine()
+                await asyncio.sleep(0.5)
+            await self._chain.take_back(sending)
 
     @behaviour(2)
     async def while_the_shop_cancels(self):

@@ -120,6 +120,13 @@ class Case:
                 yield f"block {block_hash} never held {tx_hash}"
             elif block.most_confirmations < CONFIRMATIONS:
                 yield f"block {block_hash} had only {block.most_confirmations} confirmations"
+        # A hasty verdict shows in the blocks only if a reorg happens to follow it.
+        for before, event in pairwise(self.events):
+            old = {each["id"] for each in before["deposits"] if each["status"] == "confirmed"}
+            for each in event["deposits"]:
+                is_new = each["status"] == "confirmed" and each["id"] not in old
+                if is_new and not each["dust"] and each["confirmations"] < CONFIRMATIONS:
+                    yield f"deposit {each['id']} confirmed with {each['confirmations']} blocks"
 
     def is_surely_in_time(self, transfer):
         """One that was sent in time and mined after may count or not, by when it was sighted."""
