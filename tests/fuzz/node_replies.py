@@ -188,13 +188,13 @@ def evm_node_when_sending(data):
         assert held == int(digits[-64:], 16)
 
     async def receipt():
-        if found := await nodes.receipt_of_any([TX_HASH]):
+        if found := await nodes.receipt_of_any([TX_HASH], must_exist=False):
             _check_height(found.height)
             assert found.fee_units >= 0 and found.token_units(_LOG["address"], PAYER) >= 0
 
     async def transaction():
         if found := await nodes.transaction_in(BLOCK_HASH, PAYER, 1):
-            assert re.fullmatch("0x[0-9a-f]{64}", found[0])
+            assert re.fullmatch("0x[0-9a-f]{64}", found.hash)
 
     async def nonce():
         _check_height(await nodes.nonce(PAYER, None))

@@ -94,6 +94,11 @@ class Payer:
         await self._until_deadline(self._random.uniform(-2.5, 0.5))
         await self._pay(wait_blocks=self._random.choice([0, 0, 3]))
 
+    @behaviour(1.5)
+    async def in_time_with_too_low_a_fee(self):
+        await self._order(10, assets=self._where_the_mempool_is_watched())
+        await self._pay(wait_blocks=25)
+
     @behaviour(2)
     async def half_in_time_and_half_late(self):
         await self._order(self._soon())
@@ -136,7 +141,7 @@ class Payer:
 
     @behaviour(4)
     async def and_replaces_the_transaction(self):
-        await self._order(assets=["LTC"] if len(self._shop.store.networks) > 1 else None)
+        await self._order(assets=self._where_the_mempool_is_watched())
         sending = await self._pay(wait_blocks=5)
         await self._pause(2)
         await self._chain.replace(sending, self._random.choice(["bump", "double-spend"]))
@@ -296,6 +301,9 @@ class Payer:
 
     async def _pause(self, longest_seconds):
         await asyncio.sleep(self._random.uniform(0, longest_seconds))
+
+    def _where_the_mempool_is_watched(self):
+        return ["LTC"] if len(self._shop.store.networks) > len(self._evm) else None
 
     def _soon(self):
         return self._random.randint(3, 7)
