@@ -140,6 +140,22 @@ def test_forwarded_coin_follows_a_reorg_as_the_same_deposit(gateway, shop, chain
     assert [each["id"] for each in shop.wait_for(payment, "FILLED")["deposits"]] == [before["id"]]
 
 
+def test_two_forwards_that_a_reorg_puts_in_one_block_are_booked_once(gateway, shop, chain, batcher):
+    payment = shop.quoted("400", asset="ETH")
+    hashes = [forward(chain, batcher, payment, TENTH) for _ in range(2)]
+    shop.wait_for_deposits(payment, "confirming", "confirming")
+    raws = [chain.rpc("eth_getRawTransactionByHash", each) for each in hashes]
+    chain.drop(hashes[0])
+    chain.rpc("evm_setAutomine", False)
+    for raw in raws:
+        chain.web3.eth.send_raw_transaction(raw)
+    chain.mine(3)
+    chain.rpc("evm_setAutomine", True)
+    shop.wait_for(payment, "FILLED")
+    entries = eventually(lambda: shop.items("/ledger-entry"))
+    assert [(each["kind"], each["amount"]) for each in entries] == [("deposit", "0.1")] * 2
+
+
 def test_coin_forwarded_in_time_fills_though_the_node_has_forgotten_when(
     gateway, shop, chain, node, batcher
 ):

@@ -142,12 +142,13 @@ class _Place:
             for each in self._deposits.values()
             if not (each.status == "confirmed" and each.is_dust)
         }
-        # A deposit that was sent again keeps its id, and takes the new transfer's hash.
-        own_hashes = {each.id: each.tx_hash for each in self._transfers}
+        # A deposit that was sent again keeps its id, and takes the new transfer's hash and block.
+        # Where only a balance showed them, neither has a hash.
+        own_places = {each.id: (each.tx_hash, each.block_hash) for each in self._transfers}
         sent_again = {
             (each.tx_hash, each.block_hash)
             for each in settled.values()
-            if each.id not in own_hashes or own_hashes[each.id] != each.tx_hash
+            if own_places.get(each.id) != (each.tx_hash, each.block_hash)
         }
         for transfer in self._transfers:
             subject, height = f"{transfer.id}:receipt", transfer.block_height
