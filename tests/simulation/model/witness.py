@@ -28,6 +28,7 @@ class Transfer:
     network: str
     block: Block
     tx_hash: str
+    # On Litecoin, the transaction whose coin it spends.
     sender: str | None
     recipient: str
     asset: str
@@ -36,6 +37,12 @@ class Transfer:
     is_inner: bool = False
     # A reorg took it, and the chain grew the required confirmations past it without it.
     was_given_up: bool = False
+
+    @property
+    def identity(self):
+        """The same for a fee bump, and not for another payment of the same amount."""
+        signer, _ = self.block.fees.get(self.tx_hash, (self.sender, 0))
+        return signer, self.recipient, self.asset, self.amount
 
 
 class Witness:
@@ -63,10 +70,10 @@ class Witness:
             self._received[transfer.recipient].append(transfer)
             self._sent[transfer.sender].append(transfer)
 
-        back = {(each.recipient, each.asset, each.amount) for each in block.transfers}
+        back = {each.identity for each in block.transfers}
         missing, self._missing = self._missing, []
         for each in missing:
-            if (each.recipient, each.asset, each.amount) not in back:
+            if each.identity not in back:
                 each.was_given_up = block.height >= each.block.height + CONFIRMATIONS
                 self._missing += [] if each.was_given_up else [each]
         return block
@@ -127,8 +134,9 @@ class LitecoinWitness(Witness):
         head = await self.rpc("getblock", await self.rpc("getbestblockhash"), 2)
         block = Block(head["hash"], head["previousblockhash"], head["height"])
         block.transfers = [
-            Transfer(self.network, block, tx["txid"], None, address, "LTC", output["value"])
+            Transfer(self.network, block, tx["txid"], coin, address, "LTC", output["value"])
             for tx in head["tx"]
+            for coin in [tx["vin"][0].get("txid")]
             for output in tx["vout"]
             for address in output["scriptPubKey"].get("addresses", [])
         ]
