@@ -142,7 +142,9 @@ def test_forwarded_coin_follows_a_reorg_as_the_same_deposit(gateway, shop, chain
 
 def test_two_forwards_that_a_reorg_puts_in_one_block_are_booked_once(gateway, shop, chain, batcher):
     payment = shop.quoted("400", asset="ETH")
-    hashes = [forward(chain, batcher, payment, TENTH) for _ in range(2)]
+    # So that both are first seen at once.
+    with gateway.killed("watch dev-a"):
+        hashes = [forward(chain, batcher, payment, TENTH) for _ in range(2)]
     shop.wait_for_deposits(payment, "confirming", "confirming")
     raws = [chain.rpc("eth_getRawTransactionByHash", each) for each in hashes]
     chain.drop(hashes[0])
