@@ -19,6 +19,7 @@ from gateway.core import clock
 from gateway.infra.settings import Settings
 from gateway.infra.settings_file import load_settings
 from gateway.networks.evm import calls
+from tests.integration.test_openapi import body_schema, faults
 from tests.support.crashing_workers import POINTS
 from tests.support.gateway import clean_environment
 from tests.support.shop import pay
@@ -149,6 +150,11 @@ def test_a_crash_at_any_point_of_any_step_ends_like_a_clean_run(
         shop.second = treasury.approver(shop)
     do_business(treasury, [clean])
     assert outcome(treasury, clean)[:3] == ([150, 930, 70, 0], 1, 2)
+    document, events = clean.get("/openapi.json"), clean.items("/event")
+    for family in ("settlement", "refund", "payout"):
+        schema = body_schema(document["webhooks"][family]["post"]["requestBody"])
+        told = [each for each in events if each["event"].startswith(family)]
+        assert told and not any(faults(document, schema, each) for each in told)
 
     gateway, marks = treasury.gateway, tmp_path_factory.mktemp("crashes")
     gateway.kill("worker")
