@@ -4,7 +4,8 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from gateway.payments.model import PAID, Deposit, FollowUpReason, Payment, Status
+from gateway.core.money import ZERO
+from gateway.payments.model import PAID, Deposit, FollowUpReason, Payment
 from gateway.payments.quoting import is_over
 
 
@@ -17,8 +18,9 @@ class Concern(Struct, frozen=True):
 
 def new_concerns(last: Payment, payment: Payment) -> tuple[Concern, ...]:
     concerns = []
-    excess = payment.filled - payment.amount
-    is_more_than_due = not last.is_open and is_over(payment, payment.filled)
+    total = payment.filled + sum([each.value for each in _returning(payment)], ZERO)
+    excess = total - payment.amount
+    is_more_than_due = not last.is_open and is_over(payment, total)
     for deposit in payment.deposits:
         if deposit.status != "confirmed" or deposit.noted or deposit.is_dust:
             continue
@@ -31,7 +33,7 @@ def new_concerns(last: Payment, payment: Payment) -> tuple[Concern, ...]:
             excess -= deposit.value
 
     just_closed = last.is_open and not payment.is_open
-    if just_closed and payment.status is not Status.FILLED and (concern := imbalance(payment)):
+    if just_closed and (concern := imbalance(payment)):
         concerns.append(concern)
     if payment.closed_reason == "reversed" and last.closed_reason != "reversed":
         concerns.append(Concern("reversed", payment.amount - payment.filled))
@@ -43,7 +45,13 @@ def imbalance(payment: Payment) -> Concern | None:
     in_time = payment.filled_in_time
     if payment.status not in PAID:
         return Concern("short", in_time) if in_time else None
+    in_time += sum([each.value for each in _returning(payment) if not each.late], ZERO)
     return Concern("excess", in_time - payment.amount) if is_over(payment, in_time) else None
+
+
+def _returning(payment: Payment) -> list[Deposit]:
+    """They have only lost their block. Confirming again will be no news, so they count now."""
+    return [each for each in payment.deposits if each.noted and each.is_on_its_way]
 
 
 def lost_deposits(last: Payment, payment: Payment) -> list[str]:

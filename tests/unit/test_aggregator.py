@@ -173,6 +173,15 @@ def test_orphaning_spare_money_does_not_reverse():
     assert story.statuses == ["confirmed", "orphaned"]
 
 
+@pytest.mark.parametrize("first", ["100", "60"])
+def test_an_excess_is_reported_though_part_of_it_had_lost_its_block_for_a_while(first):
+    story = Story()
+    story.unmine(name := story.pay(first))
+    story.pay("100")
+    assert story.mine(name).status == "FILLED"
+    assert story.follow_ups == [("excess", int(first))]
+
+
 def test_a_new_unconfirmed_transfer_does_not_put_off_a_reversal():
     story = Story()
     name = story.pay("100")
