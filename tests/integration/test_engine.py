@@ -139,7 +139,7 @@ def test_an_entry_comes_back_if_its_step_cannot_start_and_closing_it_moves_nothi
         (closed,) = trial.reviews("closed")
         assert (closed.resolved_by, closed.note, trial.flow(flow_id).version) == ("b", "why", 1)
         with pytest.raises(Conflict):
-            trial.run(lambda unit: failures.retry(unit, trial.kind, entry.id, "a"))
+            trial.run(lambda unit: failures.close(unit, trial.kind, entry.id, "c", "", clock.now()))
 
 
 def test_a_silent_step_is_cancelled_and_a_heartbeat_restarts_the_count(url):
