@@ -21,6 +21,12 @@ CHROMIUM_NAMES = (
 @pytest.fixture(scope="package")
 def demo(tmp_path_factory):
     with running_demo(tmp_path_factory.mktemp("demo")) as running:
+        # These tests count blocks, and a sweep would mine one of its own. So there is no gas.
+        for each in running.shop.items("/balance"):
+            if each["asset"] == "ETH":
+                chain = running.chain(each["network"])
+                chain.rpc("anvil_setBalance", each["gas_wallet_address"], "0x0")
+                chain.mine()
         yield running
 
 

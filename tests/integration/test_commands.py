@@ -177,6 +177,9 @@ def test_the_demo_runs_from_a_wheel_and_picks_up_where_it_stopped(tmp_path):
         second = again.shop.quoted(asset="ETH")
         pay_and_confirm(again.chain("dev-a"), second)
         again.shop.wait_for(second, "FILLED")
+        eventually(
+            lambda: [each["state"] for each in again.shop.items("/settlement")] == 2 * ["SUCCESS"]
+        )
         for process in [psutil.Process(again.process.pid), *family_of(again.process, tmp_path)]:
             process.kill()
 
