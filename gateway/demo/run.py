@@ -30,8 +30,14 @@ from gateway.infra.settings_file import PREFIX
 HOST = "127.0.0.1"
 
 
-def free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
+def free_port(preferred: int = 0) -> int:
+    """For a minute the kernel gives it to nobody else, as a connection to it has just closed."""
+    port = preferred if is_port_free(HOST, preferred) else 0
+    with (
+        socket.create_server((HOST, port)) as probe,
+        socket.create_connection(probe.getsockname()),
+    ):
+        probe.accept()[0].close()
         return int(probe.getsockname()[1])
 
 
@@ -74,7 +80,7 @@ def run_demo(data_dir: Path | None, port: int, block_time: float) -> None:
 
 
 def _new_state(port: int, block_time: float) -> DemoState:
-    shop_port = port + 1 if port < 65535 and is_port_free(HOST, port + 1) else free_port()
+    shop_port = free_port((port + 1) % 65536)
     chains = [
         DevChain("dev-a", "Dev chain A", 31337, free_port()),
         DevChain("dev-b", "Dev chain B", 31338, free_port()),
