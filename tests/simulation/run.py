@@ -53,7 +53,7 @@ async def torture(folder, seed, payments, say=print, patience_seconds=PATIENCE_S
         if await _has_ended(storm, world):
             say("The faults are over. Waiting for the gateway to catch up.")
             shown = await _settle(world, say, patience_seconds)
-            await _audit(world)
+            await _audit(world, shown)
         else:
             world.findings.add(Finding("the run goes on", "orders", "they came to a halt"))
             shown = {}
@@ -140,18 +140,26 @@ async def _settle(world, say, patience_seconds):
         await asyncio.sleep(max(time.monotonic() - began, 0.5))
 
 
-async def _audit(world):
+async def _audit(world, shown):
     """The gateway's own check has to agree."""
     audit = await asyncio.to_thread(
         tillwatch, world.gateway.config.parent, "audit", "--config", world.gateway.config
     )
-    # A reorg below the confirmations can take a deposit whose refund is signed. The audit is right
-    # to name that loss, and the model has its own rule for refunds.
-    faults = [line for line in audit.stdout.splitlines() if line.lstrip().startswith("! ")]
-    is_only_that = faults and all("its refunds are" in line for line in faults)
-    if audit.returncode and not is_only_that:
+    if audit.returncode and not names_only_reorged_refunds(audit.stdout, shown.values()):
         said = (audit.stdout + audit.stderr)[-2000:]
         world.findings.add(Finding("the audit passes", "tillwatch audit", said))
+
+
+def names_only_reorged_refunds(report, listings):
+    """A signed refund cannot be called back when a deep reorg takes its deposit."""
+    excused = tuple(
+        f"! {event['reference_id']}: its refunds are"
+        for listed in listings
+        for event in listed.events
+        if any(each["status"] == "orphaned" for each in event.get("deposits", ()))
+    )
+    faults = [line.strip() for line in report.splitlines() if line.lstrip().startswith("! ")]
+    return bool(faults) and all(fault.startswith(excused) for fault in faults)
 
 
 async def _judge(world):
