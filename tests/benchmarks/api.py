@@ -55,10 +55,11 @@ def run(stage, report):
         report.compare("  with 56 KB of metadata", large, bare_insert, rounds=1)
 
     assert make_room_for_streams(CROWD) == CROWD
+    usual = plain()
     crowded = run_wrk(*target, ["/api/v1/payment"], ORDER, connections=CROWD, seconds=8)
     assert crowded.served and not crowded.failed, crowded
     name = f"Create on {CROWD:,} connections, against {CONNECTIONS}"
-    report.compare(name, lambda: crowded.served, plain, rounds=1)
+    report.compare(name, lambda: crowded.served, lambda: usual, rounds=1)
     report.state("  turned away, and retried at once", f"{crowded.turned_away:,.0f}/s")
     slowest = crowded.slowest_seconds
     report.state("  the slowest answer", f"{slowest:.1f} s", slowest < 3, "< 3")
