@@ -6,7 +6,7 @@ from datetime import timedelta
 from gateway.chain.model import Tip
 from gateway.chain.tips import first_kept_height, hold_block, kept_hashes
 from gateway.clearing.engine.model import Advance, Heartbeat, Result, Wait
-from gateway.clearing.engine.policy import StepError
+from gateway.clearing.engine.policy import Policy, StepError
 from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.sendings import Confirmation, Sending
 from gateway.clearing.sending.signers import Signer
@@ -31,7 +31,14 @@ MAX_RAISE = {"sweep": 2, "deployment": 2, "refund": 10, "payout": 10}
 # Fees may never come down again, and each later transaction waits behind this one.
 CEILING_DOUBLES_EVERY = timedelta(hours=6)
 # A node that lags or is in a reorg looks for a moment like one that has forgotten.
-NODE_PATIENCE = timedelta(minutes=10)
+# These attempts take ten minutes.
+PATIENCE = Policy(
+    attempts=15,
+    first_wait_seconds=3,
+    wait_factor=2,
+    max_wait_seconds=60,
+    retry_names=("outcome_unknown",),
+)
 STUCK_AFTER = timedelta(hours=1)
 LONGEST_WAIT_SECONDS = 30
 
@@ -140,8 +147,6 @@ class Follower:
         """No receipt is known for our hashes. A restore may have lost a fee bump's."""
         address, block_hash = self.signer.address, await self._block_of_nonce(tip, heartbeat)
         found = block_hash and await self.nodes.transaction_in(block_hash, address, self.nonce)
-        if not found and clock.now() - self.attempts[-1].signed_at < NODE_PATIENCE:
-            raise NodeError("it does not show the transaction that has used the nonce")
         if not found:
             return StepError(
                 "outcome_unknown",

@@ -17,7 +17,7 @@ from gateway.clearing.engine.model import (
     Wait,
 )
 from gateway.clearing.sending import outputs, sendings
-from gateway.clearing.sending.following import CONFIRMED, Follower
+from gateway.clearing.sending.following import CONFIRMED, PATIENCE, Follower
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.sweeps.verdict import judge_sweep
 from gateway.core import clock
@@ -42,7 +42,7 @@ class Sendings(Machine):
 
     def steps(self) -> Mapping[str, Step]:
         return {
-            sendings.SIGNED: Step.singly(self._follow, waits_for_node=True),
+            sendings.SIGNED: Step.singly(self._follow, waits_for_node=True, policy=PATIENCE),
             sendings.AWAITED: Step.singly(self._look_for_output),
             sendings.MINED: Step.singly(self._look_for_output),
             CONFIRMED: Step.singly(self._conclude, waits_for_node=True),
