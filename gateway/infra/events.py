@@ -46,6 +46,7 @@ EVENT_TYPES = (
     "alert.payout_reorged",
     "alert.payouts_changed",
     "alert.payouts_frozen",
+    "alert.refund_uncovered",
     "alert.step_failed",
     "alert.team_changed",
     "alert.transaction_stuck",

@@ -9,7 +9,8 @@ from decimal import Decimal
 from msgspec import Struct
 
 from gateway.core.errors import NotFound
-from gateway.core.money import ZERO
+from gateway.core.money import ZERO, plain
+from gateway.infra import alerts
 from gateway.infra.database import Unit, as_json
 from gateway.payments import follow_ups, loading
 from gateway.payments.follow_ups import FollowUpObject, Resolution
@@ -17,6 +18,9 @@ from gateway.payments.model import Deposit, Payment
 
 # A network and an asset.
 Place = tuple[str, str]
+
+# With a payment's id after it.
+LOSS_CONDITION = "refund_uncovered:"
 
 
 class Hold(Struct):
@@ -57,6 +61,20 @@ class Refundable:
         for hold in self.holds:
             left[hold.network, hold.asset] -= hold.amount
         return dict(left)
+
+    @property
+    def overdrawn(self) -> dict[Place, Decimal]:
+        """By how much the refunds exceed the money, unless that has only lost its block so far."""
+        undecided = {
+            (each.network, each.asset)
+            for each in self.payment.deposits
+            if each.noted and each.status in ("seen", "confirming")
+        }
+        return {at: -left for at, left in self.left.items() if left < 0 and at not in undecided}
+
+    @property
+    def paid(self) -> "Refundable":
+        return Refundable(self.payment, [each for each in self.holds if each.is_paid])
 
     def rate(self, place: Place) -> Decimal:
         """The best that the payer got there, so that no refund is worth more than it seems."""
@@ -102,14 +120,29 @@ async def release(unit: Unit, hold_id: str) -> None:
     await unit.execute("DELETE FROM refund_hold WHERE id = %(id)s", id=hold_id)
 
 
+async def report_loss(unit: Unit, money: Refundable, now: datetime) -> None:
+    """A refund that is signed goes out even if a deep reorg then takes its deposit."""
+    payment, lost = money.payment, money.paid.overdrawn
+    condition = LOSS_CONDITION + payment.id
+    if lost:
+        amounts = " and ".join(f"{plain(lost[at])} {at[1]} on {at[0]}" for at in lost)
+        message = f"You have lost {amounts}: {payment.id} was refunded, and a reorg took its money."
+        store_id, livemode, kind = payment.store_id, payment.livemode, "refund_uncovered"
+        await alerts.raise_once(
+            unit, condition, store_id, livemode, kind, message, now, payment_id=payment.id
+        )
+    elif money.holds and min(money.paid.left.values(), default=ZERO) >= 0:
+        await alerts.clear(unit, condition)
+
+
 async def note_paid(
     unit: Unit, store_id: str, payment_id: str, hold_id: str, who: str, now: datetime
 ) -> None:
     """Resolves its follow-up, and once nothing is left of the payment, all about its money."""
     await loading.lock_payments(unit, [payment_id])
     await unit.execute("UPDATE refund_hold SET is_paid = true WHERE id = %(id)s", id=hold_id)
-    refundable = await load_refundable(unit, store_id, payment_id)
-    paid = Refundable(refundable.payment, [each for each in refundable.holds if each.is_paid])
+    paid = (await load_refundable(unit, store_id, payment_id)).paid
+    await report_loss(unit, paid, now)
     answered = {each.follow_up_id for each in paid.holds}
     is_all_back = not any(amount > 0 for amount in paid.left.values())
     for follow_up in await unit.rows(

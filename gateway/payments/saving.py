@@ -13,6 +13,7 @@ from gateway.payments.aggregator import Step
 from gateway.payments.concerns import lost_deposits
 from gateway.payments.follow_ups import open_follow_up, withdraw
 from gateway.payments.model import PAID, Choice, Payment
+from gateway.payments.refunds import Refundable, holds_of, report_loss
 from gateway.payments.totals import note_change
 from gateway.payments.view import PaymentObject, Presenter
 
@@ -130,6 +131,8 @@ async def save(
         events.append(unit, event)
     if lost := lost_deposits(last, payment):
         await withdraw(unit, payment, lost, now)
+    if not last.is_open and payment.deposits != last.deposits:
+        await report_loss(unit, Refundable(payment, await holds_of(unit, payment.id)), now)
     for concern in step.concerns:
         open_follow_up(unit, payment, concern, now)
     if step.unread_networks:

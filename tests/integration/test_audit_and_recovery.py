@@ -109,6 +109,7 @@ def test_the_audit_passes_and_names_each_thing_that_is_tampered_with(treasury, s
         "deposit": f"UPDATE deposit SET amount = 0.5 WHERE payment_id = '{in_ltc}'",
         "outflow": "UPDATE outflow SET units = units - 1",
         "transfer": f"UPDATE transfer SET units = 7 WHERE payment_id = '{in_ltc}'",
+        "refund_hold": "UPDATE refund_hold SET amount = 1.5",
         "flow_event": "DELETE FROM flow_event WHERE sequence = 2",
     }
     gateway.kill("worker")
@@ -123,6 +124,7 @@ def test_the_audit_passes_and_names_each_thing_that_is_tampered_with(treasury, s
         "which its events do not lead to",
         f"{paid}: its sequence is",
         f"{in_ltc}: it is FILLED with only 40 confirmed",
+        f"{paid}: its refunds are 0.5 ETH more than its confirmed money",
         "books a sweep that the chain's records do not show",
         "holds 0 ETH, and by our records 0.000000000000000001 ETH",
         "is recorded, and not on the chain",

@@ -6,12 +6,15 @@ from decimal import Decimal
 import httpx
 import pytest
 
+from gateway.clearing.audit.payments import payment_faults
 from gateway.clearing.sending import signers
 from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.sending.signing import Signing
 from gateway.core import clock
 from gateway.demo.dev_chain import DevChain
+from gateway.infra.settings import Settings
 from gateway.networks.evm import addresses, calls
+from gateway.payments.service import Payments
 from tests.support.dashboard import PASSWORD, add_person, secret_in, text_of
 from tests.support.faulty_node import Fault
 from tests.support.shop import Shop, pay
@@ -74,6 +77,10 @@ def send_as_hot_wallet(treasury, shop, call, nonce):
     signed = calls.sign(key, 31337, nonce, call, 200_000, calls.Fees(10**11, 10**10))
     treasury.chain.send_raw(signed.raw)
     return signed.hash
+
+
+def swallow_broadcasts(method, params, ask):
+    return "0x" if method == "eth_sendRawTransaction" else ask()
 
 
 def test_two_approvals_a_lost_reply_a_kill_and_a_fee_bump_pay_once(treasury, shop):
@@ -245,10 +252,7 @@ def test_a_payout_that_a_deep_reorg_takes_is_mined_again_and_reported_once(treas
 
 @pytest.mark.parametrize(("is_the_same", "state"), [(True, "SUCCESS"), (False, "FAILED")])
 def test_a_used_nonce_is_settled_by_what_the_chain_has_there(treasury, shop, is_the_same, state):
-    def swallow(method, params, ask):
-        return "0x" if method == "eth_sendRawTransaction" else ask()
-
-    treasury.node.on_call = swallow
+    treasury.node.on_call = swallow_broadcasts
     payee = treasury.know(shop, new_address())
     payout = shop.post("/payout", **order(payee, "0.1", "ETH"))
     eventually(lambda: attempts(treasury, payout))
@@ -258,6 +262,30 @@ def test_a_used_nonce_is_settled_by_what_the_chain_has_there(treasury, shop, is_
     ended = treasury.until_state(shop, payout, state)
     assert (ended["tx_hash"], treasury.sent_by(shop.hot)) == (tx_hash, 1)
     assert ended["failure_code"] == (None if is_the_same else "chain_nonce_taken")
+
+
+def test_a_node_that_hides_a_mined_payout_is_waited_for_before_a_person_is_asked(treasury, shop):
+    def hide(method, params, ask):
+        if method == "eth_getBlockByHash" and params[1]:
+            return {**ask(), "transactions": []}
+        return None if method == "eth_getTransactionReceipt" else ask()
+
+    with treasury.not_mining():
+        payout = shop.post("/payout", **order(treasury.know(shop, new_address()), "0.1", "ETH"))
+        eventually(lambda: attempts(treasury, payout))
+        treasury.node.wait_for_calls("eth_sendRawTransaction", 1)
+        treasury.node.on_call = hide
+    sql, its_work = treasury.gateway.sql, "id = (SELECT id FROM sending WHERE payout_id = %s)"
+    missed = f"SELECT FROM work WHERE failures > 0 AND {its_work}"
+    treasury.mining_until(lambda: sql(missed, payout["id"]))
+    assert treasury.failures(shop) == []
+
+    skip_the_wait = f"UPDATE work SET failures = 14, due_at = now() WHERE {its_work}"
+    eventually(lambda: sql(skip_the_wait, payout["id"]) or treasury.failures(shop))
+    assert [error for *_, error in treasury.failures(shop)] == ["outcome_unknown"]
+    treasury.node.mend()
+    treasury.until_state(shop, payout, "SUCCESS")
+    assert (treasury.failures(shop), treasury.sent_by(shop.hot)) == ([], 1)
 
 
 def test_unknown_transactions_freeze_payouts_and_the_unsent_ones_then_need_a_look(treasury, shop):
@@ -431,6 +459,40 @@ def test_a_refund_is_not_sent_once_a_reorg_has_taken_its_deposit(treasury, shop)
     claim(refund, new_address())
     assert treasury.until_state(shop, refund, "FAILED")["failure_code"] == "deposit_reversed"
     assert treasury.sent_by(shop.hot) == 0
+
+
+@pytest.mark.parametrize("is_paid_first", [True, False])
+def test_a_signed_refund_whose_deposit_is_reorged_is_reported_as_a_loss(
+    treasury, shop, is_paid_first
+):
+    payment, sql = treasury.pay(shop, "100"), treasury.gateway.sql
+    treasury.until_settled(shop, payment, "CLEARING")
+    reference_id, payments = payment["reference_id"], Payments(Settings(), treasury.gateway.catalog)
+
+    def told():
+        return treasury.events(shop, "alert.refund_uncovered")
+
+    def faults():
+        return treasury.run(
+            lambda unit: payment_faults(unit, payments, [reference_id], clock.now())
+        )
+
+    if not is_paid_first:
+        treasury.node.on_call = swallow_broadcasts
+    refund = shop.post("/refund", reference_id=reference_id, address=new_address(), amount="40")
+    treasury.until_state(shop, refund, "SUCCESS" if is_paid_first else "SETTLING")
+    treasury.chain.drop(payment["tx_hash"])
+    treasury.mining_until(lambda: shop.read(payment)["closed_reason"] == "reversed")
+    assert len(told()) == is_paid_first
+    treasury.node.mend()
+    treasury.until_state(shop, refund, "SUCCESS")
+    treasury.until_booked(shop, "USDC", hot_wallet=960, reserved=0)
+    (alert,) = told()
+    assert (alert["payment_id"], faults()) == (reference_id, [])
+    assert "lost 40 USDC on dev-a" in alert["message"]
+
+    sql("DELETE FROM standing_alert WHERE condition LIKE %s", f"%{reference_id}")
+    assert faults() == [f"{reference_id}: its refunds are 40 USDC more than its confirmed money."]
 
 
 @pytest.mark.parametrize(

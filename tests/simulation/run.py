@@ -53,7 +53,7 @@ async def torture(folder, seed, payments, say=print, patience_seconds=PATIENCE_S
         if await _has_ended(storm, world):
             say("The faults are over. Waiting for the gateway to catch up.")
             shown = await _settle(world, say, patience_seconds)
-            await _audit(world, shown)
+            await _audit(world)
         else:
             world.findings.add(Finding("the run goes on", "orders", "they came to a halt"))
             shown = {}
@@ -140,26 +140,14 @@ async def _settle(world, say, patience_seconds):
         await asyncio.sleep(max(time.monotonic() - began, 0.5))
 
 
-async def _audit(world, shown):
+async def _audit(world):
     """The gateway's own check has to agree."""
     audit = await asyncio.to_thread(
         tillwatch, world.gateway.config.parent, "audit", "--config", world.gateway.config
     )
-    if audit.returncode and not names_only_reorged_refunds(audit.stdout, shown.values()):
+    if audit.returncode:
         said = (audit.stdout + audit.stderr)[-2000:]
         world.findings.add(Finding("the audit passes", "tillwatch audit", said))
-
-
-def names_only_reorged_refunds(report, listings):
-    """A signed refund cannot be called back when a deep reorg takes its deposit."""
-    excused = tuple(
-        f"! {event['reference_id']}: its refunds are"
-        for listed in listings
-        for event in listed.events
-        if any(each["status"] == "orphaned" for each in event.get("deposits", ()))
-    )
-    faults = [line.strip() for line in report.splitlines() if line.lstrip().startswith("! ")]
-    return bool(faults) and all(fault.startswith(excused) for fault in faults)
 
 
 async def _judge(world):

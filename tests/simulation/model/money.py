@@ -17,10 +17,10 @@ def check_money(store, shown, witnesses):
     yield from _check_books(store, shown, witnesses)
     yield from _check_sweeps(store, shown, witnesses)
     yield from _check_payouts(store, shown, witnesses)
-    yield from _check_refunds(store, shown)
+    yield from _check_refunds(store, shown, witnesses)
     for event in shown.events:
         family, _, kind = event["event"].partition(".")
-        if family == "alert" and kind not in EXPECTED_ALERTS:
+        if family == "alert" and kind not in (*EXPECTED_ALERTS, "refund_uncovered"):
             yield Finding("no false alarm", event["event"], event["message"])
 
 
@@ -167,8 +167,8 @@ def _rightful_failures(request, shown):
                 yield "FAILED", "deposit_reversed"
 
 
-def _check_refunds(store, shown):
-    """A reorg can take money that was refunded. But it must have been there at some time."""
+def _check_refunds(store, shown, witnesses):
+    """A reorg can take money that was refunded. It must have been there, and the loss be told."""
     refunded, most = defaultdict(Decimal), defaultdict(Decimal)
     for each in shown.payouts:
         if each["kind"] == "refund" and each["state"] != "FAILED":
@@ -186,3 +186,20 @@ def _check_refunds(store, shown):
         if amount > most[place]:
             detail = f"{amount} {place[2]} is refunded, of {most[place]}"
             yield Finding("refunds are capped", place[0], detail)
+
+    addresses = {order.reference_id: order.address for order in store.orders}
+    told = {
+        each["payment_id"] for each in shown.events if each["event"] == "alert.refund_uncovered"
+    }
+    may_have_lost = set()
+    for (reference_id, network, asset), amount in refunded.items():
+        ever = witnesses[network].ever_sent_to(addresses[reference_id])
+        ever = [each for each in ever if each.asset == asset]
+        kept = sum(each.amount for each in ever if each.block.is_on_chain)
+        if amount > kept and reference_id not in told:
+            detail = f"{amount} {asset} is refunded, {kept} is on the chain, and nobody was told"
+            yield Finding("losses are reported", reference_id, detail)
+        if any(not each.block.is_on_chain for each in ever):
+            may_have_lost.add(reference_id)
+    for reference_id in told - may_have_lost:
+        yield Finding("no false alarm", reference_id, "no reorg touched the money that it refunded")
