@@ -68,31 +68,47 @@ class WorkRunner(Generic[ClaimT, OutcomeT]):
         lease = Lease(self._lease_seconds)
         outcomes: list[OutcomeT] = []
         renewal_seconds = self._lease_seconds / 3
-        renewed = time.monotonic()
+        renewed, has_backlog = time.monotonic(), False
 
         async def perform(claim: ClaimT) -> None:
             outcomes.append(await handler.perform(claim))
             changed.set()
 
-        async def exchange() -> None:
-            nonlocal renewed
+        async def claim_more() -> None:
+            nonlocal renewed, has_backlog
+            async with self._database.unit() as unit:
+                if time.monotonic() - renewed >= renewal_seconds:
+                    renewed = time.monotonic()
+                    await lease.renew(unit)
+                # Finished work gives up its slot, unless recording it has fallen behind.
+                slots = handler.slots_per_lane + min(len(outcomes), handler.slots_per_lane)
+                if SHUTDOWN.has_begun or (free := slots - len(lease.held)) <= 0:
+                    return
+                claims = await lane.claim(
+                    unit, lease, free, handler.claim_shape, handler.claim_details
+                )
+            has_backlog = len(claims) == free
+            for claim in claims:
+                lease.held.add(claim.id)
+                self._tasks.create_task(perform(claim))
+
+        async def record() -> None:
             if done := outcomes.copy():
                 async with self._database.unit() as unit:
                     verdicts = [outcome.verdict for outcome in done]
                     await handler.record(unit, lane, done, await lease.settle(unit, verdicts))
                 del outcomes[: len(done)]
                 lease.held.difference_update(verdict.id for verdict in verdicts)
-            async with self._database.unit() as unit:
-                if time.monotonic() - renewed >= renewal_seconds:
-                    renewed = time.monotonic()
-                    await lease.renew(unit)
-                free = 0 if SHUTDOWN.has_begun else handler.slots_per_lane - len(lease.held)
-                claims = await lane.claim(
-                    unit, lease, free, handler.claim_shape, handler.claim_details
-                )
-            for claim in claims:
-                lease.held.add(claim.id)
-                self._tasks.create_task(perform(claim))
+
+        async def exchange() -> None:
+            if has_backlog and outcomes:
+                # The next calls are then under way while the database records the last.
+                await claim_more()
+                await record()
+                changed.set()
+            else:
+                await record()
+                await claim_more()
 
         while lease.held or changed.is_set():
             renewal = asyncio.get_running_loop().call_later(renewal_seconds, changed.set)
