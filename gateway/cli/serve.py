@@ -41,6 +41,7 @@ def start_roles(supervisor: Supervisor, config: Path | None, networks: Iterable[
 def fork_roles(supervisor: Supervisor, config: Path | None, networks: Iterable[str]) -> None:
     # Nearly all that it loads is needed by another role too.
     import_module("gateway.cli.worker")
+    import_module("gateway.infra.outbound").tls_context()
     for role in _roles(networks):
         supervisor.start_with(" ".join(role), partial(Fork, with_config(config, *role)))
 

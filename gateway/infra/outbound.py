@@ -2,10 +2,11 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import aiohttp
@@ -53,6 +54,12 @@ class _Response(aiohttp.ClientResponse):
         return self
 
 
+@cache
+def tls_context() -> ssl.SSLContext:
+    """One for all clients, as its certificates take a megabyte."""
+    return httpx.create_ssl_context()
+
+
 class HttpClient:
     """Without a policy it goes anywhere, which suits only URLs that the operator wrote."""
 
@@ -60,7 +67,7 @@ class HttpClient:
         self, policy: AddressPolicy | None = None, resolver: AbstractResolver | None = None
     ) -> None:
         self._policy = policy
-        self._tls = httpx.create_ssl_context()
+        self._tls = tls_context()
         self._unguarded = self._transport(resolver=resolver)
         # The check sits where the socket is made, so it sees the address really connected to.
         self._guarded = self._transport(resolver=resolver, socket_factory=self._checked_socket)
