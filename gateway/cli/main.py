@@ -1,6 +1,7 @@
 """The commands and their options. Each imports what it needs, so that `--help` is quick."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
@@ -284,6 +285,8 @@ def backup(file: str, no_keys: bool) -> None:
     """
     from gateway.cli.backup import run_backup
 
+    # So that the unfinished file is removed on the way out.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("tillwatch: the backup was stopped."))
     run_backup(config_path(), file, not no_keys)
 
 

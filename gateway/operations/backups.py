@@ -1,6 +1,7 @@
 """Takes a backup."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -107,7 +108,8 @@ def new_private_file(path: Path) -> Iterator[IO[bytes]]:
     """It appears under its name only once all of it is on the disk."""
     if path.exists():
         raise SetupError(f"{path} exists already.")
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    # Not hidden, as one that a kill leaves behind holds the keys.
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
     try:
         draft.touch(mode=0o600, exist_ok=False)
         with draft.open("wb") as file:

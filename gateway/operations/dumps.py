@@ -51,7 +51,12 @@ def _running(name: str, url: str, *options: str, **pipes: Any) -> Iterator[subpr
     command = [_program(name, url), "--no-password", "--dbname", make_conninfo(**target), *options]
     with tempfile.TemporaryFile("w+", errors="replace") as errors:
         with subprocess.Popen(command, stderr=errors, env=os.environ | secret, **pipes) as process:
-            yield process
+            try:
+                yield process
+            except BaseException:
+                # It may be waiting for a lock, and would be waited for in turn.
+                process.kill()
+                raise
         if process.returncode:
             errors.seek(0)
             raise SetupError(errors.readline().strip() or f"{name} was stopped.")

@@ -24,7 +24,7 @@ from gateway.operations.backups import take_backup
 from gateway.operations.restoring import holds_a_gateway
 from gateway.operations.skipping import networks_skipped_too_little
 from tests.support.anvil import running_chain
-from tests.support.commands import TILLWATCH, tillwatch
+from tests.support.commands import TILLWATCH, in_background, tillwatch
 from tests.support.dashboard import PASSWORD, add_person
 from tests.support.gateway import Gateway, clean_environment, new_database, section_for
 from tests.support.probes import http, metrics_at
@@ -301,3 +301,16 @@ def test_a_damaged_backup_is_refused(lost):
     for content in (b"", b"SELECT 1;", whole[:middle], flipped):
         with pytest.raises(SetupError, match="damaged"), read_archive(io.BytesIO(content)):
             pass
+
+
+def test_a_backup_that_is_stopped_leaves_no_file_with_the_keys(gateway, tmp_path):
+    with psycopg.connect(gateway.database_url) as blocker:
+        blocker.execute("LOCK TABLE backup")
+        with in_background(tmp_path, "backup", "--config", gateway.config) as backup:
+            eventually(
+                lambda: gateway.sql(
+                    "SELECT FROM pg_stat_activity WHERE application_name = 'pg_dump'"
+                )
+            )
+            assert [each.suffix for each in tmp_path.iterdir()] == [".partial"]
+    assert (backup.returncode, list(tmp_path.iterdir())) == (1, [])

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.core.money import plain
 from gateway.infra.database import Unit, as_json
 from gateway.payments.model import PAID, Payment, Status
-from gateway.payments.refunds import LOSS_CONDITION, Hold, Refundable
+from gateway.payments.refunds import Hold, Refundable
 from gateway.payments.service import Payments
 
 
@@ -20,8 +20,6 @@ class _Record(Struct):
     last_status: str | None
     awaits_review: bool
     holds: list[Hold]
-    was_reorged: bool
-    is_loss_reported: bool
 
 
 async def payment_faults(
@@ -34,12 +32,6 @@ async def payment_faults(
         SELECT wanted.id, told.*,
                EXISTS (SELECT FROM chain_change WHERE payment_id = wanted.id) AS awaits_review,
                ARRAY(SELECT refund_hold FROM refund_hold WHERE payment_id = wanted.id) AS holds,
-               EXISTS (
-                   SELECT FROM transfer WHERE payment_id = wanted.id AND lost_height IS NOT NULL
-               ) AS was_reorged,
-               EXISTS (
-                   SELECT FROM standing_alert WHERE condition = %(loss)s || wanted.id
-               ) AS is_loss_reported,
                (
                    SELECT body::json ->> 'status' FROM event
                    WHERE payment_id = wanted.id AND sequence = last_sequence
@@ -53,7 +45,6 @@ async def payment_faults(
         ) AS told
         """,
         ids=as_json([stored.id for stored, _ in judged]),
-        loss=LOSS_CONDITION,
     )
     by_id = {record.id: record for record in records}
     return [
@@ -75,11 +66,9 @@ def _faults(stored: Payment, afresh: Payment, record: _Record, now: datetime) ->
             yield f"it is {stored.status} with only {plain(stored.filled)} confirmed."
     elif stored.is_open and (stored.status is Status.PENDING) != (not stored.filled):
         yield f"it is {stored.status} with {plain(stored.filled)} confirmed."
-    money = Refundable(stored, record.holds)
-    # Like a reversal, a loss that a reorg has caused is no fault once the merchant knows of it.
-    if not record.was_reorged or (money.paid.overdrawn and not record.is_loss_reported):
-        for (_, asset), amount in money.overdrawn.items():
-            yield f"its refunds are {plain(amount)} {asset} more than its confirmed money."
+    for (_, asset), left in Refundable(stored, record.holds).left.items():
+        if left < 0:
+            yield f"its refunds are {plain(-left)} {asset} more than its confirmed money."
     is_due = record.awaits_review or (stored.review_at and stored.review_at <= now)
     if not is_due and _essence(stored) != _essence(afresh):
         yield f"it is {stored.status}, and its transfers give other deposits or another status."
