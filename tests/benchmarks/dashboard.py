@@ -70,6 +70,10 @@ PATHS = {
     "One delivery": "~/deliveries/dlv_{suffix}1",
     "Wallets": "~/settings/wallets",
     "API: payments of a customer": "/api/v1/payment?customer_id=customer-{customer}",
+    "API: follow-ups": "/api/v1/follow-up",
+    "API: deliveries": "/api/v1/delivery",
+    "API: networks": "/api/v1/network",
+    "API: one payment's events": "/api/v1/event?reference_id={id}",
     "API: events": "/api/v1/event",
 }
 BACKLOG_PATHS = {

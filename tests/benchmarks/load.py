@@ -24,7 +24,7 @@ def run_wrk(
     command = [
         *("wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "60s"),
         *("-s", Path(__file__).with_name("load.lua"), url, "--"),
-        *("POST" if body else "GET", json.dumps(body), api_key, folder / "paths"),
+        *("GET" if body is None else "POST", json.dumps(body), api_key, folder / "paths"),
         *(["keyed"] if keyed else []),
     ]
     return Result(*map(float, subprocess.check_output(command, text=True).splitlines()[-1].split()))

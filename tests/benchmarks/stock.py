@@ -142,7 +142,7 @@ def copy_of(cluster, template):
 
 
 @contextmanager
-def staged(folder, cluster, count, roles=None):
+def staged(folder, cluster, count, roles=None, **changes):
     """With one anvil chain, which mines on demand, and the default settings."""
     filled = stock(folder, cluster, count)
     folder = Path(tempfile.mkdtemp(dir=folder))
@@ -151,7 +151,9 @@ def staged(folder, cluster, count, roles=None):
         running_chain("dev-a", 31337, "--gas-limit", str(10**9)) as chain,
     ):
         section = chain.config_section(confirmations=3, block_seconds=BLOCK_SECONDS)
-        networks = {"dev-a": {key: section[key] for key in section.keys() - DEMO_SETTINGS}}
+        networks = {
+            "dev-a": {key: section[key] for key in section.keys() - DEMO_SETTINGS} | changes
+        }
         gateway = Gateway(folder, url, networks, lease_seconds=Settings().lease_seconds)
         gateway.roles = roles or gateway.roles
         with gateway:
