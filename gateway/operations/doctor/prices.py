@@ -88,7 +88,7 @@ async def check_prices_and_clock(patient: Patient) -> Findings:
         # A cache can make a date old, so the best of them counts.
         yield _judge_clock(min(client.skews, key=abs), "the price sources")
     elif not patient.settings.database_url:
-        yield Finding("ok", "clock", "Not checked: no other clock could be read.")
+        yield Finding("warning", "clock", "No other clock could be read.", "See that NTP is on.")
 
 
 def _judge_clock(skew: float, other: str) -> Finding:

@@ -83,12 +83,12 @@ async def check_backups(patient: Patient) -> Findings:
         )
 
     wallets = [wallet.id for store in patient.stores for wallet in store.wallets]
-    if last is None:
+    if restored_at and (last is None or restored_at > last):
+        text = "None has been taken since the restore."
+    elif last is None:
         text = "None has been taken. Without one, unswept EVM money is lost with this database."
     elif any(each >= id_floor("wal", last) for each in wallets):
         text = "A wallet is newer than the last backup, which cannot find its addresses."
-    elif restored_at and restored_at > last:
-        text = "None has been taken since the restore."
     else:
         text = f"The last is from {last:%Y-%m-%d %H:%M} UTC."
         if clock.now() - last < OLD_BACKUP:
