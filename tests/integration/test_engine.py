@@ -7,6 +7,7 @@ import pytest
 from gateway.clearing.engine import failures, flows
 from gateway.clearing.engine.model import Advance, Flow, Machine, Refuse, Step, Wait
 from gateway.clearing.engine.policy import Policy, StepError
+from gateway.clearing.engine.runner import Engine
 from gateway.core import clock
 from gateway.core.errors import Conflict
 from gateway.core.ids import new_id
@@ -225,3 +226,21 @@ def test_only_the_chain_fails_what_is_signed_and_nothing_what_has_moved(
         sql = "UPDATE flow SET state = 'FAILED', failure_code = %(code)s WHERE id = %(id)s"
         with pytest.raises(psycopg.errors.CheckViolation):
             trial.run(lambda unit: unit.execute(sql, code=code, id=flow_id))
+
+
+def test_a_lane_with_a_backlog_keeps_to_its_slots_and_runs_each_step_once(url):
+    under_way, peaks = set(), []
+
+    async def run(flow, _):
+        under_way.add(flow.id)
+        peaks.append(len(under_way))
+        await asyncio.sleep(0.05 * (1 + len(peaks) % 5))
+        under_way.remove(flow.id)
+        return Advance("SUCCESS")
+
+    trial, count = Trial(url, run), 3 * Engine.slots_per_lane
+    trial.start(count)
+    with trial:
+        eventually(lambda: len(peaks) >= count and not under_way)
+    assert max(peaks) == Engine.slots_per_lane
+    assert list(trial.runs.values()) == count * [1]
