@@ -127,13 +127,13 @@ async def confirm(
 
 
 async def look_again_at_unknown(unit: Unit, network: str) -> None:
-    """A person cannot settle these, and a node may be able to by now."""
+    """A person cannot settle these, not even by closing the entry. A node may, by now."""
     ids = await unit.column(
         str,
         """
         SELECT id FROM sending
         WHERE network = %(network)s AND block_height IS NULL
-          AND EXISTS (SELECT FROM failure WHERE flow_id = sending.id AND status = 'open')
+          AND NOT EXISTS (SELECT FROM work WHERE id = sending.id)
         """,
         network=network,
     )
