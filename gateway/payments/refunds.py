@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from gateway.core.errors import NotFound
 from gateway.core.money import ZERO, plain
-from gateway.infra import alerts
+from gateway.infra.alerts import raise_once
 from gateway.infra.database import Unit, as_json
 from gateway.payments import follow_ups, loading
 from gateway.payments.follow_ups import FollowUpObject, Resolution
@@ -18,9 +18,6 @@ from gateway.payments.model import Deposit, Payment
 
 # A network and an asset.
 Place = tuple[str, str]
-
-# With a payment's id after it.
-LOSS_CONDITION = "refund_uncovered:"
 
 
 class Hold(Struct):
@@ -64,11 +61,11 @@ class Refundable:
 
     @property
     def overdrawn(self) -> dict[Place, Decimal]:
-        """By how much the refunds exceed the money, unless that has only lost its block so far."""
+        """By how much the refunds exceed the money, unless a reorg's outcome is still open."""
         undecided = {
             (each.network, each.asset)
             for each in self.payment.deposits
-            if each.noted and each.status in ("seen", "confirming")
+            if each.rate_is_final and each.status in ("seen", "confirming")
         }
         return {at: -left for at, left in self.left.items() if left < 0 and at not in undecided}
 
@@ -120,19 +117,29 @@ async def release(unit: Unit, hold_id: str) -> None:
     await unit.execute("DELETE FROM refund_hold WHERE id = %(id)s", id=hold_id)
 
 
+def loss_condition(payment_id: str, place: Place, amount: Decimal) -> str:
+    """With the amount, so that a loss that changes is told again."""
+    return ":".join(["refund_uncovered", payment_id, *place, plain(amount)])
+
+
 async def report_loss(unit: Unit, money: Refundable, now: datetime) -> None:
     """A refund that is signed goes out even if a deep reorg then takes its deposit."""
-    payment, lost = money.payment, money.paid.overdrawn
-    condition = LOSS_CONDITION + payment.id
-    if lost:
-        amounts = " and ".join(f"{plain(lost[at])} {at[1]} on {at[0]}" for at in lost)
-        message = f"You have lost {amounts}: {payment.id} was refunded, and a reorg took its money."
-        store_id, livemode, kind = payment.store_id, payment.livemode, "refund_uncovered"
-        await alerts.raise_once(
-            unit, condition, store_id, livemode, kind, message, now, payment_id=payment.id
+    payment = money.payment
+    for (network, asset), amount in money.paid.overdrawn.items():
+        await raise_once(
+            unit,
+            loss_condition(payment.id, (network, asset), amount),
+            payment.store_id,
+            payment.livemode,
+            "refund_uncovered",
+            f"{payment.id} was refunded {plain(amount)} {asset} more than it now has on {network}. "
+            "A deep reorg can do that. Unless the deposit returns, that is your loss in all.",
+            now,
+            payment_id=payment.id,
+            network=network,
+            asset=asset,
+            amount=plain(amount),
         )
-    elif money.holds and min(money.paid.left.values(), default=ZERO) >= 0:
-        await alerts.clear(unit, condition)
 
 
 async def note_paid(

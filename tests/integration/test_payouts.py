@@ -281,8 +281,10 @@ def test_a_node_that_hides_a_mined_payout_is_waited_for_before_a_person_is_asked
     assert treasury.failures(shop) == []
 
     skip_the_wait = f"UPDATE work SET failures = 14, due_at = now() WHERE {its_work}"
-    eventually(lambda: sql(skip_the_wait, payout["id"]) or treasury.failures(shop))
-    assert [error for *_, error in treasury.failures(shop)] == ["outcome_unknown"]
+    eventually(lambda: treasury.failures(shop) or sql(skip_the_wait, payout["id"]))
+    ((failure_id, _, error),) = treasury.failures(shop)
+    assert error == "outcome_unknown"
+    add_person(treasury.gateway, shop).submit(f"~/failures/{failure_id}/close", reason="Seen it")
     treasury.node.mend()
     treasury.until_state(shop, payout, "SUCCESS")
     assert (treasury.failures(shop), treasury.sent_by(shop.hot)) == ([], 1)
@@ -461,38 +463,46 @@ def test_a_refund_is_not_sent_once_a_reorg_has_taken_its_deposit(treasury, shop)
     assert treasury.sent_by(shop.hot) == 0
 
 
-@pytest.mark.parametrize("is_paid_first", [True, False])
-def test_a_signed_refund_whose_deposit_is_reorged_is_reported_as_a_loss(
-    treasury, shop, is_paid_first
-):
+def test_signed_refunds_whose_deposit_is_reorged_are_reported_as_a_loss(treasury, shop):
     payment, sql = treasury.pay(shop, "100"), treasury.gateway.sql
     treasury.until_settled(shop, payment, "CLEARING")
     reference_id, payments = payment["reference_id"], Payments(Settings(), treasury.gateway.catalog)
 
+    def refund(amount):
+        return shop.post("/refund", reference_id=reference_id, address=new_address(), amount=amount)
+
     def told():
-        return treasury.events(shop, "alert.refund_uncovered")
+        alerts = treasury.events(shop, "alert.refund_uncovered")
+        return [(each["payment_id"], each["amount"], each["asset"]) for each in alerts]
 
     def faults():
-        return treasury.run(
+        found = treasury.run(
             lambda unit: payment_faults(unit, payments, [reference_id], clock.now())
         )
+        return [each.removeprefix(f"{reference_id}: its refunds are ")[:8] for each in found]
 
-    if not is_paid_first:
-        treasury.node.on_call = swallow_broadcasts
-    refund = shop.post("/refund", reference_id=reference_id, address=new_address(), amount="40")
-    treasury.until_state(shop, refund, "SUCCESS" if is_paid_first else "SETTLING")
-    treasury.chain.drop(payment["tx_hash"])
-    treasury.mining_until(lambda: shop.read(payment)["closed_reason"] == "reversed")
-    assert len(told()) == is_paid_first
+    treasury.until_state(shop, refund("10"), "SUCCESS")
+    treasury.node.on_call = swallow_broadcasts
+    unmined = treasury.until_state(shop, refund("30"), "SETTLING")
+    deposit = treasury.chain.drop(payment["tx_hash"])
+    treasury.mining_until(told)
+    assert (told(), faults()) == ([(reference_id, "10", "USDC")], [])
     treasury.node.mend()
-    treasury.until_state(shop, refund, "SUCCESS")
+    treasury.until_state(shop, unmined, "SUCCESS")
     treasury.until_booked(shop, "USDC", hot_wallet=960, reserved=0)
-    (alert,) = told()
-    assert (alert["payment_id"], faults()) == (reference_id, [])
-    assert "lost 40 USDC on dev-a" in alert["message"]
+    assert (told()[1:], faults()) == ([(reference_id, "40", "USDC")], [])
 
-    sql("DELETE FROM standing_alert WHERE condition LIKE %s", f"%{reference_id}")
-    assert faults() == [f"{reference_id}: its refunds are 40 USDC more than its confirmed money."]
+    # The reorg excuses neither more than it took, nor a loss that nobody was told of.
+    hold = "INSERT INTO refund_hold VALUES ('extra', %s, 'dev-a', 'USDC', 61, NULL, false)"
+    sql(hold, reference_id)
+    assert faults() == ["101 USDC"]
+    sql("DELETE FROM refund_hold WHERE id = 'extra'")
+    sql("DELETE FROM standing_alert WHERE condition LIKE %s", f"%{reference_id}%")
+    assert faults() == ["40 USDC "]
+
+    treasury.chain.send_raw(deposit)
+    shop.wait_until(payment, lambda now: now["deposits"][0]["confirmations"])
+    assert faults() == []
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterator
 from datetime import datetime
+from decimal import Decimal
 
 from msgspec import Struct
 
 from gateway.core.money import plain
 from gateway.infra.database import Unit, as_json
 from gateway.payments.model import PAID, Payment, Status
-from gateway.payments.refunds import Hold, Refundable
+from gateway.payments.refunds import Hold, Refundable, loss_condition
 from gateway.payments.service import Payments
 
 
@@ -20,6 +21,11 @@ class _Record(Struct):
     last_status: str | None
     awaits_review: bool
     holds: list[Hold]
+
+
+class _Reorg(Struct):
+    taken: Decimal
+    is_told: bool
 
 
 async def payment_faults(
@@ -47,11 +53,38 @@ async def payment_faults(
         ids=as_json([stored.id for stored, _ in judged]),
     )
     by_id = {record.id: record for record in records}
-    return [
-        f"{stored.id}: {fault}"
-        for stored, afresh in judged
-        for fault in _faults(stored, afresh, by_id[stored.id], now)
-    ]
+    faults = []
+    for stored, afresh in judged:
+        record = by_id[stored.id]
+        found = list(_faults(stored, afresh, record, now))
+        if record.holds:
+            found += await _refund_faults(unit, Refundable(stored, record.holds))
+        faults += [f"{stored.id}: {fault}" for fault in found]
+    return faults
+
+
+async def _refund_faults(unit: Unit, money: Refundable) -> list[str]:
+    """Like a reversal, what a reorg has taken is no fault, once the merchant knows of it."""
+    faults, payment_id = [], money.payment.id
+    for (network, asset), amount in money.overdrawn.items():
+        lost = money.paid.overdrawn.get((network, asset))
+        (reorg,) = await unit.rows(
+            _Reorg,
+            """
+            SELECT coalesce(sum(units * ('1e-' || decimals)::numeric), 0) AS taken,
+                   EXISTS (SELECT FROM standing_alert WHERE condition = %(told)s) AS is_told
+            FROM transfer
+            WHERE payment_id = %(id)s AND network = %(network)s AND asset = %(asset)s
+              AND lost_height IS NOT NULL
+            """,
+            id=payment_id,
+            network=network,
+            asset=asset,
+            told=lost and loss_condition(payment_id, (network, asset), lost),
+        )
+        if amount > reorg.taken or (lost and not reorg.is_told):
+            faults.append(f"its refunds are {plain(amount)} {asset} more than its confirmed money.")
+    return faults
 
 
 def _faults(stored: Payment, afresh: Payment, record: _Record, now: datetime) -> Iterator[str]:
@@ -66,9 +99,6 @@ def _faults(stored: Payment, afresh: Payment, record: _Record, now: datetime) ->
             yield f"it is {stored.status} with only {plain(stored.filled)} confirmed."
     elif stored.is_open and (stored.status is Status.PENDING) != (not stored.filled):
         yield f"it is {stored.status} with {plain(stored.filled)} confirmed."
-    for (_, asset), left in Refundable(stored, record.holds).left.items():
-        if left < 0:
-            yield f"its refunds are {plain(-left)} {asset} more than its confirmed money."
     is_due = record.awaits_review or (stored.review_at and stored.review_at <= now)
     if not is_due and _essence(stored) != _essence(afresh):
         yield f"it is {stored.status}, and its transfers give other deposits or another status."

@@ -187,19 +187,24 @@ def _check_refunds(store, shown, witnesses):
             detail = f"{amount} {place[2]} is refunded, of {most[place]}"
             yield Finding("refunds are capped", place[0], detail)
 
+    yield from _check_losses(store, shown, witnesses, refunded)
+
+
+def _check_losses(store, shown, witnesses, refunded):
     addresses = {order.reference_id: order.address for order in store.orders}
-    told = {
-        each["payment_id"] for each in shown.events if each["event"] == "alert.refund_uncovered"
-    }
-    may_have_lost = set()
-    for (reference_id, network, asset), amount in refunded.items():
+    told, reorged = defaultdict(Decimal), set()
+    for each in (each for each in shown.events if each["event"] == "alert.refund_uncovered"):
+        place = each["payment_id"], each["network"], each["asset"]
+        told[place] = max(told[place], Decimal(each["amount"]))
+    for place, amount in refunded.items():
+        reference_id, network, asset = place
         ever = witnesses[network].ever_sent_to(addresses[reference_id])
         ever = [each for each in ever if each.asset == asset]
-        kept = sum(each.amount for each in ever if each.block.is_on_chain)
-        if amount > kept and reference_id not in told:
-            detail = f"{amount} {asset} is refunded, {kept} is on the chain, and nobody was told"
+        lost = amount - sum(each.amount for each in ever if each.block.is_on_chain)
+        if lost > (known := told.get(place, 0)):
+            detail = f"{lost} {asset} is lost, and the merchant was told of {known}"
             yield Finding("losses are reported", reference_id, detail)
         if any(not each.block.is_on_chain for each in ever):
-            may_have_lost.add(reference_id)
-    for reference_id in told - may_have_lost:
+            reorged.add(place)
+    for reference_id, *_ in told.keys() - reorged:
         yield Finding("no false alarm", reference_id, "no reorg touched the money that it refunded")
