@@ -54,6 +54,11 @@ async def torture(folder, seed, payments, say=print, patience_seconds=PATIENCE_S
             say("The faults are over. Waiting for the gateway to catch up.")
             shown = await _settle(world, say, patience_seconds)
             await _audit(world)
+            world.tally["losses of refunded money reported"] = sum(
+                event["event"] == "alert.refund_uncovered"
+                for listed in shown.values()
+                for event in listed.events
+            )
         else:
             world.findings.add(Finding("the run goes on", "orders", "they came to a halt"))
             shown = {}
