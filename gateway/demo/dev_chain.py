@@ -7,6 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import click
+import msgspec
 from eth_abi.abi import encode
 from eth_typing import HexStr
 from msgspec import Struct
@@ -55,9 +57,7 @@ class DevChain(Struct, frozen=True, dict=True):
         return Web3(HTTPProvider(self.url, direct, exception_retry_configuration=None))
 
     def command(self, folder: Path | None = None) -> list[str]:
-        saving = (
-            ["--state", f"{folder}/{self.name}.json", "--state-interval", "10"] if folder else []
-        )
+        saving = ["--state", self._state_file(folder), "--state-interval", "10"] if folder else []
         return [
             find_program("anvil"),
             "--quiet",
@@ -67,6 +67,17 @@ class DevChain(Struct, frozen=True, dict=True):
             *("--prune-history", "500"),
             *saving,
         ]
+
+    def _state_file(self, folder: Path) -> str:
+        """Anvil rewrites it in place, and does not start on what a kill has left half written."""
+        path = folder / f"{self.name}.json"
+        if path.exists():
+            try:
+                msgspec.json.decode(path.read_bytes(), type=msgspec.Raw)
+            except msgspec.DecodeError:
+                click.echo(f"{self.name} begins anew: it was killed while saving.", err=True)
+                path.unlink()
+        return str(path)
 
     def config_section(self, confirmations: int, block_seconds: float) -> dict[str, Any]:
         return {

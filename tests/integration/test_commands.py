@@ -183,6 +183,8 @@ def test_the_demo_runs_from_a_wheel_and_picks_up_where_it_stopped(tmp_path):
         for process in [psutil.Process(again.process.pid), *family_of(again.process, tmp_path)]:
             process.kill()
 
+    # As when the kill comes while anvil saves.
+    (tmp_path / "dev-a.json").write_text('{"block": {')
     with running_demo(tmp_path, program=program) as after_kill:
         for network, asset in (("dev-a", "USDC"), ("litecoin-regtest", "LTC")):
             payment, chain = after_kill.shop.quoted("1", network, asset), after_kill.chain(network)
