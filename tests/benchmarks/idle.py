@@ -1,4 +1,4 @@
-"""What `tillwatch serve` costs with nothing to do, and whether steady work makes it grow."""
+"""What the gateway costs with nothing to do, and whether steady work makes it grow."""
 
 import re
 import time
@@ -12,8 +12,9 @@ import httpx
 import psutil
 
 from tests.benchmarks.processes import serving
-from tests.benchmarks.stock import BLOCK_SECONDS, FEW, SIZES, staged
+from tests.benchmarks.stock import BLOCK_SECONDS, FEW, MANY, staged
 from tests.support.bpmn import diagram
+from tests.support.commands import is_alive
 from tests.support.dashboard import add_person
 from tests.support.processes import publish, switch_on
 from tests.support.shop import pay
@@ -21,6 +22,7 @@ from tests.support.waiting import eventually
 
 MAX_MEGABYTES = 200
 IDLE_SECONDS = 30
+APART = "worker", "web", "watch dev-a"
 SOAK_MINUTES = 20
 PAYMENTS_A_SECOND = 5
 # The first is under the default threshold for a sweep.
@@ -30,16 +32,17 @@ PAGES = "~", "~/payments", "~/deliveries", "~/follow-ups", "~/settings/wallets"
 
 
 class Roles:
-    """`serve` and its children, on a chain that mines by the clock."""
+    """All of a gateway's processes, on a chain that mines by the clock."""
 
     def __init__(self, stage):
-        self._serve = psutil.Process(stage.gateway.processes["serve"].pid)
-        self._processes = [self._serve, *self._serve.children()]
+        started = [psutil.Process(each.pid) for each in stage.gateway.processes.values()]
+        self._processes = [*started, *(child for each in started for child in each.children())]
         self._sql = stage.gateway.sql
+        self.share_libraries = "serve" in stage.gateway.processes
 
     def megabytes(self):
         """PSS as it would be with no other program to share the libraries' files with."""
-        assert set(self._serve.children()) == set(self._processes[1:]), "a role was restarted"
+        assert all(map(is_alive, self._processes)), "a role has died"
         own, of_file = 0, Counter()
         for process in self._processes:
             summary = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
@@ -99,9 +102,9 @@ class Customers:
 
 
 @contextmanager
-def open_for_business(folder, cluster, count):
+def open_for_business(folder, cluster, count, roles=("serve",)):
     with (
-        staged(folder, cluster, count, roles=["serve"]) as stage,
+        staged(folder, cluster, count, roles=roles) as stage,
         serving("counting_receiver") as receiver,
         httpx.Client(trust_env=False) as browser,
     ):
@@ -112,13 +115,14 @@ def open_for_business(folder, cluster, count):
 
 def report_memory(report, name, roles):
     size = roles.megabytes()
-    report.state(name, f"{size:.0f} MB", size < MAX_MEGABYTES, f"< {MAX_MEGABYTES}")
+    is_met = size < MAX_MEGABYTES if roles.share_libraries else None
+    report.state(name, f"{size:.0f} MB", is_met, f"< {MAX_MEGABYTES}")
 
 
 def run(folder, cluster, report):
-    for count in SIZES:
-        with open_for_business(folder, cluster, count) as (stage, roles, customers):
-            report.heading(f"With {count:,} payments stored")
+    for count, started in (FEW, ["serve"]), (MANY, ["serve"]), (FEW, APART):
+        with open_for_business(folder, cluster, count, started) as (stage, roles, customers):
+            report.heading(f"With {count:,} payments stored, as {', '.join(started)}")
             stage.gateway.settle(stage.chain)
             ours, database = roles.shares_of_a_core()
             report.state("Idle, as a share of a core", f"{ours:.1%}", ours < 0.02, "< 2%")
