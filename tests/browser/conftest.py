@@ -35,7 +35,9 @@ def browser():
     expect.set_options(timeout=1000 * PATIENCE_SECONDS)
     with sync_playwright() as playwright:
         program = next(filter(None, map(shutil.which, CHROMIUM_NAMES)))
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-quic", "--disable-gpu"]
+        )
 
 
 @pytest.fixture
@@ -73,16 +75,16 @@ def open_dashboard(demo, open_page):
 
 
 @pytest.fixture
-def shoot(tmp_path):
-    """Checks a page with axe, and takes a screenshot, kept in $SCREENSHOT_DIR if that is set."""
+def shoot():
+    """Checks a page with axe, and saves a screenshot if $SCREENSHOT_DIR is set."""
 
     def shoot(page, name):
-        path = Path(os.environ.get("SCREENSHOT_DIR", tmp_path)) / f"{name}.png"
-        page.screenshot(path=path, full_page=True)
+        if folder := os.environ.get("SCREENSHOT_DIR"):
+            page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
         assert page.locator("html").evaluate("page => page.scrollWidth <= innerWidth")
         violations = Axe().run(page).response["violations"]
         grave = [each for each in violations if each["impact"] in ("serious", "critical")]
         assert [(each["id"], each["nodes"][0]["html"]) for each in grave] == []
-        return path
+        return page
 
     return shoot

@@ -1,3 +1,4 @@
+import io
 import re
 
 import zxingcpp
@@ -7,8 +8,8 @@ from playwright.sync_api import expect
 from tests.support.shop import pay, pay_and_confirm
 
 
-def scan(screenshot):
-    (code,) = zxingcpp.read_barcodes(Image.open(screenshot))
+def scan(page):
+    (code,) = zxingcpp.read_barcodes(Image.open(io.BytesIO(page.screenshot(full_page=True))))
     return code.text
 
 

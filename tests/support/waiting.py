@@ -5,8 +5,10 @@ PATIENCE_SECONDS = 60
 
 def eventually(probe, what=None):
     """The first true value that `probe` gives. The limit only keeps a failure from hanging."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    began = time.monotonic()
     while not (value := probe()):
-        assert time.monotonic() < deadline, f"never happened: {what() if what else probe}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE_SECONDS, f"never happened: {what() if what else probe}"
+        # Ever less often, as probing takes the CPU from what it waits for.
+        time.sleep(min(0.02 + waited / 10, 0.2))
     return value
