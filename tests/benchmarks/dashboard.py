@@ -74,7 +74,8 @@ PATHS = {
     "API: deliveries": "/api/v1/delivery",
     "API: networks": "/api/v1/network",
     "API: one payment's events": "/api/v1/event?reference_id={id}",
-    "API: events": "/api/v1/event",
+    # Few enough that at either size each call finds events that have no place in the feed yet.
+    "API: events": "/api/v1/event?limit=25",
 }
 BACKLOG_PATHS = {
     "Endpoints": "~/webhooks",
