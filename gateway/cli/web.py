@@ -15,6 +15,7 @@ from gateway.infra.database import Database
 from gateway.infra.health import READINESS, Health, installation_tag
 from gateway.payments.service import Payments
 from gateway.web.app import create_app, create_dashboard_app
+from gateway.web.crowding import Door
 from gateway.web.front import Front, Observer, log_request
 from gateway.web.server import serve_http
 from gateway.web.services import Services
@@ -46,7 +47,8 @@ async def serve_web(runtime: Runtime) -> None:
 
     async def serve(app: Litestar, url: str, host: str, port: int) -> None:
         log.info("Serving %s on %s port %d", url, host, port)
-        await serve_http(app, host, port, lambda inner: Front(inner, health, observers))
+        front = Front(Door(app, runtime.database), health, observers)
+        await serve_http(app, host, port, front)
 
     try:
         async with asyncio.TaskGroup() as tasks:

@@ -223,6 +223,10 @@ class Database:
         self._turns = asyncio.Semaphore(MAX_REQUESTS_UNDER_WAY)
         self._pool.timeout = WAIT_FOR_CONNECTION_SECONDS
 
+    @property
+    def has_queue(self) -> bool:
+        return self._turns.locked()
+
     @asynccontextmanager
     async def unit(self) -> AsyncIterator[Unit]:
         turns = self._turns

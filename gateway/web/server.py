@@ -1,7 +1,6 @@
 """Serves an application with Granian, inside this process and on its event loop."""
 
 import asyncio
-from collections.abc import Callable
 from typing import Any
 
 from granian.constants import Interfaces
@@ -16,11 +15,9 @@ from gateway.web.front import Application
 FLUSH_SECONDS = 0.1
 
 
-async def serve_http(
-    app: Litestar, host: str, port: int, wrap: Callable[[Litestar], Application] = lambda app: app
-) -> None:
+async def serve_http(app: Litestar, host: str, port: int, front: Application | None = None) -> None:
     """Runs until it is cancelled, and then lets the requests under way finish."""
-    wrapped, under_way = wrap(app), 0
+    wrapped, under_way = front or app, 0
 
     async def counted(scope: Any, receive: Any, send: Any) -> None:
         nonlocal under_way
@@ -35,6 +32,10 @@ async def serve_http(
         address=host,
         port=port,
         interface=Interfaces.ASGINL,
+        # At its default of 128, a burst of connections waits seconds for the kernel to retry them.
+        backlog=4096,
+        # Requests that wait to be started. It would else follow the backlog.
+        backpressure=128,
         websockets=False,
         log_enabled=False,
     )

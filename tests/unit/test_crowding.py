@@ -1,0 +1,43 @@
+import asyncio
+import json
+from types import SimpleNamespace
+
+from gateway.web import crowding
+from gateway.web.crowding import MAX_CALLS_INSIDE, Door
+
+
+def test_only_api_calls_wait_outside_and_only_while_the_database_has_a_queue(monkeypatch):
+    monkeypatch.setattr(crowding, "WAIT_FOR_TURN_SECONDS", 0.01)
+    database, sent = SimpleNamespace(has_queue=True), []
+
+    async def send(message):
+        sent.append(message)
+
+    async def app(scope, *_):
+        await scope["released"].wait()
+        sent.append("served")
+
+    async def crowd():
+        door, held, free = Door(app, database), asyncio.Event(), asyncio.Event()
+        free.set()
+
+        def call(path="/api/v1/payment", released=free):
+            return asyncio.create_task(door({"path": path, "released": released}, None, send))
+
+        inside = [call(released=held) for _ in range(MAX_CALLS_INSIDE)]
+        await call()
+        start, body = sent
+        assert (start["status"], dict(start["headers"])[b"retry-after"]) == (503, b"1")
+        assert json.loads(body["body"])["code"] == "unavailable"
+        await call("/pay/pay_1")
+        database.has_queue = False
+        await call()
+        assert sent[2:] == ["served", "served"]
+
+        database.has_queue, waiting = True, call()
+        await asyncio.sleep(0)
+        held.set()
+        await asyncio.gather(waiting, *inside)
+        assert sent[4:] == (MAX_CALLS_INSIDE + 1) * ["served"]
+
+    asyncio.run(crowd())
