@@ -89,6 +89,18 @@ async def clear(unit: Unit, *conditions: str) -> None:
     )
 
 
+async def clear_others(unit: Unit, beginning: str, standing: Collection[str]) -> None:
+    """Of the conditions that begin so, only these are not over."""
+    await unit.execute(
+        """
+        DELETE FROM standing_alert
+        WHERE starts_with(condition, %(beginning)s) AND condition <> ALL(%(standing)s::text[])
+        """,
+        beginning=beginning,
+        standing=list(standing),
+    )
+
+
 async def newest_alerts(unit: Unit, store_id: str, after: str | None, limit: int) -> list[Alert]:
     return await unit.rows(
         Alert,

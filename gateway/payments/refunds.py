@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from gateway.core.errors import NotFound
 from gateway.core.money import ZERO, plain
-from gateway.infra.alerts import raise_once
+from gateway.infra.alerts import clear_others, raise_once
 from gateway.infra.database import Unit, as_json
 from gateway.payments import follow_ups, loading
 from gateway.payments.follow_ups import FollowUpObject, Resolution
@@ -119,16 +119,25 @@ async def release(unit: Unit, hold_id: str) -> None:
 
 def loss_condition(payment_id: str, place: Place, amount: Decimal) -> str:
     """With the amount, so that a loss that changes is told again."""
-    return ":".join(["refund_uncovered", payment_id, *place, plain(amount)])
+    return _losses_at(payment_id, place) + plain(amount)
+
+
+def _losses_at(payment_id: str, place: Place) -> str:
+    return "refund_uncovered:{}:{}:{}:".format(payment_id, *place)
 
 
 async def report_loss(unit: Unit, money: Refundable, now: datetime) -> None:
     """A refund that is signed goes out even if a deep reorg then takes its deposit."""
-    payment = money.payment
-    for (network, asset), amount in money.paid.overdrawn.items():
+    payment, paid = money.payment, money.paid
+    for place in {(hold.network, hold.asset) for hold in paid.holds}:
+        if paid.left[place] >= 0:
+            await clear_others(unit, _losses_at(payment.id, place), [])
+    for place, amount in paid.overdrawn.items():
+        condition, (network, asset) = loss_condition(payment.id, place, amount), place
+        await clear_others(unit, _losses_at(payment.id, place), [condition])
         await raise_once(
             unit,
-            loss_condition(payment.id, (network, asset), amount),
+            condition,
             payment.store_id,
             payment.livemode,
             "refund_uncovered",

@@ -285,6 +285,7 @@ def test_a_node_that_hides_a_mined_payout_is_waited_for_before_a_person_is_asked
     ((failure_id, _, error),) = treasury.failures(shop)
     assert error == "outcome_unknown"
     add_person(treasury.gateway, shop).submit(f"~/failures/{failure_id}/close", reason="Seen it")
+    sql(f"DELETE FROM work WHERE {its_work}", payout["id"])
     treasury.node.mend()
     treasury.until_state(shop, payout, "SUCCESS")
     assert (treasury.failures(shop), treasury.sent_by(shop.hot)) == ([], 1)
@@ -476,6 +477,7 @@ def test_signed_refunds_whose_deposit_is_reorged_are_reported_as_a_loss(treasury
         return [(each["payment_id"], each["amount"], each["asset"]) for each in alerts]
 
     def faults():
+        treasury.gateway.settle(treasury.chain)
         found = treasury.run(
             lambda unit: payment_faults(unit, payments, [reference_id], clock.now())
         )
@@ -497,12 +499,17 @@ def test_signed_refunds_whose_deposit_is_reorged_are_reported_as_a_loss(treasury
     sql(hold, reference_id)
     assert faults() == ["101 USDC"]
     sql("DELETE FROM refund_hold WHERE id = 'extra'")
-    sql("DELETE FROM standing_alert WHERE condition LIKE %s", f"%{reference_id}%")
+    mark = "UPDATE standing_alert SET condition = replace(condition, %s, %s)"
+    sql(mark, f"{reference_id}:", f"{reference_id}?")
     assert faults() == ["40 USDC "]
+    sql(mark, f"{reference_id}?", f"{reference_id}:")
 
     treasury.chain.send_raw(deposit)
     shop.wait_until(payment, lambda now: now["deposits"][0]["confirmations"])
     assert faults() == []
+    treasury.mining_until(lambda: shop.read(payment)["filled_amount"] == "100.00")
+    treasury.chain.drop(payment["tx_hash"])
+    assert treasury.mining_until(lambda: told()[2:]) == [(reference_id, "40", "USDC")]
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ async def payment_faults(
     for stored, afresh in judged:
         record = by_id[stored.id]
         found = list(_faults(stored, afresh, record, now))
-        if record.holds:
+        if record.holds and not record.awaits_review:
             found += await _refund_faults(unit, Refundable(stored, record.holds))
         faults += [f"{stored.id}: {fault}" for fault in found]
     return faults
@@ -71,11 +71,19 @@ async def _refund_faults(unit: Unit, money: Refundable) -> list[str]:
         (reorg,) = await unit.rows(
             _Reorg,
             """
-            SELECT coalesce(sum(units * ('1e-' || decimals)::numeric), 0) AS taken,
+            SELECT coalesce(sum(greatest(amount, lost.whole) - kept), 0) AS taken,
                    EXISTS (SELECT FROM standing_alert WHERE condition = %(told)s) AS is_told
-            FROM transfer
+            FROM deposit
+            CROSS JOIN LATERAL (
+                SELECT CASE WHEN status = 'orphaned' THEN 0 ELSE amount END AS kept
+            ) AS standing
+            -- A replacement that pays less takes over the id of the transfer that was lost.
+            LEFT JOIN LATERAL (
+                SELECT units * ('1e-' || decimals)::numeric AS whole FROM transfer
+                WHERE id = deposit.id AND lost_height IS NOT NULL
+            ) AS lost ON true
             WHERE payment_id = %(id)s AND network = %(network)s AND asset = %(asset)s
-              AND lost_height IS NOT NULL
+              AND rate_is_final
             """,
             id=payment_id,
             network=network,
