@@ -125,9 +125,10 @@ class PrivateCluster:
     def _start(self) -> None:
         if not self._folder.exists():
             self._create()
-        # The backends of a killed server take a moment to notice, and block a new one till then.
+        # The backends of a killed server take a moment to go, and block a new one till then.
         deadline = time.monotonic() + STALE_BACKEND_SECONDS
         while not self.server():
+            self._kill_orphans()
             # PostgreSQL takes a dead server that nobody has reaped for a living one.
             for stale in ("postmaster.pid", f"{SOCKET_FILE}.lock"):
                 (self._folder / stale).unlink(missing_ok=True)
@@ -139,6 +140,14 @@ class PrivateCluster:
         deadline = time.monotonic() + START_SECONDS
         while "starting" in self._pid_file_lines()[7:] and time.monotonic() < deadline:
             time.sleep(0.1)
+
+    def _kill_orphans(self) -> None:
+        """One that waits for a lock of a killed backend never notices that the server is gone."""
+        folder = str(self._folder.resolve())
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.name() == "postgres" and process.cwd() == folder:
+                    process.kill()
 
     def _stop(self) -> None:
         if self.server():
