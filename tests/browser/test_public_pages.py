@@ -115,7 +115,8 @@ def test_it_catches_up_where_streams_cannot_pass(demo, shop, proxy, open_page, s
     assert scan(shoot(page, "send-chinese-dark")) == payment["quote"]["address"]
     page.get_by_role("link", name="含金额").click()
     expect(page.get_by_role("link", name="含金额")).to_have_attribute("aria-current", "true")
-    assert scan(io.BytesIO(page.locator(".qr").screenshot())) == payment["quote"]["uri"]
+    page.wait_for_load_state()
+    assert scan(page) == payment["quote"]["uri"]
     pay_and_confirm(demo.chain("dev-a"), payment, "1500")
     expect(page.get_by_text("该金额超过应付金额")).to_be_visible()
 
