@@ -1,5 +1,6 @@
 import asyncio
 from collections import Counter
+from contextlib import suppress
 
 import psycopg
 import pytest
@@ -244,3 +245,15 @@ def test_a_lane_with_a_backlog_keeps_to_its_slots_and_runs_each_step_once(url):
         eventually(lambda: len(peaks) >= count and not under_way)
     assert max(peaks) == Engine.slots_per_lane
     assert list(trial.runs.values()) == count * [1]
+
+
+def test_a_step_that_swallows_its_cancellation_has_still_timed_out(url):
+    async def run(flow, heartbeat):
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        await heartbeat()
+        return Advance("SUCCESS")
+
+    with Trial(url, run, policy=Policy(attempts=1, silence_seconds=0.01)) as trial:
+        trial.start()
+        assert [each.error for each in eventually(trial.reviews)] == ["timeout"]

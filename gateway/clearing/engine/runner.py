@@ -100,6 +100,9 @@ class Engine:
 
         async def heartbeat() -> None:
             nonlocal stored_at
+            if limit.expired():
+                # Something in the step has swallowed its cancellation.
+                raise TimeoutError
             limit.reschedule(asyncio.get_running_loop().time() + seconds)
             if time.monotonic() - stored_at >= LIFE_SECONDS:
                 stored_at = time.monotonic()
