@@ -39,7 +39,8 @@ class Watcher:
             elif await self.poll(node) and not node.source.has_backlog:
                 seconds = max(self._network.poll_seconds, node.source.min_poll_seconds)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.wake.wait(), seconds)
+                    async with asyncio.timeout(seconds):
+                        await self.wake.wait()
 
     async def poll(self, node: Node) -> bool:
         try:

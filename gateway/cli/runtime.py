@@ -86,7 +86,8 @@ def run_role(
             log.info("Stopping")
             if takes_requests:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(hurried.wait(), settings.web.drain_seconds)
+                    async with asyncio.timeout(settings.web.drain_seconds):
+                        await hurried.wait()
             await let_finish(lambda: SHUTDOWN.awaited)
             # A task group drops a cancellation that comes together with an error.
             while task.cancel():

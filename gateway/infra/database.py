@@ -260,9 +260,13 @@ class Database:
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[Unit]:
+        cancellations = _cancellations()
         connection = await self._pool.getconn()
         unit = Unit(connection)
         try:
+            # On Python 3.11, the pool drops a cancellation that comes together with a connection.
+            if _cancellations() > cancellations:
+                raise asyncio.CancelledError
             yield unit
         except Exception as error:
             if connection.broken:
@@ -329,6 +333,11 @@ async def _wait_for(turns: asyncio.Semaphore) -> None:
             await turns.acquire()
     except TimeoutError:
         raise TooManyRequests(f"{MAX_REQUESTS_UNDER_WAY} requests are under way") from None
+
+
+def _cancellations() -> int:
+    task = asyncio.current_task()
+    return task.cancelling() if task else 0
 
 
 async def _set_up_session(connection: AsyncConnection[Any]) -> None:

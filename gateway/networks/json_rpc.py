@@ -7,7 +7,7 @@ import asyncio
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -127,12 +127,7 @@ class RpcClient:
         if len(calls) <= 1:
             await work_through()
         else:
-            try:
-                async with asyncio.TaskGroup() as tasks:
-                    for _ in range(REQUESTS_AT_ONCE):
-                        tasks.create_task(work_through())
-            except* NodeError as errors:
-                raise errors.exceptions[0] from None
+            await _all_or_first_error([work_through() for _ in range(REQUESTS_AT_ONCE)])
         return [results[number] for number in range(len(calls))]
 
     def _batch_size(self, method: str, shape: object) -> int:
@@ -210,3 +205,16 @@ class RpcClient:
 def _is_throttled(reply: _Reply) -> bool:
     error = reply.error
     return error is not None and (error.code == 429 or bool(_THROTTLED.search(error.message)))
+
+
+async def _all_or_first_error(jobs: Sequence[Coroutine[None, None, None]]) -> None:
+    """Not a task group: before Python 3.13, one that fails loses count of its caller's
+    cancellations, and the caller, who goes on to the next node, could miss its time limit."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+    finally:
+        for task in tasks:
+            task.cancel()
+    for task in ended:
+        task.result()
