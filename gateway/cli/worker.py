@@ -45,6 +45,7 @@ POLL_SECONDS = 0.5
 NETWORK_CHECK_SECONDS = 3
 TOTALS_SECONDS = 2
 KEYS_SECONDS = 2
+OLD_WALLETS_SECONDS = 5
 TIDY_SECONDS = 60
 
 
@@ -97,6 +98,7 @@ async def work(runtime: Runtime) -> None:
     _every(scheduler, NETWORK_CHECK_SECONDS, report_networks)
     _every(scheduler, TOTALS_SECONDS, lambda: database.run(add_up_changes))
     _every(scheduler, KEYS_SECONDS, clearing.make_keys)
+    _every(scheduler, OLD_WALLETS_SECONDS, lambda: database.run(payments.finish_cancelling))
     _every(scheduler, TIDY_SECONDS, tidy)
     _every(scheduler, TIDY_SECONDS, lambda: apply_retention(database, settings.retention))
 

@@ -33,7 +33,9 @@ from gateway.payments.refunds import Refundable, holds_of
 from gateway.payments.saving import save
 from gateway.payments.view import PaymentObject, Presenter
 from gateway.stores.stores import Store
+from gateway.stores.wallets import plan_cancelling, take_due_cancellings
 
+LAST_LOOK_AFTER = timedelta(seconds=5)
 _NO_FACTS = Facts((), {})
 
 
@@ -88,11 +90,17 @@ class Payments:
         """A wallet may be replaced because it is a thief's. Those with money on its way stay.
 
         Commits half-way: web processes issue the old wallet's addresses until their caches lapse.
+        The worker has a last look, in case this process dies or one of those is slow.
         """
         cancelled = await self._cancel_paying(unit, store_id, wallet_id, now)
+        await plan_cancelling(unit, wallet_id, clock.now() + LAST_LOOK_AFTER)
         await unit.commit()
         await asyncio.sleep(2 * LIFETIME_SECONDS)
         return cancelled + await self._cancel_paying(unit, store_id, wallet_id, clock.now())
+
+    async def finish_cancelling(self, unit: Unit) -> None:
+        for wallet in await take_due_cancellings(unit, clock.now()):
+            await self._cancel_paying(unit, wallet.store_id, wallet.id, clock.now())
 
     async def _cancel_paying(self, unit: Unit, store_id: str, wallet_id: str, now: datetime) -> int:
         cancelled = 0

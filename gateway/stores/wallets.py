@@ -62,7 +62,8 @@ async def confirm_wallet(
         chosen AS (
             INSERT INTO wallet (id, store_id, scope, destination, counter_id, active)
             VALUES (%(id)s, %(store_id)s, %(scope)s, %(destination)s, %(counter_id)s, true)
-            ON CONFLICT (store_id, scope, destination) DO UPDATE SET active = true
+            ON CONFLICT (store_id, scope, destination) DO UPDATE
+            SET active = true, cancel_payments_at = NULL
             RETURNING id
         )
         INSERT INTO wallet_confirmation (wallet_id, network, confirmed_at)
@@ -108,6 +109,32 @@ async def keep_only(unit: Unit, store: Store, choice: WalletChoice) -> None:
         store_id=store.id,
         scope=choice.networks[0].scope,
         networks=[network.name for network in choice.networks],
+    )
+
+
+async def plan_cancelling(unit: Unit, wallet_id: str, moment: datetime) -> None:
+    sql = "UPDATE wallet SET cancel_payments_at = %(moment)s WHERE id = %(id)s"
+    await unit.execute(sql, id=wallet_id, moment=moment)
+
+
+class ReplacedWallet(Struct):
+    id: str
+    store_id: str
+
+
+async def take_due_cancellings(unit: Unit, now: datetime) -> list[ReplacedWallet]:
+    await unit.begin()
+    return await unit.rows_after(
+        """
+        taken AS (
+            UPDATE wallet SET cancel_payments_at = NULL
+            WHERE cancel_payments_at <= %(now)s
+            RETURNING id, store_id
+        )
+        """,
+        ReplacedWallet,
+        "SELECT * FROM taken",
+        now=now,
     )
 
 

@@ -1273,6 +1273,7 @@ def upgrade() -> None:
         sa.Column("destination", sa.Text(), nullable=False),
         sa.Column("active", sa.Boolean(), nullable=False),
         sa.Column("counter_id", ID, nullable=False),
+        sa.Column("cancel_payments_at", MOMENT, nullable=True),
         sa.ForeignKeyConstraint(
             ["counter_id"], ["address_counter.id"], name="wallet_counter_id_fk"
         ),
