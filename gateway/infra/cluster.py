@@ -89,13 +89,28 @@ class PrivateCluster:
                     fcntl.flock(users, fcntl.LOCK_UN)
 
     def server(self) -> psutil.Process | None:
+        return None if self._is_in_single_user_mode() else self._holder()
+
+    def _is_in_single_user_mode(self) -> bool:
+        return "".join(self._pid_file_lines()).startswith("-") and self._holder() is not None
+
+    def _holder(self) -> psutil.Process | None:
+        """The process that the pid file names, if it is this cluster's.
+
+        After a reboot the number may be anyone's, and in a copy of the folder it is the original's.
+        """
         try:
-            process = psutil.Process(int(self._pid_file_lines()[0]))
-            # After a reboot the number may be another program's, or another cluster's.
-            alive = process.status() != psutil.STATUS_ZOMBIE and process.name() == "postgres"
-            started = int(self._pid_file_lines()[2])
-            return process if alive and process.create_time() < started + 60 else None
-        except (IndexError, ValueError, psutil.Error):
+            pid, _, started, *_ = self._pid_file_lines()
+            process = psutil.Process(abs(int(pid)))
+            if process.status() == psutil.STATUS_ZOMBIE or process.name() != "postgres":
+                return None
+            try:
+                is_ours = self._folder.samefile(process.cwd())
+            except (psutil.AccessDenied, OSError):
+                # As for root in a container. This test comes second, as clocks can jump.
+                is_ours = process.create_time() < int(started) + 60
+            return process if is_ours else None
+        except (ValueError, psutil.Error):
             return None
 
     def _pid_file_lines(self) -> list[str]:
@@ -128,6 +143,8 @@ class PrivateCluster:
         # The backends of a killed server take a moment to go, and block a new one till then.
         deadline = time.monotonic() + STALE_BACKEND_SECONDS
         while not self.server():
+            if self._is_in_single_user_mode():
+                raise SetupError(f"{self._folder} is in use by `postgres --single`.")
             self._kill_orphans()
             # PostgreSQL takes a dead server that nobody has reaped for a living one.
             for stale in ("postmaster.pid", f"{SOCKET_FILE}.lock"):
