@@ -12,6 +12,7 @@ from gateway.core import clock
 from gateway.core.errors import Invalid, SetupError
 from gateway.infra.cluster import database_url
 from gateway.networks.network import Network
+from gateway.payments.old_wallets import cancel_payments_of
 from gateway.payments.service import Payments
 from gateway.payments.wallet_report import USUAL_GAP_LIMIT, gap_limit
 from gateway.stores.audit import COMMAND_LINE
@@ -53,10 +54,15 @@ def run_wallet(config: Path | None, network_name: str, text: str, options: Walle
                 )
             if (replaced := store.replaced_by(network, destination)) and not options.keep_open:
                 payments = Payments(settings, catalog)
-                count = await payments.cancel_all_paying(unit, store.id, replaced.id, clock.now())
+                tally = await cancel_payments_of(unit, payments, replaced.id, COMMAND_LINE)
                 lines.append(
-                    f"Cancelled {count} open payments that would have paid the old wallet."
+                    f"Cancelled {tally.cancelled} open payments that would pay the old wallet."
                 )
+                if tally.still_open:
+                    lines.append(
+                        f"Left {tally.still_open} open, as a deposit is on its way or a network is "
+                        "not up to date. The running gateway cancels those as soon as it can."
+                    )
             if new and network.needs_gapless_addresses:
                 # The next address to be issued lengthens the last stride by one.
                 needed = max(await gap_limit(unit, new.counter_id) + 1, USUAL_GAP_LIMIT)

@@ -22,6 +22,7 @@ from gateway.infra.outbound import HttpClient
 from gateway.infra.wakeups import Wakeups
 from gateway.infra.work_runner import WorkRunner
 from gateway.operations.retention import apply_retention
+from gateway.payments import old_wallets
 from gateway.payments.network_alerts import report_network
 from gateway.payments.price_alerts import report_missing_prices
 from gateway.payments.review import review_batch
@@ -45,7 +46,7 @@ POLL_SECONDS = 0.5
 NETWORK_CHECK_SECONDS = 3
 TOTALS_SECONDS = 2
 KEYS_SECONDS = 2
-OLD_WALLETS_SECONDS = 5
+OLD_WALLETS_SECONDS = 3
 TIDY_SECONDS = 60
 
 
@@ -98,7 +99,7 @@ async def work(runtime: Runtime) -> None:
     _every(scheduler, NETWORK_CHECK_SECONDS, report_networks)
     _every(scheduler, TOTALS_SECONDS, lambda: database.run(add_up_changes))
     _every(scheduler, KEYS_SECONDS, clearing.make_keys)
-    _every(scheduler, OLD_WALLETS_SECONDS, lambda: database.run(payments.finish_cancelling))
+    _every(scheduler, OLD_WALLETS_SECONDS, lambda: old_wallets.look_again(database, payments))
     _every(scheduler, TIDY_SECONDS, tidy)
     _every(scheduler, TIDY_SECONDS, lambda: apply_retention(database, settings.retention))
 

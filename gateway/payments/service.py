@@ -1,14 +1,10 @@
 """What can be done to a payment. Each action loads rows, asks the aggregator, and writes."""
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 from gateway.chain.changes import pass_on_marks
-from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, NotFound
-from gateway.infra.cache import LIFETIME_SECONDS
 from gateway.infra.database import Unit
 from gateway.infra.events import DELIVERY
 from gateway.infra.settings import Settings
@@ -33,9 +29,7 @@ from gateway.payments.refunds import Refundable, holds_of
 from gateway.payments.saving import save
 from gateway.payments.view import PaymentObject, Presenter
 from gateway.stores.stores import Store
-from gateway.stores.wallets import plan_cancelling, take_due_cancellings
 
-LAST_LOOK_AFTER = timedelta(seconds=5)
 _NO_FACTS = Facts((), {})
 
 
@@ -84,32 +78,19 @@ class Payments:
         case, facts = await self._lock(unit, store_id, payment_id)
         return await self._apply(unit, case.payment, facts, now, Cancel())
 
-    async def cancel_all_paying(
-        self, unit: Unit, store_id: str, wallet_id: str, now: datetime
-    ) -> int:
-        """A wallet may be replaced because it is a thief's. Those with money on its way stay.
-
-        Commits half-way: web processes issue the old wallet's addresses until their caches lapse.
-        The worker has a last look, in case this process dies or one of those is slow.
-        """
-        cancelled = await self._cancel_paying(unit, store_id, wallet_id, now)
-        await plan_cancelling(unit, wallet_id, clock.now() + LAST_LOOK_AFTER)
-        await unit.commit()
-        await asyncio.sleep(2 * LIFETIME_SECONDS)
-        return cancelled + await self._cancel_paying(unit, store_id, wallet_id, clock.now())
-
-    async def finish_cancelling(self, unit: Unit) -> None:
-        for wallet in await take_due_cancellings(unit, clock.now()):
-            await self._cancel_paying(unit, wallet.store_id, wallet.id, clock.now())
-
-    async def _cancel_paying(self, unit: Unit, store_id: str, wallet_id: str, now: datetime) -> int:
-        cancelled = 0
-        ids = await loading.open_payments_paying(unit, store_id, wallet_id)
-        for case, facts in await self._lock_all(unit, set(ids)):
-            with suppress(Conflict):
-                await self._apply(unit, case.payment, facts, now, Cancel())
-                cancelled += 1
-        return cancelled
+    async def cancel_those_that_can_be(
+        self, unit: Unit, ids: set[str], now: datetime
+    ) -> tuple[int, int]:
+        """How many were cancelled, and how many have to wait for money that may be coming."""
+        cancelled = waiting = 0
+        for case, facts in await self._lock_all(unit, ids):
+            if case.payment.is_open:
+                try:
+                    await self._apply(unit, case.payment, facts, now, Cancel())
+                    cancelled += 1
+                except Conflict as refusal:
+                    waiting += refusal.code == "deposit_confirming"
+        return cancelled, waiting
 
     async def resolve_follow_up(
         self, unit: Unit, store_id: str, follow_up_id: str, resolution: Resolution, now: datetime

@@ -103,7 +103,7 @@ wallet = Table(
     required("destination", Text),
     required("active", Boolean),
     required("counter_id", Id, ForeignKey("address_counter.id")),
-    # When the worker is to cancel the payments that still pay this replaced wallet.
+    # When the worker next looks for open payments to this replaced wallet, to cancel them.
     optional("cancel_payments_at", Moment),
     UniqueConstraint("store_id", "scope", "destination"),
     Index("wallet_one_active", "store_id", "scope", unique=True, postgresql_where=text("active")),

@@ -112,32 +112,6 @@ async def keep_only(unit: Unit, store: Store, choice: WalletChoice) -> None:
     )
 
 
-async def plan_cancelling(unit: Unit, wallet_id: str, moment: datetime) -> None:
-    sql = "UPDATE wallet SET cancel_payments_at = %(moment)s WHERE id = %(id)s"
-    await unit.execute(sql, id=wallet_id, moment=moment)
-
-
-class ReplacedWallet(Struct):
-    id: str
-    store_id: str
-
-
-async def take_due_cancellings(unit: Unit, now: datetime) -> list[ReplacedWallet]:
-    await unit.begin()
-    return await unit.rows_after(
-        """
-        taken AS (
-            UPDATE wallet SET cancel_payments_at = NULL
-            WHERE cancel_payments_at <= %(now)s
-            RETURNING id, store_id
-        )
-        """,
-        ReplacedWallet,
-        "SELECT * FROM taken",
-        now=now,
-    )
-
-
 async def stores_sharing(unit: Unit, store: Store, choice: WalletChoice) -> list[str]:
     """Those that take their addresses from the same key."""
     sql = "SELECT store_id FROM wallet WHERE counter_id = %(id)s"

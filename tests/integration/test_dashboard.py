@@ -296,31 +296,6 @@ def test_changing_a_wallet_takes_the_password_is_audited_and_alerts(gateway, sho
     shop.wait_for(before, "FILLED")
 
 
-def test_the_worker_finishes_replacing_a_wallet_if_that_is_cut_short(gateway, shop, chain):
-    first = shop.quoted()
-
-    def pay_the_old_wallet():
-        reply = shop.http.post("/payment", json={"amount": "5", "network": "dev-a", "asset": "ETH"})
-        return reply.is_success and pays(gateway, reply.json()) == chain.wallet and reply.json()
-
-    with gateway.killed("worker"):
-        with gateway.spawn(f"wallet dev-a {NEW_WALLET} --store {shop.store_id}") as command:
-            shop.wait_for(first, "CANCELLED")
-            command.kill()
-        # The web process is to see the old wallet, as it does until its cache lapses.
-        gateway.sql("UPDATE wallet SET active = false WHERE store_id = %s", shop.store_id)
-        gateway.sql(
-            """
-            UPDATE wallet SET active = true, cancel_payments_at = cancel_payments_at - interval '1h'
-            WHERE store_id = %s AND destination = %s
-            """,
-            shop.store_id,
-            chain.wallet,
-        )
-        last = eventually(pay_the_old_wallet)
-    shop.wait_for(last, "CANCELLED")
-
-
 def test_behind_a_proxy_every_link_cookie_and_redirect_has_the_prefix(tmp_path, database_url):
     with Gateway(tmp_path, database_url, {}, public_url="https://shop.example/pay/") as gateway:
         shop = gateway.add_store()

@@ -33,6 +33,8 @@ DONE = {
     "none-resent": "No delivery has failed since then.",
     "checking": "The watcher is looking at that transaction. Any money it finds will show here.",
     "wallet": "The wallet is saved. Its network is offered as soon as the watcher has checked it.",
+    "wallet-still-paid": "The wallet is saved. Some payments to the old one stay open, as a "
+    "deposit is on its way or a network is not up to date. They are cancelled once that is over.",
     "decision-published": "Published. It decides from now on.",
     "experiment-started": "The experiment is running.",
     "adopted": "The experiment is over, and that variant decides for all.",

@@ -4,6 +4,7 @@ import asyncio
 
 from gateway.core.errors import Invalid
 from gateway.payments.loading import open_payments_paying
+from gateway.payments.old_wallets import cancel_payments_of
 from gateway.payments.wallet_report import USUAL_GAP_LIMIT, describe_wallets
 from gateway.stores.wallets import (
     MAX_START_INDEX,
@@ -65,8 +66,8 @@ async def confirm_wallet(visit: Visit) -> Redirect:
     replaced = visit.store.replaced_by(choice.networks[0], choice.destination)
     if replaced and "cancel_open" in visit.form:
         payments = visit.services.payments
-        count = await payments.cancel_all_paying(visit.unit, visit.store.id, replaced.id, visit.now)
-        visit.audit(f"Cancelled {count} open payments of the replaced wallet")
+        if (await cancel_payments_of(visit.unit, payments, replaced.id, visit.actor)).still_open:
+            return Redirect("/settings/wallets", "wallet-still-paid")
     return Redirect("/settings/wallets", "wallet")
 
 

@@ -1,0 +1,90 @@
+"""Cancels the open payments that would pay a replaced wallet, which may be a thief's.
+
+A payment cannot be cancelled while money may be on its way to it, and web processes issue the old
+wallet's addresses until their caches lapse. So the wallet stays marked, and the worker goes on
+looking, until none of its payments is open or the wallet is put back.
+"""
+
+import asyncio
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from gateway.core import clock
+from gateway.infra.cache import LIFETIME_SECONDS
+from gateway.infra.database import Database, Unit
+from gateway.payments.loading import open_payments_paying
+from gateway.payments.service import Payments
+from gateway.stores import audit
+
+LOOK_AGAIN_AFTER = timedelta(seconds=5)
+
+_WORKER = audit.Actor("The gateway")
+
+
+class Tally(Struct):
+    cancelled: int = 0
+    still_open: int = 0
+
+
+async def cancel_payments_of(
+    unit: Unit, payments: Payments, wallet_id: str, actor: audit.Actor
+) -> Tally:
+    """Commits the unit half-way, with the mark."""
+    first = await _look(unit, payments, wallet_id, actor)
+    await _mark(unit, wallet_id, clock.now() + LOOK_AGAIN_AFTER)
+    await unit.commit()
+    await asyncio.sleep(2 * LIFETIME_SECONDS)
+    second = await _look(unit, payments, wallet_id, actor)
+    return Tally(first.cancelled + second.cancelled, second.still_open)
+
+
+async def look_again(database: Database, payments: Payments) -> None:
+    """A unit for each wallet, as a payment may have addresses of two."""
+    began = clock.now()
+    while True:
+        async with database.unit() as unit:
+            due = await _postpone_next(unit, began)
+        if not due:
+            return
+        async with database.unit() as unit:
+            if not (await _look(unit, payments, due[0], _WORKER)).still_open:
+                await _mark(unit, due[0], None)
+
+
+async def _look(unit: Unit, payments: Payments, wallet_id: str, actor: audit.Actor) -> Tally:
+    await unit.begin()
+    sql = "SELECT store_id FROM wallet WHERE id = %(id)s AND NOT active FOR NO KEY UPDATE"
+    if not (still_replaced := await unit.column(str, sql, id=wallet_id)):
+        return Tally()
+    (store_id,) = still_replaced
+    ids, now = await open_payments_paying(unit, store_id, wallet_id), clock.now()
+    tally = Tally(*await payments.cancel_those_that_can_be(unit, set(ids), now))
+    if tally.cancelled:
+        action = f"Cancelled {tally.cancelled} open payments of a replaced wallet"
+        audit.record(unit, store_id, actor, action, now)
+    return tally
+
+
+async def _mark(unit: Unit, wallet_id: str, moment: datetime | None) -> None:
+    sql = "UPDATE wallet SET cancel_payments_at = %(moment)s WHERE id = %(id)s"
+    await unit.execute(sql, id=wallet_id, moment=moment)
+
+
+async def _postpone_next(unit: Unit, now: datetime) -> list[str]:
+    """Before the look, so that a wallet whose look fails holds up no other."""
+    return await unit.column(
+        str,
+        """
+        UPDATE wallet SET cancel_payments_at = %(later)s
+        WHERE id = (
+            SELECT id FROM wallet WHERE cancel_payments_at <= %(now)s
+            ORDER BY cancel_payments_at
+            LIMIT 1
+            FOR NO KEY UPDATE SKIP LOCKED
+        )
+        RETURNING id
+        """,
+        now=now,
+        later=now + LOOK_AGAIN_AFTER,
+    )
