@@ -5,12 +5,14 @@ any of them starts it again if it dies, and the last one out stops it. The kerne
 the locks of a killed process, so there is nothing to clean up by hand.
 """
 
+import errno
 import fcntl
 import hashlib
 import logging
 import os
 import pwd
 import shutil
+import socket
 import subprocess
 import tempfile
 import threading
@@ -100,18 +102,29 @@ class PrivateCluster:
         After a reboot the number may be anyone's, and in a copy of the folder it is the original's.
         """
         try:
-            pid, _, started, *_ = self._pid_file_lines()
+            pid, _, started, *rest = self._pid_file_lines()
             process = psutil.Process(abs(int(pid)))
             if process.status() == psutil.STATUS_ZOMBIE or process.name() != "postgres":
                 return None
             try:
                 is_ours = self._folder.samefile(process.cwd())
             except (psutil.AccessDenied, OSError):
-                # As for root in a container. This test comes second, as clocks can jump.
-                is_ours = process.create_time() < int(started) + 60
+                # As for root in a container. Clocks can jump, so the time decides only until
+                # the server is ready.
+                is_young = process.create_time() < int(started) + 60
+                is_ours = self._answers() or (is_young and "ready" not in "".join(rest[4:]))
             return process if is_ours else None
         except (ValueError, psutil.Error):
             return None
+
+    def _is_up(self) -> bool:
+        """A server in another container on the same folder has no pid that can be seen here."""
+        return bool(self.server()) or self._answers()
+
+    def _answers(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            return probe.connect_ex(f"{self._socket_dir()}/{SOCKET_FILE}") in (0, errno.EAGAIN)
 
     def _pid_file_lines(self) -> list[str]:
         try:
@@ -127,11 +140,11 @@ class PrivateCluster:
 
     def _keep_running(self, done: threading.Event) -> None:
         while not done.wait(1):
-            if self.server():
-                continue
             try:
+                if self._is_up():
+                    continue
                 with self._exclusively():
-                    if not done.is_set() and not self.server():
+                    if not done.is_set() and not self._is_up():
                         log.warning("PostgreSQL has stopped; starting it again")
                         self._start()
             except (SetupError, OSError) as error:
@@ -140,11 +153,11 @@ class PrivateCluster:
     def _start(self) -> None:
         if not self._folder.exists():
             self._create()
+        if self._is_in_single_user_mode():
+            raise SetupError(f"{self._folder} is in use by `postgres --single`.")
         # The backends of a killed server take a moment to go, and block a new one till then.
         deadline = time.monotonic() + STALE_BACKEND_SECONDS
-        while not self.server():
-            if self._is_in_single_user_mode():
-                raise SetupError(f"{self._folder} is in use by `postgres --single`.")
+        while not self._is_up():
             self._kill_orphans()
             # PostgreSQL takes a dead server that nobody has reaped for a living one.
             for stale in ("postmaster.pid", f"{SOCKET_FILE}.lock"):

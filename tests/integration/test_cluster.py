@@ -36,6 +36,16 @@ def running(tmp_path_factory):
         yield private, folder / "postgres" / "postmaster.pid"
 
 
+@pytest.fixture(params=["may see working folders", "as root in a container"])
+def either_privilege(request, monkeypatch):
+    def deny(process):
+        raise psutil.AccessDenied(process.pid)
+
+    if "container" in request.param:
+        monkeypatch.setattr(psutil.Process, "cwd", deny)
+
+
+@pytest.mark.usefixtures("either_privilege")
 def test_a_copy_of_the_folder_does_not_take_the_original_s_server_for_its_own(running, tmp_path):
     private, pid_file = running
     (tmp_path / "postgres").mkdir()
@@ -44,6 +54,7 @@ def test_a_copy_of_the_folder_does_not_take_the_original_s_server_for_its_own(ru
     assert PrivateCluster(tmp_path).server() is None
 
 
+@pytest.mark.usefixtures("either_privilege")
 def test_a_clock_that_has_jumped_does_not_hide_the_server(running, monkeypatch):
     private, _ = running
     server, started = private.server(), psutil.Process.create_time
@@ -62,3 +73,11 @@ def test_a_server_in_single_user_mode_is_left_alone(running):
     finally:
         pid_file.write_text(written)
     assert is_alive(server)
+
+
+def test_a_server_whose_pid_cannot_be_seen_is_used_and_not_doubled(running, monkeypatch):
+    private, pid_file = running
+    written = pid_file.read_text()
+    monkeypatch.setattr(PrivateCluster, "server", lambda _: None)
+    with private.in_use(guarded=False) as url, psycopg.connect(url):
+        assert pid_file.read_text() == written
