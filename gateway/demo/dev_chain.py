@@ -30,6 +30,7 @@ TOKENS = {
     for nonce, symbol in enumerate(_TOKEN_CONTRACTS)
 }
 _PLENTY = 10**9
+_GENESIS_TIME = 1_700_000_000
 
 
 def call_data(signature: str, *arguments: object) -> HexStr:
@@ -57,7 +58,6 @@ class DevChain(Struct, frozen=True, dict=True):
         return Web3(HTTPProvider(self.url, direct, exception_retry_configuration=None))
 
     def command(self, folder: Path | None = None) -> list[str]:
-        saving = ["--state", self._state_file(folder), "--state-interval", "10"] if folder else []
         return [
             find_program("anvil"),
             "--quiet",
@@ -65,7 +65,14 @@ class DevChain(Struct, frozen=True, dict=True):
             *("--chain-id", str(self.chain_id), "--balance", str(_PLENTY)),
             # Without this, anvil writes old states to the user's home folder without end.
             *("--prune-history", "500"),
-            *saving,
+            *(self._saving_in(folder) if folder else []),
+        ]
+
+    def _saving_in(self, folder: Path) -> list[str]:
+        return [
+            *("--state", self._state_file(folder), "--state-interval", "10"),
+            # Anvil makes its first block anew at each start, and a saved chain must follow from it.
+            *("--timestamp", str(_GENESIS_TIME)),
         ]
 
     def _state_file(self, folder: Path) -> str:

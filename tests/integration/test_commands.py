@@ -166,6 +166,7 @@ def test_the_demo_runs_from_a_wheel_and_picks_up_where_it_stopped(tmp_path):
         assert "Confirming your payment" in page
         stylesheet = re.search(r'href="(/static/tillwatch.css[^"]*)', page)[1]
         assert httpx.get(demo.info["url"] + stylesheet, trust_env=False).is_success
+        genesis = demo.chain("dev-a").web3.eth.get_block(0)["hash"]
         family = family_of(demo.process, tmp_path)
         demo.process.terminate()
         assert demo.process.wait() == 0
@@ -186,6 +187,7 @@ def test_the_demo_runs_from_a_wheel_and_picks_up_where_it_stopped(tmp_path):
     # As when the kill comes while anvil saves.
     (tmp_path / "dev-a.json").write_text('{"block": {')
     with running_demo(tmp_path, program=program) as after_kill:
+        assert after_kill.chain("dev-a").web3.eth.get_block(0)["hash"] == genesis
         for network, asset in (("dev-a", "USDC"), ("litecoin-regtest", "LTC")):
             payment, chain = after_kill.shop.quoted("1", network, asset), after_kill.chain(network)
             pay(chain, payment)
