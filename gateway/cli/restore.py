@@ -170,6 +170,6 @@ async def _describe(unit: Unit, skip: Skip) -> str:
         )
     if network.needs_gapless_addresses and wallet.active:
         # The next address to be issued lengthens the last stride by one.
-        needed = await gap_limit(unit, wallet.counter_id) + 1
+        needed = await gap_limit(unit, wallet.counter_id)
         return f"{line}. Set the gap limit of your own wallet to {needed} or more."
     return f"{line}."

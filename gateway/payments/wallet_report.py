@@ -48,8 +48,9 @@ async def describe_wallets(unit: Unit, store: Store, catalog: Catalog) -> list[W
 
 
 async def gap_limit(unit: Unit, counter_id: str) -> int:
-    """The longest stride from one paid address to the next, or to the last that was issued."""
-    return max([stride.length for stride in await _strides(unit, counter_id)])
+    """The longest stride from one paid address to the next, or to the next to be issued."""
+    *closed, last = await _strides(unit, counter_id)
+    return max(last.length + 1, *[stride.length for stride in closed])
 
 
 async def watch_gap_limits(unit: Unit, catalog: Catalog, now: datetime) -> None:

@@ -81,12 +81,11 @@ async def check_wallets(patient: Patient) -> Findings:
         async with patient.database.unit() as unit:
             wallets = await describe_wallets(unit, store, patient.catalog)
         for wallet in wallets:
-            if wallet.active and (needed := wallet.gap_limit or 0) > USUAL_GAP_LIMIT:
+            if wallet.active and (wallet.gap_limit or 0) > USUAL_GAP_LIMIT:
                 text = (
                     f"{store.name} has a run of unpaid addresses on {', '.join(wallet.networks)}."
                 )
-                # The next address to be issued lengthens the last stride by one.
-                remedy = f"Set your own wallet's gap limit to {needed + 1} or more."
+                remedy = f"Set your own wallet's gap limit to {wallet.gap_limit} or more."
                 yield Finding("warning", "wallets", text, remedy)
 
 
