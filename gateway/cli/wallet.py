@@ -42,7 +42,7 @@ def run_wallet(config: Path | None, network_name: str, text: str, options: Walle
                 [await load_store(unit, each) for each in await store_ids(unit)], options.store
             )
             choice = WalletChoice([network], destination, options.start_index)
-            await change_wallet(unit, store, choice, COMMAND_LINE, clock.now())
+            replaced = await change_wallet(unit, store, choice, COMMAND_LINE, clock.now())
             old, new = (
                 store.wallet_for(network),
                 (await load_store(unit, store.id)).wallet_for(network),
@@ -52,7 +52,7 @@ def run_wallet(config: Path | None, network_name: str, text: str, options: Walle
                 lines.append(
                     f"This replaces its wallet on {', '.join(lapsed)}: confirm it there too."
                 )
-            if (replaced := store.replaced_by(network, destination)) and not options.keep_open:
+            if replaced and not options.keep_open:
                 payments = Payments(settings, catalog)
                 tally = await cancel_payments_of(unit, payments, replaced.id, COMMAND_LINE)
                 lines.append(
@@ -64,8 +64,7 @@ def run_wallet(config: Path | None, network_name: str, text: str, options: Walle
                         "not up to date. The running gateway cancels those as soon as it can."
                     )
             if new and network.needs_gapless_addresses:
-                # The next address to be issued lengthens the last stride by one.
-                needed = max(await gap_limit(unit, new.counter_id) + 1, USUAL_GAP_LIMIT)
+                needed = max(await gap_limit(unit, new.counter_id), USUAL_GAP_LIMIT)
                 lines.append(
                     f"Your wallet needs a gap limit of {needed} for now; unpaid orders raise it."
                 )

@@ -36,6 +36,8 @@ async def cancel_payments_of(
     await unit.commit()
     await asyncio.sleep(2 * LIFETIME_SECONDS)
     second = await _look(unit, payments, wallet_id, actor)
+    if second.still_open:
+        await _mark(unit, wallet_id, clock.now() + LOOK_AGAIN_AFTER)
     return Tally(first.cancelled + second.cancelled, second.still_open)
 
 

@@ -11,7 +11,7 @@ from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit, as_json
 from gateway.networks.network import Network
 from gateway.stores import audit
-from gateway.stores.stores import Store
+from gateway.stores.stores import Store, Wallet, load_store
 
 # A contract wallet may be deployed on a network at any time.
 RECHECK_AFTER = timedelta(minutes=10)
@@ -82,8 +82,13 @@ async def confirm_wallet(
 
 async def change_wallet(
     unit: Unit, store: Store, choice: WalletChoice, actor: audit.Actor, now: datetime
-) -> None:
-    """Where money goes is what a thief would change, so it is never changed in silence."""
+) -> Wallet | None:
+    """Where money goes is what a thief would change, so it is never changed in silence.
+
+    Gives the wallet that it replaces, which another change may have set since `store` was read.
+    """
+    await unit.lock(f"wallets {store.id}")
+    store = await load_store(unit, store.id)
     for network in choice.networks:
         await confirm_wallet(unit, store, network, choice.destination, now, choice.start_index)
     skipped = f", skipping to address {choice.start_index}" if choice.start_index else ""
@@ -96,6 +101,7 @@ async def change_wallet(
         f"{choice.networks[0].addresses_to_check(choice.destination)[0]}. Check that it is yours."
     )
     raise_alert(unit, store.id, store.livemode, "wallet_changed", message, now)
+    return store.replaced_by(choice.networks[0], choice.destination)
 
 
 async def keep_only(unit: Unit, store: Store, choice: WalletChoice) -> None:

@@ -2,8 +2,13 @@
 
 from decimal import Decimal
 
+from gateway.core import clock
+from gateway.stores.audit import COMMAND_LINE
+from gateway.stores.stores import load_store
+from gateway.stores.wallets import WalletChoice, change_wallet
 from tests.support.commands import tillwatch
 from tests.support.dashboard import add_person
+from tests.support.gateway import in_database
 from tests.support.waiting import eventually
 
 NEW_WALLET = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"
@@ -72,3 +77,17 @@ def test_the_dashboard_offers_to_cancel_though_nothing_is_open_yet(gateway, shop
         "~/settings/wallets", network="dev-a", wallet=NEW_WALLET
     )
     assert 'name="cancel_open"' in page.text
+
+
+def test_of_two_overlapping_changes_the_second_replaces_the_first(gateway, shop):
+    store = in_database(gateway.database_url, lambda unit: load_store(unit, shop.store_id))
+
+    def change_to(wallet):
+        choice = WalletChoice([gateway.catalog["dev-a"]], wallet)
+        return in_database(
+            gateway.database_url,
+            lambda unit: change_wallet(unit, store, choice, COMMAND_LINE, clock.now()),
+        )
+
+    change_to(NEW_WALLET)
+    assert change_to("0xfB6916095ca1df60bB79Ce92cE3Ea74c37c5d359").destination == NEW_WALLET

@@ -61,9 +61,8 @@ async def confirm_wallet(visit: Visit) -> Redirect:
         if sibling.scope == choice.networks[0].scope:
             sibling.read_wallet(choice.destination)
             choice.networks.append(sibling)
-    await change_wallet(visit.unit, visit.store, choice, visit.actor, visit.now)
+    replaced = await change_wallet(visit.unit, visit.store, choice, visit.actor, visit.now)
     await keep_only(visit.unit, visit.store, choice)
-    replaced = visit.store.replaced_by(choice.networks[0], choice.destination)
     if replaced and "cancel_open" in visit.form:
         payments = visit.services.payments
         if (await cancel_payments_of(visit.unit, payments, replaced.id, visit.actor)).still_open:
