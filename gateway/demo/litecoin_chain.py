@@ -49,6 +49,8 @@ class LitecoinChain(Struct, frozen=True):
             *("-listen=0", "-connect=0", "-dnsseed=0"),
             *(f"-rpcport={self.port}", f"-rpcuser={user}", f"-rpcpassword={password}"),
             *("-fallbackfee=0.0001", "-walletrbf=1"),
+            # Making the usual 1,000 keys ahead is three quarters of its start.
+            "-keypool=5",
             *(litecoin if self.program == "litecoind" else []),
         ]
 

@@ -145,7 +145,7 @@ class Gateway:
         def is_up():
             assert all(process.poll() is None for process in self.processes.values()), self.log
             try:
-                return httpx.get(f"{self.url}/api/v1/openapi.json", trust_env=False, verify=False)
+                return httpx.get(f"{self.url}/livez", trust_env=False, verify=False)
             except httpx.TransportError:
                 return False
 
