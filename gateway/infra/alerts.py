@@ -18,6 +18,8 @@ class Alert(Struct):
     kind: str
     message: str
     created_at: datetime
+    # The path of the dashboard's page on which to act. Those of the first release have none.
+    link: str | None
     # Someone to mail it to who may no longer be in the team.
     also_tell: str | None = None
     is_read: bool = False
@@ -27,8 +29,8 @@ _KEEP = Write(
     "alerts",
     """
     new_alert AS (
-        INSERT INTO alert (id, store_id, kind, message, created_at, also_tell)
-        SELECT id, store_id, kind, message, created_at, also_tell
+        INSERT INTO alert (id, store_id, kind, message, created_at, link, also_tell)
+        SELECT id, store_id, kind, message, created_at, link, also_tell
         FROM json_populate_recordset(NULL::alert, %(alerts)s)
     )
     """,
@@ -36,13 +38,23 @@ _KEEP = Write(
 
 
 def raise_alert(
-    unit: Unit, store_id: str, livemode: bool, kind: str, message: str, now: datetime, **about: str
+    unit: Unit,
+    store_id: str,
+    livemode: bool,
+    kind: str,
+    message: str,
+    now: datetime,
+    *,
+    link: str = "",
+    **about: str,
 ) -> Alert:
+    """`link` is a path in the store's dashboard, such as `/balances`."""
+    link = f"/dashboard/{store_id}{link}"
     log.warning("Alert: %s", message)
-    subject = {"livemode": livemode, "message": message, **about}
+    subject = {"livemode": livemode, "message": message, "link": link, **about}
     event = events.new_event(store_id, f"alert.{kind}", subject, now)
     events.append(unit, event)
-    unit.add(_KEEP, alert := Alert(event.id, store_id, kind, message, now))
+    unit.add(_KEEP, alert := Alert(event.id, store_id, kind, message, now, link))
     return alert
 
 
@@ -54,11 +66,13 @@ async def raise_once(
     kind: str,
     message: str,
     now: datetime,
+    *,
+    link: str = "",
     **about: str,
 ) -> None:
     """Says nothing if the store has been told of the condition since it was last cleared."""
     if await mark_standing(unit, [condition], store_id, now):
-        raise_alert(unit, store_id, livemode, kind, message, now, **about)
+        raise_alert(unit, store_id, livemode, kind, message, now, link=link, **about)
 
 
 async def mark_standing(

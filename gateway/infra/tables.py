@@ -119,7 +119,8 @@ alert = Table(
     optional("also_tell", Text),
     required("is_read", Boolean, server_default="false"),
     required("is_mailed", Boolean, server_default="false"),
-    Index("alert_of_store", "store_id", "id"),
+    optional("link", Text),
+    Index("alert_by_kind", "store_id", "kind", "id"),
     Index("alert_unread", "store_id", "id", postgresql_where=text("NOT is_read")),
     Index("alert_unmailed", "id", postgresql_where=text("NOT is_mailed")),
 )

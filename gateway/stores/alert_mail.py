@@ -118,7 +118,9 @@ class AlertMailer:
         alerts = mailing.alerts
         kinds = ", ".join(dict.fromkeys(alert.kind.replace("_", " ") for alert in alerts))
         lines = [
-            f"{each.created_at:%Y-%m-%d %H:%M} UTC: {each.message}" for each in alerts[:LISTED]
+            f"{each.created_at:%Y-%m-%d %H:%M} UTC: {each.message}"
+            + (f"\n{self._public_url}{each.link}" if each.link else "")
+            for each in alerts[:LISTED]
         ]
         if len(alerts) > LISTED:
             lines.append(f"And {len(alerts) - LISTED} more.")

@@ -77,6 +77,10 @@ class AlertEvent(_Event):
 
     event: Annotated[str, _family("alert")]
     message: str
+    link: (
+        Annotated[str, Meta(description="The page to act on, as a path on the dashboard's host.")]
+        | UnsetType
+    ) = UNSET
     delivery_id: str | UnsetType = UNSET
     endpoint_id: str | UnsetType = UNSET
     failure_id: str | UnsetType = UNSET
