@@ -75,6 +75,8 @@ class Link:
     currency: str
     active: bool
     refused_amount: str | None = None
+    # How to type each of the two amounts that it could mean.
+    readings: tuple[str, str] | None = None
 
 
 @dataclass

@@ -1,7 +1,6 @@
-"""How the person at the page reads and writes amounts."""
+"""How the person at the page reads amounts."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal, localcontext
 from functools import lru_cache
@@ -11,8 +10,10 @@ from babel import localedata, numbers
 from checkout_ui.languages import choose_language
 from checkout_ui.model import Money
 
-_TYPED_AMOUNT = re.compile(r"[0-9]+[.,]?[0-9]*|[.,][0-9]+")
-_MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(?P<mark>[.,])[0-9]{3}")
+# 1875 to some readers and 1.875 to others, whatever language their browser is set to.
+_TWO_READINGS = re.compile(
+    r"(?<![0-9.,])(?<![0-9][\s'\u2019])[1-9][0-9]{0,2}[.,][0-9]{3}(?![0-9.,])"
+)
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,17 @@ class Reader:
     def money(self, money: Money) -> str:
         return _format(money, self.locale)
 
-    @property
-    def decimal_mark(self) -> str:
-        return numbers.get_decimal_symbol(self.locale)
+    def typable(self, amount: str) -> str:
+        """With the locale's decimal mark and no grouping."""
+        return amount.replace(".", numbers.get_decimal_symbol(self.locale))
 
-    def read_amount(self, typed: str) -> str | None:
-        """With a dot. Either mark may be typed, as keypads differ, unless it could be grouping."""
-        typed = unicodedata.normalize("NFKC", typed).strip()
-        grouped = _MAYBE_THOUSANDS.fullmatch(typed)
-        if not _TYPED_AMOUNT.fullmatch(typed) or (grouped and grouped["mark"] != self.decimal_mark):
-            return None
-        return typed.replace(",", ".")
+    def sign_of(self, currency: str) -> str:
+        return numbers.get_currency_symbol(currency, self.locale)
+
+
+def for_wallets(money: Money) -> str:
+    """With a dot in every language, as a wallet may read a comma as grouping."""
+    return _with_one_reading(money.amount, money)
 
 
 ENGLISH = Reader()
@@ -58,8 +59,17 @@ def _format(money: Money, locale: str) -> str:
     amount = Decimal(money.amount)
     with localcontext(prec=len(money.amount) + 10):
         if money.is_fiat:
-            return numbers.format_currency(
+            text = numbers.format_currency(
                 amount, money.currency, locale=locale, decimal_quantization=False
             )
-        number = numbers.format_decimal(amount, locale=locale, decimal_quantization=False)
-    return f"{number}\N{NO-BREAK SPACE}{money.currency}"
+        else:
+            number = numbers.format_decimal(amount, locale=locale, decimal_quantization=False)
+            text = f"{number}\N{NO-BREAK SPACE}{money.currency}"
+    return _with_one_reading(text, money)
+
+
+def _with_one_reading(text: str, money: Money) -> str:
+    """Three places get a fourth, and whole thousands lose their mark."""
+    if Decimal(money.amount) < 1000:
+        return _TWO_READINGS.sub(r"\g<0>0", text)
+    return _TWO_READINGS.sub(lambda found: re.sub("[.,]", "", found[0]), text)

@@ -10,7 +10,7 @@ from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictU
 
 from checkout_ui.languages import read_catalogue
 from checkout_ui.model import FEW_SECONDS, Checkout, Link, Refund
-from checkout_ui.reader import ENGLISH, Reader
+from checkout_ui.reader import ENGLISH, Reader, for_wallets
 from checkout_ui.translating import translator
 
 STATIC_FOLDER = Path(__file__).parent / "static"
@@ -54,7 +54,11 @@ def _templates(language: str) -> Environment:
     templates = environment(kind=_FixedGlobals)
     templates.add_extension(translator(read_catalogue(language)))
     templates.globals.update(
-        language=language, asset_names=ASSET_NAMES, coin_mark=_coin_mark, few_seconds=FEW_SECONDS
+        language=language,
+        asset_names=ASSET_NAMES,
+        coin_mark=_coin_mark,
+        few_seconds=FEW_SECONDS,
+        for_wallets=for_wallets,
     )
     return templates
 

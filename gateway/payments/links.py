@@ -50,10 +50,10 @@ class Link(Struct):
     active: bool
     created_at: datetime
 
-    def order(self, payers_amount: str) -> Order:
+    def order(self, amount: Decimal) -> Order:
         """The link's id is the invoice, so that the merchant can list what a link brought in."""
         return Order(
-            payers_amount if self.amount is None else self.amount,
+            amount,
             currency=self.currency,
             invoice_id=self.id,
             description=self.title,

@@ -1,9 +1,9 @@
 """A store's limit and cap for fast confirmation."""
 
-import re
 from decimal import Decimal
 
 from gateway.core.errors import Invalid
+from gateway.core.money import read_typed, round_down
 from gateway.infra.database import Unit
 
 FAST_RISK = (
@@ -18,10 +18,10 @@ def read_usd(field: str, text: str) -> Decimal:
     text = text.strip().lower()
     if text in ("no", "n", "off", "none"):
         return Decimal(0)
-    found = re.fullmatch(r"\$?\s*([0-9]{1,9}(?:\.[0-9]{1,2})?)\s*(?:usd|\$)?", text)
-    if not found:
+    usd = read_typed(field, text, "USD", "$")
+    if usd != round_down(usd, 2):
         raise Invalid(field, "must be an amount in USD, such as 50 or 19.99")
-    return Decimal(found[1])
+    return usd
 
 
 def check_fast_limits(up_to_usd: Decimal | None, cap_usd: Decimal | None) -> None:

@@ -8,6 +8,7 @@ from litestar.params import FromPath
 from checkout_ui.render import render_link
 from gateway.core import clock
 from gateway.core.errors import Invalid, Unavailable
+from gateway.core.money import TwoReadings, read_typed
 from gateway.infra.database import Unit
 from gateway.payments.links import Link, find_link
 from gateway.stores.stores import Store, load_store
@@ -25,10 +26,16 @@ def link_router(services: Services, limits: PublicLimits) -> Router:
             return link, await load_store(unit, link.store_id)
 
     def form_page(
-        request: Request[Any, Any, Any], link: Link, store: Store, refused: str | None = None
+        request: Request[Any, Any, Any],
+        link: Link,
+        store: Store,
+        refused: str | None = None,
+        fault: Invalid | None = None,
     ) -> Response[bytes]:
         view = link_view(link, store)
         view.refused_amount = refused
+        if isinstance(fault, TwoReadings):
+            view.readings = fault.thousands, fault.fraction
         status = 410 if not link.active else 200 if refused is None else 400
         html = render_link(services.base_path, view, reader_of(request))
         return payer_page(request, html, status)
@@ -45,10 +52,11 @@ def link_router(services: Services, limits: PublicLimits) -> Router:
         link, store = await find(link_id)
         if not link.active:
             return form_page(request, link, store)
-        order = link.order(reader_of(request).read_amount(typed) or "")
+        units = link.currency, reader_of(request).sign_of(link.currency)
 
         async def create(unit: Unit) -> str:
             now = clock.now()
+            order = link.order(link.amount or read_typed("amount", typed, *units))
             await limits.count_payment(unit, client, link.id, now)
             return (await services.payments.create(unit, store, order, now)).reference_id
 
@@ -56,7 +64,7 @@ def link_router(services: Services, limits: PublicLimits) -> Router:
             return see_other(f"{services.base_path}/pay/{await services.database.run(create)}")
         except Invalid as refusal:
             if link.amount is None and refusal.detail.startswith("amount:"):
-                return form_page(request, link, store, typed)
+                return form_page(request, link, store, typed, refusal)
             # The store has stopped taking the link's currency, which the payer cannot mend.
             raise Unavailable("unavailable", refusal.detail) from None
 

@@ -63,7 +63,8 @@ def describe(error: Exception) -> tuple[Problem, dict[str, str]]:
         error = Unavailable("unavailable", "The gateway cannot answer just now. Try again.", 1)
 
     if isinstance(error, Refusal):
-        status, code, detail = _STATUS[type(error)], error.code, error.detail
+        status = next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)
+        code, detail = error.code, error.detail
         if error.retry_after_seconds:
             headers["Retry-After"] = str(error.retry_after_seconds)
         if status == 401:

@@ -100,10 +100,10 @@ def test_the_checklist_leads_a_new_store_to_its_first_payment(demo, open_dashboa
     expect(page.locator("#secret")).to_contain_text("tw_test_")
     shoot(page, "dashboard-key")
     go(page, "Overview", "Create a payment")
-    page.get_by_label("Amount").fill("1,50")
+    page.get_by_label("Amount").fill("1,500")
     press(page, "Create payment")
-    expect(page.get_by_role("alert")).to_contain_text("comma")
-    page.get_by_label("Amount").fill("1.50")
+    expect(page.get_by_role("alert")).to_contain_text("could mean 1500 or 1.50")
+    page.get_by_label("Amount").fill("1,50")
     press(page, "Create payment")
 
     with page.expect_popup() as opened:

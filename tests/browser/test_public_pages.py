@@ -81,7 +81,9 @@ def test_an_open_link_is_paid_in_german_in_the_stores_colours(demo, shop, proxy,
     page = open_page(link["url"], 360, locale="de-DE", permissions=["clipboard-read"])
     page.get_by_label("Betrag in EUR").fill("1.500")
     page.get_by_role("button", name="Weiter").click()
-    expect(page.get_by_role("alert")).to_contain_text("Tausendertrennzeichen")
+    expect(page.get_by_role("alert")).to_contain_text(
+        "1500 ein, wenn Sie Tausender meinen, oder 1,50"
+    )
     shoot(page, "link-german")
     assert page.locator("img.logo").evaluate("logo => logo.naturalWidth") == 96
     expect(page.get_by_role("button")).to_have_css("background-color", "rgb(255, 212, 0)")

@@ -173,7 +173,7 @@ def test_a_stores_settings_shape_its_new_payments(shop, owner, chain):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"tolerance": "1,5"}, "with a dot for decimals"),
+        ({"tolerance": "1,500"}, "could mean 1500 or 1.50"),
         ({"tolerance": "51"}, "between 0 and 50"),
         ({"time_to_pay": "0"}, "from 1 to"),
         ({"currency": "CHF"}, "no rate for CHF"),

@@ -31,18 +31,21 @@ def test_a_link_makes_a_payment_for_each_payer_and_none_for_a_preview(shop, paye
 def test_an_open_link_takes_only_a_clear_amount_until_it_is_deactivated(shop, payer):
     link = shop.post("/payment-link", title="Tips")
     assert link["amount"] is None
-    for typed in ("", "0", "-1", "1,500", "0.001", "1e3", 20 * "9", '"><b>'):
+    for typed in ("", "0", "-1", "0.001", "1e3", 20 * "9", '"><b>'):
         reply = payer.post(link["url"], data={"amount": typed})
         assert (reply.status_code, "above zero" in reply.text) == (400, True)
         assert "<b>" not in reply.text
-    assert payer.post(link["url"], data={"amount": "7,5"}).status_code == 303
+    for language in ("de", "en"):
+        headers = {"Accept-Language": language}
+        reply = payer.post(link["url"], data={"amount": "1,500"}, headers=headers)
+        assert reply.status_code == 400 and " 1500 " in reply.text
+    for typed in ("7,5", "1.234,56", "$1,234.56"):
+        assert payer.post(link["url"], data={"amount": typed}).status_code == 303
 
     assert shop.post(f"/payment-link/{link['id']}/deactivate") == {**link, "active": False}
     assert payer.get(link["url"]).status_code == 410
     assert payer.post(link["url"], data={"amount": "5"}).status_code == 410
-    assert [(each["amount"], each["status"]) for each in shop.items("/payment")] == [
-        ("7.50", "PENDING")
-    ]
+    assert [each["amount"] for each in shop.items("/payment")] == ["1234.56", "1234.56", "7.50"]
     assert payer.get(link["url"] + "0").status_code == 404
 
 

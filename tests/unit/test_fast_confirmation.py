@@ -176,15 +176,16 @@ def test_held_money_does_not_fill_a_store_without_a_limit_and_needs_no_polling()
 
 
 @pytest.mark.parametrize(
-    ("typed", "usd"), [(" 50 ", "50"), ("$19.99", "19.99"), ("20 usd\n", "20"), ("No", "0")]
+    ("typed", "usd"),
+    [(" 50 ", "50"), ("$19.99", "19.99"), ("20 usd\n", "20"), ("1,50", "1.5"), ("No", "0")],
 )
 def test_a_limit_is_read_as_people_type_it(typed, usd):
     assert read_usd("limit", typed) == Decimal(usd)
 
 
-@pytest.mark.parametrize("typed", ["-5", "1,50", "0.001", "NaN", "1e3", "yes", ""])
+@pytest.mark.parametrize("typed", ["-5", "1,500", "0.001", "NaN", "1e3", "yes", ""])
 def test_what_is_no_limit_is_refused(typed):
-    with pytest.raises(Invalid, match="amount in USD"):
+    with pytest.raises(Invalid, match=r"^limit: "):
         read_usd("limit", typed)
 
 

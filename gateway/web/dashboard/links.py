@@ -14,7 +14,9 @@ async def link_list(visit: Visit) -> View:
 
 @pages.post("/links", "operator", link_list)
 async def create_link(visit: Visit) -> Redirect:
-    terms = visit.required("title"), visit.form.get("amount"), visit.form.get("currency")
+    currency = visit.form.get("currency", visit.store.currency)
+    amount = f"{visit.number('amount', currency):f}" if "amount" in visit.form else None
+    terms = visit.required("title"), amount, currency
     link = await visit.services.links.create(visit.unit, visit.store, *terms, visit.now)
     visit.audit(f"Created the payment link {link.title}")
     return Redirect("/links", "created")

@@ -21,7 +21,7 @@ from gateway.webhooks.deliveries import list_deliveries
 pages = Pages()
 
 MAX_EVENTS_SHOWN = 500
-_ORDER_FIELDS = ("amount", "currency", "description", "invoice_id", "customer_email")
+_ORDER_FIELDS = ("currency", "description", "invoice_id", "customer_email")
 
 
 @pages.get("/payments", "viewer")
@@ -47,7 +47,9 @@ async def payment_form(visit: Visit) -> View:
 
 @pages.post("/payments/new", "operator", payment_form)
 async def create_payment(visit: Visit) -> Redirect:
-    order = convert({name: visit.form[name] for name in _ORDER_FIELDS if name in visit.form}, Order)
+    fields = {name: visit.form[name] for name in _ORDER_FIELDS if name in visit.form}
+    amount = visit.number("amount", fields.get("currency", visit.store.currency))
+    order = convert({**fields, "amount": amount}, Order)
     payment = await visit.services.payments.create(visit.unit, visit.store, order, visit.now)
     visit.audit(f"Created payment {payment.reference_id} of {payment.amount} {payment.currency}")
     return Redirect(f"/payments/{payment.reference_id}", "created")

@@ -1,6 +1,5 @@
 """The hot wallet's limits, and the address book."""
 
-import re
 from decimal import Decimal
 
 from gateway.clearing.payouts import checks, hot_wallet
@@ -53,8 +52,8 @@ async def remove_payee(visit: Visit) -> Redirect:
 
 
 def _usd(visit: Visit, name: str) -> Decimal:
-    text = visit.required(name)
+    usd = visit.number(name, "USD", "$")
     try:
-        return parse_amount(text, 2, "USD") if not re.fullmatch(r"0+(\.0*)?", text) else ZERO
+        return parse_amount(usd, 2, "USD") if usd else ZERO
     except Invalid as refusal:
         raise Invalid(name.replace("_", " "), refusal.detail.partition(": ")[2]) from None

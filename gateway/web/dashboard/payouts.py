@@ -41,7 +41,8 @@ async def payout_form(visit: Visit) -> View:
 
 @pages.post("/payouts/new", "operator", payout_form)
 async def create_payout(visit: Visit) -> Redirect:
-    order = convert(_order(visit, "amount", "address", "note"), PayoutOrder)
+    fields = _order(visit, "address", "note")
+    order = convert(fields | {"amount": _amount(visit, fields)}, PayoutOrder)
     payouts = visit.services.payouts
     payout = await payouts.pay_out(visit.unit, visit.store, order, _requester(visit), visit.now)
     visit.audit(f"Asked for {payout.summary}")
@@ -68,7 +69,7 @@ async def create_refund(visit: Visit) -> Redirect | View:
     portion = visit.form.get("portion")
     fields = _order(visit, "follow_up_id", "address", "note") | {"reference_id": visit.id}
     if portion == "part" or "amount" in visit.form:
-        fields["amount"] = visit.required("amount")
+        fields["amount"] = _amount(visit, fields)
     if portion not in (None, "part"):
         fields["portion"] = visit.required("portion")
     order, payouts = convert(fields, RefundOrder), visit.services.payouts
@@ -143,6 +144,10 @@ def _order(visit: Visit, *names: str) -> dict[str, str]:
     if place := visit.form.get("place"):
         fields["network"], _, fields["asset"] = place.partition(" ")
     return fields
+
+
+def _amount(visit: Visit, order: dict[str, str]) -> str:
+    return f"{visit.number('amount', order.get('asset', '')):f}"
 
 
 def _claim_link(refund_id: str, url: str) -> View:

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from checkout_ui.render import environment
 from gateway.core.errors import Refusal
+from gateway.core.money import unmistakable
 from gateway.stores.team import ROLES, reaches
 from gateway.web.dashboard import editor_files
 from gateway.web.dashboard.visit import View, Visit
@@ -72,14 +73,19 @@ def _when(moment: datetime | None) -> str:
 
 
 def _grouped(amount: str | Decimal | int) -> str:
-    return f"{Decimal(amount):,f}"
+    return unmistakable(f"{Decimal(amount):,f}")
+
+
+def _typable(amount: Decimal | int | None) -> str:
+    """What a field is filled with, which has to be taken when it is sent back unchanged."""
+    return "" if amount is None else unmistakable(f"{Decimal(amount):f}")
 
 
 def _rounded(amount: str | Decimal) -> str:
     """A fee has 18 places, which no table has room for."""
     exact = Decimal(amount)
     shown = round(exact, 8)
-    return f"{'' if shown == exact else '≈ '}{shown.normalize():,f}"
+    return f"{'' if shown == exact else '≈ '}{_grouped(shown.normalize())}"
 
 
 def _pretty(data: object) -> str:
@@ -95,7 +101,7 @@ def _sentence(text: str) -> str:
 
 
 _templates = environment(PackageLoader("gateway.web.dashboard"))
-_templates.filters.update(when=_when, grouped=_grouped, sentence=_sentence)
+_templates.filters.update(when=_when, grouped=_grouped, sentence=_sentence, typable=_typable)
 _templates.filters.update(zip=zip, pairs=_pairs, rounded=_rounded, pretty=_pretty)
 _static = b"".join(path.read_bytes() for path in sorted(DASHBOARD_STATIC.iterdir()))
 _templates.globals["dashboard_version"] = hashlib.sha256(_static).hexdigest()[:10]

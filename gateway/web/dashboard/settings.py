@@ -1,8 +1,5 @@
 """A store's terms and branding."""
 
-import re
-from decimal import Decimal
-
 from msgspec.structs import asdict, replace
 
 from gateway.core.errors import Invalid
@@ -37,8 +34,8 @@ async def save_settings(visit: Visit) -> Redirect:
         name=visit.required("name"),
         livemode=store.livemode,
         currency=visit.required("currency"),
-        tolerance_percent=_number(visit, "tolerance"),
-        tolerance_cap=_number(visit, "tolerance_cap") if "tolerance_cap" in form else None,
+        tolerance_percent=visit.number("tolerance", "%"),
+        tolerance_cap=visit.number("tolerance_cap") if "tolerance_cap" in form else None,
         # With all ticked, an asset that the operator adds later is taken too.
         assets=None if assets == symbols else assets,
         fast_up_to_usd=store.fast_up_to_usd,
@@ -48,7 +45,7 @@ async def save_settings(visit: Visit) -> Redirect:
         visit.unit, terms.currency
     ):
         raise Invalid("currency", f"there is no rate for {terms.currency}")
-    expiry_seconds = int(60 * _number(visit, "time_to_pay"))
+    expiry_seconds = int(60 * visit.number("time_to_pay"))
     if not 60 <= expiry_seconds <= MAX_LIFETIME_SECONDS:
         raise Invalid("time to pay", f"must be from 1 to {MAX_LIFETIME_SECONDS // 60} minutes")
     rest = store_settings.Presentation(
@@ -106,13 +103,6 @@ def _symbols(visit: Visit) -> list[str]:
         each for each in visit.services.catalog.values() if each.livemode == visit.store.livemode
     ]
     return sorted({symbol for network in networks for symbol in network.assets})
-
-
-def _number(visit: Visit, name: str) -> Decimal:
-    text = visit.required(name).removesuffix("%").strip()
-    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{0,8})?|\.[0-9]{1,8}", text):
-        raise Invalid(name.replace("_", " "), "must be a number, with a dot for decimals")
-    return Decimal(text)
 
 
 def _comparable(value: object) -> object:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from gateway.core.errors import NotFound
+from gateway.core.money import read_typed
 from gateway.processes import tasks
 from gateway.processes.forms import read_answers
 from gateway.processes.task_actions import APPROVE, TaskActions
@@ -58,6 +59,9 @@ async def complete(visit: Visit) -> Redirect:
     unit, decision = visit.unit, visit.form.get("decision")
     task = await tasks.find_task(unit, visit.store.id, visit.id)
     given = {name: visit.form[ANSWER + name] for name in visit.ticked("answer")}
+    for field in task.form:
+        if field.type == "number" and field.name in given:
+            given[field.name] = f"{read_typed(field.name, given[field.name], signed=True):f}"
     note = _note(visit)
     if signs := bool(task.signs) and decision == APPROVE:
         # First, as a code works only once.

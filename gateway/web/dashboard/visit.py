@@ -4,10 +4,12 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Literal, TypeVar
 from urllib.parse import urlencode
 
 from gateway.core.errors import Invalid, NotFound, Unauthorized
+from gateway.core.money import read_typed
 from gateway.infra.database import Unit
 from gateway.stores import audit
 from gateway.stores.accounts import Account, check_password
@@ -72,6 +74,10 @@ class Visit:
         if len(self.form[name]) > max_length:
             raise Invalid(label, f"has more than {max_length} characters")
         return self.form[name]
+
+    def number(self, name: str, *units: str) -> Decimal:
+        """An amount or any other decimal. Every form reads them here, as people type them."""
+        return read_typed(name.replace("_", " "), self.required(name), *units)
 
     def ticked(self, group: str) -> list[str]:
         """Checkboxes are named `group:value`."""
