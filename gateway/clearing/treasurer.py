@@ -11,7 +11,7 @@ from gateway.clearing.sending.funds import FundsWatch
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.sweeps.sweeper import Sweeper
 from gateway.core import clock
-from gateway.infra.database import OUTAGE, LostRace
+from gateway.infra.passing import will_pass
 from gateway.networks.node import NodeError
 
 log = logging.getLogger(__name__)
@@ -35,9 +35,9 @@ class Treasurer:
     async def make_round(self) -> bool:
         try:
             await self._make_round()
-        except (*OUTAGE, LostRace):
-            raise
-        except Exception:
+        except Exception as error:
+            if will_pass(error):
+                raise
             # Ending the worker over this would stop every payment as well.
             log.exception("The round of %s broke", self._network)
             await asyncio.sleep(PAUSE_AFTER_FAULT_SECONDS)

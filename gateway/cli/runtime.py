@@ -17,18 +17,21 @@ from gateway.cli.config_follower import ConfigFollower
 from gateway.cli.configuration import configure
 from gateway.core.errors import SetupError
 from gateway.infra.cluster import database_url
+from gateway.infra.connections import Connection
 from gateway.infra.database import OUTAGE, Database, first_line
 from gateway.infra.schema_version import check_schema
 from gateway.infra.secrets import Vault
 from gateway.infra.settings import Settings
 from gateway.infra.shutdown import SHUTDOWN, let_finish
 from gateway.networks.catalog import Catalog
+from gateway.operations.timekeeping import keep_time
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 OBJECTS_BETWEEN_COLLECTIONS = 10_000
+STATEMENT_SECONDS = 120
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -76,6 +79,7 @@ def run_role(
                 await stack.enter_async_context(
                     monitored(settings, catalog, runtime.database, port)
                 )
+            stack.callback(asyncio.create_task(keep_time(runtime.database, name)).cancel)
             if config and follows_config:
                 follower = ConfigFollower(config, settings, catalog)
                 stack.callback(asyncio.create_task(follower.follow()).cancel)
@@ -111,6 +115,7 @@ def run_role(
     _on_stop_signal(sys.exit)
     settings, catalog = configure(config, name)
     SHUTDOWN.finish_seconds = settings.finish_seconds
+    Connection.patience_seconds = STATEMENT_SECONDS
     # The collector is spared the libraries, and the objects of a batch that is under way.
     gc.freeze()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)

@@ -133,7 +133,7 @@ async def work(runtime: Runtime) -> None:
             topic = treasurer_topic(network)
             tasks.create_task(wakeups.serve(topic, clearing.loops[topic]))
             market = Market(make_plan(settings.rates, runtime.catalog.asset_decimals), own_client)
-            refreshing.modify(next_run_time=clock.now())
+            refreshing.modify(next_run_time=clock.machine_now())
 
         runtime.catalog.on_added(take_up)
         if settings.smtp:
@@ -156,5 +156,5 @@ def _every(scheduler: AsyncIOScheduler, seconds: float, job: Callable[[], Awaita
             await job()
 
     return scheduler.add_job(
-        run, "interval", seconds=seconds, next_run_time=clock.now(), misfire_grace_time=None
+        run, "interval", seconds=seconds, next_run_time=clock.machine_now(), misfire_grace_time=None
     )

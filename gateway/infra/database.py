@@ -18,13 +18,15 @@ from typing import Any, TypeVar
 
 import msgspec
 import psycopg
-from psycopg import AsyncConnection, errors
+from psycopg import errors
 from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool, PoolTimeout, TooManyRequests
 
 from gateway.infra.bunches import Bunches
+from gateway.infra.connections import OPTIONS, Connection
 
 T = TypeVar("T")
+Pool = AsyncConnectionPool[Connection]
 
 WAKE_CHANNEL = "tillwatch"
 WAKE_SPACING_SECONDS = 0.02
@@ -34,22 +36,7 @@ MAX_REQUESTS_UNDER_WAY = 100
 # Refusing at once would let clients that retry at once use up the process.
 WAIT_FOR_TURN_SECONDS = 1
 WAIT_FOR_CONNECTION_SECONDS = 3
-
-SESSION_SETUP = """
-    SET timezone = 'UTC';
-    SET client_encoding = 'UTF8';
-    -- A frozen process must not keep its locks.
-    SET idle_in_transaction_session_timeout = '20s';
-    -- Statements are prepared, and the queues go from empty to thousands of rows between
-    -- two runs of ANALYZE. A plan made for the empty table has to suit the full one.
-    -- For the same reason, an update that joins a batch also asks for `id = ANY(ARRAY(...))`:
-    -- the join alone is planned as a walk along the whole index.
-    SET enable_seqscan = off;
-    SET jit = off;
-    -- A server tuned to commit lazily would lose payments that were already reported.
-    SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') = 'off';
-"""
+WAIT_FOR_ANSWER_SECONDS = 10
 
 _encode = msgspec.json.Encoder().encode
 
@@ -71,12 +58,25 @@ class LostRace(Exception):
 class Unit:
     """One all-or-nothing piece of work. Services add to it; `Database` commits it."""
 
-    def __init__(self, connection: AsyncConnection[Any]) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, pool: Pool | None = None) -> None:
+        self._pool = pool
+        self._held: Connection | None = connection
+        # It has a named lock or a savepoint, which the server's word on writes does not cover.
+        self._is_tied = False
         self._writes: dict[Write, list[object]] = {}
         self.wakes: set[str] = set()
         # Called only if it is certain that nothing was committed.
         self.if_discarded: list[Callable[[], None]] = []
+
+    @property
+    def _connection(self) -> Connection:
+        if self._held is None:
+            raise PoolTimeout("the unit did not get a connection back")
+        return self._held
+
+    @property
+    def is_connected(self) -> bool:
+        return self._held is not None and not self._held.broken
 
     @property
     def in_transaction(self) -> bool:
@@ -90,6 +90,7 @@ class Unit:
     async def lock(self, name: str) -> None:
         """Holds a named lock until the unit ends."""
         await self.begin()
+        self._is_tied = True
         await self.execute("SELECT pg_advisory_xact_lock(hashtextextended(%(name)s, 0))", name=name)
 
     async def execute(self, sql: str, /, **params: object) -> int:
@@ -140,12 +141,37 @@ class Unit:
         """If the block fails, only its own work is undone."""
         await self.begin()
         await self.flush()
+        self._is_tied = True
         async with self._connection.transaction():
             try:
                 yield
                 await self.flush()
             finally:
                 self._writes = {}
+
+    @asynccontextmanager
+    async def disconnected(self) -> AsyncIterator[None]:
+        """Lends the connection to others for the block, unless the unit has written or locked."""
+        had_begun = self.in_transaction
+        has_written = "SELECT WHERE pg_current_xact_id_if_assigned() IS NOT NULL"
+        if not self._pool or self._is_tied or (had_begun and await self.execute(has_written)):
+            yield
+            return
+        if had_begun:
+            await self._connection.execute("ROLLBACK")
+        await self.release()
+        try:
+            yield
+        finally:
+            if not _cancellations():
+                self._held = await self._pool.getconn()
+                if had_begun:
+                    await self.begin()
+
+    async def release(self) -> None:
+        connection, self._held = self._held, None
+        if connection and self._pool:
+            await self._pool.putconn(connection)
 
     async def commit(self) -> None:
         await self.flush()
@@ -154,9 +180,10 @@ class Unit:
             raise errors.InFailedSqlTransaction("a statement of this unit has failed")
         if self.in_transaction:
             await self._connection.execute("COMMIT")
+        self._is_tied = False
 
     async def discard(self) -> None:
-        self._writes = {}
+        self._writes, self._is_tied = {}, False
         if self.in_transaction:
             await self._connection.execute("ROLLBACK")
         while self.if_discarded:
@@ -196,8 +223,9 @@ class Database:
             url,
             min_size=1,
             max_size=max_connections,
-            kwargs={"autocommit": True},
-            configure=_set_up_session,
+            connection_class=Connection,
+            kwargs=OPTIONS,
+            configure=Connection.set_up,
             timeout=10,
             max_waiting=2000,
             # Giving up soon lets the next request try at once, instead of backing off for minutes.
@@ -222,6 +250,7 @@ class Database:
         """For a process with callers, who are better told to try again than kept waiting."""
         self._turns = asyncio.Semaphore(MAX_REQUESTS_UNDER_WAY)
         self._pool.timeout = WAIT_FOR_CONNECTION_SECONDS
+        Connection.patience_seconds = WAIT_FOR_ANSWER_SECONDS
 
     @property
     def has_queue(self) -> bool:
@@ -253,32 +282,36 @@ class Database:
             return await work(unit)
 
     @asynccontextmanager
-    async def session(self) -> AsyncIterator[AsyncConnection[Any]]:
+    async def session(self) -> AsyncIterator[Connection]:
         """A connection outside the pool, for LISTEN and for locks that outlast a unit."""
-        async with await AsyncConnection.connect(self.url, autocommit=True) as connection:
+        async with await Connection.connect(self.url, **OPTIONS) as connection:
             yield connection
+
+    async def read_clock(self) -> None:
+        async with self._pool.connection() as connection:
+            await connection.read_clock()
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[Unit]:
         cancellations = _cancellations()
         connection = await self._pool.getconn()
-        unit = Unit(connection)
+        unit = Unit(connection, self._pool)
         try:
             # On Python 3.11, the pool drops a cancellation that comes together with a connection.
             if _cancellations() > cancellations:
                 raise asyncio.CancelledError
             yield unit
         except Exception as error:
-            if connection.broken:
+            if unit.is_connected:
+                await unit.discard()
+            elif not isinstance(error, PoolTimeout):
                 # The server went away, and took the idle connections with it.
                 await self._pool.drain()
-            else:
-                await unit.discard()
             if is_lost_race(error):
                 raise LostRace(str(error)) from error
             raise
         finally:
-            await self._pool.putconn(connection)
+            await unit.release()
 
     async def _commit(self, units: Sequence[Unit], if_discarded: list[Callable[[], None]]) -> None:
         async with self._connected() as shared:
@@ -338,10 +371,6 @@ async def _wait_for(turns: asyncio.Semaphore) -> None:
 def _cancellations() -> int:
     task = asyncio.current_task()
     return task.cancelling() if task else 0
-
-
-async def _set_up_session(connection: AsyncConnection[Any]) -> None:
-    await connection.execute(SESSION_SETUP)
 
 
 def is_lost_race(error: Exception) -> bool:

@@ -30,6 +30,7 @@ EVENT_TYPES = (
         for kind in ("refund", "payout")
         for change in ("created", "awaiting_approval", "progress", "succeeded", "failed")
     ),
+    "alert.clock_wrong",
     "alert.delivery_failed",
     "alert.endpoint_disabled",
     "alert.endpoint_failing",

@@ -4,12 +4,12 @@ import logging
 from datetime import timedelta
 
 from msgspec import Struct
-from psycopg import OperationalError
 
 from gateway.chain.changes import drop_marks, take_changed_payments
 from gateway.core import clock
 from gateway.infra.alerts import raise_once
-from gateway.infra.database import Database, LostRace, Unit
+from gateway.infra.database import Database, Unit
+from gateway.infra.passing import will_pass
 from gateway.payments.loading import due_for_review
 from gateway.payments.service import Payments
 
@@ -17,8 +17,6 @@ log = logging.getLogger(__name__)
 
 BATCH = 200
 SET_ASIDE_FOR = timedelta(minutes=5)
-# These pass, and are no payment's fault.
-_PASSING = (OperationalError, LostRace)
 
 
 class _Owner(Struct):
@@ -35,11 +33,9 @@ async def review_batch(database: Database, payments: Payments) -> bool:
             due = await due_for_review(unit, clock.now(), BATCH)
             if ids := {*changed, *due}:
                 await payments.review(unit, ids, clock.now())
-    except _PASSING:
-        raise
-    except Exception:
+    except Exception as error:
         # One payment that cannot be judged must not hold up every other for good.
-        if not ids:
+        if will_pass(error) or not ids:
             raise
         for payment_id in ids:
             await _review_alone(database, payments, payment_id)
@@ -52,9 +48,9 @@ async def _review_alone(database: Database, payments: Payments, payment_id: str)
         async with database.unit() as unit:
             await drop_marks(unit, payment_id)
             await payments.review(unit, {payment_id}, clock.now())
-    except _PASSING:
-        raise
-    except Exception:
+    except Exception as error:
+        if will_pass(error):
+            raise
         log.exception("Payment %s could not be updated", payment_id)
         async with database.unit() as unit:
             await _set_aside(unit, payment_id)

@@ -7,7 +7,8 @@ from datetime import datetime
 
 from gateway.core.errors import Conflict
 from gateway.infra.alerts import raise_alert
-from gateway.infra.database import OUTAGE, Unit, is_lost_race
+from gateway.infra.database import Unit
+from gateway.infra.passing import will_pass
 from gateway.processes import instances
 from gateway.processes.authority import Actor
 from gateway.stores.stores import load_store
@@ -26,7 +27,7 @@ async def contained(
         async with unit.savepoint():
             yield
     except Exception as fault:
-        if isinstance(fault, OUTAGE) or is_lost_race(fault):
+        if will_pass(fault):
             raise
         log.exception("Could not %s", what)
         if instance_id:

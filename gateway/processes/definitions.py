@@ -1,7 +1,5 @@
 """Definitions: a draft that can always be edited, and the versions published from it."""
 
-import asyncio
-import hashlib
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -13,6 +11,7 @@ from gateway.infra.database import Unit, as_json
 from gateway.processes import subscriptions
 from gateway.processes.authority import Actor
 from gateway.processes.decisions.catalog import published_keys
+from gateway.processes.kept_models import KeptModels, fingerprint_of
 from gateway.processes.model import ElementProblem, Model
 from gateway.processes.reading import name_in, read_model
 from gateway.processes.safe_xml import xml_text
@@ -20,6 +19,8 @@ from gateway.processes.teams import team_names
 
 MAX_DEFINITIONS = 200
 PROBLEMS_IN_A_REFUSAL = 50
+
+_models = KeptModels(read_model, 4)
 
 
 class DefinitionObject(Struct):
@@ -121,6 +122,7 @@ async def create_definition(
     """Takes any BPMN file, whether or not it could run."""
     xml, definition_id = xml_text(source), new_id("prc", now)
     name = name_in(xml) or "Untitled process"
+    await _models.read(unit, xml)
     await subscriptions.lock(unit, store_id)
     if not await unit.execute(
         """
@@ -134,7 +136,7 @@ async def create_definition(
         store_id=store_id,
         name=name,
         xml=xml,
-        fingerprint=_fingerprint(xml),
+        fingerprint=fingerprint_of(xml),
         now=now,
         most=MAX_DEFINITIONS,
     ):
@@ -151,8 +153,10 @@ async def save_draft(
     now: datetime,
 ) -> DefinitionObject:
     """What is published goes on as it is."""
-    await _locked(unit, store_id, definition_id, revision)
+    await find_definition(unit, store_id, definition_id)
     xml = xml_text(source)
+    await _models.read(unit, xml)
+    await _locked(unit, store_id, definition_id, revision)
     await unit.execute(
         """
         UPDATE process_definition
@@ -162,7 +166,7 @@ async def save_draft(
         """,
         id=definition_id,
         xml=xml,
-        fingerprint=_fingerprint(xml),
+        fingerprint=fingerprint_of(xml),
         name=name_in(xml),
         now=now,
     )
@@ -176,6 +180,7 @@ async def problems_of(unit: Unit, store_id: str, source: str | bytes) -> list[El
 async def publish(
     unit: Unit, store_id: str, definition_id: str, actor: Actor, revision: int | None, now: datetime
 ) -> DefinitionObject:
+    await _models.read(unit, await xml_of(unit, store_id, definition_id))
     definition = await _locked(unit, store_id, definition_id, revision)
     xml = await xml_of(unit, store_id, definition_id)
     model, problems = await _checked(unit, store_id, xml)
@@ -238,7 +243,8 @@ async def _locked(
 
 
 async def _checked(unit: Unit, store_id: str, xml: str) -> tuple[Model, list[ElementProblem]]:
-    model, problems = await asyncio.to_thread(read_model, xml)
+    model, in_the_file = await _models.read(unit, xml)
+    problems = list(in_the_file)
     teams, tables = await team_names(unit, store_id), await published_keys(unit, store_id)
     for node in model.nodes.values():
         for setting, known, what in (
@@ -251,7 +257,3 @@ async def _checked(unit: Unit, store_id: str, xml: str) -> tuple[Model, list[Ele
                     ElementProblem(node.id, node.name, f"there is no {what} named {name}")
                 )
     return model, problems
-
-
-def _fingerprint(xml: str) -> str:
-    return hashlib.sha256(xml.encode()).hexdigest()

@@ -1,10 +1,8 @@
 """The people who sign in, and their passwords."""
 
-import asyncio
 import re
 import secrets
 import unicodedata
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import cache
 
@@ -12,8 +10,9 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 from msgspec import Struct
 
-from gateway.core.errors import Invalid, Unauthorized, Unavailable
+from gateway.core.errors import Invalid, Unauthorized
 from gateway.core.ids import new_id
+from gateway.infra.aside import Aside
 from gateway.infra.database import Unit
 from gateway.stores.guesses import count_guess, forgive_guesses
 
@@ -24,9 +23,7 @@ _EMAIL = r"[a-z0-9_+'-]+(\.[a-z0-9_+'-]+)*@[a-z0-9-]+(\.[a-z0-9-]+)*"
 
 _hasher = PasswordHasher()
 # Each hash takes 64 MB and a core, so they take turns.
-_hashing = ThreadPoolExecutor(1)
-# Each waits with a database connection, and a flood must leave most of them to the API.
-_may_wait = asyncio.Semaphore(3)
+_hashing = Aside("Too many people are signing in.")
 
 
 class Account(Struct):
@@ -49,8 +46,8 @@ def hash_password(password: str) -> str:
     return _hasher.hash(_normalised(password))
 
 
-async def hash_password_aside(password: str) -> str:
-    return await asyncio.get_running_loop().run_in_executor(_hashing, hash_password, password)
+async def hash_password_aside(unit: Unit, password: str) -> str:
+    return await _hashing.run(unit, lambda: hash_password(password))
 
 
 async def find_account(unit: Unit, email: str) -> Account | None:
@@ -83,14 +80,11 @@ async def check_password(
 ) -> Account:
     """Call it before any change, as it commits."""
     email = email.strip().lower()[:254]
-    if _may_wait.locked():
-        raise Unavailable("busy", "Too many people are signing in. Try again in a moment.", 1)
-    async with _may_wait:
-        await count_guess(unit, password_subject(email), address, now)
-        account = await find_account(unit, email)
-        loop = asyncio.get_running_loop()
-        if not await loop.run_in_executor(_hashing, _matches, account, password) or not account:
-            raise Unauthorized("wrong_password", "The email or the password is wrong.")
+    _hashing.require_room()
+    await count_guess(unit, password_subject(email), address, now)
+    account = await find_account(unit, email)
+    if not await _hashing.run(unit, lambda: _matches(account, password)) or not account:
+        raise Unauthorized("wrong_password", "The email or the password is wrong.")
     await forgive_guesses(unit, password_subject(email), address)
     return account
 

@@ -14,6 +14,7 @@ from typing import Any
 from gateway.infra.health import PROBES, Health
 from gateway.infra.logs import REQUEST_ID
 from gateway.infra.shutdown import SHUTDOWN
+from gateway.web.bodies import Body
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,11 @@ class Front:
                     observe(_route(scope), message["status"], time.perf_counter() - began)
             return send(message)
 
-        await self._app(scope, receive, send_with_id)
+        if scope["method"] == "GET":
+            await self._app(scope, receive, send_with_id)
+        else:
+            sent = Body(receive, send_with_id)
+            await self._app(scope, sent.receive, sent.send)
 
 
 def log_request(route: str, status: int, seconds: float) -> None:

@@ -12,6 +12,7 @@ from gateway.clearing.engine.runner import Engine
 from gateway.core import clock
 from gateway.core.errors import Conflict
 from gateway.core.ids import new_id
+from gateway.infra.database import Database
 from gateway.networks.node import NodeError
 from tests.support.engine import running_engine
 from tests.support.gateway import in_database, new_database
@@ -186,6 +187,27 @@ def test_one_flow_that_breaks_a_step_or_its_hook_does_not_take_its_set_along(url
         *[(0, "NEW"), (1, "NEW")],
         *[(2, "SUCCESS"), (3, "SUCCESS"), (4, "SUCCESS")],
     ]
+
+
+@pytest.mark.parametrize("where", ["step", "hook"])
+def test_a_step_that_always_breaks_a_unique_constraint_goes_to_review(url, where):
+    async def collide(unit):
+        await unit.execute(
+            "INSERT INTO allowance SELECT %(key)s, 1, now() FROM generate_series(1, 2)", key=where
+        )
+
+    async def run(flow, heartbeat):
+        if where == "step":
+            async with Database(url) as database, database.unit() as unit:
+                await collide(unit)
+        return Advance("SUCCESS")
+
+    trial = Trial(url, run)
+    trial.changed = lambda unit, *_: collide(unit)
+    flow_id = trial.start()
+    with running_engine(url, trial, lease_seconds=1.5):
+        (entry,) = eventually(trial.reviews)
+    assert (entry.flow_id, trial.flow(flow_id).state) == (flow_id, "NEW")
 
 
 def test_the_loser_of_a_race_reloads(url):

@@ -31,10 +31,10 @@ def in_thread(work):
         loop.close()
 
 
-def running_engine(database_url, *machines):
+def running_engine(database_url, *machines, lease_seconds=30):
     async def work():
         async with Database(database_url) as database, asyncio.TaskGroup() as tasks:
-            runner = WorkRunner(database, tasks, Engine(database, machines), lease_seconds=30)
+            runner = WorkRunner(database, tasks, Engine(database, machines), lease_seconds)
             while True:
                 await runner.start_due_lanes()
                 await asyncio.sleep(0.02)

@@ -128,9 +128,9 @@ class Gateway:
     def log(self):
         return self.log_file.read_text()
 
-    def spawn(self, role):
+    def spawn(self, role, under=()):
         with self.log_file.open("a") as log:
-            command = tillwatch_command(self.config, *role.split())
+            command = [*under, *tillwatch_command(self.config, *role.split())]
             return subprocess.Popen(command, stdout=log, stderr=log, env=clean_environment())
 
     def start(self, *roles):

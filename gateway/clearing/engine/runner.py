@@ -24,8 +24,9 @@ from gateway.clearing.engine.policy import Policy, StepError
 from gateway.core import clock
 from gateway.core.errors import Refusal
 from gateway.infra import work
-from gateway.infra.database import OUTAGE, Database, LostRace, Unit, is_lost_race
+from gateway.infra.database import OUTAGE, Database, LostRace, Unit
 from gateway.infra.outbound import NoReply
+from gateway.infra.passing import will_pass
 from gateway.infra.work import Claim, Lane, Verdict
 from gateway.networks.node import NodeError
 
@@ -176,7 +177,7 @@ class Engine:
                 await flows.store(unit, moved)
                 await machine.changed(unit, moved, now)
         except Exception as error:
-            if isinstance(error, (*OUTAGE, LostRace)) or is_lost_race(error):
+            if will_pass(error):
                 raise
             if len(moves) == 1:
                 flow = moves[0][0]
@@ -204,10 +205,8 @@ def _result_of(error: Exception, step: Step, silence_seconds: float) -> Result |
     """None for what no step is meant to raise."""
     if isinstance(error, StepError):
         return error
-    if isinstance(error, LostRace):
-        return Wait(0.05)
-    if isinstance(error, OUTAGE):
-        return Wait(1)
+    if will_pass(error):
+        return Wait(0.05 if isinstance(error, LostRace) else 1)
     if step.waits_for_node and isinstance(error, NodeError):
         seconds = max(error.retry_after_seconds, NODE_WAIT_SECONDS)
         return Wait(seconds, f"No node gives a usable answer: {error}")

@@ -7,8 +7,9 @@ from gateway.clearing.engine.flows import FLOW
 from gateway.clearing.settlements.books import update_books, wake_settlements
 from gateway.core import clock
 from gateway.infra.alerts import raise_once
-from gateway.infra.database import OUTAGE, Database, LostRace, Unit, is_lost_race
+from gateway.infra.database import Database, Unit
 from gateway.infra.events import DELIVERY
+from gateway.infra.passing import will_pass
 from gateway.infra.work import lanes_with_work
 from gateway.networks.catalog import Catalog
 from gateway.stores.stores import load_store
@@ -47,7 +48,7 @@ async def _take_in(unit: Unit, catalog: Catalog, ids: set[str]) -> None:
             waiting = [key for key, each in positions.items() if each.money.settlements]
             await wake_settlements(unit, waiting)
     except Exception as error:
-        if isinstance(error, (*OUTAGE, LostRace)) or is_lost_race(error):
+        if will_pass(error):
             raise
         # One payment that cannot be booked must not hold up every other for good.
         if len(ids) > 1:

@@ -1,7 +1,5 @@
 """A store's decisions: one draft each, and the versions that were published from it."""
 
-import asyncio
-import hashlib
 import re
 import unicodedata
 from datetime import datetime
@@ -15,6 +13,7 @@ from gateway.core.ids import new_id
 from gateway.infra.database import Unit
 from gateway.processes.decisions.dmn import DecisionProblem, name_of, read_definitions, read_model
 from gateway.processes.decisions.model import Model
+from gateway.processes.kept_models import KeptModels, fingerprint_of
 from gateway.processes.safe_xml import xml_text
 
 MAX_NAME_LENGTH = 100
@@ -34,8 +33,7 @@ _SHOWN = """
     WHERE decision.store_id = %(store_id)s
 """
 
-# By fingerprint, the last used last.
-_models: dict[str, Model] = {}
+_models = KeptModels(read_model, MODELS_KEPT)
 
 
 class DecisionObject(Struct):
@@ -65,10 +63,6 @@ def key_from(text: str) -> str:
     """Both `Payout risk` and `payout-risk` are payout_risk."""
     unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
     return re.sub(r"[^a-z0-9]+", "_", unaccented).strip("_")
-
-
-def _fingerprint(xml: str) -> str:
-    return hashlib.sha256(xml.encode()).hexdigest()
 
 
 async def create_decision(
@@ -110,7 +104,7 @@ async def create_decision(
         key=key,
         name=name,
         xml=xml,
-        fingerprint=_fingerprint(xml),
+        fingerprint=fingerprint_of(xml),
         now=now,
     ):
         raise Conflict("key_taken", f"key: there is already a decision named {key}")
@@ -203,9 +197,11 @@ async def save_draft(
     now: datetime,
 ) -> DecisionObject:
     """Any DMN file is kept, even one that cannot be published yet."""
-    decision = await lock_decision(unit, store_id, decision_id, revision)
+    await find_decision(unit, store_id, decision_id)
     read_definitions(source)
     xml = xml_text(source)
+    await _models.read(unit, xml)
+    decision = await lock_decision(unit, store_id, decision_id, revision)
     await unit.execute(
         """
         UPDATE decision
@@ -215,7 +211,7 @@ async def save_draft(
         """,
         id=decision.id,
         xml=xml,
-        fingerprint=_fingerprint(xml),
+        fingerprint=fingerprint_of(xml),
         now=now,
     )
     return await find_decision(unit, store_id, decision.id)
@@ -229,23 +225,13 @@ async def delete_decision(unit: Unit, store_id: str, decision_id: str) -> Decisi
     return decision
 
 
-async def _read(xml: str) -> Model | list[DecisionProblem]:
-    key = _fingerprint(xml)
-    model = _models.pop(key) if key in _models else await asyncio.to_thread(read_model, xml)
-    if isinstance(model, Model):
-        _models[key] = model
-        if len(_models) > MODELS_KEPT:
-            del _models[next(iter(_models))]
-    return model
-
-
-async def problems_of(xml: str) -> list[DecisionProblem]:
-    model = await _read(xml)
+async def problems_of(unit: Unit, xml: str) -> list[DecisionProblem]:
+    model = await _models.read(unit, xml)
     return [] if isinstance(model, Model) else model
 
 
-async def model_of(xml: str) -> Model:
-    model = await _read(xml)
+async def model_of(unit: Unit, xml: str) -> Model:
+    model = await _models.read(unit, xml)
     if isinstance(model, Model):
         return model
     causes = "; ".join(f"{each.name}: {each.why}" for each in model)
@@ -253,14 +239,14 @@ async def model_of(xml: str) -> Model:
 
 
 async def published_model(unit: Unit, decision_id: str, version: int, fingerprint: str) -> Model:
-    if model := _models.pop(fingerprint, None):
-        return _models.setdefault(fingerprint, model)
-    return await model_of(await xml_of(unit, decision_id, version))
+    if isinstance(model := _models.find(fingerprint), Model):
+        return model
+    return await model_of(unit, await xml_of(unit, decision_id, version))
 
 
 async def add_version(unit: Unit, decision: DecisionObject, who: str, now: datetime) -> int:
     """Makes the draft the next version. The caller holds the lock."""
-    await model_of(await xml_of(unit, decision.id))
+    await model_of(unit, await xml_of(unit, decision.id))
     (number,) = await unit.column(
         int,
         """
@@ -296,6 +282,8 @@ async def publish(
     unit: Unit, store_id: str, decision_id: str, who: str, revision: int | None, now: datetime
 ) -> DecisionObject:
     """A draft that equals the version in use makes no new one."""
+    drafted = await find_decision(unit, store_id, decision_id)
+    await _models.read(unit, await xml_of(unit, drafted.id))
     decision = await lock_decision(unit, store_id, decision_id, revision)
     refuse_during_experiment(decision)
     if decision.draft_differs:

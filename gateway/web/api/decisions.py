@@ -126,7 +126,7 @@ async def delete_decision(call: Call) -> None:
 async def export_decision(call: Call, query: DecisionFileQuery) -> DecisionFile:
     """Read the DMN of the draft or of a version, with whatever keeps it from being published."""
     xml = await catalog.xml_of(call.unit, (await get_decision(call)).id, query.version)
-    return DecisionFile(xml, await catalog.problems_of(xml))
+    return DecisionFile(xml, await catalog.problems_of(call.unit, xml))
 
 
 @operations.add("POST", "/decision/{id}/publish")

@@ -36,7 +36,7 @@ async def change_password(visit: Visit) -> Redirect:
     await visit.confirm_password()
     if visit.required("new_password") != visit.form.get("repeated"):
         raise Invalid("new password", "is not the same in both fields")
-    password_hash = await accounts.hash_password_aside(visit.form["new_password"])
+    password_hash = await accounts.hash_password_aside(visit.unit, visit.form["new_password"])
     await accounts.set_password(visit.unit, visit.account.id, password_hash)
     await sign_ins.end_other_sign_ins(visit.unit, visit.account.id, visit.visitor.sign_in_id)
     visit.audit("Changed the password")

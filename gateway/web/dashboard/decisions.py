@@ -50,8 +50,8 @@ async def decision_page(visit: Visit) -> View:
     wanted = visit.query.get("version", str(decision.version or "draft"))
     shown = None if wanted == "draft" else whole(visit.query, "version") or decision.version
     xml = await catalog.xml_of(unit, decision.id, shown)
-    problems = await catalog.problems_of(xml)
-    model = None if problems else await catalog.model_of(xml)
+    problems = await catalog.problems_of(unit, xml)
+    model = None if problems else await catalog.model_of(visit.unit, xml)
     tried = await experiments.list_experiments(unit, store_id, None, RECENT, decision.id)
     return View(
         "decisions/decision.html",
@@ -184,6 +184,6 @@ async def evaluation_page(visit: Visit) -> View:
         "decisions/evaluation.html",
         decision=await catalog.find_decision(visit.unit, visit.store.id, evaluation.decision_id),
         evaluation=evaluation,
-        model=await catalog.model_of(xml),
+        model=await catalog.model_of(visit.unit, xml),
         literal=feel.literal,
     )

@@ -89,7 +89,7 @@ async def save_decision(visit: Visit) -> Download:
 
     async def save(xml: bytes, revision: int | None) -> Saved:
         draft = await catalog.save_draft(unit, store_id, visit.id, xml, revision, now)
-        problems = await catalog.problems_of(await catalog.xml_of(unit, draft.id))
+        problems = await catalog.problems_of(unit, await catalog.xml_of(unit, draft.id))
         return Saved(draft.revision, problems)
 
     async def publish(revision: int | None) -> str:

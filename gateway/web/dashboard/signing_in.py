@@ -77,7 +77,7 @@ async def join(visit: Visit) -> Redirect:
     else:
         if password != visit.form.get("repeated"):
             raise Invalid("password", "is not the same in both fields")
-        password_hash = await accounts.hash_password_aside(password)
+        password_hash = await accounts.hash_password_aside(visit.unit, password)
         account_id = await accounts.create_account(unit, email, password_hash, now)
     await team.remove_invitation(unit, invitation.store_id, invitation.id)
     await team.add_member(unit, invitation.store_id, account_id, invitation.role)

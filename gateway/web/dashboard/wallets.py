@@ -1,8 +1,7 @@
 """Setting a wallet: first see what it stands for, then confirm that with the password."""
 
-import asyncio
-
 from gateway.core.errors import Invalid
+from gateway.infra.aside import read_aside
 from gateway.payments.loading import open_payments_paying
 from gateway.payments.old_wallets import cancel_payments_of
 from gateway.payments.wallet_report import USUAL_GAP_LIMIT, describe_wallets
@@ -79,7 +78,7 @@ async def _choice(visit: Visit) -> WalletChoice:
         raise Invalid("addresses to skip", f"must be a whole number up to {MAX_START_INDEX:,}")
     script_type = visit.form.get("script_type") if network.needs_gapless_addresses else None
     # Looking through a long text for secrets takes a moment.
-    destination = await asyncio.to_thread(network.read_wallet, text, script_type)
+    destination = await read_aside(visit.unit, lambda: network.read_wallet(text, script_type))
     choice = WalletChoice([network], destination, int(start))
     # Stores with one key share a counter, which a stranger could run far past the gap limit.
     owned = {each.store_id for each in visit.visitor.memberships if each.role == "owner"}
