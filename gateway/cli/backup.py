@@ -9,7 +9,8 @@ from gateway.cli.configuration import configure
 from gateway.core import clock
 from gateway.core.errors import SetupError
 from gateway.infra.cluster import database_url
-from gateway.operations.backups import new_private_file, record_backup, take_backup, usual_name
+from gateway.infra.private_files import new_private_file
+from gateway.operations.backups import record_backup, take_backup, usual_name
 
 
 def run_backup(config: Path | None, name: str, with_keys: bool) -> None:

@@ -29,10 +29,10 @@ class Clearing:
     def __init__(self, runtime: Runtime, client: HttpClient) -> None:
         database, catalog = runtime.database, runtime.catalog
         self._database = database
-        self._vault = Vault.open(runtime.settings, "signing")
+        self.vault = Vault.open(runtime.settings, "signing")
         self._client = client
         self._nodes: dict[str, EvmNodes] = {}
-        self._signing = signing = Signing(database, self._vault, self._nodes)
+        self._signing = signing = Signing(database, self.vault, self._nodes)
         self.payouts = payouts = Payouts(runtime.settings, catalog)
         self.machines: list[Machine] = [
             Settling(database, catalog),
@@ -52,11 +52,11 @@ class Clearing:
         self.loops[treasurer_topic(network)] = Treasurer(self._signing, network.name).make_round
 
     async def check_key(self) -> None:
-        await self._database.run(lambda unit: signers.check_signing_key(unit, self._vault))
+        await self._database.run(lambda unit: signers.check_signing_key(unit, self.vault))
 
     async def make_keys(self) -> None:
         await self._database.run(
-            lambda unit: signers.make_missing_keys(unit, self._vault, clock.now())
+            lambda unit: signers.make_missing_keys(unit, self.vault, clock.now())
         )
 
 

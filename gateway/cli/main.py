@@ -355,6 +355,22 @@ def backup(file: str, no_keys: bool) -> None:
     run_backup(config_path(), file, not no_keys)
 
 
+@tillwatch.command()
+@config_option
+@click.option("--secret", is_flag=True, help="The key of webhook secrets and the like.")
+@click.option("--signing", is_flag=True, help="The key of the gas and hot wallets.")
+def rotate_keys(secret: bool, signing: bool) -> None:
+    """Replace the secret key, the signing key or, with no option, both.
+
+    The gateway may go on running. If this is cut short, run it again.
+    """
+    from gateway.cli.rotate_keys import run_rotate_keys
+    from gateway.infra.secrets import KEY_NAMES
+
+    chosen = [name for name, flag in zip(KEY_NAMES, (secret, signing), strict=True) if flag]
+    run_rotate_keys(config_path(), chosen or KEY_NAMES)
+
+
 skip_option = click.option(
     "--skip",
     multiple=True,

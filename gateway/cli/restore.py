@@ -18,6 +18,7 @@ from gateway.core.errors import Invalid, SetupError
 from gateway.infra.cluster import database_url
 from gateway.infra.database import Database, Unit
 from gateway.infra.migrate import upgrade_schema
+from gateway.infra.private_files import new_private_file
 from gateway.infra.schema_version import (
     check_reachable,
     is_restore_loaded,
@@ -131,7 +132,7 @@ def _save_what_is_there(url: str, settings: Settings, config: Path | None) -> No
     settings.data_path.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = settings.data_path / backups.usual_name(clock.now(), "replaced")
     files = backups.files_to_keep(settings, config)
-    with backups.new_private_file(path) as file:
+    with new_private_file(path) as file:
         write_archive(file, url, backups.describe_database(url), files)
     click.echo(f"Saved what the database held as {path}")
 
@@ -149,7 +150,7 @@ def _install_keys(settings: Settings, archive: Archive) -> None:
 
 
 def _write(path: Path, content: bytes) -> None:
-    with backups.new_private_file(path) as file:
+    with new_private_file(path) as file:
         file.write(content)
 
 

@@ -13,6 +13,7 @@ from gateway.cli.supervisor import is_port_free
 from gateway.core.errors import SetupError
 from gateway.infra.database import Database
 from gateway.infra.health import READINESS, Health, installation_tag
+from gateway.infra.key_holders import follow_keys
 from gateway.payments.service import Payments
 from gateway.web.app import create_app, create_dashboard_app
 from gateway.web.crowding import Door
@@ -52,6 +53,7 @@ async def serve_web(runtime: Runtime) -> None:
 
     try:
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(follow_keys(runtime.database, "web", runtime.vault))
             with _without_pydantic():
                 web, app = settings.web, create_app(services)
                 tasks.create_task(serve(app, settings.public_url, web.host, web.port))

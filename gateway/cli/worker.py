@@ -21,6 +21,7 @@ from gateway.infra.allowances import forget_renewed_allowances
 from gateway.infra.database import OUTAGE, LostRace
 from gateway.infra.events import DELIVERY
 from gateway.infra.idempotency import forget_expired_answers
+from gateway.infra.key_holders import follow_keys
 from gateway.infra.outbound import HttpClient
 from gateway.infra.wakeups import Wakeups
 from gateway.infra.work_runner import WorkRunner
@@ -116,6 +117,7 @@ async def work(runtime: Runtime) -> None:
     async with own_client, HttpClient(policy) as client, asyncio.TaskGroup() as tasks:
         sender = Sender(settings.webhooks, runtime.vault, client)
         deliveries = WorkRunner(database, tasks, sender, settings.lease_seconds)
+        tasks.create_task(follow_keys(database, "worker", runtime.vault, clearing.vault))
         tasks.create_task(keep_recording_calls(database, runtime.catalog))
         tasks.create_task(wakeups.serve(REVIEW, review_payments))
         tasks.create_task(wakeups.serve(DELIVERY, deliveries.start_due_lanes))

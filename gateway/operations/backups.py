@@ -1,9 +1,5 @@
 """Takes a backup."""
 
-import os
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import IO
@@ -101,26 +97,3 @@ async def last_backup(unit: Unit) -> datetime | None:
 
 def usual_name(now: datetime, beginning: str = "tillwatch") -> str:
     return f"{beginning}-{now:%Y%m%dT%H%M%SZ}.zip"
-
-
-@contextmanager
-def new_private_file(path: Path) -> Iterator[IO[bytes]]:
-    """It appears under its name only once all of it is on the disk."""
-    if path.exists():
-        raise SetupError(f"{path} exists already.")
-    # Not hidden, as one that a kill leaves behind holds the keys.
-    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        draft.touch(mode=0o600, exist_ok=False)
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
-    except OSError as error:
-        raise SetupError(f"{path} cannot be written: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)

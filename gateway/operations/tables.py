@@ -1,8 +1,17 @@
-from sqlalchemy import BigInteger, Boolean, CheckConstraint, ForeignKey, Table
+from sqlalchemy import BigInteger, Boolean, CheckConstraint, ForeignKey, Table, Text
 
-from gateway.infra.schema import Id, Moment, metadata, required
+from gateway.infra.schema import Id, Moment, metadata, optional, required
 
 backup = Table("backup", metadata, required("taken_at", Moment, primary_key=True))
+
+key_rotation = Table(
+    "key_rotation",
+    metadata,
+    required("name", Text, primary_key=True),
+    required("fingerprint", Text, primary_key=True),
+    required("begun_at", Moment),
+    optional("finished_at", Moment),
+)
 
 address_skip = Table(
     "address_skip",
