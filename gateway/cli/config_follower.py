@@ -54,7 +54,7 @@ class ConfigFollower:
         elif self._due_at is not None and now >= self._due_at:
             self._due_at = None
             try:
-                self._take_up(load_settings(self._config, os.environ))
+                self._take_up(load_settings(self._config, os.environ, with_signing_key=False))
             except (SetupError, Refusal) as error:
                 log.error("Going on as before, as the config cannot be used: %s", error)
             except Exception:
@@ -84,7 +84,7 @@ class ConfigFollower:
 
 def _differences(running: Settings, written: Settings) -> list[str]:
     """Only the names, as the values hold secrets."""
-    keys = [key for key in Settings.__struct_fields__ if key != "networks"]
+    keys = [key for key in Settings.__struct_fields__ if key not in ("networks", "signing_key")]
     return [key for key in keys if getattr(running, key) != getattr(written, key)] + [
         f"networks.{name}"
         for name, section in running.networks.items()

@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from gateway.cli.custody import key_put_aside
 from gateway.infra.address_policy import AddressPolicy
 from gateway.infra.logs import configure_logging
 from gateway.infra.settings import Settings
@@ -13,9 +16,13 @@ from gateway.rates.plan import make_plan
 _handed_down: dict[Path | None, Settings] = {}
 
 
-def configure(config: Path | None, role: str) -> tuple[Settings, Catalog]:
+def configure(
+    config: Path | None, role: str, with_signing_key: bool = True
+) -> tuple[Settings, Catalog]:
     configure_logging(role, "info")
-    settings = _handed_down.get(config) or load_settings(config, os.environ)
+    settings = _handed_down.get(config) or load_settings(config, os.environ, with_signing_key)
+    if with_signing_key and (key := key_put_aside()):
+        settings = replace(settings, signing_key=key)
     configure_logging(role, settings.log_level, settings.log_format)
     return settings, checked_catalog(settings)
 

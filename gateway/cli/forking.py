@@ -13,6 +13,7 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -27,7 +28,8 @@ _PR_SET_PDEATHSIG = 1
 class Fork:
     """As much of `subprocess.Popen` as the supervisor uses. The caller must have one thread."""
 
-    def __init__(self, arguments: Sequence[str]) -> None:
+    def __init__(self, arguments: Sequence[str], descriptors: Sequence[int]) -> None:
+        """Of this process's open files, the copy keeps only `descriptors`."""
         self._status: int | None = None
         parent = os.getpid()
         sys.stdout.flush()
@@ -38,7 +40,7 @@ class Fork:
         try:
             self._pid = os.fork()
             if self._pid == 0:
-                _run(arguments, parent)
+                _run(arguments, descriptors, parent)
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
@@ -62,11 +64,11 @@ class Fork:
             os.kill(self._pid, number)
 
 
-def _run(arguments: Sequence[str], parent: int) -> NoReturn:
+def _run(arguments: Sequence[str], descriptors: Sequence[int], parent: int) -> NoReturn:
     """Never returns, nor raises: the frames above it are the parent's."""
     status = 1
     try:
-        _part_from(parent)
+        _part_from(parent, descriptors)
         setproctitle(" ".join(["tillwatch", *arguments]))
         sys.argv[1:] = arguments
         main()
@@ -81,12 +83,16 @@ def _run(arguments: Sequence[str], parent: int) -> NoReturn:
         os._exit(status)
 
 
-def _part_from(parent: int) -> None:
+def _part_from(parent: int, descriptors: Sequence[int]) -> None:
     """Leaves it as the supervisor's other children are."""
     os.setpgid(0, 0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # With the parent's lock on the private cluster, the last one out could not stop it.
-    os.closerange(3, max(int(each.name) for each in Path("/proc/self/fd").iterdir()) + 1)
+    for number in {int(each.name) for each in Path("/proc/self/fd").iterdir()}:
+        if number > 2 and number not in descriptors:
+            # One of them was the listing's own.
+            with suppress(OSError):
+                os.close(number)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
     if os.getppid() != parent:
         sys.exit()

@@ -419,7 +419,7 @@ def worker(monitoring_port: int | None) -> None:
     from gateway.cli.runtime import run_role
     from gateway.cli.worker import work
 
-    run_role(config_path(), "worker", work, monitoring_port)
+    run_role(config_path(), "worker", work, monitoring_port, signs=True)
 
 
 @tillwatch.command()

@@ -16,7 +16,7 @@ def run_migrate(config: Path | None) -> None:
     async def report(_: Runtime) -> None:
         log.info("The database is at revision %s", SCHEMA_REVISION)
 
-    settings, catalog = configure(config, "migrate")
+    settings, catalog = configure(config, "migrate", with_signing_key=False)
     with database_url(settings) as url:
         upgrade_schema(url)
         run_with(settings, catalog, url, report)

@@ -15,6 +15,7 @@ import uvloop
 
 from gateway.cli.config_follower import ConfigFollower
 from gateway.cli.configuration import configure
+from gateway.cli.custody import leave_environments_key
 from gateway.core.errors import SetupError
 from gateway.infra.cluster import database_url
 from gateway.infra.connections import Connection
@@ -68,6 +69,7 @@ def run_role(
     *,
     takes_requests: bool = False,
     follows_config: bool = True,
+    signs: bool = False,
 ) -> None:
     """`monitoring.port` is for the role that takes requests, as all may share a host."""
 
@@ -111,9 +113,11 @@ def run_role(
             await task
         stopper.cancel()
 
+    if not signs:
+        leave_environments_key()
     # Until the loop takes over, so that the private cluster is stopped on the way out.
     _on_stop_signal(sys.exit)
-    settings, catalog = configure(config, name)
+    settings, catalog = configure(config, name, with_signing_key=signs)
     SHUTDOWN.finish_seconds = settings.finish_seconds
     Connection.patience_seconds = STATEMENT_SECONDS
     # The collector is spared the libraries, and the objects of a batch that is under way.

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gateway.cli.config_follower import ConfigFollower
 from gateway.cli.configuration import configure, hand_down
+from gateway.cli.custody import key_descriptors, leave_environments_key, put_key_aside
 from gateway.cli.forking import Fork
 from gateway.cli.supervisor import Supervisor, require_free_port, tillwatch_command, with_config
 from gateway.infra.cluster import database_url
@@ -20,7 +21,10 @@ NEW_WATCHER_SECONDS = 3
 
 
 def run_serve(config: Path | None) -> None:
-    settings, catalog = configure(config, "serve")
+    settings, catalog = configure(config, "serve", with_signing_key=False)
+    if settings.signing_key and not key_descriptors():
+        put_key_aside(config)
+    leave_environments_key()
     require_free_port(settings.web.host, settings.web.port)
     if settings.dashboard:
         require_free_port(settings.dashboard.host, settings.dashboard.port)
@@ -55,14 +59,20 @@ def start_roles(supervisor: Supervisor, config: Path | None, networks: Iterable[
 
 
 def _spawn(supervisor: Supervisor, config: Path | None, role: list[str]) -> None:
-    supervisor.start(" ".join(role), tillwatch_command(config, *role))
+    supervisor.start(" ".join(role), tillwatch_command(config, *role), _inherited_by(role))
 
 
 def _fork(supervisor: Supervisor, config: Path | None, role: list[str]) -> None:
     # Nearly all that it loads is needed by another role too.
     import_module("gateway.cli.worker")
     import_module("gateway.infra.outbound").tls_context()
-    supervisor.start_with(" ".join(role), partial(Fork, with_config(config, *role)))
+    supervisor.start_with(
+        " ".join(role), partial(Fork, with_config(config, *role), _inherited_by(role))
+    )
+
+
+def _inherited_by(role: list[str]) -> list[int]:
+    return key_descriptors() if role == ["worker"] else []
 
 
 def _roles(networks: Iterable[str]) -> list[list[str]]:

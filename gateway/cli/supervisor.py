@@ -105,12 +105,11 @@ class Supervisor:
                     process.wait()
         return kind is KeyboardInterrupt
 
-    def start(self, name: str, command: Sequence[str]) -> None:
+    def start(self, name: str, command: Sequence[str], descriptors: Sequence[int] = ()) -> None:
         # In a group of its own, so that Ctrl-C reaches only us and the children stop in order.
         command = [*self._prefix, *command]
-        self.start_with(
-            name, partial(subprocess.Popen, command, stdin=subprocess.DEVNULL, process_group=0)
-        )
+        spawn = partial(subprocess.Popen, command, stdin=subprocess.DEVNULL, process_group=0)
+        self.start_with(name, partial(spawn, pass_fds=descriptors))
 
     def start_with(self, name: str, spawn: Callable[[], Process]) -> None:
         child = _Child(name, spawn)

@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import socket
+import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,7 +14,7 @@ import httpx
 from msgspec.structs import replace
 
 from gateway.cli.configuration import configure
-from gateway.cli.runtime import run_with
+from gateway.cli.custody import leave_environments_key
 from gateway.cli.serve import start_roles
 from gateway.cli.supervisor import Supervisor, is_port_free, python_module, require_free_port
 from gateway.core.errors import SetupError
@@ -22,9 +23,7 @@ from gateway.demo.dev_chain import DevChain
 from gateway.demo.litecoin_chain import LitecoinChain
 from gateway.demo.state import STATE_FILE, DemoState, read_state, write_json
 from gateway.infra.cluster import database_url
-from gateway.infra.migrate import upgrade_schema
 from gateway.infra.programs import find_program, not_installed, postgres_folders
-from gateway.infra.secrets import create_key_files
 from gateway.infra.settings_file import PREFIX
 
 HOST = "127.0.0.1"
@@ -42,6 +41,7 @@ def free_port(preferred: int = 0) -> int:
 
 
 def run_demo(data_dir: Path | None, port: int, block_time: float) -> None:
+    leave_environments_key()
     find_program("anvil")
     postgres_folders()
     require_free_port(HOST, port)
@@ -60,13 +60,14 @@ def run_demo(data_dir: Path | None, port: int, block_time: float) -> None:
 
         setup.write_config(config, port, state)
         settings, catalog = configure(config, "demo")
-        create_key_files(settings)
-        url = resources.enter_context(database_url(settings))
-        upgrade_schema(url)
+        resources.enter_context(database_url(settings))
         for chain in state.chains:
             supervisor.wait_until(chain.name, chain.is_up)
             chain.prepare()
-        run_with(settings, catalog, url, lambda runtime: setup.set_up_store(runtime, state))
+        # In a child, so that this long-lived process never has the signing key.
+        if subprocess.run(python_module(setup.__name__, str(config)), check=False).returncode:
+            raise SetupError("The demo's store could not be set up.")
+        state = read_state(folder)
         for chain in state.chains if block_time else []:
             chain.mine_every(block_time)
 

@@ -1,6 +1,7 @@
 """The demo's config and store."""
 
 import secrets
+import sys
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -11,12 +12,15 @@ import tomlkit
 from gateway.chain.tips import request_restart
 from gateway.clearing.payouts import hot_wallet
 from gateway.clearing.sending import signers
+from gateway.cli.configuration import configure
 from gateway.cli.init import create_first_store
-from gateway.cli.runtime import Runtime
+from gateway.cli.runtime import Runtime, run_with
 from gateway.core import clock
-from gateway.demo.state import STATE_FILE, DemoState, write_json
+from gateway.demo.state import STATE_FILE, DemoState, read_state, write_json
+from gateway.infra.cluster import database_url
 from gateway.infra.database import Unit
-from gateway.infra.secrets import Vault
+from gateway.infra.migrate import upgrade_schema
+from gateway.infra.secrets import Vault, create_key_files
 from gateway.processes import library
 from gateway.processes.authority import Actor
 from gateway.processes.definitions import publish
@@ -140,3 +144,16 @@ def summary(config: Path, state: DemoState) -> dict[str, object]:
             for chain in state.chains
         },
     }
+
+
+def set_up(config: Path) -> None:
+    settings, catalog = configure(config, "demo")
+    state = read_state(config.parent)
+    create_key_files(settings)
+    with database_url(settings) as url:
+        upgrade_schema(url)
+        run_with(settings, catalog, url, lambda runtime: set_up_store(runtime, state))
+
+
+if __name__ == "__main__":
+    set_up(Path(sys.argv[1]))

@@ -24,12 +24,24 @@ log = logging.getLogger(__name__)
 
 PREFIX = "TILLWATCH_"
 CONFIG_VARIABLE = "TILLWATCH_CONFIG"
+# For a file that does not tell its size.
+PIPE_BYTES = 2**20
+_SIGNING_KEY = re.compile(rb"""signing_key["']?\s*=\s*(?:"{3}|'{3}|["'])([^"']*)""")
 
 
-def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
-    """With no path, the variables alone count, and `data_dir` is relative to here."""
+def is_signing_variable(name: str) -> bool:
+    return name.upper() == f"{PREFIX}SIGNING_KEY"
+
+
+def load_settings(
+    path: Path | None, environ: Mapping[str, str], with_signing_key: bool = True
+) -> Settings:
+    """With no path, the variables alone count, and `data_dir` is relative to here.
+
+    Without the signing key, one that the file has is never in a string: it reads as stars.
+    """
     try:
-        data = tomllib.loads(path.read_text("utf-8-sig"), parse_float=Decimal) if path else {}
+        data = tomllib.loads(_text_of(path, with_signing_key), parse_float=Decimal) if path else {}
     except FileNotFoundError:
         raise SetupError(f"{path} does not exist. Create it with: tillwatch init") from None
     except UnicodeDecodeError:
@@ -89,6 +101,19 @@ def append_to_file(path: Path, addition: str, check: Callable[[], object]) -> No
         raise SetupError(f"{path} {cause}.") from None
     except OSError as error:
         raise SetupError(f"{path} cannot be changed: {error.strerror}.") from None
+
+
+def _text_of(path: Path, with_signing_key: bool) -> str:
+    """Read into the one buffer that can be overwritten."""
+    with path.open("rb", buffering=0) as file:
+        buffer = bytearray(os.fstat(file.fileno()).st_size or PIPE_BYTES)
+        size = 0
+        while count := file.readinto(memoryview(buffer)[size:]):
+            size += count
+    for found in [] if with_signing_key else list(_SIGNING_KEY.finditer(buffer)):
+        start, end = found.span(1)
+        buffer[start:end] = b"*" * (end - start)
+    return buffer[:size].decode("utf-8-sig")
 
 
 def _base_url(key: str, url: str, port: int) -> str:

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import httpx
 import pytest
 from playwright.sync_api import expect
 
 from tests.browser.test_checkout import scan
+from tests.support.memory import roles_with_key
 
 
 @pytest.fixture
@@ -71,3 +74,8 @@ def test_the_shop_refuses_an_unsigned_webhook(demo):
     forged = {"event": "payment.filled", "status": "FILLED"}
     reply = httpx.post(demo.info["shop_url"] + "/webhook", json=forged, trust_env=False)
     assert reply.status_code == 400
+
+
+def test_only_the_worker_has_the_signing_key(demo):
+    key = Path(demo.info["config"]).with_name("signing.key").read_text().strip()
+    assert roles_with_key(demo.process, key) == ["worker"]
