@@ -113,7 +113,7 @@ def _text_of(path: Path, with_signing_key: bool) -> str:
     for found in [] if with_signing_key else list(_SIGNING_KEY.finditer(buffer)):
         start, end = found.span(1)
         buffer[start:end] = b"*" * (end - start)
-    return buffer[:size].decode("utf-8-sig")
+    return re.sub("\r\n?", "\n", buffer[:size].decode("utf-8-sig"))
 
 
 def _base_url(key: str, url: str, port: int) -> str:
