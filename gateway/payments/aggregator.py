@@ -249,7 +249,7 @@ def _progress(payment: Payment) -> object:
     deposits = {
         (each.id, each.status, each.amount, each.tx_hash, each.block_hash)
         for each in payment.deposits
-        if each.counts
+        if each.is_listed and not each.is_dust
     }
     return payment.status, payment.choice, len(payment.quotes), deposits, payment.has_fast_money
 

@@ -193,7 +193,9 @@ def _exclusion(valued: ValuedTransfer) -> Exclusion | None:
         existed_by = min(transfer.sent_at + BLOCK_CLOCK_ERROR, transfer.first_seen_at)
     if existed_by < valued.address_issued_at:
         return "predates_payment"
-    return None if valued.sweepable else "unsupported_network"
+    if not valued.sweepable:
+        return "unsupported_network"
+    return "asset_switched_off" if valued.is_switched_off else None
 
 
 def _rate(payment: Payment, part: fee_bumps.Part, time: datetime) -> tuple[Rate | None, bool]:

@@ -68,17 +68,16 @@ def _prices_needed(case: Case) -> set[tuple[str, datetime]]:
 def _valued(case: Case, store: Store, catalog: Catalog, prices: Prices) -> list[ValuedTransfer]:
     addresses = {address.match_key: address for address in case.addresses}
     # What has once counted goes on counting, whatever the store or the config says now.
-    admitted = {(deposit.network, deposit.asset) for deposit in case.payment.deposits}
+    known = {(each.network, each.asset) for each in case.payment.deposits}
+    admitted = {(each.network, each.asset) for each in case.payment.deposits if not each.excluded}
     currency = case.payment.currency
     valued = []
     for transfer in case.transfers:
-        network = catalog.get(transfer.network)
+        network, place = catalog.get(transfer.network), (transfer.network, transfer.asset)
         of_its_kind = network is not None and network.livemode == store.livemode
-        accepted = of_its_kind and (
-            store.accepts(transfer.asset) or _was_quoted(case, transfer.asset)
-        )
-        if not accepted and (transfer.network, transfer.asset) not in admitted:
+        if not of_its_kind and place not in known:
             continue
+        is_taken = store.accepts(transfer.asset) or _was_quoted(case, transfer.asset)
         address = addresses[transfer.match_key]
         issued_at = address.issued_at
         valued.append(
@@ -88,6 +87,7 @@ def _valued(case: Case, store: Store, catalog: Catalog, prices: Prices) -> list[
                 store.wallet(address.wallet_id).can_receive_on(transfer.network),
                 _market(prices, transfer.asset, currency, sent_time(transfer, issued_at)),
                 _market(prices, transfer.asset, currency, mined_time(transfer, issued_at)),
+                is_switched_off=not is_taken and place not in admitted,
             )
         )
     return valued

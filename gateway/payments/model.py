@@ -28,7 +28,7 @@ PAID = (Status.FILLED, Status.OVER_FILLED)
 ClosedReason = Literal["expired", "merchant", "reversed"]
 DepositStatus = Literal["seen", "confirming", "confirmed", "orphaned"]
 # Why money that reached the address does not count.
-Exclusion = Literal["unsupported_network", "predates_payment"]
+Exclusion = Literal["unsupported_network", "predates_payment", "asset_switched_off"]
 FollowUpReason = Literal["late", "short", "excess", "reversed", Exclusion]
 # Whether a body with a paid status may go to the shop.
 Shipping = Literal["go", "hold", "stop"]
@@ -99,6 +99,11 @@ class Deposit(Struct, frozen=True, kw_only=True):
     @property
     def counts(self) -> bool:
         return self.excluded is None and not self.is_dust
+
+    @property
+    def is_listed(self) -> bool:
+        """It is among the deposits that the shop is shown: it counts, or can be made to."""
+        return self.excluded in (None, "asset_switched_off")
 
     @property
     def is_on_its_way(self) -> bool:
@@ -216,6 +221,8 @@ class ValuedTransfer(Struct, frozen=True):
     # None while no price is known.
     market_when_sent: Rate | None = None
     market_when_mined: Rate | None = None
+    # The store does not take its asset.
+    is_switched_off: bool = False
 
 
 class NetworkState(Struct, frozen=True):

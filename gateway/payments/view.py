@@ -44,6 +44,9 @@ class DepositObject(Struct):
     ]
     late: bool
     dust: bool
+    asset_switched_off: Annotated[
+        bool, Meta(description="The store does not take its asset, so it does not fill.")
+    ]
     status: DepositStatus
     final: Annotated[bool, Meta(description="It has the network's full confirmations.")]
 
@@ -120,7 +123,7 @@ class Presenter:
             deposits=[
                 _deposit(each, tip_heights[each.network])
                 for each in deposits[-MAX_DEPOSITS_SHOWN:]
-                if not each.excluded
+                if each.is_listed
             ],
         )
 
@@ -156,6 +159,7 @@ def _deposit(deposit: Deposit, tip_height: int) -> DepositObject:
         required_confirmations=deposit.required_confirmations,
         late=deposit.late,
         dust=deposit.is_dust,
+        asset_switched_off=deposit.excluded == "asset_switched_off",
         status=deposit.status,
         final=deposit.final,
     )

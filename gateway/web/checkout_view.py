@@ -49,7 +49,7 @@ def checkout_view(
         deposits=[
             _deposit(each, waits.get(each.id), catalog)
             for each in payment.deposits
-            if not each.dust
+            if not (each.dust or each.asset_switched_off)
         ],
     )
 

@@ -22,6 +22,7 @@ class _Deposit(Struct):
     tx_hash: str | None
     status: str
     dust: bool
+    asset_switched_off: bool = False
 
 
 class ColdtillView(Struct):
@@ -49,7 +50,7 @@ class ColdtillView(Struct):
     def transaction_hashes(self) -> list[str]:
         """They record the first as what paid. Money found by its balance alone has no hash."""
         real = [each for each in self.deposits if each.status != "orphaned" and not each.dust]
-        real.sort(key=lambda each: (each.status != "confirmed", each.tx_hash is None))
+        real.sort(key=lambda d: (d.asset_switched_off, d.status != "confirmed", d.tx_hash is None))
         return [each.tx_hash or "" for each in real]
 
 
