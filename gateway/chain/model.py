@@ -8,6 +8,9 @@ from msgspec import Struct
 
 from gateway.networks.network import Network
 
+# In a spend that is an unconfirmed ancestor's, this sets off the hash of that ancestor.
+SPENT_BY = " by "
+
 
 class Header(Struct, frozen=True):
     height: int
@@ -32,7 +35,8 @@ class Sighting(Struct, frozen=True):
     match_key: str
     asset: str
     units: int
-    # What the transaction uses up. Two transactions that share an entry cannot both be mined.
+    # What the transaction uses up. Two transactions that share an entry cannot both be mined,
+    # unless it is an ancestor's.
     spends: tuple[str, ...] = ()
     # Confirmations that the protocol wants before the money can be spent.
     maturity: int = 0

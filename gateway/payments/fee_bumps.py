@@ -12,6 +12,7 @@ from itertools import count
 
 from msgspec import Struct
 
+from gateway.chain.model import SPENT_BY
 from gateway.payments.model import ValuedTransfer
 
 
@@ -123,6 +124,7 @@ def _rivals(sendings: Sequence[Sequence[ValuedTransfer]]) -> list[set[int]]:
             (each.transfer.network, each.transfer.asset, spend)
             for each in sending
             for spend in each.transfer.spends
+            if SPENT_BY not in spend
         }
         for sending in sendings
     ]

@@ -95,6 +95,37 @@ def test_a_transfer_replaced_by_a_payment_to_self_restores_the_amount_due(gatewa
     assert set(shop.event_names(payment)) == {"payment.created", "payment.progress"}
 
 
+def pay_from(chain, parent, payment):
+    """With the one output of an unconfirmed transaction."""
+    quote, inputs = payment["quote"], [{"txid": parent, "vout": 0}]
+    draft = chain.rpc("createrawtransaction", inputs, {quote["address"]: quote["amount"]})
+    funded = chain.rpc("fundrawtransaction", draft, {"changePosition": 0})["hex"]
+    return chain.rpc("sendrawtransaction", chain.rpc("signrawtransactionwithwallet", funded)["hex"])
+
+
+def test_a_transfer_falls_with_a_replaced_ancestor_and_outlives_one_that_is_mined(
+    gateway, shop, chain
+):
+    lost, kept = shop.order("10"), shop.order("20")
+    to_self = chain.rpc("createrawtransaction", [], {chain.rpc("getnewaddress"): "1"})
+    funded = chain.rpc("fundrawtransaction", to_self, {"changePosition": 1})["hex"]
+    signed = chain.rpc("signrawtransactionwithwallet", funded)["hex"]
+    parent = chain.rpc("sendrawtransaction", signed)
+    pay_from(chain, pay_from(chain, parent, lost), lost)
+    shop.wait_for_deposits(lost, "seen", "seen")
+    rival = chain.rpc("sendrawtransaction", chain.rival_of(parent))
+    pay_from(chain, pay_from(chain, rival, {"quote": kept["quote"] | {"amount": "0.1"}}), kept)
+    shop.wait_for_deposits(kept, "seen", "seen")
+    chain.rpc("generateblock", chain.rpc("getnewaddress"), [rival])
+    chain.mine_without_mempool(5)
+
+    assert shop.wait_for_deposits(lost, "orphaned", "orphaned")["quote"]["amount"] == "0.1"
+    assert 'data-situation="send"' in shop.http.get(lost["url"]).text
+    assert shop.post(shop.path(lost, "/cancel"))["status"] == "CANCELLED"
+    gateway.settle(chain)
+    assert shop.wait_for_deposits(kept, "seen", "seen")["confirming_amount"] == "30.00"
+
+
 def test_a_transaction_that_leaves_the_mempool_and_returns_counts_once(gateway, shop, chain):
     payment = shop.order()
     tx_hash = pay(chain, payment)

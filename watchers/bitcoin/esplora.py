@@ -6,7 +6,7 @@ the open payments' addresses in turn, which is the only way to see the mempool.
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from gateway.core import clock
 from gateway.infra.outbound import HttpClient
 from gateway.networks.bitcoin.network import BitcoinNetwork
 from gateway.networks.node import NodeError
-from watchers.bitcoin import wire
+from watchers.bitcoin import ancestry, wire
 from watchers.bitcoin.esplora_client import (
     ELECTRUM_PAGE,
     BlockSummary,
@@ -51,6 +51,8 @@ class _Look:
     tried_at: datetime
     # What it listed, if that was all that it has unconfirmed.
     txids: set[str] | None = None
+    # Those that are stored with their ancestry, which costs a request for each parent.
+    traced: set[str] = field(default_factory=set)
 
 
 class EsploraSource(RawBlockSource):
@@ -144,10 +146,24 @@ class EsploraSource(RawBlockSource):
         ]
         transactions, coin = [each.transaction() for each in unread], self._network.coin.symbol
         sightings = wire.sightings_in(transactions, [address.match_key], coin)
-        await self._records.add_unmined({now: self._dated(sightings, now)})
+        new = [seen for seen in sightings if seen.tx_hash not in look.traced]
+        traced = await ancestry.with_ancestry(new, self._unmined)
+        await self._records.add_unmined({now: self._dated(traced, now)})
+        look.traced = {seen.tx_hash for seen in sightings}
         look.at = self._worked_at = now
         may_be_cut = len(unread) >= MEMPOOL_PAGE or len(unread) == ELECTRUM_PAGE
         look.txids = None if may_be_cut else {each.txid for each in page}
+
+    async def _unmined(self, txid: str) -> wire.Transaction | None:
+        if self._api.requests_in_hand < 1:
+            return None
+        try:
+            listed = await self._api.get_json(ListedTransaction, f"/tx/{txid}")
+        except NodeError as error:
+            if not concerns_one_address(error):
+                raise
+            return None
+        return None if listed.status.confirmed else listed.transaction()
 
     def _dated(self, sightings: Sequence[Sighting], now: datetime) -> list[Sighting]:
         return [

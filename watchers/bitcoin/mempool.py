@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.chain.model import Sighting
 from gateway.core.clock import from_unix_seconds
 from gateway.networks.json_rpc import RpcClient, RpcFault
-from watchers.bitcoin import wire
+from watchers.bitcoin import ancestry, wire
 from watchers.bitcoin.optional_methods import OptionalMethods
 from watchers.records import Records
 
@@ -61,6 +61,12 @@ class Mempool:
         self._listed, self._listed_at = listed, now
         self._list_again_at = time.monotonic() + len(listed) / IDS_LISTED_PER_SECOND
 
+    async def _unmined(self, txid: str) -> wire.Transaction | None:
+        if txid not in self._listed:
+            return None
+        (raw,) = await self._rpc.try_each(str, "getrawtransaction", [(txid,)])
+        return None if isinstance(raw, RpcFault) else wire.read_unmined(txid, wire.from_hex(raw))
+
     async def _read(self, txids: list[str], absent_at: datetime, now: datetime) -> None:
         transactions = []
         raws = await self._rpc.try_each(str, "getrawtransaction", [(txid,) for txid in txids])
@@ -75,6 +81,7 @@ class Mempool:
 
         ours = await self._records.ours(wire.scripts_of(transactions))
         sightings = wire.sightings_in(transactions, ours, self._coin)
+        sightings = await ancestry.with_ancestry(sightings, self._unmined)
         # The node knows when each one reached it, however much later we got to it.
         paying = sorted({seen.tx_hash for seen in sightings})
         calls = [(txid,) for txid in paying]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from gateway.chain.model import Block
 from gateway.networks.bitcoin.network import BitcoinNetwork
 from gateway.networks.node import NodeError, WrongNode
-from watchers.bitcoin import wire
+from watchers.bitcoin import ancestry, wire
 from watchers.records import Records
 from watchers.source import Source
 
@@ -37,7 +37,7 @@ class RawBlockSource(Source):
                 raise NodeError("it answered with another block than was asked for")
             ours = await self._records.ours(wire.scripts_of(transactions))
             sightings = wire.sightings_in(transactions, ours, coin)
-            spent = [spend for tx in transactions for spend in tx.spends if spend in spends]
+            spent = list(ancestry.used_up(spends, transactions))
             paid = wire.sightings_in(transactions, await self._records.awaited(), coin)
             blocks.append(Block(header, sightings, spent, awaited=paid))
         return blocks
