@@ -3,6 +3,7 @@
 They sort by age, so an id is also a list cursor, and inserts stay at the end of an index.
 """
 
+import hashlib
 import os
 from datetime import datetime
 
@@ -18,3 +19,9 @@ def id_floor(prefix: str, moment: datetime) -> str:
 
 def new_id(prefix: str, moment: datetime) -> str:
     return id_floor(prefix, moment) + os.urandom(RANDOM_BYTES).hex()
+
+
+def id_from(prefix: str, other_id: str) -> str:
+    """Always the same for that id, and of its age, but of no help in guessing it."""
+    age = other_id.partition("_")[2][: -2 * RANDOM_BYTES]
+    return f"{prefix}_{age}{hashlib.sha256(other_id.encode()).hexdigest()[: 2 * RANDOM_BYTES]}"

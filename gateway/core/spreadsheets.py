@@ -5,6 +5,8 @@ import io
 import re
 from collections.abc import Iterable
 
+from gateway.core.text import harmless
+
 # Without it, Excel misreads all but ASCII.
 BYTE_ORDER_MARK = "\ufeff".encode()
 
@@ -15,7 +17,7 @@ _FORMULA_START = re.compile(r'(?<![^;\r\n])(?=[ \t"]*[=+@\uff1d\uff0b\uff0d\uff2
 
 def as_text(cell: str) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
-    return _FORMULA_START.sub("'", cell)
+    return _FORMULA_START.sub("'", harmless(cell))
 
 
 def csv_lines(rows: Iterable[Iterable[object]]) -> bytes:

@@ -19,8 +19,13 @@ class StoredEvent(Struct):
     body: str
 
 
+class DatedEvent(StoredEvent):
+    # An id of the event's own age. A paid event's id has the age of its payment.
+    age_mark: str
+
+
 class _Stretch(Struct):
-    events: list[StoredEvent]
+    events: list[DatedEvent]
     position: int
 
 
@@ -29,31 +34,67 @@ class _Place(Struct):
     position: int | None
 
 
-async def read_feed(unit: Unit, store_id: str, after: str | None, limit: int) -> list[StoredEvent]:
+async def read_feed(
+    unit: Unit, store_id: str, key_id: str, after: str | None, limit: int
+) -> list[StoredEvent]:
     await unit.lock(f"event feed {store_id}")
-    position = 0
-    if after:
-        while (placed := (await _find(unit, store_id, after)).position) is None:
+    position = await _restart(unit, key_id, after) if after else 0
+    if after and position is None:
+        while (position := (await _find(unit, store_id, after)).position) is None:
             await _place_oldest(unit, store_id, 10_000)
-        position = placed
-    await _place_oldest(unit, store_id, limit)
+    # One more, for the event that the poller has read, which can come again after a restore.
+    await _place_oldest(unit, store_id, limit + 1)
     return await unit.rows(
         StoredEvent,
         """
         SELECT id, body FROM event
-        WHERE store_id = %(store_id)s AND position > %(position)s
+        WHERE store_id = %(store_id)s AND position > %(position)s AND id <> %(after)s
         ORDER BY position
         LIMIT %(limit)s
         """,
         store_id=store_id,
         position=position,
+        after=after or "",
         limit=limit,
     )
 
 
+async def restart_pollers(unit: Unit) -> None:
+    """A poller's place may be an event that a restore has lost, or a paid one that it has moved."""
+    await unit.execute(
+        """
+        INSERT INTO feed_restart (key_id, position)
+        SELECT id, (
+            SELECT coalesce(max(position), 0) FROM event
+            WHERE store_id = api_key.store_id AND position IS NOT NULL
+        )
+        FROM api_key
+        ON CONFLICT (key_id) DO UPDATE SET lost_cursor = NULL
+        """
+    )
+
+
+async def _restart(unit: Unit, key_id: str, after: str) -> int | None:
+    """Where to read from, for as long as a key comes with its first cursor since a restore."""
+    found = await unit.column(
+        int,
+        """
+        WITH moved_on AS (
+            DELETE FROM feed_restart WHERE key_id = %(key_id)s AND lost_cursor <> %(after)s
+        )
+        UPDATE feed_restart SET lost_cursor = %(after)s
+        WHERE key_id = %(key_id)s AND coalesce(lost_cursor = %(after)s, true)
+        RETURNING least(position, (SELECT position FROM event WHERE id = %(after)s))
+        """,
+        key_id=key_id,
+        after=after,
+    )
+    return found[0] if found else None
+
+
 async def read_types(
     unit: Unit, store_id: str, position: int, types: list[str], first_id: str, limit: int
-) -> tuple[list[StoredEvent], int]:
+) -> tuple[list[DatedEvent], int]:
     """For a reader that keeps its own place. Also gives the position that it has read up to."""
     await unit.lock(f"event feed {store_id}")
     await _place_oldest(unit, store_id, STRIDE)
@@ -61,9 +102,14 @@ async def read_types(
         _Stretch,
         """
         WITH wanted AS (
-            SELECT id, body, position FROM event
+            SELECT id, body, position, age_mark
+            FROM event, LATERAL (
+                SELECT greatest(id, 'evt_' || lpad(
+                    to_hex(substring(body FROM '"timestamp_ms":([0-9]+)')::bigint * 1000), 15, '0'
+                )) AS age_mark
+            ) AS dated
             WHERE store_id = %(store_id)s AND position > %(start)s AND position <= %(end)s
-              AND type = ANY(%(types)s) AND id >= %(first_id)s
+              AND type = ANY(%(types)s) AND age_mark >= %(first_id)s
             ORDER BY position
             LIMIT %(limit)s
         )

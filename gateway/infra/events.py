@@ -11,6 +11,8 @@ from gateway.core.ids import new_id
 from gateway.infra.database import Unit, Write, as_json
 
 DELIVERY = "delivery"
+# Below this, a sequence has no gaps.
+FIRST_AFTER_A_RESTORE = 1_000_000
 
 EVENT_TYPES = (
     "payment.created",
@@ -113,10 +115,14 @@ _APPEND = Write(
 
 
 def new_event(
-    store_id: str, event_type: str, subject: Struct | Mapping[str, object], moment: datetime
+    store_id: str,
+    event_type: str,
+    subject: Struct | Mapping[str, object],
+    moment: datetime,
+    event_id: str | None = None,
 ) -> Event:
     """The body is the subject's fields, flat, with the event's own."""
-    event_id = new_id("evt", moment)
+    event_id = event_id or new_id("evt", moment)
     timestamp_ms = unix_microseconds(moment) // 1000
     fields = msgspec.structs.asdict(subject) if isinstance(subject, Struct) else subject
     body = {

@@ -7,6 +7,8 @@ import time
 from contextvars import ContextVar
 from typing import Any, Literal
 
+from gateway.core.text import one_line
+
 # Of the request that the running task serves.
 REQUEST_ID: ContextVar[str | None] = ContextVar("request_id", default=None)
 
@@ -25,7 +27,13 @@ class _TextFormatter(logging.Formatter):
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         fields = "".join(f" {key}={value}" for key, value in self.fields(record).items())
-        return f"{_second(record)}Z {record.levelname} [{self._role}] {record.message}{fields}"
+        said = one_line(record.message + fields)
+        return f"{_second(record)}Z {record.levelname} [{self._role}] {said}"
+
+    def formatException(self, error: Any) -> str:
+        """Indented, so that no text in it can pass for a line of the log."""
+        lines = super().formatException(error).split("\n")
+        return "\n".join(f"  {one_line(line)}" for line in lines)
 
 
 class _JsonFormatter(_TextFormatter):

@@ -16,6 +16,8 @@ class Listing:
     table: str
     columns: str = "*"
     joins: str = ""
+    # The column that tells a row's age, where its id does not.
+    aged_by: str | None = None
     conditions: tuple[str, ...] = ()
     values: Mapping[str, object] = field(default_factory=dict)
 
@@ -34,11 +36,14 @@ class Listing:
     async def newest_first(
         self, unit: Unit, shape: type[T], after: str | None, limit: int
     ) -> list[T]:
-        page = self.where(f"{self.table}.id < %(after)s", after=after) if after else self
+        order = [f"{self.table}.{name}" for name in (self.aged_by, "id") if name]
+        key = ", ".join(order)
+        last_read = f"SELECT {key} FROM {self.table} WHERE id = " if self.aged_by else ""
+        page = self.where(f"({key}) < ({last_read}%(after)s)", after=after) if after else self
         sql = f"""
             SELECT {self.columns} FROM {self.table} {self.joins}
             WHERE ({") AND (".join(page.conditions)})
-            ORDER BY {self.table}.id DESC
+            ORDER BY {" DESC, ".join(order)} DESC
             LIMIT %(limit)s
         """
         return await unit.rows(shape, sql, limit=limit, **page.values)

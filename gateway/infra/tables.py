@@ -58,6 +58,15 @@ event = Table(
     ),
 )
 
+# Where a key's poller takes up the feed after a restore. The row goes once it has moved on.
+feed_restart = Table(
+    "feed_restart",
+    metadata,
+    required("key_id", Id, primary_key=True),
+    required("position", BigInteger),
+    optional("lost_cursor", Id),
+)
+
 endpoint = Table(
     "endpoint",
     metadata,
@@ -95,14 +104,15 @@ delivery = Table(
     required("status", Text, server_default="pending"),
     required("created_at", Moment, server_default=text("now()")),
     one_of("status", "pending", "delivered", "failed", "dropped"),
-    Index("delivery_of_store", "store_id", "id"),
+    Index("delivery_of_store", "store_id", "created_at", "id"),
     Index("delivery_of_payment", "payment_id"),
-    Index("delivery_of_endpoint", "endpoint_id", "id"),
-    Index("delivery_by_event_type", "store_id", "event_type", "id"),
+    Index("delivery_of_endpoint", "endpoint_id", "created_at", "id"),
+    Index("delivery_by_event_type", "store_id", "event_type", "created_at", "id"),
     Index(
         "delivery_undelivered",
         "store_id",
         "status",
+        "created_at",
         "id",
         postgresql_where=text("status <> 'delivered'"),
     ),

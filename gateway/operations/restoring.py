@@ -19,9 +19,11 @@ from gateway.clearing.sending.signers import freeze_payouts
 from gateway.core.errors import SetupError
 from gateway.infra import alerts
 from gateway.infra.database import Unit
+from gateway.infra.event_feed import restart_pollers
 from gateway.infra.schema import whole_schema
 from gateway.infra.schema_version import SCHEMA_REVISION, has_table
 from gateway.networks.catalog import Catalog
+from gateway.operations.sequences import jump_sequences
 from gateway.operations.skipping import Skip, skip_ahead
 from gateway.payments.unmatched import unmatched_condition
 from gateway.stores import audit
@@ -140,6 +142,8 @@ async def resume(
     for skip in skips:
         if skip.network and not skip.network.is_swept:
             await own_wallet.freeze(unit, skip.store, skip.network, as_of, now)
+    await jump_sequences(unit, now)
+    await restart_pollers(unit)
     await unit.execute("UPDATE installation SET restored_at = %(now)s", now=now)
     # Someone may have been signed out since, for a reason.
     await unit.execute("DELETE FROM sign_in")

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
+from gateway.core.ids import id_from
 from gateway.infra import events
 from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit, Write
@@ -131,7 +132,10 @@ async def save(
     tell_watchers(unit, presenter.catalog, last, payment, now)
 
     if step.event:
-        event = events.new_event(payment.store_id, step.event, shown, payment.event_at)
+        # Raised again after a restore, a paid event has the ids that the shop knows it by.
+        has_become_paid = payment.paid_floor is not None and last.paid_floor is None
+        event_id = id_from("evt", payment.id) if has_become_paid else None
+        event = events.new_event(payment.store_id, step.event, shown, payment.event_at, event_id)
         event.payment_id = payment.id
         event.sequence = payment.sequence
         event.brief = step.event == "payment.progress" and payment.is_open

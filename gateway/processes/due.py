@@ -124,7 +124,7 @@ async def read_events(unit: Unit, store_id: str) -> int:
         variables = as_variables(decode_json(event.body))
         decided += overtaking.decided_by(variables)
         for each in feed.subscribed:
-            if each.event_type == variables["event"] and event.id >= each.first_event_id:
+            if each.event_type == variables["event"] and event.age_mark >= each.first_event_id:
                 what = f"start the process {each.definition_id} for the event {event.id}"
                 async with contained(unit, store_id, what, clock.now()):
                     await _start(unit, each, variables, clock.now())

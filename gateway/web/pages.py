@@ -15,6 +15,7 @@ from litestar.params import FromPath
 from checkout_ui.reader import ENGLISH, Reader, reader_for
 from checkout_ui.render import render_problem
 from gateway.core.errors import NotFound
+from gateway.core.text import harmless
 from gateway.web.problems import describe
 
 HEADERS = {
@@ -34,12 +35,13 @@ _GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 def page(html: str, status: int = 200, also_allowed: Sequence[str] = ()) -> Response[str]:
     policy = "; ".join([HEADERS["Content-Security-Policy"], *also_allowed])
     headers = {**HEADERS, "Content-Security-Policy": policy}
-    return Response(html, status_code=status, media_type="text/html", headers=headers)
+    return Response(harmless(html), status_code=status, media_type="text/html", headers=headers)
 
 
 def payer_page(request: Request[Any, Any, Any], html: str, status: int = 200) -> Response[bytes]:
     """Compressed, which would leak from a page that had both a secret and a stranger's text."""
-    body, headers = html.encode(), {**HEADERS, "Vary": "Accept-Encoding, Accept-Language"}
+    body = harmless(html).encode()
+    headers = {**HEADERS, "Vary": "Accept-Encoding, Accept-Language"}
     if _takes_gzip(request):
         body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=1, mtime=0), "gzip"
     return Response(body, status_code=status, media_type="text/html", headers=headers)

@@ -6,7 +6,6 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from gateway.core.errors import NotFound
-from gateway.core.ids import id_floor
 from gateway.infra.database import Unit
 from gateway.infra.events import DELIVERY
 from gateway.infra.paging import Listing
@@ -63,6 +62,7 @@ _DELIVERIES = Listing(
         JOIN endpoint ON endpoint.id = delivery.endpoint_id
         LEFT JOIN work ON work.id = delivery.id
     """,
+    aged_by="created_at",
 )
 # As constants, for the sake of the partial index.
 _STORED_AS = {status: f"delivery.status = '{status}'" for status in get_args(DeliveryStatus)}
@@ -91,7 +91,8 @@ def _ways_to_have(listing: Listing, status: str) -> list[Listing]:
         # The planner would take `= 'pending'` to be rare, and so sort the whole backlog.
         "pending": [stored.where(f"{_STATUS} NOT IN ('held', 'dropped')")],
         "held": [gated],
-        "dropped": [stored, gated],
+        # In this order, as one can go from the first to the second between the two.
+        "dropped": [gated, stored],
     }
     return ways.get(status, [stored])
 
@@ -127,7 +128,7 @@ async def list_deliveries(
     for way in _ways_to_have(listing, status) if status else [listing]:
         for each in await way.newest_first(unit, DeliveryObject, after, limit):
             by_id[each.id] = each
-    found = [by_id[key] for key in sorted(by_id, reverse=True)[:limit]]
+    found = sorted(by_id.values(), key=lambda each: (each.created_at, each.id))[::-1][:limit]
     for each in found:
         if each.status != "pending":
             each.next_attempt_at = None
@@ -157,7 +158,7 @@ async def resend_failed(unit: Unit, store_id: str, since: datetime) -> int:
         """
         WITH revived AS (
             UPDATE delivery SET status = 'pending'
-            WHERE store_id = %(store_id)s AND status = 'failed' AND id >= %(first_id)s
+            WHERE store_id = %(store_id)s AND status = 'failed' AND created_at >= %(since)s
               AND endpoint_id IN (SELECT id FROM endpoint WHERE deleted_at IS NULL)
             RETURNING id, endpoint_id
         )
@@ -166,7 +167,7 @@ async def resend_failed(unit: Unit, store_id: str, since: datetime) -> int:
         ON CONFLICT DO NOTHING
         """,
         store_id=store_id,
-        first_id=id_floor("dlv", since),
+        since=since,
         kind=DELIVERY,
     )
 

@@ -142,8 +142,10 @@ def test_its_backup_is_restored_on_a_bare_machine_and_reads_as_it_did(tmp_path, 
     shop = restored.shop
     restored.run("restore", FIRST / "backup.zip", "--skip", "5", "--config", "tillwatch.toml")
     with restored.running("web"):
-        for path, name in {"/ledger-entry": "ledger", "/refund": "refunds"}.items():
-            assert as_far_as(FACTS[name], shop.items(path)) == FACTS[name]
+        assert as_far_as(FACTS["ledger"], shop.items("/ledger-entry")) == FACTS["ledger"]
+        jumped = shop.read(next(iter(PAYMENTS.values())))["sequence"]
+        refunds = [each | {"sequence": jumped} for each in FACTS["refunds"]]
+        assert as_far_as(refunds, shop.items("/refund")) == refunds
         assert shop.items("/event")[: len(FACTS["events"])] == FACTS["events"]
         # A restore freezes payouts.
         balances = [each | {"payouts_frozen": True} for each in FACTS["balances"]]

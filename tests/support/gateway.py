@@ -39,6 +39,10 @@ def new_database(cluster_url):
     return make_conninfo(cluster_url, dbname=_copy(cluster_url, _migrated(cluster_url)))
 
 
+def copy_database(cluster_url, name):
+    return make_conninfo(cluster_url, dbname=_copy(cluster_url, name))
+
+
 def empty_database(cluster_url):
     return make_conninfo(cluster_url, dbname=_copy(cluster_url, "template1"))
 

@@ -6,6 +6,7 @@ from gateway.clearing.settlements.facts import load_money
 from gateway.clearing.settlements.position import ASSET_RECEIVED, Position, position_of
 from gateway.core.money import plain
 from gateway.infra.database import Unit, as_json
+from gateway.infra.events import FIRST_AFTER_A_RESTORE
 from gateway.ledger.posting import differences
 from gateway.networks.catalog import Catalog
 
@@ -47,14 +48,15 @@ _LEDGER_CHECKS = (
     ) AS held USING (store_id, network, asset)
     WHERE coalesce(booked.amount, 0) <> coalesce(held.amount, 0)
     """,
-    """
+    f"""
     SELECT format('%%s is at version %%s, which its events do not lead to.', id, version)
     FROM flow, LATERAL (
         SELECT count(*) AS events, max(sequence) AS last,
-               bool_or(sequence = version AND flow_event.state = flow.state) AS agrees
+               (array_agg(state ORDER BY sequence DESC))[1] AS last_state
         FROM flow_event WHERE flow_id = flow.id
     ) AS history
-    WHERE events <> version OR last <> version OR NOT agrees
+    WHERE last_state IS DISTINCT FROM state OR last > version
+       OR events <> version AND version < {FIRST_AFTER_A_RESTORE}
     """,
     """
     SELECT format('%%s is %%s, and %%s of it is booked as paid.', payout.id, state, paid)

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gateway.core.money import plain
 from gateway.infra.database import Unit, as_json
+from gateway.infra.events import FIRST_AFTER_A_RESTORE
 from gateway.payments.model import PAID, Payment, Status
 from gateway.payments.refunds import Hold, Refundable, loss_condition
 from gateway.payments.service import Payments
@@ -17,6 +18,8 @@ class _Record(Struct):
     id: str
     events: int
     last_sequence: int | None
+    gaps: int
+    was_restored: bool
     paid_events: int
     last_status: str | None
     awaits_review: bool
@@ -36,6 +39,7 @@ async def payment_faults(
         _Record,
         """
         SELECT wanted.id, told.*,
+               EXISTS (SELECT FROM installation WHERE restored_at IS NOT NULL) AS was_restored,
                EXISTS (SELECT FROM chain_change WHERE payment_id = wanted.id) AS awaits_review,
                ARRAY(SELECT refund_hold FROM refund_hold WHERE payment_id = wanted.id) AS holds,
                (
@@ -45,11 +49,18 @@ async def payment_faults(
         FROM json_array_elements_text(%(ids)s) AS wanted (id), LATERAL (
             SELECT count(sequence) AS events, max(sequence) AS last_sequence,
                    count(*) FILTER (
+                       WHERE sequence <> before + 1 AND sequence < %(restored)s
+                   ) AS gaps,
+                   count(*) FILTER (
                        WHERE type IN ('payment.filled', 'payment.over_filled')
                    ) AS paid_events
-            FROM event WHERE payment_id = wanted.id
+            FROM (
+                SELECT type, sequence, lag(sequence, 1, 0) OVER (ORDER BY sequence) AS before
+                FROM event WHERE payment_id = wanted.id
+            ) AS raised
         ) AS told
         """,
+        restored=FIRST_AFTER_A_RESTORE,
         ids=as_json([stored.id for stored, _ in judged]),
     )
     by_id = {record.id: record for record in records}
@@ -96,7 +107,9 @@ async def _refund_faults(unit: Unit, money: Refundable) -> list[str]:
 
 
 def _faults(stored: Payment, afresh: Payment, record: _Record, now: datetime) -> Iterator[str]:
-    if not record.events == record.last_sequence == stored.sequence:
+    lowest_jump = max(FIRST_AFTER_A_RESTORE, record.last_sequence or 0)
+    has_jumped = record.was_restored and stored.sequence >= lowest_jump
+    if record.gaps or not (has_jumped or record.events == record.last_sequence == stored.sequence):
         yield f"its sequence is {stored.sequence}, and it has {record.events} events."
     elif record.last_status != stored.status:
         yield f"it is {stored.status}, and its last event says {record.last_status}."

@@ -144,6 +144,6 @@ async def list_events(call: Call, query: EventQuery) -> EventPage:
     if query.reference_id:
         found = await read_payment_feed(unit, store_id, query.reference_id, query.after, limit)
     else:
-        found = await read_feed(unit, store_id, query.after, limit)
+        found = await read_feed(unit, store_id, call.key_id, query.after, limit)
     page = page_of(found, query, lambda event: event.id)
     return EventPage([Raw(event.body) for event in page.items], page.next)
