@@ -28,7 +28,7 @@ def test_an_errors_text_begins_no_line_of_the_log():
 @pytest.mark.parametrize("shown", [as_text, lambda text: page(text).content])
 def test_pages_and_spreadsheets_drop_commands_and_keep_right_to_left_text(shown):
     assert shown("a\u202eb\u2067c\x1bd") == "abcd"
-    assert shown("שלום\u200f 12\nעולם") == "שלום\u200f 12\nעולם"
+    assert shown("שלום\u200f 12\nשלם") == "שלום\u200f 12\nשלם"
 
 
 def test_a_dropped_command_uncovers_no_formula():
