@@ -7,6 +7,7 @@ from gateway.clearing.engine.model import Machine
 from gateway.clearing.payouts.machine import Paying
 from gateway.clearing.payouts.service import Payouts
 from gateway.clearing.sending import signers
+from gateway.clearing.sending.ceiling import Ceiling
 from gateway.clearing.sending.machine import Sendings
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.settlements import intake
@@ -19,6 +20,8 @@ from gateway.infra.secrets import Vault
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.evm.nodes import EvmNodes
 from gateway.networks.network import Network
+from gateway.rates.own_prices import OwnPrices
+from gateway.rates.plan import make_plan
 
 Loop = Callable[[], Awaitable[bool]]
 
@@ -27,13 +30,15 @@ class Clearing:
     """Only this opens the signing key."""
 
     def __init__(self, runtime: Runtime, client: HttpClient) -> None:
-        database, catalog = runtime.database, runtime.catalog
+        settings, database, catalog = runtime.settings, runtime.database, runtime.catalog
+        self.prices = OwnPrices(make_plan(settings.rates, ()))
+        ceiling = Ceiling(settings, self.prices)
         self._database = database
-        self.vault = Vault.open(runtime.settings, "signing")
+        self.vault = Vault.open(settings, "signing")
         self._client = client
         self._nodes: dict[str, EvmNodes] = {}
-        self._signing = signing = Signing(database, self.vault, self._nodes)
-        self.payouts = payouts = Payouts(runtime.settings, catalog)
+        self._signing = signing = Signing(database, self.vault, self._nodes, ceiling)
+        self.payouts = payouts = Payouts(settings, catalog)
         self.machines: list[Machine] = [
             Settling(database, catalog),
             Sendings(signing, catalog),

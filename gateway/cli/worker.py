@@ -74,6 +74,7 @@ async def work(runtime: Runtime) -> None:
         # Taken first, so that a worker which stalls cannot store old prices as the newest.
         read_at = clock.now()
         readings = await market.read(read_at)
+        clearing.prices.note(readings)
         max_age = timedelta(seconds=settings.rates.max_age_seconds)
         async with database.unit() as unit:
             await market.record(unit, readings, read_at, max_age)

@@ -36,6 +36,8 @@ CONFIRMATIONS = 3
 EMAIL = "owner@example.com"
 APPROVER_EMAIL = "approver@example.com"
 HOT_WALLET_LIMITS = hot_wallet.Limits(daily_usd=Decimal(10_000), approval_above_usd=Decimal(500))
+# Room for the daily limit and its fees.
+DAILY_CEILING_USD = 11_000
 FIXED_RATES = {
     "ETH/USD": "2000",
     "LTC/USD": "100",
@@ -54,6 +56,10 @@ def write_config(config: Path, port: int, state: DemoState) -> None:
         "web": {"host": "127.0.0.1", "port": port},
         "webhooks": {"allow": ["127.0.0.0/8", "::1"]},
         "rates": {"sources": [], "fixed": FIXED_RATES},
+        "signing": {
+            "daily_ceiling_usd": DAILY_CEILING_USD,
+            "cold_wallets": sorted({chain.wallet for chain in state.anvil_chains}),
+        },
         "networks": {
             chain.name: chain.config_section(CONFIRMATIONS, state.block_time)
             for chain in state.chains

@@ -32,6 +32,7 @@ EVENT_TYPES = (
         for kind in ("refund", "payout")
         for change in ("created", "awaiting_approval", "progress", "succeeded", "failed")
     ),
+    "alert.ceiling_reached",
     "alert.clock_wrong",
     "alert.delivery_failed",
     "alert.endpoint_disabled",

@@ -1,5 +1,6 @@
 """The typed settings. `settings_file` reads them; `docs/configuration.md` explains them."""
 
+from decimal import Decimal
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -94,6 +95,17 @@ class SmtpSettings(Section, frozen=True):
     gather_seconds: Seconds = 30
 
 
+class SigningSettings(Section, frozen=True):
+    daily_ceiling_usd: Decimal = Decimal(2000)
+    daily_fee_ceiling_usd: Decimal = Decimal(500)
+    cold_wallets: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for key in ("daily_ceiling_usd", "daily_fee_ceiling_usd"):
+            if not (value := getattr(self, key)).is_finite() or not 0 <= value <= 10**12:
+                raise ValueError(f"{key}: must be zero or a number above it")
+
+
 class Settings(Section, frozen=True):
     public_url: str = ""
     data_dir: str = "tillwatch-data"
@@ -111,6 +123,7 @@ class Settings(Section, frozen=True):
     checkout: CheckoutSettings = CheckoutSettings()
     webhooks: WebhookSettings = WebhookSettings()
     rates: RateSettings = field(default_factory=RateSettings)
+    signing: SigningSettings = SigningSettings()
     smtp: SmtpSettings | None = None
     # Each chain family checks its own sections.
     networks: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -169,7 +169,7 @@ def test_a_payout_to_a_new_address_goes_even_with_a_limit_set_for_the_old_prices
 
     async def pay(nodes):
         call, tip = calls.transfer(asset, payee, 10**6), SimpleNamespace(hash=BLOCK_HASH)
-        draft = await Signing(None, None, {}).draft_payout(nodes, signer, asset, call, tip, 0)
+        draft = await Signing(None, None, {}, None).draft_payout(nodes, signer, asset, call, tip, 0)
         assert draft.cost.estimate > 100_000
         await send(nodes, draft.cost)
         return await nodes.balances(asset, [payee], BLOCK_HASH)

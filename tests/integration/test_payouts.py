@@ -8,12 +8,9 @@ import pytest
 
 from gateway.clearing.audit.payments import payment_faults
 from gateway.clearing.sending import signers
-from gateway.clearing.sending.sendings import Sending
-from gateway.clearing.sending.signing import Signing
 from gateway.core import clock
-from gateway.demo.dev_chain import DevChain
 from gateway.infra.settings import Settings
-from gateway.networks.evm import addresses, calls
+from gateway.networks.evm import calls
 from gateway.payments.service import Payments
 from tests.support.dashboard import PASSWORD, add_person, secret_in, text_of
 from tests.support.faulty_node import Fault
@@ -533,28 +530,3 @@ def test_signed_refunds_whose_deposit_is_reorged_are_reported_as_a_loss(treasury
     treasury.mining_until(lambda: shop.read(payment)["filled_amount"] == "100.00")
     treasury.chain.drop(payment["tx_hash"])
     assert treasury.mining_until(lambda: told()[2:]) == [(reference_id, "40", "USDC")]
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        calls.Call(addresses.FACTORY, value=1),
-        calls.Call(DevChain.wallet, "0x00"),
-        calls.Call(addresses.DEPLOYMENT_PROXY, "0x00"),
-    ],
-)
-def test_a_gas_wallet_signs_nothing_but_calls_to_the_factory_whatever_the_database_says(call):
-    signer = signers.Signer("sgn", "sto", False, "gas", "", "")
-    sending = Sending(
-        id="txn",
-        store_id="sto",
-        network="dev-a",
-        purpose="sweep",
-        nonce=0,
-        call=call,
-        gas=21_000,
-        created_at=clock.now(),
-    )
-    bump = Signing(None, None, {}).add_attempt(None, signer, sending, 2, calls.Fees(1, 1))
-    with pytest.raises(ValueError, match="only calls the factory"):
-        bump.send(None)

@@ -106,6 +106,8 @@ class Gateway:
             "web": {"port": port},
             "webhooks": {"allow": ["127.0.0.0/8"]},
             "rates": {"sources": [], "fixed": FIXED_RATES},
+            # Many stores share a gateway, and tests that are not about these must not meet them.
+            "signing": {"daily_ceiling_usd": 10**9, "daily_fee_ceiling_usd": 10**9},
             "networks": networks,
             **settings,
         }

@@ -173,7 +173,7 @@ class Treasury:
 
 
 @contextmanager
-def running_treasury(folder, cluster, litecoin=False, **section):
+def running_treasury(folder, cluster, litecoin=False, signing=None, **section):
     with ExitStack() as stack:
         chain = stack.enter_context(running_chain("dev-a", 31337))
         node = stack.enter_context(FaultyNode(chain.url))
@@ -194,7 +194,8 @@ def running_treasury(folder, cluster, litecoin=False, **section):
             networks[LITECOIN] = section_for(regtest)
         fixed = FIXED_RATES | {f"{symbol}/USD": "1" for symbol in ODD_TOKENS}
         rates = {"sources": [], "fixed": fixed}
-        gateway = Gateway(folder, new_database(cluster), networks, rates=rates)
+        own = {} if signing is None else {"signing": signing}
+        gateway = Gateway(folder, new_database(cluster), networks, rates=rates, **own)
         stack.enter_context(gateway)
         yield Treasury(gateway, chain, node, regtest, tokens)
         assert "Traceback" not in gateway.log

@@ -8,6 +8,7 @@ from gateway.infra.settings import (
     RateSettings,
     RetentionSettings,
     Settings,
+    SigningSettings,
     SmtpSettings,
     WebhookSettings,
     WebSettings,
@@ -34,7 +35,7 @@ def test_every_call_event_and_setting_is_documented():
     ] == []
     assert [name for name in EVENT_TYPES if f"`{name}`" not in page("webhooks.md")] == []
     sections = (Settings, WebSettings, WebhookSettings, RateSettings, EvmSettings, BitcoinSettings)
-    sections += (CheckoutSettings, SmtpSettings)
+    sections += (CheckoutSettings, SigningSettings, SmtpSettings)
     sections += (DashboardSettings, MonitoringSettings, RetentionSettings)
     keys = {key for section in sections for key in section.__struct_fields__}
     assert [

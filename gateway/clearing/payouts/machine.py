@@ -36,6 +36,7 @@ from gateway.clearing.payouts.model import (
 )
 from gateway.clearing.payouts.service import Payouts, sending_for
 from gateway.clearing.sending import outputs, sendings, signers
+from gateway.clearing.sending.ceiling import Withheld
 from gateway.clearing.sending.signers import Signer
 from gateway.clearing.sending.signing import (
     LONGEST_PAUSE,
@@ -95,7 +96,7 @@ class Paying(Machine):
         return {
             AWAITING_ADDRESS: _patience("claim_expired", "the payer's address"),
             AWAITING_APPROVAL: _patience("approval_expired", "a second person's approval"),
-            APPROVED: Step.singly(self._send, waits_for_node=True),
+            APPROVED: Step.singly(self._send_or_hold_back, waits_for_node=True),
             AWAITING_WALLET: Step.singly(self._see_it_through),
             SETTLING: Step.singly(self._see_it_through),
             SETTLED: Step.singly(succeed),
@@ -104,6 +105,15 @@ class Paying(Machine):
     async def changed(self, unit: Unit, flows: Sequence[Flow], now: datetime) -> None:
         for flow in flows:
             await self._payouts.note_change(unit, flow, now)
+
+    async def _send_or_hold_back(self, flow: Flow, heartbeat: Heartbeat) -> Result:
+        try:
+            return await self._send(flow, heartbeat)
+        except Withheld as why:
+            async with self._database.unit() as unit:
+                payout = await load_payout(unit, flow.store_id, flow.id)
+            network = self._signing.nodes[payout.network].network
+            return await self._signing.hold_back(flow, network, why, f"/payouts/{flow.id}")
 
     async def _send(self, flow: Flow, heartbeat: Heartbeat) -> Result:
         async with self._database.unit() as unit:
@@ -132,6 +142,7 @@ class Paying(Machine):
         last = self._shortages.get(flow.id)
         if last and last.booked == booked and clock.now() < last.until:
             return last.wait
+        await self._signing.ceiling.require_room(nodes.network, call)
         tip = await self._signing.current_tip(nodes)
         nonces = (
             await nodes.nonce(signer.address, tip.hash),

@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
+from msgspec.structs import replace
+
 from gateway.chain.changes import has_reorg_mark
 from gateway.chain.demand import request_poll
 from gateway.chain.model import Tip
 from gateway.chain.tips import first_kept_height, hold_block, load_tip
-from gateway.clearing.engine.model import Advance, Heartbeat, Result, Wait
+from gateway.clearing.engine.model import Advance, Flow, Heartbeat, Result, Wait
 from gateway.clearing.engine.policy import Policy, StepError
 from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.blocks import our_block
+from gateway.clearing.sending.ceiling import Withheld
 from gateway.clearing.sending.sendings import Confirmation, Sending
 from gateway.clearing.sending.signers import Signer
 from gateway.clearing.sending.signing import (
@@ -24,6 +27,7 @@ from gateway.core import clock
 from gateway.infra.alerts import raise_once
 from gateway.infra.database import Unit
 from gateway.networks.evm.calls import Call
+from gateway.networks.evm.gas import ROLLUP_FEE_ROOM
 from gateway.networks.evm.nodes import EvmNodes, Receipt
 from gateway.networks.json_rpc import RpcFault
 from gateway.networks.node import NodeError
@@ -51,6 +55,7 @@ LONGEST_WAIT_SECONDS = 300
 class Follower:
     signing: Signing
     nodes: EvmNodes
+    flow: Flow
     sending: Sending
     signer: Signer
     attempts: list[Attempt]
@@ -58,14 +63,14 @@ class Follower:
     call: Call
 
     @classmethod
-    async def of(cls, signing: Signing, sending: Sending) -> "Follower":
+    async def of(cls, signing: Signing, flow: Flow, sending: Sending) -> "Follower":
         if sending.signer_id is None or sending.nonce is None or sending.call is None:
             raise ValueError("the gateway has not signed this")
         async with signing.database.unit() as unit:
             signer = await signers.load_signer(unit, sending.signer_id)
             attempts = await attempts_of(unit, sending.id)
         nodes = signing.nodes[sending.network]
-        return cls(signing, nodes, sending, signer, attempts, sending.nonce, sending.call)
+        return cls(signing, nodes, flow, sending, signer, attempts, sending.nonce, sending.call)
 
     async def look(self, heartbeat: Heartbeat) -> Result:
         # Its last known hash may be that of a fee bump which a restore has lost.
@@ -95,7 +100,11 @@ class Follower:
         return Wait(min(seconds, LONGEST_WAIT_SECONDS), "It waits for confirmations.")
 
     async def _send(self) -> Result:
-        attempt = await self._raised() or self.attempts[-1]
+        attempt = self.attempts[-1]
+        try:
+            attempt = await self._raised() or attempt
+        except Withheld as why:
+            await self.signing.hold_back(self.flow, self.nodes.network, why, "/balances")
         refusal = await self.nodes.broadcast(attempt.raw)
         if refusal and attempt != self.attempts[0]:
             # The wallet may not cover the higher fee, and the node may have lost the first.
@@ -115,6 +124,8 @@ class Follower:
         ceiling = min(ceiling, highest_price(network, self.sending.gas or 1))
         if (fees := last.fees.raised((await self.nodes.gas_price()).fees, ceiling)) is None:
             return None
+        rollup_units = await self.nodes.rollup_units(self.call, self.sending.gas or 0)
+        fees = replace(fees, rollup_units=rollup_units * ROLLUP_FEE_ROOM)
         await get_ready_to_sign()
         async with self.signing.database.unit() as unit:
             return await self.signing.add_attempt(

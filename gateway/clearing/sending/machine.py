@@ -70,7 +70,7 @@ class Sendings(Machine):
             sending = await sendings.load(unit, flow.id)
         if waiting := self._unless_configured(sending):
             return waiting
-        return await (await Follower.of(self._signing, sending)).look(heartbeat)
+        return await (await Follower.of(self._signing, flow, sending)).look(heartbeat)
 
     async def _look_for_output(self, flow: Flow, _: Heartbeat) -> Result:
         async with self._database.unit() as unit:

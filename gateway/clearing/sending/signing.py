@@ -9,12 +9,15 @@ from decimal import Decimal
 from msgspec import Struct
 
 from gateway.chain.model import Tip, is_lagging
+from gateway.clearing.engine.model import Flow, Wait
 from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.blocks import fresh_tip
+from gateway.clearing.sending.ceiling import Ceiling, Spending, Unpriced, Withheld
 from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.sending.signers import Signer, SignerState
 from gateway.core import clock
 from gateway.core.money import from_base_units, plain, round_up
+from gateway.infra import alerts
 from gateway.infra.database import Database, Unit, as_json
 from gateway.infra.secrets import Vault
 from gateway.networks.evm import calls
@@ -31,6 +34,7 @@ GWEI = 10**9
 MAX_FEE_UNITS = 10**18
 # The longest that a node's answer is relied on, while nothing of ours changes.
 LONGEST_PAUSE = timedelta(hours=4)
+WITHHELD_SECONDS = 60
 
 
 class Attempt(Signed, frozen=True):
@@ -72,6 +76,7 @@ class Signing:
     database: Database
     vault: Vault
     nodes: Mapping[str, EvmNodes]
+    ceiling: Ceiling
     # By network and asset, with the time of the estimate.
     _usual_costs: dict[tuple[str, str], tuple[datetime, Cost | None]] = field(default_factory=dict)
 
@@ -132,22 +137,34 @@ class Signing:
     async def adopt(self, unit: Unit, signer: Signer, sending: Sending) -> None:
         """Takes over what a lost gateway sent. It is signed anew, in case a reorg takes it."""
         await sendings.open_sending(unit, sending, signer.livemode)
-        await self.add_attempt(unit, signer, sending, 1, Fees(GWEI, GWEI))
+        await self.add_attempt(unit, signer, sending, 1, Fees(GWEI, GWEI), is_on_chain=True)
 
     async def add_attempt(
-        self, unit: Unit, signer: Signer, sending: Sending, number: int, fees: Fees
+        self,
+        unit: Unit,
+        signer: Signer,
+        sending: Sending,
+        number: int,
+        fees: Fees,
+        *,
+        is_on_chain: bool = False,
     ) -> Attempt:
-        """Every attempt has the same nonce and call, so at most one of them can be mined."""
+        """Every attempt has the same nonce, so at most one can be mined. Raises `Withheld`."""
         if sending.nonce is None or sending.call is None or sending.gas is None:
             raise ValueError("the gateway does not sign this")
+        network, key = self.nodes[sending.network].network, signers.key_of(signer, self.vault)
+        chain_id, call, gas = network.chain_id, sending.call, sending.gas
+        signed = calls.sign(key, chain_id, sending.nonce, call, gas, fees)
         # Here, as a fee bump signs whatever call the database has.
-        if signer.purpose == "gas" and not calls.only_uses_gas(sending.call):
-            raise ValueError("a gas wallet only calls the factory, and sends no money")
-        key, chain_id = (
-            signers.key_of(signer, self.vault),
-            self.nodes[sending.network].network.chain_id,
+        spending = Spending(
+            wallet=calls.address_of_key(key),
+            nonce=sending.nonce,
+            call=call,
+            gas=gas,
+            fees=fees,
+            is_harmless=is_on_chain,
         )
-        signed = calls.sign(key, chain_id, sending.nonce, sending.call, sending.gas, fees)
+        await self.ceiling.charge(network, spending)
         attempt = Attempt(signed.hash, signed.raw, fees, number, clock.now())
         await unit.execute(
             """
@@ -159,6 +176,24 @@ class Signing:
             attempt=as_json(attempt),
         )
         return attempt
+
+    async def hold_back(self, flow: Flow, network: EvmNetwork, why: Withheld, link: str) -> Wait:
+        """The flow waits, and its store is told once."""
+        if isinstance(why, Unpriced):
+            return Wait(network.poll_seconds, str(why))
+        async with self.database.unit() as unit:
+            await alerts.raise_once(
+                unit,
+                f"ceiling_reached:{flow.id}",
+                flow.store_id,
+                flow.livemode,
+                "ceiling_reached",
+                f"A {flow.kind} on {network.title} is held back. {why}",
+                clock.now(),
+                link=link,
+                network=network.name,
+            )
+        return Wait(min(network.funds_check_seconds, WITHHELD_SECONDS), str(why))
 
 
 def fees_for(network: EvmNetwork, cost: Cost, price: GasPrice) -> Fees:

@@ -18,6 +18,7 @@ _LONGEST_PAUSES = {
     "no_gas": LONGEST_PAUSE,
     "would_revert": LONGEST_PAUSE,
     "no_node": timedelta(minutes=10),
+    "over_ceiling": timedelta(minutes=10),
     GONE.code: LONGEST_PAUSE,
     BUSY.code: timedelta(minutes=10),
 }

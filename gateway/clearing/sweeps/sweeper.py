@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from gateway.chain.model import Tip
 from gateway.clearing.sending import sendings, signers
+from gateway.clearing.sending.ceiling import Unpriced, Withheld
 from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.sending.signers import Signer
 from gateway.clearing.sending.signing import (
@@ -56,6 +57,8 @@ HOLDINGS_AT_ONCE = 1000
 DEPLOYMENT_FEE_CAPS = 5
 # In one look. So many that fail alone point to the node, and not to the addresses.
 MAX_FAILING = 5
+# By the code of the delay.
+_ALERTS = {"no_gas": "gas_low", "over_ceiling": "ceiling_reached"}
 
 
 class _Waiting(Struct):
@@ -113,6 +116,8 @@ class Sweeper:
             delay = await self._sweep_wallet(signer, wallet)
         except ShortOfGas as shortage:
             delay = Delay("no_gas", str(shortage))
+        except Withheld as why:
+            delay = Delay("no_rate" if isinstance(why, Unpriced) else "over_ceiling", str(why))
         except WouldRevert as error:
             delay = _would_revert(str(error))
         except TooDear:
@@ -192,7 +197,7 @@ class Sweeper:
         terms = replace(look.terms, max_addresses=_size(max_batch))
         if max_batch:
             terms = replace(terms, threshold_usd=ZERO)
-        spare = look.coin_units
+        spare = min(look.coin_units, await self._signing.ceiling.fee_units_left(self._network))
         while left and len(failures) < MAX_FAILING:
             terms = replace(terms, spare_units=min(spare, MAX_FEE_UNITS))
             plan = await plan_batch(left, terms, estimator)
@@ -329,7 +334,7 @@ class Sweeper:
         now: datetime,
     ) -> None:
         name = self._network.name
-        condition = f"gas_low:{signer.id}:{name}"
+        conditions = {kind: f"{kind}:{signer.id}:{name}" for kind in _ALERTS.values()}
         if delay is None:
             await delays.clear(unit, wallet.id, name)
         else:
@@ -337,13 +342,21 @@ class Sweeper:
         if delay is BUSY:
             # That passes with the next block, so it is worth another look soon.
             await self._set_new(unit, wallet, True)
-        if delay and delay.code == "no_gas":
+        if delay and (kind := _ALERTS.get(delay.code)):
             message, store_id = f"Money is left unswept. {delay.detail}", signer.store_id
             await alerts.raise_once(
-                unit, condition, store_id, signer.livemode, "gas_low", message, now, network=name
+                unit,
+                conditions[kind],
+                store_id,
+                signer.livemode,
+                kind,
+                message,
+                now,
+                link="/balances",
+                network=name,
             )
         elif delay is None or delay is BUSY:
-            await alerts.clear(unit, condition)
+            await alerts.clear(unit, *conditions.values())
 
 
 def _would_revert(reason: str) -> Delay:

@@ -4,6 +4,7 @@ eth-abi and eth-account are imported on first use, which spares an idle worker t
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
@@ -25,6 +26,7 @@ BLIND_TOKEN_GAS = 150_000
 GAS_PRICE_ORACLE = "0x420000000000000000000000000000000000000F"
 
 _SWEEP_ARGUMENTS = ("address", "bytes32[]", "(address,uint256)[]", "uint256")
+_TRANSFER = re.compile("0xa9059cbb0{24}([0-9a-f]{40})([0-9a-f]{64})")
 
 
 class Call(Struct, frozen=True):
@@ -62,6 +64,13 @@ class Signed(Struct, frozen=True):
     fees: Fees
 
 
+class Transfer(Struct, frozen=True):
+    asset: Asset
+    # In lower case.
+    recipient: str
+    units: int
+
+
 def load_libraries() -> None:
     """It takes a second, so a server calls it from a thread before the first signature."""
     import_module("eth_account")
@@ -93,6 +102,16 @@ def transfer(asset: Asset, recipient: str, units: int) -> Call:
     if asset.contract is None:
         return Call(recipient, value=units)
     return Call(asset.contract, _call_data("transfer", ("address", "uint256"), (recipient, units)))
+
+
+def read_transfer(call: Call, coin: Asset, tokens: Mapping[str, Asset]) -> Transfer | None:
+    """None unless it is what `transfer` makes. `tokens` are by their contracts, in lower case."""
+    if call.data == "0x":
+        return Transfer(coin, call.to.lower(), call.value)
+    token, found = tokens.get(call.to.lower()), _TRANSFER.fullmatch(call.data)
+    if token and found and not call.value:
+        return Transfer(token, "0x" + found[1], int(found[2], 16))
+    return None
 
 
 def transfer_to_new_address(asset: Asset) -> Call:

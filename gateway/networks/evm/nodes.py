@@ -174,12 +174,15 @@ class EvmNodes:
         estimate = await self.estimate_gas(sender, call)
         if estimate > MAX_TRANSACTION_GAS:
             raise WouldRevert(f"It needs {estimate:,} gas, more than a transaction may have.")
+        return Cost(call, estimate, await self.rollup_units(call, with_margin(estimate)))
+
+    async def rollup_units(self, call: Call, gas: int) -> int:
+        """What an OP-stack chain charges beside the gas."""
         if self._may_have_fee_oracle:
             if (l1_fee := await self._ask_fee_oracle(l1_fee_query(call))) is not None:
-                operator_fee = await self._ask_fee_oracle(operator_fee_query(with_margin(estimate)))
-                return Cost(call, estimate, l1_fee + (operator_fee or 0))
+                return l1_fee + (await self._ask_fee_oracle(operator_fee_query(gas)) or 0)
             self._may_have_fee_oracle = False
-        return Cost(call, estimate)
+        return 0
 
     async def _ask_fee_oracle(self, query: Call) -> int | None:
         """None if there is no oracle. An older one refuses to tell of a fee that it lacks."""

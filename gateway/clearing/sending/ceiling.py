@@ -1,0 +1,146 @@
+"""The most that a worker signs away in a day. It believes nothing that the database holds.
+
+A transaction is valued by its own bytes, the config's assets and the worker's own prices.
+"""
+
+import asyncio
+import hashlib
+import math
+import sqlite3
+from collections.abc import Callable
+from decimal import Decimal
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from gateway.clearing.sending.tally import NoRoom, Pool, Signature, Tally
+from gateway.core import clock
+from gateway.core.money import from_base_units, plain, round_down, round_up, to_base_units
+from gateway.infra.settings import Settings
+from gateway.networks.evm import calls
+from gateway.networks.evm.addresses import parse_address
+from gateway.networks.evm.calls import Call, Fees
+from gateway.networks.evm.network import EvmNetwork
+from gateway.networks.network import Asset
+from gateway.rates.own_prices import OwnPrices
+
+T = TypeVar("T")
+
+# Of the tally's dollars.
+DECIMALS = 6
+
+_SETTINGS: dict[Pool, str] = {
+    "payouts": "signing.daily_ceiling_usd",
+    "fees": "signing.daily_fee_ceiling_usd",
+}
+
+
+class Withheld(Exception):
+    """The worker does not sign it now."""
+
+
+class Unpriced(Withheld):
+    """It passes by itself, or has an alert of its own."""
+
+
+class Spending(Struct, frozen=True, kw_only=True):
+    """All that a signature would let anyone who holds it do."""
+
+    # From the key itself.
+    wallet: str
+    nonce: int
+    call: Call
+    gas: int
+    fees: Fees
+    # The call takes nothing more from the merchant: it pays a wallet that the worker has derived,
+    # or a node shows that the wallet has signed it before.
+    is_harmless: bool = False
+
+
+def cold_wallets_of(settings: Settings) -> set[str]:
+    return {parse_address("signing.cold_wallets", each) for each in settings.signing.cold_wallets}
+
+
+class Ceiling:
+    def __init__(self, settings: Settings, prices: OwnPrices) -> None:
+        self._prices = prices
+        self._cold_wallets = {each.lower() for each in cold_wallets_of(settings)}
+        self._ceilings: dict[Pool, int] = {
+            "payouts": to_base_units(settings.signing.daily_ceiling_usd, DECIMALS),
+            "fees": to_base_units(settings.signing.daily_fee_ceiling_usd, DECIMALS),
+        }
+        self._tally = Tally(settings.data_path / "tally", self._ceilings)
+
+    async def charge(self, network: EvmNetwork, spending: Spending) -> None:
+        """Raises `Withheld`, and then the signature must not leave the process."""
+        call, fees = spending.call, spending.fees
+        fee_units = spending.gas * fees.most + max(fees.rollup_units, 0)
+        signature = Signature(
+            slot=f"{network.chain_id} {spending.wallet} {spending.nonce}",
+            call=hashlib.sha256(msgspec.json.encode(call)).hexdigest(),
+            livemode=network.livemode,
+            value=0 if spending.is_harmless else self._value_of(network, call),
+            fee=self._worth(network.coin, fee_units),
+        )
+        try:
+            await self._in_tally(lambda: self._tally.charge(signature, clock.machine_now()))
+        except NoRoom as lack:
+            raise Withheld(self._explain(lack)) from None
+
+    async def require_room(self, network: EvmNetwork, call: Call) -> None:
+        """An early answer that leaves out the fee, so that waiting costs no calls to a node."""
+        value = self._value_of(network, call)
+        if value > (left := await self._left(network, "payouts")):
+            raise Withheld(self._explain(NoRoom("payouts", value, left)))
+
+    async def fee_units_left(self, network: EvmNetwork) -> int:
+        left = from_base_units(await self._left(network, "fees"), DECIMALS)
+        return to_base_units(left / self._price(network.coin), network.coin.decimals)
+
+    def _value_of(self, network: EvmNetwork, call: Call) -> int:
+        if calls.only_uses_gas(call):
+            return 0
+        if (transfer := calls.read_transfer(call, network.coin, network.tokens)) is None:
+            raise Withheld("The worker signs only sweeps, and transfers of the config's assets.")
+        if transfer.recipient in self._cold_wallets:
+            return 0
+        return self._worth(transfer.asset, transfer.units)
+
+    def _worth(self, asset: Asset, units: int) -> int:
+        usd = from_base_units(units, asset.decimals) * self._price(asset)
+        return math.ceil(usd.scaleb(DECIMALS))
+
+    def _price(self, asset: Asset) -> Decimal:
+        if usd := self._prices.usd(asset.symbol):
+            return usd
+        raise Unpriced(f"The worker has no price for {asset.symbol} to hold against its ceiling.")
+
+    async def _left(self, network: EvmNetwork, pool: Pool) -> int:
+        now = clock.machine_now()
+        return await self._in_tally(lambda: self._tally.left(network.livemode, pool, now))
+
+    async def _in_tally(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.to_thread(work)
+        except (OSError, sqlite3.Error) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise Withheld(
+                f"The worker signs nothing, as it cannot write its tally in data_dir: {cause}."
+            ) from None
+
+    def _explain(self, lack: NoRoom) -> str:
+        setting, ceiling = _SETTINGS[lack.pool], self._ceilings[lack.pool]
+        needed = plain(round_up(from_base_units(lack.needed, DECIMALS), 2))
+        left, most = [
+            plain(round_down(from_base_units(each, DECIMALS), 2)) for each in (lack.left, ceiling)
+        ]
+        if lack.needed > ceiling:
+            return (
+                f"It needs {needed} USD, so it can never fit under the server's daily ceiling of "
+                f"{most} USD. It goes only if {setting} is raised and the worker is restarted."
+            )
+        return (
+            f"It needs {needed} USD, and {left} USD is left under the server's ceiling of {most} "
+            f"USD for any 24 hours, which is {setting}. It goes once there is room."
+        )
