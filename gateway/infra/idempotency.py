@@ -42,10 +42,12 @@ class IdempotentRequest:
     key: str
     fingerprint: str
 
-    def remember(self, unit: Unit, body: bytes, now: datetime) -> None:
+    def remember(
+        self, unit: Unit, body: bytes, now: datetime, lifetime: timedelta = LIFETIME
+    ) -> None:
         # Some answers hold a secret.
         sealed = self.vault.seal(body, self.store_id)
-        answer = _Answer(self.store_id, self.key, self.fingerprint, sealed, now + LIFETIME)
+        answer = _Answer(self.store_id, self.key, self.fingerprint, sealed, now + lifetime)
         unit.add(_REMEMBER, answer)
 
     async def first_answer(self, unit: Unit, now: datetime) -> bytes | None:

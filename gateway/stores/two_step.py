@@ -82,6 +82,7 @@ async def check_code(
     if not was_unused:
         raise _wrong()
     await forgive_guesses(unit, code_subject(account.id), None)
+    await unit.begin()
     return not step
 
 

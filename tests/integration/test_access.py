@@ -156,8 +156,7 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
 
         def ask(person, store_id=shop.store_id, page=page):
             url = f"{gateway.url}/dashboard{filled(full_path(page), store_id)}"
-            data = {**form, "csrf": person.csrf} if page.method == "POST" else None
-            return person.http.request(page.method, url, data=data)
+            return person.post(url, **form) if page.method == "POST" else person.get(url)
 
         assert ask(nobody).headers["location"].startswith("/dashboard/sign-in"), page.path
         if page.access in ROLES:

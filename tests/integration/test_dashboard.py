@@ -224,9 +224,7 @@ def test_junk_in_any_field_is_never_a_500(gateway, lasting_owner, junk):
 def test_a_logo_is_an_image_and_a_small_one(shop, owner):
     def upload(content):
         files = {"file": ("logo.png", content, "image/png")}
-        return owner.http.post(
-            owner.path("~/settings/logo"), data={"csrf": owner.csrf}, files=files
-        )
+        return owner.post("~/settings/logo", files)
 
     image = io.BytesIO()
     Image.new("RGB", (64, 64), "teal").save(image, "PNG")

@@ -140,8 +140,7 @@ def test_the_dashboard_imports_tries_restores_and_exports(gateway, shop):
     xml = dmn(table('country: string || fee\n"Ö" || "<b>"', name="Gebühr"))
 
     def upload(path, content):
-        form = {"data": {"csrf": owner.csrf}, "files": {"file": ("a.dmn", content)}}
-        return owner.http.post(owner.path(path), **form)
+        return owner.post(path, {"file": ("a.dmn", content)})
 
     assert "is not well-formed" in text_of(upload("~/decisions/import", b"PK\3\4"))
     assert upload("~/decisions/import", xml.encode("utf-16")).status_code == 303

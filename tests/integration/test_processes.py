@@ -32,8 +32,7 @@ def on_events(events, arrows="start -> a -> end", **settings):
 
 
 def upload(person, path, content):
-    fields = {"data": {"csrf": person.csrf}, "files": {"file": ("p.bpmn", content)}}
-    return person.http.post(person.path(path), **fields)
+    return person.post(path, files={"file": ("p.bpmn", content)})
 
 
 def feed_is_read(gateway, shop):

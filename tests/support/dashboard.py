@@ -36,9 +36,7 @@ class Person:
         )
 
     def sign_in(self, password=PASSWORD, **fields):
-        reply = self.http.post(
-            "/sign-in", data={"email": self.email, "password": password, **fields}
-        )
+        reply = self.post("/sign-in", email=self.email, password=password, **fields)
         self.read_token()
         return reply
 
@@ -53,8 +51,27 @@ class Person:
     def get(self, path, **params):
         return self.http.get(self.path(path), params=params)
 
-    def post(self, path, **fields):
-        return self.http.post(self.path(path), data={"csrf": self.csrf, **fields})
+    def send(self, path, files=None, **fields):
+        """The bare request, under a new one-time key unless `once` names one."""
+        data = {"csrf": self.csrf, "once": secrets.token_hex(16), **fields}
+        return self.http.post(self.path(path), data=data, files=files)
+
+    def follow(self, reply):
+        return self.http.get(reply.url.join(reply.headers["location"]))
+
+    def post(self, path, files=None, **fields):
+        """Goes on to the page of a refusal, a confirmation or a secret."""
+        return self._answer(self.send(path, files, **fields))
+
+    def confirm(self, page, **proofs):
+        """Presses the button of a confirmation page."""
+        form = page.text[page.text.index("<main") :]
+        action = html.unescape(re.search(r'<form method="post" action="([^"]+)"', form)[1])
+        hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form))
+        return self._answer(self.http.post(page.url.join(action), data=hidden | proofs))
+
+    def _answer(self, reply):
+        return self.follow(reply) if "answer=" in reply.headers.get("location", "") else reply
 
     def read(self, path, **params):
         reply = self.get(path, **params)
@@ -62,13 +79,27 @@ class Person:
         return text_of(reply)
 
     def submit(self, path, **fields):
+        """Sends a form, and agrees if it asks."""
         reply = self.post(path, **fields)
+        if asks_to_confirm(reply):
+            proofs = {name: fields[name] for name in ("password", "code") if name in fields}
+            reply = self.confirm(reply, **proofs)
         assert reply.status_code in (200, 303), text_of(reply)
         return reply
 
 
 def text_of(reply):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text)).split())
+
+
+def asks_to_confirm(reply):
+    return 'name="confirmed"' in reply.text
+
+
+def facts_in(reply):
+    """What a confirmation page shows, by label."""
+    pairs = re.findall(r"<dt>(.*?)</dt><dd[^>]*>(.*?)</dd>", reply.text, re.DOTALL)
+    return {html.unescape(label): html.unescape(fact) for label, fact in pairs}
 
 
 def secret_in(reply):

@@ -7,7 +7,7 @@ from gateway.core.errors import Conflict, Forbidden, Invalid, NotFound
 from gateway.stores import accounts, audit, sign_ins, two_step
 from gateway.stores.stores import NewStore, create_store
 from gateway.stores.team import add_member
-from gateway.web.dashboard.visit import Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import Pages, Redirect, Secret, View, Visit
 
 pages = Pages()
 
@@ -62,7 +62,7 @@ async def two_step_form(visit: Visit) -> View | Redirect:
 
 
 @pages.post("/account/two-step", "signed in", two_step_form)
-async def turn_on_two_step(visit: Visit) -> View:
+async def turn_on_two_step(visit: Visit) -> Redirect:
     await visit.confirm_password()
     secret, account = _offered_secret(visit), visit.account
     if account.sealed_totp_secret or secret is None:
@@ -71,23 +71,19 @@ async def turn_on_two_step(visit: Visit) -> View:
     codes = await two_step.turn_on(visit.unit, vault, account.id, secret, code, visit.now)
     await sign_ins.end_other_sign_ins(visit.unit, account.id, visit.visitor.sign_in_id)
     visit.audit("Turned on two-step sign-in")
-    return View(
-        "shown_once.html",
-        heading="Your recovery codes",
-        advice="Each one signs you in once if you lose your phone. Keep them away from it.",
-        secret="\n".join(codes),
-        onward="/account",
+    shown = Secret(
+        "Your recovery codes",
+        "Each one signs you in once if you lose your phone. Keep them away from it.",
+        "\n".join(codes),
     )
+    return Redirect("/account", secret=shown)
 
 
 @pages.post("/account/two-step/off", "signed in", account_page)
 async def turn_off_two_step(visit: Visit) -> Redirect:
     await visit.confirm_password()
-    unit, code = visit.unit, visit.required("code")
-    await two_step.check_code(
-        unit, visit.services.vault, visit.account, code, visit.address, visit.now
-    )
-    await two_step.turn_off(unit, visit.account.id)
+    await visit.confirm_code()
+    await two_step.turn_off(visit.unit, visit.account.id)
     visit.audit("Turned off two-step sign-in")
     return Redirect("/account", "saved")
 

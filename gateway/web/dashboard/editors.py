@@ -55,7 +55,7 @@ async def process_editor(visit: Visit) -> View:
     return view.allowing(ICON_FONT)
 
 
-@pages.post("/processes/{id}/edit", "owner", None, takes_upload=True)
+@pages.upload_by_script("/processes/{id}/edit", "owner")
 async def save_process(visit: Visit) -> Download:
     unit, store_id, now = visit.unit, visit.store.id, visit.now
     await definitions.find_definition(unit, store_id, visit.id)
@@ -82,7 +82,7 @@ async def decision_editor(visit: Visit) -> View:
     return view.allowing(ICON_FONT, INLINE_STYLES)
 
 
-@pages.post("/decisions/{id}/edit", "owner", None, takes_upload=True)
+@pages.upload_by_script("/decisions/{id}/edit", "owner")
 async def save_decision(visit: Visit) -> Download:
     unit, store_id, now = visit.unit, visit.store.id, visit.now
     await catalog.find_decision(unit, store_id, visit.id)

@@ -2,7 +2,7 @@
 
 from gateway.core.errors import Invalid
 from gateway.infra.events import EVENT_TYPES
-from gateway.web.dashboard.visit import Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import Pages, Redirect, Secret, View, Visit
 from gateway.webhooks.endpoints import MAX_ENDPOINTS, EndpointWithSecret
 
 pages = Pages()
@@ -19,7 +19,7 @@ async def endpoint_list(visit: Visit) -> View:
 
 
 @pages.post("/webhooks", "owner", endpoint_list)
-async def add_endpoint(visit: Visit) -> View:
+async def add_endpoint(visit: Visit) -> Redirect:
     families = visit.ticked("events")
     if not families:
         raise Invalid("events", "tick at least one")
@@ -53,7 +53,7 @@ async def enable_endpoint(visit: Visit) -> Redirect:
 
 
 @pages.post("/webhooks/{id}/rotate", "owner", endpoint_list)
-async def rotate_secret(visit: Visit) -> View:
+async def rotate_secret(visit: Visit) -> Redirect:
     rotated = await visit.services.endpoints.rotate(visit.unit, visit.store.id, visit.id, visit.now)
     visit.audit(f"Rotated the secret of the webhook endpoint at {rotated.url}")
     if rotated.format == "coldtill":
@@ -76,11 +76,6 @@ async def send_test(visit: Visit) -> Redirect:
     return Redirect(f"/deliveries?endpoint={visit.id}")
 
 
-def _secret_of(endpoint: EndpointWithSecret, advice: str) -> View:
-    return View(
-        "shown_once.html",
-        heading="The endpoint's signing secret",
-        advice=advice,
-        secret=endpoint.secret,
-        onward="/webhooks",
-    )
+def _secret_of(endpoint: EndpointWithSecret, advice: str) -> Redirect:
+    secret = Secret("The endpoint's signing secret", advice, endpoint.secret)
+    return Redirect("/webhooks", secret=secret)

@@ -12,7 +12,7 @@ from gateway.payments.follow_ups import find_follow_up
 from gateway.payments.model import PAID
 from gateway.payments.refunds import load_refundable
 from gateway.stores import two_step
-from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, Secret, View, Visit
 
 pages = Pages()
 
@@ -65,7 +65,7 @@ async def refund_form(visit: Visit) -> View:
 
 
 @pages.post("/payments/{id}/refund", "operator", refund_form)
-async def create_refund(visit: Visit) -> Redirect | View:
+async def create_refund(visit: Visit) -> Redirect:
     portion = visit.form.get("portion")
     fields = _order(visit, "follow_up_id", "address", "note") | {"reference_id": visit.id}
     if portion == "part" or "amount" in visit.form:
@@ -128,7 +128,7 @@ async def record_as_paid(visit: Visit) -> Redirect:
 
 
 @pages.post("/payouts/{id}/link", "operator", payout_page)
-async def renew_link(visit: Visit) -> View:
+async def renew_link(visit: Visit) -> Redirect:
     payouts = visit.services.payouts
     url = await payouts.renew_claim_url(visit.unit, visit.store.id, visit.id, _requester(visit))
     visit.audit(f"Made a new claim link for refund {visit.id}")
@@ -150,11 +150,10 @@ def _amount(visit: Visit, order: dict[str, str]) -> str:
     return f"{visit.number('amount', order.get('asset', '')):f}"
 
 
-def _claim_link(refund_id: str, url: str) -> View:
-    return View(
-        "shown_once.html",
-        heading="The payer's claim link",
-        advice="Send it to the payer and nobody else: whoever opens it says where the refund goes.",
-        secret=url,
-        onward=f"/payouts/{refund_id}",
+def _claim_link(refund_id: str, url: str) -> Redirect:
+    secret = Secret(
+        "The payer's claim link",
+        "Send it to the payer and nobody else: whoever opens it says where the refund goes.",
+        url,
     )
+    return Redirect(f"/payouts/{refund_id}", secret=secret)

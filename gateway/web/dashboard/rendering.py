@@ -12,10 +12,10 @@ from jinja2 import PackageLoader
 from msgspec import Struct
 
 from checkout_ui.render import environment
-from gateway.core.errors import Refusal
 from gateway.core.money import unmistakable
 from gateway.stores.team import ROLES, reaches
 from gateway.web.dashboard import editor_files
+from gateway.web.dashboard.answers import SECRET_LIFETIME, Note, new_key
 from gateway.web.dashboard.visit import View, Visit
 from gateway.web.problems import Problem
 
@@ -53,6 +53,12 @@ DONE = {
     "failure-closed": "The entry is closed. Nothing was moved.",
     "joined": "You are in the team. Sign in to go on.",
     "password": "Your password is changed, and you are signed out everywhere else.",
+}
+
+_ASIDES = {
+    "repeat": "This form had been sent before, so nothing was done a second time.",
+    "spent": "The form that was here has been sent and carried out since.",
+    "lapsed": "What was here is no longer shown. It was only for a short while, and one sign-in.",
 }
 
 
@@ -104,12 +110,13 @@ _templates = environment(PackageLoader("gateway.web.dashboard"))
 _templates.filters.update(when=_when, grouped=_grouped, sentence=_sentence, typable=_typable)
 _templates.filters.update(zip=zip, pairs=_pairs, rounded=_rounded, pretty=_pretty)
 _static = b"".join(path.read_bytes() for path in sorted(DASHBOARD_STATIC.iterdir()))
+_templates.globals.update(new_key=new_key, secret_minutes=SECRET_LIFETIME.seconds // 60)
 _templates.globals["dashboard_version"] = hashlib.sha256(_static).hexdigest()[:10]
 _templates.globals["editors_version"] = editor_files.VERSION if editor_files.are_present() else None
 
 
 async def render_view(
-    visit: Visit, view: View, token: str, path: str, refusal: Refusal | None
+    visit: Visit, view: View, token: str, path: str, note: Note, aside: str | None
 ) -> str:
     visitor, store = visit.found_visitor, visit.found_store
     memberships = visitor.memberships if visitor else []
@@ -117,8 +124,10 @@ async def render_view(
     return _templates.get_template(view.template).render(
         base=visit.services.base_path,
         home=visit.home,
-        here=f"{visit.home}/{store.id}" if store else visit.home,
-        path=path,
+        here=visit.link(""),
+        own_path=path,
+        # The action of the form that is shown again, if there is one.
+        path=note.action or path,
         visitor=visitor,
         store=store,
         may={needed: role is not None and reaches(role, needed) for needed in ROLES},
@@ -126,9 +135,10 @@ async def render_view(
         catalog=visit.services.catalog,
         csrf=csrf_token(token),
         query=visit.query,
-        # What was typed into the form that was refused, which is the one whose action is `path`.
-        typed=visit.form if refusal else {},
-        fault=refusal.detail if refusal else None,
+        typed=note.form if note.fault or note.confirmation else {},
+        kept_key=note.key,
+        fault=note.fault if "back" not in visit.query else None,
+        aside=_ASIDES.get(aside or ""),
         done=DONE.get(visit.query.get("done", "")),
         **view.values,
     )

@@ -3,7 +3,7 @@
 import hmac
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from litestar import Request, Response, Router, route
 from litestar.datastructures import UploadFile
@@ -11,7 +11,7 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.response import Stream
 
 from gateway.core import clock
-from gateway.core.errors import Forbidden, Invalid, NotFound, Refusal
+from gateway.core.errors import Forbidden, Invalid, NotFound
 from gateway.infra.database import Unit
 from gateway.stores.sign_ins import find_visitor
 from gateway.stores.stores import load_store
@@ -44,8 +44,19 @@ from gateway.web.dashboard import (
     team,
     wallets,
 )
+from gateway.web.dashboard.answers import Answer, Answers, Note, without
 from gateway.web.dashboard.rendering import csrf_token, render_problem, render_view
-from gateway.web.dashboard.visit import Download, Page, Redirect, View, Visit
+from gateway.web.dashboard.submission import Submission
+from gateway.web.dashboard.visit import (
+    PASSING,
+    Download,
+    Form,
+    Handler,
+    Page,
+    Redirect,
+    View,
+    Visit,
+)
 from gateway.web.pages import HEADERS, page, see_other
 from gateway.web.problems import MAX_BODY_BYTES, describe
 from gateway.web.services import Services
@@ -60,11 +71,12 @@ _MONEY = (balances, payouts, payout_settings, failures)
 _SET_UP = (settings, wallets, keys, team)
 _PROCESSES = (processes, instances, tasks, decisions, editors, cases, process_setup, process_switch)
 PAGES = [each for part in (*_PARTS, *_MONEY, *_SET_UP, *_PROCESSES) for each in part.pages.all]
+_PAGE_OF = {each.handler: each for each in PAGES if each.method == "GET"}
 
 AnyRequest = Request[Any, Any, Any]
 
 
-def full_path(described: Page) -> str:
+def full_path(described: Page | Form) -> str:
     return f"/{{store}}{described.path}" if described.access in ROLES else described.path
 
 
@@ -77,7 +89,7 @@ def dashboard_router(services: Services) -> Router:
     return Router(PREFIX, route_handlers=handlers, exception_handlers={Exception: show_problem})
 
 
-def _handler(described: Page, services: Services) -> HTTPRouteHandler:
+def _handler(described: Page | Form, services: Services) -> HTTPRouteHandler:
     method: Any = described.method
 
     @route(
@@ -103,7 +115,7 @@ async def _is_signed_in(services: Services, request: AnyRequest) -> bool:
 
 
 async def _submitted(
-    request: AnyRequest, described: Page
+    request: AnyRequest, described: Page | Form
 ) -> tuple[Mapping[str, str], bytes | None]:
     if described.method == "GET":
         return {}, None
@@ -117,15 +129,14 @@ async def _submitted(
     except (ValueError, LookupError):
         raise Invalid("upload", "could not be read") from None
     file = parts.get("file")
-    return {"csrf": str(parts.get("csrf"))}, await file.read() if isinstance(
-        file, UploadFile
-    ) else None
+    fields = {name: str(parts[name]) for name in ("csrf", "once") if name in parts}
+    return fields, await file.read() if isinstance(file, UploadFile) else None
 
 
 class _Exchange:
     def __init__(
         self,
-        described: Page,
+        described: Page | Form,
         services: Services,
         request: AnyRequest,
         form: Mapping[str, str],
@@ -137,23 +148,22 @@ class _Exchange:
         self._form = form
         self._upload = upload
         self._home = services.base_path + PREFIX
+        self._path = services.base_path + request.scope["path"]
         self._token = request.cookies.get(COOKIE, "")
 
     async def answer(self, unit: Unit) -> Response[Any]:
         visit = self._visit(unit)
         if elsewhere := await self._admit(visit):
             return see_other(self._home + elsewhere)
-        if self._page.method == "GET":
-            return await self._respond(visit, await self._page.handler(visit))
-        await unit.begin()
-        try:
-            outcome = await self._page.handler(visit)
-        except Refusal as refusal:
-            await unit.discard()
-            if isinstance(refusal, NotFound | Forbidden) or self._page.form_on is None:
-                raise
-            return await self._respond(visit, await self._page.form_on(visit), refusal)
-        return await self._respond(visit, outcome)
+        token = self._token if visit.found_visitor else ""
+        answers = Answers(self._services.vault, token, unit, visit.now)
+        if isinstance(self._page, Form):
+            form_page = self._address_of(_PAGE_OF[self._page.form_on], visit)
+            submission = Submission(visit, answers, self._path, form_page)
+            return self._redirect(await submission.carry_out(self._page.handler))
+        if self._page.method == "POST":
+            await unit.begin()
+        return await self._show(self._page.handler, visit, answers)
 
     def _visit(self, unit: Unit) -> Visit:
         request = self._request
@@ -182,9 +192,9 @@ class _Exchange:
             is_worth_returning_to = self._page.method == "GET" and access in ROLES
             return "/sign-in" + (f"?{urlencode({'next': wanted})}" if is_worth_returning_to else "")
         given = self._form.get("csrf", "").encode()
-        if self._page.method == "POST" and not hmac.compare_digest(
-            given, csrf_token(self._token).encode()
-        ):
+        is_ours = hmac.compare_digest(given, csrf_token(self._token).encode())
+        lacks_key = isinstance(self._page, Form) and "once" not in self._form
+        if self._page.method == "POST" and (lacks_key or not is_ours):
             raise Forbidden("This form is out of date. Go back, reload the page and try again.")
         if access == "awaiting code" or access == "signed in":
             return None
@@ -200,26 +210,48 @@ class _Exchange:
             raise NotFound("page")
         return None
 
-    async def _respond(
-        self, visit: Visit, outcome: View | Redirect | Download, refusal: Refusal | None = None
-    ) -> Response[Any]:
+    def _address_of(self, described: Page | Form, visit: Visit) -> str:
+        """With the filters that the visitor had on it."""
+        store_id = visit.found_store.id if visit.found_store else ""
+        path = self._home + full_path(described).format(store=store_id, id=visit.id)
+        came_from, _, query = self._request.headers.get("referer", "").partition("?")
+        filters = without(dict(parse_qsl(query)), PASSING) if came_from.endswith(path) else {}
+        return f"{path}?{urlencode(filters)}" if filters else path
+
+    async def _show(self, handler: Handler, visit: Visit, answers: Answers) -> Response[Any]:
+        note, aside = Note(), "repeat" if "repeat" in visit.query else None
+        if name := visit.query.get("answer"):
+            if (found := await answers.note(name, self._path)) is None:
+                aside = "lapsed"
+            elif found.key and await answers.is_spent(found.key):
+                aside = "spent"
+            else:
+                note = found
+        visit.form = note.form
+
+        outcome: View | Redirect | Download
+        if note.secret:
+            outcome = View("shown_once.html", secret=note.secret)
+        elif note.confirmation and "back" not in visit.query:
+            outcome = View("confirm.html", confirmation=note.confirmation)
+        else:
+            outcome = await handler(visit)
+
         if isinstance(outcome, View):
-            status = describe(refusal)[0].status if refusal else 200
-            action = self._services.base_path + self._request.scope["path"]
-            html = await render_view(visit, outcome, self._token, action, refusal)
-            return page(html, status, outcome.also_allowed)
+            html = await render_view(visit, outcome, self._token, self._path, note, aside)
+            return page(html, note.status, outcome.also_allowed)
         if isinstance(outcome, Download):
             headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{outcome.name}"'}
             return Stream(outcome.chunks, media_type=outcome.media_type, headers=headers)
+        return see_other(visit.link(outcome.path))
 
-        store = f"/{visit.found_store.id}" if visit.found_store else ""
-        done = f"?done={outcome.done}" if outcome.done else ""
-        response = see_other(self._home + store + outcome.path + done)
-        if outcome.token is not None:
+    def _redirect(self, answer: Answer) -> Response[Any]:
+        response = see_other(answer.location)
+        if answer.token is not None:
             response.set_cookie(
                 COOKIE,
-                outcome.token,
-                max_age=None if outcome.token else 0,
+                answer.token,
+                max_age=None if answer.token else 0,
                 path=self._home,
                 secure=self._services.settings.dashboard_url.startswith("https"),
                 httponly=True,

@@ -48,7 +48,7 @@ async def check_code(visit: Visit) -> Redirect:
     return await _sign_in(visit, account, awaits_code=False)
 
 
-@pages.post("/sign-out", "awaiting code", None)
+@pages.post("/sign-out", "awaiting code", password_form)
 async def sign_out(visit: Visit) -> Redirect:
     await sign_ins.end_sign_in(visit.unit, visit.account.id, visit.visitor.sign_in_id)
     return Redirect("/sign-in", token="")

@@ -4,7 +4,7 @@ from gateway.core.errors import Invalid
 from gateway.infra.alerts import raise_alert
 from gateway.stores import audit, team
 from gateway.stores.api_keys import working_keys
-from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, Secret, View, Visit
 
 pages = Pages()
 
@@ -20,19 +20,18 @@ async def team_page(visit: Visit) -> View:
 
 
 @pages.post("/settings/team", "owner", team_page)
-async def invite(visit: Visit) -> View:
+async def invite(visit: Visit) -> Redirect:
     # A second owner could change the wallet with a password of their own.
     await visit.confirm_password()
     email, role = visit.required("email"), _role(visit)
     token = await team.invite(visit.unit, visit.store.id, email, role, visit.account.id, visit.now)
     visit.audit(f"Invited {email} as {role}")
-    return View(
-        "shown_once.html",
-        heading="The invitation link",
-        advice=f"Send it to {email} and nobody else. It works once, within seven days.",
-        secret=f"{visit.services.settings.dashboard_url}/dashboard/join/{token}",
-        onward="/settings/team",
+    secret = Secret(
+        "The invitation link",
+        f"Send it to {email} and nobody else. It works once, within seven days.",
+        f"{visit.services.settings.dashboard_url}/dashboard/join/{token}",
     )
+    return Redirect("/settings/team", secret=secret)
 
 
 @pages.post("/settings/team/{id}/role", "owner", team_page)

@@ -8,10 +8,12 @@ from decimal import Decimal
 from typing import Any, Literal, TypeVar
 from urllib.parse import urlencode
 
+from msgspec import Struct
+
 from gateway.core.errors import Invalid, NotFound, Unauthorized
 from gateway.core.money import read_typed
 from gateway.infra.database import Unit
-from gateway.stores import audit
+from gateway.stores import audit, two_step
 from gateway.stores.accounts import Account, check_password
 from gateway.stores.sign_ins import Visitor
 from gateway.stores.stores import Store
@@ -24,6 +26,33 @@ PAGE_SIZE = 50
 
 # A role is in the store that the path names.
 Access = Literal["anyone", "awaiting code", "signed in", Role]
+
+# The parts of a query that tell of the last form, and belong in no link.
+PASSING = frozenset({"done", "answer", "back", "repeat"})
+
+
+class Confirmation(Struct):
+    """What a person is shown before something that moves money or cannot be undone."""
+
+    question: str
+    # By label. A change in any of them voids the confirmation.
+    facts: dict[str, str]
+    consequence: str
+    button: str
+    # The page asks for these, and they are checked before the handler runs.
+    asks_password: bool = False
+    asks_code: bool = False
+
+
+class Unconfirmed(Exception):
+    def __init__(self, confirmation: Confirmation) -> None:
+        self.confirmation = confirmation
+
+
+class Secret(Struct):
+    heading: str
+    advice: str
+    text: str
 
 
 @dataclass
@@ -42,6 +71,10 @@ class Visit:
     upload: bytes | None = None
     found_visitor: Visitor | None = None
     found_store: Store | None = None
+    # What the visitor has seen and agreed to.
+    confirmed: Confirmation | None = None
+    # A handler that commits half-way calls it first, so that the form's key is in that commit.
+    settle: Callable[["Redirect"], object] = lambda _: None
 
     @property
     def visitor(self) -> Visitor:
@@ -63,6 +96,10 @@ class Visit:
     def actor(self) -> audit.Actor:
         return audit.Actor(self.account.email, self.address)
 
+    def link(self, path: str) -> str:
+        """The path follows the store's, or else the dashboard's."""
+        return self.home + (f"/{self.found_store.id}" if self.found_store else "") + path
+
     def audit(self, action: str) -> None:
         subject = self.found_store or self.account
         audit.record(self.unit, subject.id, self.actor, action, self.now)
@@ -83,6 +120,19 @@ class Visit:
         """Checkboxes are named `group:value`."""
         return [name.partition(":")[2] for name in self.form if name.startswith(f"{group}:")]
 
+    def confirm(self, confirmation: Confirmation) -> None:
+        """Returns only if the visitor has agreed to exactly this, and otherwise asks them.
+
+        All that the handler has done is then undone. So it may act first, and show the result.
+        """
+        if confirmation != self.confirmed:
+            raise Unconfirmed(confirmation)
+
+    async def confirm_code(self) -> None:
+        """Call it before any change."""
+        code, vault = self.required("code"), self.services.vault
+        await two_step.check_code(self.unit, vault, self.account, code, self.address, self.now)
+
     async def confirm_password(self) -> None:
         """Call it before any change."""
         password = self.form.get("password", "")
@@ -94,8 +144,8 @@ class Visit:
 
     def paged(self, found: Sequence[T], cursor: Callable[[T], str]) -> dict[str, Any]:
         """`found` was asked for with one more than a page."""
-        rows, filters = found[:PAGE_SIZE], dict(self.query)
-        filters.pop("done", None)
+        rows = found[:PAGE_SIZE]
+        filters = {name: value for name, value in self.query.items() if name not in PASSING}
         is_first = filters.pop("after", None) is None
         older = (
             "?" + urlencode({**filters, "after": cursor(rows[-1])}) if found[PAGE_SIZE:] else None
@@ -131,6 +181,16 @@ class Redirect:
     done: str | None = None
     # A new token for the cookie; empty to remove it.
     token: str | None = None
+    # It is shown on the way there, to this sign-in alone.
+    secret: Secret | None = None
+
+
+@dataclass(frozen=True)
+class NextStep:
+    """Nothing is done yet. The page at `path` gets `form`, and holds the form that does it."""
+
+    path: str
+    form: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -142,6 +202,9 @@ class Download:
 
 Handler = Callable[[Visit], Awaitable[View | Redirect | Download]]
 HandlerT = TypeVar("HandlerT", bound=Handler)
+# No form is answered with a page, as reloading that would send the form again.
+FormHandler = Callable[[Visit], Awaitable[Redirect | NextStep]]
+FormHandlerT = TypeVar("FormHandlerT", bound=FormHandler)
 
 
 @dataclass(frozen=True)
@@ -150,15 +213,25 @@ class Page:
     path: str
     access: Access
     handler: Handler
-    # The page that holds the form, which is shown again with what was typed if it is refused.
-    form_on: Handler | None = None
     takes_upload: bool = False
     needs_processes: bool = False
 
 
+@dataclass(frozen=True)
+class Form:
+    path: str
+    access: Access
+    handler: FormHandler
+    # The page that holds the form, which is shown again with what was typed if it is refused.
+    form_on: Handler
+    takes_upload: bool = False
+    needs_processes: bool = False
+    method: str = "POST"
+
+
 @dataclass
 class Pages:
-    all: list[Page] = field(default_factory=list)
+    all: list[Page | Form] = field(default_factory=list)
     # They are absent from a store that has processes switched off.
     needs_processes: bool = False
 
@@ -166,14 +239,17 @@ class Pages:
         return self._register(lambda handler: Page("GET", path, access, handler))
 
     def post(
-        self, path: str, access: Access, form_on: Handler | None, takes_upload: bool = False
-    ) -> Callable[[HandlerT], HandlerT]:
-        return self._register(
-            lambda handler: Page("POST", path, access, handler, form_on, takes_upload)
-        )
+        self, path: str, access: Access, form_on: Handler, takes_upload: bool = False
+    ) -> Callable[[FormHandlerT], FormHandlerT]:
+        """`form_on` is the handler of a GET, with no id in its path or the same one."""
+        return self._register(lambda handler: Form(path, access, handler, form_on, takes_upload))
 
-    def _register(self, describe: Callable[[Handler], Page]) -> Callable[[HandlerT], HandlerT]:
-        def register(handler: HandlerT) -> HandlerT:
+    def upload_by_script(self, path: str, access: Access) -> Callable[[HandlerT], HandlerT]:
+        """It needs no key: no browser sends it again, and it names the revision it replaces."""
+        return self._register(lambda handler: Page("POST", path, access, handler, True))
+
+    def _register(self, describe: Callable[[Any], Page | Form]) -> Callable[[T], T]:
+        def register(handler: T) -> T:
             self.all.append(replace(describe(handler), needs_processes=self.needs_processes))
             return handler
 

@@ -12,7 +12,8 @@ from gateway.stores.wallets import (
     keep_only,
     stores_sharing,
 )
-from gateway.web.dashboard.visit import Pages, Redirect, View, Visit
+from gateway.web.dashboard.answers import without
+from gateway.web.dashboard.visit import NextStep, Pages, Redirect, View, Visit
 
 pages = Pages()
 
@@ -29,8 +30,18 @@ async def wallet_list(visit: Visit) -> View:
 
 
 @pages.post("/settings/wallets", "owner", wallet_list)
+async def read_wallet(visit: Visit) -> NextStep:
+    # A refused text may be a private key or a recovery phrase, which is not to be kept.
+    text, visit.form = visit.required("wallet", 20_000), without(visit.form, frozenset({"wallet"}))
+    choice = await _choice(visit, text)
+    return NextStep("/settings/wallets/confirm", {**visit.form, "wallet": choice.destination})
+
+
+@pages.get("/settings/wallets/confirm", "owner")
 async def preview_wallet(visit: Visit) -> View:
-    store, choice = visit.store, await _choice(visit)
+    if "wallet" not in visit.form:
+        return await wallet_list(visit)
+    store, choice = visit.store, await _choice(visit, visit.required("wallet", 20_000))
     (network,) = choice.networks
     replaced = store.replaced_by(network, choice.destination)
     same = [each for each in store.wallets if each.destination == choice.destination]
@@ -55,7 +66,7 @@ async def preview_wallet(visit: Visit) -> View:
 @pages.post("/settings/wallets/confirm", "owner", preview_wallet)
 async def confirm_wallet(visit: Visit) -> Redirect:
     await visit.confirm_password()
-    choice = await _choice(visit)
+    choice = await _choice(visit, visit.required("wallet", 20_000))
     for sibling in map(visit.services.catalog.named, visit.ticked("also")):
         if sibling.scope == choice.networks[0].scope:
             sibling.read_wallet(choice.destination)
@@ -64,14 +75,15 @@ async def confirm_wallet(visit: Visit) -> Redirect:
     await keep_only(visit.unit, visit.store, choice)
     if replaced and "cancel_open" in visit.form:
         payments = visit.services.payments
+        visit.settle(Redirect("/settings/wallets", "wallet"))
         if (await cancel_payments_of(visit.unit, payments, replaced.id, visit.actor)).still_open:
             return Redirect("/settings/wallets", "wallet-still-paid")
     return Redirect("/settings/wallets", "wallet")
 
 
-async def _choice(visit: Visit) -> WalletChoice:
+async def _choice(visit: Visit, text: str) -> WalletChoice:
     network = visit.services.catalog.named(visit.required("network"))
-    text, start = visit.required("wallet", 20_000), visit.form.get("start_index", "0")
+    start = visit.form.get("start_index", "0")
     if not (
         start.isascii() and start.isdigit() and len(start) < 12 and int(start) <= MAX_START_INDEX
     ):

@@ -20,16 +20,32 @@ document.addEventListener("click", async (event) => {
   }
 });
 
-// A second click must not send the form again.
+// Tells a form from the others on its page, across a reload.
+function nameOfForm(form) {
+  const action = form.getAttribute("action");
+  const alike = [...form.getRootNode().forms].filter((each) => each.getAttribute("action") === action);
+  return `${action} ${alike.indexOf(form)}`;
+}
+
 document.addEventListener("submit", (event) => {
   const form = event.target;
+  if (form.method !== "post") return;
   if (form.ariaBusy === "true" || (form.dataset.confirm && !confirm(form.dataset.confirm))) {
     event.preventDefault();
-  } else {
-    form.ariaBusy = "true";
+    return;
   }
+  form.ariaBusy = "true";
+  history.replaceState({ ...history.state, [nameOfForm(form)]: form.elements.once.value }, "");
 });
 
-addEventListener("pageshow", () => {
-  for (const form of document.forms) form.ariaBusy = null;
+// Back fetches the page anew and fills in what was typed. With the key that it was sent under,
+// the gateway knows that form for the same one.
+addEventListener("pageshow", (event) => {
+  const isBack = event.persisted || performance.getEntriesByType("navigation")[0]?.type === "back_forward";
+  if (!isBack) history.replaceState(null, "");
+  for (const form of document.forms) {
+    form.ariaBusy = null;
+    const key = history.state?.[nameOfForm(form)];
+    if (key) form.elements.once.value = key;
+  }
 });
