@@ -17,6 +17,20 @@ groups:
         annotations:
           summary: A process cannot use the database.
 
+      - alert: TillwatchDatabaseNotWritable
+        expr: min(tillwatch_database_writable) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The database is read-only or its disk is full, so no payment can be made.
+
+      - alert: TillwatchNoWorker
+        expr: min(tillwatch_worker_silent_seconds) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker is running, so no payment is filled and no webhook or mail is sent.
+
       - alert: TillwatchRequestsFailing
         expr: >-
           sum(rate(tillwatch_request_seconds_count{status=~"5.."}[5m]))
@@ -66,6 +80,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A shop's webhook endpoint is failing.
+
+      - alert: TillwatchWebhooksOverdue
+        expr: max(tillwatch_deliveries_overdue) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A shop keeps refusing some webhooks, so paid orders may not be shipped.
+
+      - alert: TillwatchUrgentAlert
+        expr: max by (kind, store) (tillwatch_alerts_unread{urgent="yes"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The dashboard has an unread alert of the kind {{ $labels.kind }}."
+
+      - alert: TillwatchMoneyNeedsDecision
+        expr: max by (reason, store) (tillwatch_follow_ups_open) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Follow-ups with the reason {{ $labels.reason }} wait for a decision."
+
+      # The rest of a flood is held back for 15 minutes on purpose.
+      - alert: TillwatchMailFailing
+        expr: max(tillwatch_alerts_unmailed_seconds) > 1200
+        labels: {severity: warning}
+        annotations:
+          summary: Alerts are not being mailed. tillwatch doctor says why.
 
       - alert: TillwatchNoPrice
         expr: min by (symbol) (tillwatch_price_usable) == 0

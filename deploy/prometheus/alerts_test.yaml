@@ -19,6 +19,14 @@ tests:
       - {series: 'tillwatch_payouts_frozen{network="base", store="sto_1"}', values: 0x9 1x90}
       - {series: 'tillwatch_failures_open', values: 0x9 1x90}
       - {series: 'tillwatch_backup_timestamp_seconds', values: 0x9 -200000x90}
+      - {series: 'tillwatch_database_writable', values: 1x9 0x90}
+      - {series: 'tillwatch_worker_silent_seconds', values: 3 70 3x7 60+60x90}
+      - {series: 'tillwatch_deliveries_overdue', values: 0x9 3x90}
+      - {series: 'tillwatch_alerts_unread{kind="gas_low", store="sto_1", urgent="no"}', values: 1x99}
+      - series: 'tillwatch_alerts_unread{kind="wallet_changed", store="sto_1", urgent="yes"}'
+        values: _x10 1x89
+      - {series: 'tillwatch_follow_ups_open{reason="late", store="sto_1"}', values: _x10 2x89}
+      - {series: 'tillwatch_alerts_unmailed_seconds', values: 900x9 960+60x90}
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[10m])
         eval_time: 9m
@@ -38,4 +46,10 @@ tests:
           - {labels: '{alertname="TillwatchGasLow", network="base", store="sto_1"}', value: 1}
           - {labels: '{alertname="TillwatchPayoutsFrozen", network="base", store="sto_1"}', value: 1}
           - {labels: '{alertname="TillwatchStepsFailed"}', value: 1}
+          - {labels: '{alertname="TillwatchDatabaseNotWritable"}', value: 1}
+          - {labels: '{alertname="TillwatchNoWorker"}', value: 1}
+          - {labels: '{alertname="TillwatchWebhooksOverdue"}', value: 1}
+          - {labels: '{alertname="TillwatchUrgentAlert", kind="wallet_changed", store="sto_1"}', value: 1}
+          - {labels: '{alertname="TillwatchMoneyNeedsDecision", reason="late", store="sto_1"}', value: 1}
+          - {labels: '{alertname="TillwatchMailFailing"}', value: 1}
           - {labels: '{alertname="TillwatchBackupOld"}', value: 1}

@@ -27,6 +27,7 @@ CHECKS = (
     prices.check_prices_and_clock,
     service.check_urls,
     service.check_work,
+    service.check_mail,
     storage.check_backups,
 )
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}

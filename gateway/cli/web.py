@@ -76,7 +76,8 @@ async def _refuse_anothers_port(database: Database, host: str, port: int) -> Non
     with suppress(NoReply):
         async with HttpClient() as client:
             reply = await client.request(url, None, {}, seconds=10, max_bytes=1000)
-        if reply.status == 200 and tag.encode() not in reply.body:
+        is_answer = reply.status == 200 or b'"installation"' in reply.body
+        if is_answer and tag.encode() not in reply.body:
             raise SetupError(f"Port {port} on {host} is in use, and not by this gateway.")
 
 

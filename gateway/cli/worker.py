@@ -20,6 +20,7 @@ from gateway.infra.address_policy import AddressPolicy
 from gateway.infra.allowances import forget_renewed_allowances
 from gateway.infra.database import OUTAGE, LostRace
 from gateway.infra.events import DELIVERY
+from gateway.infra.health import PULSE_SECONDS, note_pulse
 from gateway.infra.idempotency import forget_expired_answers
 from gateway.infra.key_holders import follow_keys
 from gateway.infra.outbound import HttpClient
@@ -30,7 +31,7 @@ from gateway.operations.retention import apply_retention
 from gateway.payments import old_wallets
 from gateway.payments.network_alerts import report_network
 from gateway.payments.price_alerts import report_missing_prices
-from gateway.payments.review import review_batch
+from gateway.payments.review import DEADLINES, review_changed, review_due
 from gateway.payments.service import Payments
 from gateway.payments.totals import add_up_changes
 from gateway.payments.unmatched import report_unmatched
@@ -39,10 +40,10 @@ from gateway.processes import due
 from gateway.processes.steps.machine import ProcessSteps
 from gateway.rates.market import Market
 from gateway.rates.plan import make_plan
-from gateway.stores.alert_mail import AlertMailer
 from gateway.stores.guesses import forget_old_guesses
 from gateway.stores.sign_ins import forget_expired_sign_ins
 from gateway.webhooks.health import report_failing_endpoints, try_oldest_early
+from gateway.webhooks.overdue import report_overdue_deliveries
 from gateway.webhooks.sender import Sender
 
 log = logging.getLogger(__name__)
@@ -67,9 +68,6 @@ async def work(runtime: Runtime) -> None:
     market = Market(make_plan(settings.rates, runtime.catalog.asset_decimals), own_client)
     followed_since = dict.fromkeys(runtime.catalog, clock.now())
 
-    async def review_payments() -> bool:
-        return await review_batch(database, payments)
-
     async def refresh_rates() -> None:
         # Taken first, so that a worker which stalls cannot store old prices as the newest.
         read_at = clock.now()
@@ -91,6 +89,7 @@ async def work(runtime: Runtime) -> None:
         await try_oldest_early(database, settings.webhooks)
         async with database.unit() as unit:
             await report_failing_endpoints(unit, settings.webhooks, clock.now())
+            await report_overdue_deliveries(unit, settings.webhooks, clock.now())
 
     async def tidy() -> None:
         async with database.unit() as unit:
@@ -104,6 +103,7 @@ async def work(runtime: Runtime) -> None:
 
     scheduler = AsyncIOScheduler(timezone=UTC)
     _every(scheduler, POLL_SECONDS, wakeups.poll)
+    _every(scheduler, PULSE_SECONDS, lambda: database.run(note_pulse))
     refreshing = _every(scheduler, settings.rates.refresh_seconds, refresh_rates)
     _every(scheduler, settings.webhooks.early_retry_seconds, retry_early)
     _every(scheduler, NETWORK_CHECK_SECONDS, report_networks)
@@ -120,7 +120,8 @@ async def work(runtime: Runtime) -> None:
         deliveries = WorkRunner(database, tasks, sender, settings.lease_seconds)
         tasks.create_task(follow_keys(database, "worker", runtime.vault, clearing.vault))
         tasks.create_task(keep_recording_calls(database, runtime.catalog))
-        tasks.create_task(wakeups.serve(REVIEW, review_payments))
+        tasks.create_task(wakeups.serve(REVIEW, lambda: review_changed(database, payments)))
+        tasks.create_task(wakeups.serve(DEADLINES, lambda: review_due(database, payments)))
         tasks.create_task(wakeups.serve(DELIVERY, deliveries.start_due_lanes))
         process_steps = ProcessSteps(database, runtime.vault, client, payments, clearing.payouts)
         engine = Engine(database, [*clearing.machines, process_steps])
@@ -140,6 +141,8 @@ async def work(runtime: Runtime) -> None:
 
         runtime.catalog.on_added(take_up)
         if settings.smtp:
+            from gateway.stores.alert_mail import AlertMailer
+
             mailer = AlertMailer(settings.smtp, settings.dashboard_url)
             mail = WorkRunner(database, tasks, mailer, settings.lease_seconds)
             tasks.create_task(wakeups.serve(mailer.kind, mail.start_due_lanes))

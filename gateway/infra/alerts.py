@@ -11,6 +11,8 @@ from gateway.infra.database import Unit, Write
 
 log = logging.getLogger(__name__)
 
+SHOWN_OF_A_KIND = 3
+
 
 class Alert(Struct):
     id: str
@@ -115,28 +117,89 @@ async def clear_others(unit: Unit, beginning: str, standing: Collection[str]) ->
     )
 
 
-async def newest_alerts(unit: Unit, store_id: str, after: str | None, limit: int) -> list[Alert]:
+class AlertGroup(Struct):
+    kind: str
+    unread: int
+    newest: list[Alert]
+    has_older: bool = False
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.kind in events.URGENT_ALERTS
+
+
+async def alerts_by_kind(unit: Unit, store_id: str) -> list[AlertGroup]:
+    """Unread kinds come first, the urgent among them before the rest, and then the newest."""
+    groups = await unit.rows(
+        AlertGroup,
+        """
+        WITH RECURSIVE raised AS (
+            SELECT min(kind) AS kind FROM alert WHERE store_id = %(store_id)s
+            UNION ALL
+            SELECT (
+                SELECT min(kind) FROM alert WHERE store_id = %(store_id)s AND kind > raised.kind
+            )
+            FROM raised WHERE kind IS NOT NULL
+        ),
+        unread AS (
+            SELECT kind, count(*) FROM alert
+            WHERE store_id = %(store_id)s AND NOT is_read
+            GROUP BY kind
+        )
+        SELECT kind, coalesce(unread.count, 0) AS unread, ARRAY(
+            SELECT alert FROM alert
+            WHERE store_id = %(store_id)s AND kind = raised.kind
+            ORDER BY id DESC
+            LIMIT %(limit)s
+        ) AS newest
+        FROM raised
+        LEFT JOIN unread USING (kind)
+        WHERE kind IS NOT NULL
+        """,
+        store_id=store_id,
+        limit=SHOWN_OF_A_KIND + 1,
+    )
+    for group in groups:
+        group.has_older = len(group.newest) > SHOWN_OF_A_KIND
+        del group.newest[SHOWN_OF_A_KIND:]
+    return sorted(
+        groups,
+        key=lambda group: (
+            group.unread > 0,
+            group.unread > 0 and group.is_urgent,
+            group.newest[0].id,
+        ),
+        reverse=True,
+    )
+
+
+async def newest_alerts(
+    unit: Unit, store_id: str, kind: str, after: str | None, limit: int
+) -> list[Alert]:
     return await unit.rows(
         Alert,
         """
         SELECT * FROM alert
-        WHERE store_id = %(store_id)s AND id < coalesce(%(after)s, '~')
+        WHERE store_id = %(store_id)s AND kind = %(kind)s AND id < coalesce(%(after)s, '~')
         ORDER BY id DESC
         LIMIT %(limit)s
         """,
         store_id=store_id,
+        kind=kind,
         after=after,
         limit=limit,
     )
 
 
-async def mark_read(unit: Unit, store_id: str, up_to: str) -> None:
+async def mark_read(unit: Unit, store_id: str, up_to: str, kind: str | None) -> None:
     """One that came after the page was shown stays unread."""
     await unit.execute(
         """
         UPDATE alert SET is_read = true
         WHERE store_id = %(store_id)s AND NOT is_read AND id <= %(up_to)s
+          AND kind = coalesce(%(kind)s, kind)
         """,
         store_id=store_id,
         up_to=up_to,
+        kind=kind,
     )

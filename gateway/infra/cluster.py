@@ -35,6 +35,7 @@ SOCKET_FILE = ".s.PGSQL.5432"
 MAX_SOCKET_PATH_BYTES = 100
 START_SECONDS = 600
 STALE_BACKEND_SECONDS = 15
+WAL_SEGMENT_BYTES = 16 * 2**20
 
 SERVER_SETTINGS = """
 # Set by Tillwatch. The socket is in this folder, which only its owner can enter.
@@ -164,6 +165,12 @@ class PrivateCluster:
                 (self._folder / stale).unlink(missing_ok=True)
             if self._run(self._folder, "pg_ctl", "start", "--timeout", str(START_SECONDS)):
                 return
+            # Its log could not say so.
+            if (free := shutil.disk_usage(self._folder).free) < WAL_SEGMENT_BYTES:
+                raise SetupError(
+                    f"PostgreSQL did not start, and the disk of {self._folder} is full: "
+                    f"{free // 2**20} MB are left. Make room."
+                )
             if time.monotonic() > deadline:
                 raise SetupError(f"PostgreSQL did not start. See {self._log_file}")
             time.sleep(0.5)

@@ -355,6 +355,7 @@ class Database:
 OUTAGE = (
     psycopg.OperationalError,
     errors.IdleInTransactionSessionTimeout,
+    errors.ReadOnlySqlTransaction,
     PoolTimeout,
     TooManyRequests,
 )

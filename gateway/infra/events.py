@@ -35,6 +35,7 @@ EVENT_TYPES = (
     "alert.ceiling_reached",
     "alert.clock_wrong",
     "alert.delivery_failed",
+    "alert.delivery_overdue",
     "alert.endpoint_disabled",
     "alert.endpoint_failing",
     "alert.expired_unchecked",
@@ -60,6 +61,28 @@ EVENT_TYPES = (
     "alert.unmatched_money",
     "alert.wallet_changed",
     "endpoint.test",
+)
+
+# These say that money is being lost or redirected, and come before other alerts everywhere.
+URGENT_ALERTS = (
+    "ceiling_reached",
+    "funds_missing",
+    "payment_reversed",
+    "payout_repeated",
+    "payouts_changed",
+    "payouts_frozen",
+    "refund_uncovered",
+    "team_changed",
+    "wallet_changed",
+)
+# An order waits for these, or is about to be shipped unpaid.
+ORDER_EVENTS = ("payment.filled", "payment.over_filled", "payment.reversed")
+_URGENT_EVENTS = (*ORDER_EVENTS, *(f"alert.{kind}" for kind in URGENT_ALERTS))
+
+# Each endpoint has a second lane, so that no backlog or slow answer holds up what is urgent.
+URGENT_LANE = "/urgent"
+LANE_OF_DELIVERY = (
+    f"endpoint_id || CASE WHEN event_type IN {_URGENT_EVENTS} THEN '{URGENT_LANE}' ELSE '' END"
 )
 
 
@@ -104,11 +127,11 @@ _APPEND = Write(
             -- A Coldtill plugin takes every body for that of a payment.
             endpoint.format <> 'coldtill' OR starts_with(event.type, 'payment.')
         )
-        RETURNING id, endpoint_id
+        RETURNING id, endpoint_id, event_type
     ),
     delivery_work AS (
         INSERT INTO work (kind, lane, id)
-        SELECT '{DELIVERY}', endpoint_id, id FROM new_delivery
+        SELECT '{DELIVERY}', {LANE_OF_DELIVERY}, id FROM new_delivery
     )
     """,
     shareable=True,

@@ -88,11 +88,19 @@ class RateSettings(Section, frozen=True):
 class SmtpSettings(Section, frozen=True):
     host: str
     sender: Annotated[str, Meta(pattern=r"^[^@\r\n]+@[^@\r\n]+$")]
-    port: Port = 587
+    port: Port | None = None
     security: Literal["starttls", "tls", "none"] = "starttls"
     username: str = ""
     password: str = ""
     gather_seconds: Seconds = 30
+    timeout_seconds: Seconds = 30
+
+    @property
+    def port_in_use(self) -> int:
+        return self.port or (465 if self.security == "tls" else 587)
+
+    def __repr__(self) -> str:
+        return "SmtpSettings(...)"  # They hold a password.
 
 
 class SigningSettings(Section, frozen=True):

@@ -21,6 +21,7 @@ installation = Table(
     required("single", Boolean, primary_key=True, server_default="true"),
     required("key_check", Text),
     optional("restored_at", Moment),
+    optional("worker_seen_at", Moment),
     CheckConstraint("single", name="one_row"),
 )
 

@@ -70,3 +70,37 @@ async def failing_endpoints(unit: Unit) -> int:
 async def disabled_endpoints(unit: Unit) -> int:
     sql = "SELECT count(disabled_at) FROM endpoint WHERE deleted_at IS NULL"
     return (await unit.column(int, sql))[0]
+
+
+class Tally(Struct):
+    store_id: str
+    kind: str
+    count: int
+
+
+async def open_follow_ups(unit: Unit) -> list[Tally]:
+    """By their reason."""
+    return await unit.rows(
+        Tally,
+        """
+        SELECT store.id AS store_id, kind, count
+        FROM store, LATERAL (
+            SELECT reason AS kind, count(*) FROM follow_up
+            WHERE store_id = store.id AND status = 'open'
+            GROUP BY reason
+        ) AS by_reason
+        """,
+    )
+
+
+async def unread_alerts(unit: Unit) -> list[Tally]:
+    sql = "SELECT store_id, kind, count(*) FROM alert WHERE NOT is_read GROUP BY store_id, kind"
+    return await unit.rows(Tally, sql)
+
+
+async def oldest_unmailed_seconds(unit: Unit) -> float:
+    sql = """
+        SELECT coalesce(extract(epoch FROM now() - min(created_at)), 0)::float8
+        FROM alert WHERE NOT is_mailed
+    """
+    return (await unit.column(float, sql))[0]

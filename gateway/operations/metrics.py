@@ -21,25 +21,32 @@ from gateway.clearing.sweeps.report import gas_wallets
 from gateway.core import clock
 from gateway.core.clock import EPOCH
 from gateway.infra.database import OUTAGE, Database, Unit
-from gateway.infra.events import DELIVERY
+from gateway.infra.events import DELIVERY, URGENT_ALERTS
+from gateway.infra.health import storage_fault, worker_silence
 from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.operations.backlog import (
     Queue,
     failing_endpoints,
+    oldest_unmailed_seconds,
     open_failures,
+    open_follow_ups,
     payout_states,
     queues,
+    unread_alerts,
 )
 from gateway.operations.backups import last_backup
 from gateway.rates.book import latest_prices
 from gateway.stores.stores import load_store, store_ids
+from gateway.webhooks.overdue import overdue_deliveries
 
 REQUEST_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 # Each one's labels, and its meaning.
 GAUGES: Mapping[str, tuple[str, str]] = {
     "database_up": ("", "Whether the database answered this scrape."),
+    "database_writable": ("", "Whether it can store payments: not read-only, and not full."),
+    "worker_silent_seconds": ("", "Since any worker last showed that it is running."),
     "network_lagging": ("network", "Whether it is hidden from new checkouts for being behind."),
     "network_halted": ("network", "Whether it needs the operator."),
     "network_lag_seconds": ("network", "Since its watcher was last at a healthy node's head."),
@@ -50,6 +57,10 @@ GAUGES: Mapping[str, tuple[str, str]] = {
     "work_due": ("kind", "Work that is waiting for a worker."),
     "work_oldest_due_seconds": ("kind", "How long the oldest has been waiting for a worker."),
     "endpoints_failing": ("", "Webhook endpoints whose last attempt failed."),
+    "deliveries_overdue": ("", "Deliveries that a shop has been refusing for too long."),
+    "follow_ups_open": ("reason store", "Money that waits for a person's decision."),
+    "alerts_unread": ("kind store urgent", "Alerts that nobody has marked as read."),
+    "alerts_unmailed_seconds": ("", "How long the oldest alert has been waiting to be mailed."),
     "failures_open": ("", "Entries in Failure review."),
     "price_usable": ("symbol", "Whether its price is fresh enough for a quote."),
     "price_age_seconds": ("symbol", "Since its price was last confirmed."),
@@ -91,8 +102,11 @@ async def scrape(settings: Settings, catalog: Catalog, database: Database) -> by
     readings, now = _Readings(), clock.now()
     try:
         async with database.unit() as unit:
+            readings.set("database_writable", await storage_fault(unit) is None)
+            readings.set("worker_silent_seconds", await worker_silence(unit))
             await _read_networks(readings, unit, catalog, now)
             await _read_backlog(readings, unit)
+            await _read_what_needs_a_person(readings, unit, settings)
             await _read_prices(readings, unit, await needed_prices(unit, catalog), settings, now)
             await _read_wallets(readings, unit)
             backed_up_at = await last_backup(unit) or EPOCH
@@ -129,6 +143,18 @@ async def _read_backlog(readings: _Readings, unit: Unit) -> None:
         readings.set("work_oldest_due_seconds", queue.oldest_due_seconds, queue.kind)
     readings.set("endpoints_failing", await failing_endpoints(unit))
     readings.set("failures_open", await open_failures(unit))
+
+
+async def _read_what_needs_a_person(readings: _Readings, unit: Unit, settings: Settings) -> None:
+    overdue = await overdue_deliveries(unit, settings.webhooks)
+    readings.set("deliveries_overdue", sum(each.count for each in overdue))
+    for each in await open_follow_ups(unit):
+        readings.set("follow_ups_open", each.count, each.kind, each.store_id)
+    for each in await unread_alerts(unit):
+        urgent = "yes" if each.kind in URGENT_ALERTS else "no"
+        readings.set("alerts_unread", each.count, each.kind, each.store_id, urgent)
+    if settings.smtp:
+        readings.set("alerts_unmailed_seconds", await oldest_unmailed_seconds(unit))
 
 
 async def _read_wallets(readings: _Readings, unit: Unit) -> None:

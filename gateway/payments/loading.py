@@ -126,9 +126,15 @@ async def open_payments_paying(unit: Unit, store_id: str, wallet_id: str) -> lis
 
 
 async def due_for_review(unit: Unit, now: datetime, count: int) -> list[str]:
+    """From both ends of the queue, so that what falls due behind a crowd does not wait for it.
+    An id may come twice."""
     return await unit.column(
         str,
-        "SELECT id FROM payment WHERE review_at <= %(now)s ORDER BY review_at LIMIT %(count)s",
+        """
+        (SELECT id FROM payment WHERE review_at <= %(now)s ORDER BY review_at LIMIT %(half)s)
+        UNION ALL
+        (SELECT id FROM payment WHERE review_at <= %(now)s ORDER BY review_at DESC LIMIT %(half)s)
+        """,
         now=now,
-        count=count,
+        half=count // 2,
     )

@@ -1,6 +1,9 @@
-"""The worker's round of the payments that the chain or the clock has touched."""
+"""The worker's rounds of the payments that the chain or the clock has touched."""
 
+import asyncio
 import logging
+import time
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from msgspec import Struct
@@ -15,7 +18,10 @@ from gateway.payments.service import Payments
 
 log = logging.getLogger(__name__)
 
+DEADLINES = "deadlines"
 BATCH = 200
+DUE_BATCH = 40
+LONGEST_REST_SECONDS = 0.2
 SET_ASIDE_FOR = timedelta(minutes=5)
 
 
@@ -24,23 +30,39 @@ class _Owner(Struct):
     livemode: bool
 
 
-async def review_batch(database: Database, payments: Payments) -> bool:
+async def review_changed(database: Database, payments: Payments) -> bool:
     """True if there may be more."""
-    ids: set[str] = set()
+    taken = await _review(database, payments, lambda unit: take_changed_payments(unit, BATCH))
+    return taken == BATCH
+
+
+async def review_due(database: Database, payments: Payments) -> bool:
+    """True if there may be more. A deadline can wait a moment, and a payer's money cannot, so
+    this has a loop of its own, takes few at a time, and rests for as long as it has worked."""
+    started = time.monotonic()
+    taken = await _review(
+        database, payments, lambda unit: due_for_review(unit, clock.now(), DUE_BATCH)
+    )
+    if has_more := taken == DUE_BATCH:
+        await asyncio.sleep(min(time.monotonic() - started, LONGEST_REST_SECONDS))
+    return has_more
+
+
+async def _review(
+    database: Database, payments: Payments, take: Callable[[Unit], Awaitable[list[str]]]
+) -> int:
+    ids: list[str] = []
     try:
         async with database.unit() as unit:
-            changed = await take_changed_payments(unit, BATCH)
-            due = await due_for_review(unit, clock.now(), BATCH)
-            if ids := {*changed, *due}:
-                await payments.review(unit, ids, clock.now())
+            if ids := await take(unit):
+                await payments.review(unit, set(ids), clock.now())
     except Exception as error:
         # One payment that cannot be judged must not hold up every other for good.
         if will_pass(error) or not ids:
             raise
-        for payment_id in ids:
+        for payment_id in set(ids):
             await _review_alone(database, payments, payment_id)
-        return True
-    return BATCH in (len(changed), len(due))
+    return len(ids)
 
 
 async def _review_alone(database: Database, payments: Payments, payment_id: str) -> None:

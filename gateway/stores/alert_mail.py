@@ -1,52 +1,63 @@
 """Mails a store's new alerts to its owners and operators, as a handler of the work queue.
 
-They are gathered, so that an outage that raises a thousand sends one mail.
+They are gathered by kind, so that a flood is one message and buries nothing else.
 """
 
-import asyncio
 import logging
-import smtplib
-import ssl
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
+from urllib.parse import urlencode
+
+from msgspec import Struct
 
 from gateway.core import clock
 from gateway.core.ids import id_floor
 from gateway.infra import work
 from gateway.infra.alerts import Alert
 from gateway.infra.database import Unit
+from gateway.infra.events import URGENT_ALERTS
+from gateway.infra.mail import MailFailed, send_mail
 from gateway.infra.settings import SmtpSettings
 
 log = logging.getLogger(__name__)
 
-RETRY_SECONDS = (10, 60, 300, 1800)
-TIMEOUT_SECONDS = 30
-LISTED = 20
+RETRY_SECONDS = (10, 60, 300)
+LISTED = 5
+LISTED_IF_URGENT = 100
+# A kind of which this many were mailed lately is a flood, and starts no mail until that is past.
+FLOOD = 20
+FLOOD_PAUSE = timedelta(minutes=15)
 # Setting up mail must not send the alerts of all the months before.
 TOO_OLD = timedelta(days=1)
+
+
+class _Kind(Struct):
+    name: str
+    ids: list[str]
+    first: list[Alert]
 
 
 class Mailing(work.Claim):
     store_id: str
     store_name: str
     recipients: list[str]
-    alerts: list[Alert]
+    kinds: list[_Kind]
 
 
 @dataclass
 class Outcome:
     verdict: work.Verdict
-    mailed: Sequence[Alert] = ()
+    mailed: Sequence[_Kind] = ()
 
 
 class AlertMailer:
     kind = "mail"
     slots_per_lane = 4
     claim_shape = Mailing
-    claim_details = """
+    claim_details = f"""
         SELECT claimed.*, store.id AS store_id, store.name AS store_name,
                ARRAY(
                    SELECT email FROM membership
@@ -57,80 +68,95 @@ class AlertMailer:
                    WHERE store_id = store.id AND NOT is_mailed AND also_tell IS NOT NULL
                ) AS recipients,
                ARRAY(
-                   SELECT alert FROM alert
+                   SELECT json_build_object(
+                       'name', kind,
+                       'ids', array_agg(id),
+                       'first', (array_agg(alert ORDER BY id))[:CASE
+                           WHEN kind IN {URGENT_ALERTS} THEN {LISTED_IF_URGENT} ELSE {LISTED}
+                       END]
+                   )
+                   FROM alert
                    WHERE store_id = store.id AND NOT is_mailed
-                   ORDER BY kind NOT IN ('wallet_changed', 'team_changed'), id
-                   LIMIT 10000
-               ) AS alerts
+                   GROUP BY kind
+                   ORDER BY kind NOT IN {URGENT_ALERTS}, count(*), kind
+               ) AS kinds
         FROM claimed
         JOIN store ON 'mail_' || store.id = claimed.id
     """
 
-    def __init__(self, settings: SmtpSettings, public_url: str) -> None:
+    def __init__(self, settings: SmtpSettings, dashboard_url: str) -> None:
         self._settings = settings
-        self._public_url = public_url
+        self._dashboard_url = dashboard_url
 
     async def gather(self, unit: Unit) -> None:
-        await unit.execute(
-            """
+        now = clock.now()
+        started = await unit.execute(
+            f"""
             WITH passed_over AS (
                 UPDATE alert SET is_mailed = true WHERE NOT is_mailed AND id < %(oldest)s
+            ),
+            waiting AS (
+                SELECT DISTINCT store_id, kind FROM alert WHERE NOT is_mailed AND id >= %(oldest)s
             )
             INSERT INTO work (kind, lane, id)
-            SELECT DISTINCT %(kind)s, 'smtp', 'mail_' || store_id FROM alert
-            WHERE NOT is_mailed AND id >= %(oldest)s
+            SELECT DISTINCT %(kind)s, 'smtp', 'mail_' || store_id FROM waiting
+            WHERE waiting.kind IN {URGENT_ALERTS} OR NOT EXISTS (
+                SELECT FROM alert
+                WHERE store_id = waiting.store_id AND kind = waiting.kind
+                  AND id >= %(lately)s AND is_mailed
+                OFFSET {FLOOD - 1}
+            )
             ON CONFLICT DO NOTHING
             """,
             kind=self.kind,
-            oldest=id_floor("evt", clock.now() - TOO_OLD),
+            oldest=id_floor("evt", now - TOO_OLD),
+            lately=id_floor("evt", now - FLOOD_PAUSE),
         )
+        if started:
+            unit.wakes.add(self.kind)
 
     async def perform(self, claim: Mailing) -> Outcome:
         try:
-            if claim.alerts and claim.recipients:
-                await asyncio.to_thread(self._send, claim)
+            if claim.kinds and claim.recipients:
+                await send_mail(self._settings, self._message(claim))
         except Exception as error:  # Whatever mail does, payments and webhooks must go on.
-            log.warning("Alerts could not be mailed: %s", error)
+            is_expected = isinstance(error, MailFailed)
+            log.warning("Alerts could not be mailed: %s", error, exc_info=not is_expected)
             return Outcome(work.failed(claim, RETRY_SECONDS))
-        return Outcome(work.finished(claim), claim.alerts)
+        return Outcome(work.finished(claim), claim.kinds)
 
     async def record(
         self, unit: Unit, lane: work.Lane, outcomes: Sequence[Outcome], still_ours: set[str]
     ) -> None:
-        ids = [alert.id for outcome in outcomes for alert in outcome.mailed]
-        await unit.execute("UPDATE alert SET is_mailed = true WHERE id = ANY(%(ids)s)", ids=ids)
-
-    def _send(self, mailing: Mailing) -> None:
-        settings, tls = self._settings, ssl.create_default_context()
-        where = settings.host, settings.port
-        if settings.security == "tls":
-            server: smtplib.SMTP = smtplib.SMTP_SSL(*where, timeout=TIMEOUT_SECONDS, context=tls)
-        else:
-            server = smtplib.SMTP(*where, timeout=TIMEOUT_SECONDS)
-        with server:
-            if settings.security == "starttls":
-                server.starttls(context=tls)
-            if settings.username:
-                server.login(settings.username, settings.password)
-            server.send_message(self._message(mailing))
+        ids = [each for outcome in outcomes for kind in outcome.mailed for each in kind.ids]
+        await unit.execute(
+            "UPDATE alert SET is_mailed = true WHERE id = ANY(string_to_array(%(ids)s, ' '))",
+            ids=" ".join(ids),
+        )
 
     def _message(self, mailing: Mailing) -> EmailMessage:
-        alerts = mailing.alerts
-        kinds = ", ".join(dict.fromkeys(alert.kind.replace("_", " ") for alert in alerts))
-        lines = [
-            f"{each.created_at:%Y-%m-%d %H:%M} UTC: {each.message}"
-            + (f"\n{self._public_url}{each.link}" if each.link else "")
-            for each in alerts[:LISTED]
-        ]
-        if len(alerts) > LISTED:
-            lines.append(f"And {len(alerts) - LISTED} more.")
-        lines.append(f"{self._public_url}/dashboard/{mailing.store_id}/alerts")
+        titles = ", ".join(map(_title, mailing.kinds))
         message = EmailMessage()
         # Text that looks like an encoded word would be decoded, line breaks and all.
-        message["Subject"] = f"{mailing.store_name}: {kinds}".replace("=?", "= ?")
+        message["Subject"] = f"{mailing.store_name}: {titles}".replace("=?", "= ?")
         message["From"] = self._settings.sender
         message["To"] = mailing.recipients
         message["Date"] = formatdate()
         message["Message-ID"] = make_msgid(domain="tillwatch.invalid")
-        message.set_content("\n\n".join(lines))
+        message["Auto-Submitted"] = "auto-generated"
+        message.set_content("\n\n".join(self._paragraphs(mailing)))
         return message
+
+    def _paragraphs(self, mailing: Mailing) -> Iterator[str]:
+        page = f"{self._dashboard_url}/dashboard/{mailing.store_id}/alerts"
+        for kind in mailing.kinds:
+            yield _title(kind).upper()
+            for alert in kind.first:
+                link = self._dashboard_url + alert.link if alert.link else page
+                yield f"{alert.created_at:%Y-%m-%d %H:%M} UTC: {alert.message}\n{link}"
+            if more := len(kind.ids) - len(kind.first):
+                yield f"And {more:,} more:\n{page}?{urlencode({'kind': kind.name})}"
+
+
+def _title(kind: _Kind) -> str:
+    return kind.name.replace("_", " ") + (f" ({len(kind.ids):,})" if kind.ids[1:] else "")

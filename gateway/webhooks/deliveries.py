@@ -5,9 +5,10 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from gateway.core.clock import EPOCH
 from gateway.core.errors import NotFound
 from gateway.infra.database import Unit
-from gateway.infra.events import DELIVERY
+from gateway.infra.events import DELIVERY, LANE_OF_DELIVERY, URGENT_LANE
 from gateway.infra.paging import Listing
 from gateway.infra.work import run_now
 from gateway.webhooks.sender import GATE
@@ -70,7 +71,9 @@ _STORED_AS = {status: f"delivery.status = '{status}'" for status in get_args(Del
 _MAYBE_GATED = f"""
     delivery.id = ANY(ARRAY(
         SELECT waiting.id FROM endpoint AS gone, LATERAL (
-            SELECT id FROM work WHERE kind = '{DELIVERY}' AND lane = gone.id OFFSET 0
+            SELECT id FROM work
+            WHERE kind = '{DELIVERY}' AND lane IN (gone.id, gone.id || '{URGENT_LANE}')
+            OFFSET 0
         ) AS waiting
         WHERE gone.store_id = %(store_id)s
           AND (gone.deleted_at IS NOT NULL OR gone.disabled_at IS NOT NULL)
@@ -143,33 +146,59 @@ async def find_delivery(unit: Unit, store_id: str, delivery_id: str) -> Delivery
 
 async def resend(unit: Unit, store_id: str, delivery_id: str) -> DeliveryObject:
     """The same id and the same bytes. One that had ended starts its schedule afresh."""
-    found = await find_delivery(unit, store_id, delivery_id)
+    await find_delivery(unit, store_id, delivery_id)
     await unit.begin()
-    await run_now(unit, DELIVERY, {delivery_id: found.endpoint_id})
+    sql = f"SELECT {LANE_OF_DELIVERY} FROM delivery WHERE id = %(id)s"
+    (lane,) = await unit.column(str, sql, id=delivery_id)
+    await run_now(unit, DELIVERY, {delivery_id: lane})
     await unit.execute("UPDATE delivery SET status = 'pending' WHERE id = %(id)s", id=delivery_id)
     return await find_delivery(unit, store_id, delivery_id)
 
 
-async def resend_failed(unit: Unit, store_id: str, since: datetime) -> int:
-    """Returns how many. Those of a deleted endpoint stay as they are."""
+class Resent(Struct):
+    count: int
+    # Of those, the ones that wait for their endpoint to be turned on, or for a reorg to end.
+    held: int
+
+
+async def resend_failed(unit: Unit, store_id: str, since: datetime | None) -> Resent:
+    """Those that have run out of retries, and those that wait for one.
+
+    `since` goes by the last attempt, which may be days after the event.
+    """
     unit.wakes.add(DELIVERY)
     await unit.begin()
-    return await unit.execute(
-        """
-        WITH revived AS (
+    (resent,) = await unit.rows_after(
+        f"""
+        refused AS (
+            SELECT delivery.id, {LANE_OF_DELIVERY} AS lane, {GATE} AS gate
+            FROM delivery
+            JOIN endpoint ON endpoint.id = endpoint_id
+            LEFT JOIN work ON work.id = delivery.id
+            WHERE delivery.store_id = %(store_id)s AND status IN ('failed', 'pending')
+              AND (status = 'failed' OR work.failures > 0) AND {GATE} <> 'stop'
+              AND (delivery.created_at >= %(since)s OR EXISTS (
+                  SELECT FROM delivery_attempt
+                  WHERE delivery_id = delivery.id AND started_at >= %(since)s
+              ))
+        ),
+        revived AS (
             UPDATE delivery SET status = 'pending'
-            WHERE store_id = %(store_id)s AND status = 'failed' AND created_at >= %(since)s
-              AND endpoint_id IN (SELECT id FROM endpoint WHERE deleted_at IS NULL)
-            RETURNING id, endpoint_id
+            WHERE id = ANY(ARRAY(SELECT id FROM refused)) AND status = 'failed'
+        ),
+        queued AS (
+            INSERT INTO work (kind, lane, id)
+            SELECT '{DELIVERY}', lane, id FROM refused ORDER BY id
+            ON CONFLICT (id) DO UPDATE
+            SET due_at = least(work.due_at, now()) WHERE work.lease IS NULL
         )
-        INSERT INTO work (kind, lane, id)
-        SELECT %(kind)s, endpoint_id, id FROM revived
-        ON CONFLICT DO NOTHING
         """,
+        Resent,
+        "SELECT count(*) AS count, count(*) FILTER (WHERE gate = 'hold') AS held FROM refused",
         store_id=store_id,
-        since=since,
-        kind=DELIVERY,
+        since=since or EPOCH,
     )
+    return resent
 
 
 class _Source(Struct):

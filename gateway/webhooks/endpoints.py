@@ -16,8 +16,8 @@ from gateway.infra.address_policy import AddressPolicy
 from gateway.infra.database import Unit
 from gateway.infra.secrets import Vault
 from gateway.infra.settings import WebhookSettings
-from gateway.infra.work import Lane
 from gateway.stores.stores import Store
+from gateway.webhooks.health import hurry_endpoint
 from gateway.webhooks.signing import Format, new_secret
 
 MAX_ENDPOINTS = 100
@@ -146,14 +146,14 @@ class Endpoints:
             RETURNING {_COLUMNS}
         """
         endpoint = await _one(unit, sql, id=endpoint_id, store_id=store_id)
-        await Lane(events.DELIVERY, endpoint_id).hurry(unit, self._settings.early_retry_seconds)
+        await hurry_endpoint(unit, endpoint_id, self._settings.early_retry_seconds)
         return endpoint
 
     async def delete(self, unit: Unit, store_id: str, endpoint_id: str, now: datetime) -> None:
         """The row stays for the sake of its deliveries. Those that wait are dropped."""
         sql = f"UPDATE endpoint SET deleted_at = %(now)s WHERE {_OF_STORE} RETURNING {_COLUMNS}"
         await _one(unit, sql, id=endpoint_id, store_id=store_id, now=now)
-        await Lane(events.DELIVERY, endpoint_id).hurry(unit, 0)
+        await hurry_endpoint(unit, endpoint_id, 0)
 
     async def rotate(
         self, unit: Unit, store_id: str, endpoint_id: str, now: datetime

@@ -8,7 +8,7 @@ from gateway.core.validation import without_login
 from gateway.infra import work
 from gateway.infra.alerts import raise_alert, raise_once
 from gateway.infra.database import Database, Unit
-from gateway.infra.events import DELIVERY
+from gateway.infra.events import DELIVERY, URGENT_LANE
 from gateway.infra.settings import WebhookSettings
 
 
@@ -28,6 +28,12 @@ def failing_condition(endpoint_id: str) -> str:
     return f"endpoint_failing:{endpoint_id}"
 
 
+async def hurry_endpoint(unit: Unit, endpoint_id: str, spacing_seconds: float) -> None:
+    """All that waits for it goes out."""
+    for lane in (endpoint_id + URGENT_LANE, endpoint_id):
+        await work.Lane(DELIVERY, lane).hurry(unit, spacing_seconds)
+
+
 async def try_oldest_early(database: Database, settings: WebhookSettings) -> None:
     """Finds out whether a shop that was down is back, without waiting for the schedule."""
     async with database.unit() as unit:
@@ -44,10 +50,14 @@ async def report_failing_endpoints(unit: Unit, settings: WebhookSettings, now: d
         FROM endpoint
         JOIN store ON store.id = store_id
         WHERE failing_since < %(since)s AND deleted_at IS NULL AND disabled_at IS NULL
-          AND EXISTS (SELECT FROM work WHERE kind = %(kind)s AND lane = endpoint.id)
+          AND EXISTS (
+              SELECT FROM work
+              WHERE kind = %(kind)s AND lane IN (endpoint.id, endpoint.id || %(urgent)s)
+          )
         """,
         since=now - timedelta(seconds=settings.alert_after_seconds),
         kind=DELIVERY,
+        urgent=URGENT_LANE,
     ):
         await raise_once(
             unit,
@@ -58,6 +68,7 @@ async def report_failing_endpoints(unit: Unit, settings: WebhookSettings, now: d
             f"Webhooks to {endpoint.shown_url} have been failing since "
             f"{endpoint.failing_since:%Y-%m-%d %H:%M} UTC.",
             now,
+            link=f"/deliveries?endpoint={endpoint.id}",
             endpoint_id=endpoint.id,
         )
 
@@ -103,5 +114,6 @@ async def _disable_if_long_gone(
             f"{endpoint.failing_since:%Y-%m-%d %H:%M} UTC. Its events are kept, and are sent when "
             "you turn it on again under Webhooks.",
             now,
+            link="/webhooks",
             endpoint_id=endpoint.id,
         )

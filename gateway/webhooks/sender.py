@@ -19,7 +19,7 @@ from gateway.infra.events import DELIVERY
 from gateway.infra.outbound import HttpClient, NoReply
 from gateway.infra.secrets import Vault
 from gateway.infra.settings import WebhookSettings
-from gateway.webhooks.health import failing_condition, track_gone
+from gateway.webhooks.health import failing_condition, hurry_endpoint, track_gone
 from gateway.webhooks.signing import Format, body_for, headers_for
 
 KEPT_REPLY_BYTES = 1024
@@ -161,7 +161,7 @@ class Sender:
                 unit.add(_ENDINGS, {"id": outcome.delivery.id, "status": outcome.status})
                 if outcome.status == "failed":
                     await _alert_of_failure(unit, outcome.delivery)
-        await self._track_health(unit, lane, outcomes)
+        await self._track_health(unit, outcomes)
 
     async def _attempt(self, delivery: DueDelivery) -> Attempt:
         started_at, started = clock.now(), time.monotonic()
@@ -201,26 +201,26 @@ class Sender:
             response=response,
         )
 
-    async def _track_health(self, unit: Unit, lane: work.Lane, outcomes: Sequence[Outcome]) -> None:
+    async def _track_health(self, unit: Unit, outcomes: Sequence[Outcome]) -> None:
         tried = [(each.delivery, each.attempt.succeeded) for each in outcomes if each.attempt]
         if all(succeeded and not delivery.endpoint_failing for delivery, succeeded in tried):
             return
-        failing = not tried[-1][1]
+        endpoint_id, failing = tried[-1][0].endpoint_id, not tried[-1][1]
         changed = await unit.execute(
             """
             UPDATE endpoint SET failing_since = CASE WHEN %(failing)s THEN now() END
             WHERE id = %(id)s AND (failing_since IS NULL) = %(failing)s
             """,
-            id=lane.name,
+            id=endpoint_id,
             failing=failing,
         )
         is_gone = all(
             each.attempt.status_code == HTTPStatus.GONE for each in outcomes if each.attempt
         )
-        await track_gone(unit, self._settings, lane.name, is_gone, clock.now())
+        await track_gone(unit, self._settings, endpoint_id, is_gone, clock.now())
         if changed and not failing:
-            await clear(unit, failing_condition(lane.name))
-            await lane.hurry(unit, self._settings.early_retry_seconds)
+            await clear(unit, failing_condition(endpoint_id))
+            await hurry_endpoint(unit, endpoint_id, self._settings.early_retry_seconds)
 
 
 async def _alert_of_failure(unit: Unit, delivery: DueDelivery) -> None:
@@ -237,6 +237,7 @@ async def _alert_of_failure(unit: Unit, delivery: DueDelivery) -> None:
         "delivery_failed",
         f"Delivery {delivery.id} of {delivery.event_type} has run out of retries.",
         clock.now(),
+        link=f"/deliveries/{delivery.id}",
         delivery_id=delivery.id,
         endpoint_id=delivery.endpoint_id,
     )

@@ -4,13 +4,10 @@ import csv
 import io
 import re
 from concurrent.futures import ThreadPoolExecutor, wait
-from email import message_from_bytes, policy
 
 import pytest
-from aiosmtpd.controller import Controller
 from PIL import Image
 
-from gateway.demo.run import free_port
 from gateway.web.dashboard.routes import PAGES
 from tests.support.dashboard import PASSWORD, add_person, secret_in, text_of
 from tests.support.gateway import Gateway
@@ -321,47 +318,3 @@ def test_behind_a_proxy_every_link_cookie_and_redirect_has_the_prefix(tmp_path, 
             assert all(
                 each.startswith(("/pay/", "https://shop.example/pay/")) for each in targets
             ), path
-
-
-class Mailbox(list):
-    is_full = False
-
-    async def handle_DATA(self, server, session, envelope):
-        self.append(message_from_bytes(envelope.content, policy=policy.default))
-        return "452 Try later" if self.is_full else "250 OK"
-
-
-def test_a_failing_endpoint_is_mailed_once_to_owners_and_operators(tmp_path, database_url):
-    mailbox, port = Mailbox(), free_port()
-    mailbox.is_full = True
-    server = Controller(mailbox, hostname="127.0.0.1", port=port)
-    server.start()
-    smtp = {
-        "host": "127.0.0.1",
-        "port": port,
-        "security": "none",
-        "sender": "gateway@example.com",
-        "gather_seconds": 0.2,
-    }
-    webhooks = {"allow": ["127.0.0.1"], "alert_after_seconds": 0.1, "early_retry_seconds": 0.3}
-    try:
-        with Gateway(tmp_path, database_url, {}, smtp=smtp, webhooks=webhooks) as gateway:
-            shop = gateway.add_store(name="Thé\r\nBcc: =?utf-8?q?=0d=0aX:_1?=")
-            people = [add_person(gateway, shop, role) for role in ("owner", "operator", "viewer")]
-            shop.post("/webhook-endpoint", url=f"http://127.0.0.1:{free_port()}/hook?key=hunter2")
-            payment = shop.create()
-            eventually(
-                lambda: gateway.sql("SELECT true FROM work WHERE kind = 'mail' AND failures = 1")
-            )
-            mailbox.is_full = False
-            gateway.sql("UPDATE work SET due_at = now() WHERE kind = 'mail'")
-            eventually(lambda: gateway.sql("SELECT true FROM alert WHERE is_mailed"))
-            attempts = len(shop.delivery(payment, "payment.created")["attempts"])
-            shop.wait_for_delivery(payment, "payment.created", attempts=attempts + 2)
-            assert "1 webhook endpoint is failing" in people[2].read("~")
-    finally:
-        server.stop()
-    _, mail = mailbox
-    assert {each.addr_spec for each in mail["To"].addresses} == {each.email for each in people[:2]}
-    assert mail["Subject"] == "Thé Bcc: = ?utf-8?q?=0d=0aX:_1?=: endpoint failing"
-    assert "/hook have been failing" in mail.get_content()

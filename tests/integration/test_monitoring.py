@@ -14,14 +14,19 @@ import uvloop
 from gateway.core import clock
 from gateway.core.ids import new_id
 from gateway.demo.run import free_port
+from gateway.infra import health
+from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Database
-from gateway.infra.settings import RetentionSettings
+from gateway.infra.settings import RetentionSettings, Settings
 from gateway.operations import retention
+from gateway.operations.doctor.findings import Patient
+from gateway.operations.doctor.service import check_work
 from tests.support.commands import tillwatch
 from tests.support.dashboard import PASSWORD, Person, add_person, secret_in
-from tests.support.gateway import Gateway, new_database, section_for
+from tests.support.gateway import Gateway, in_database, new_database, section_for
 from tests.support.probes import http, metrics_at, status_of
 from tests.support.servers import LocalServer, Receiver
+from tests.support.shop import pay_and_confirm
 from tests.support.waiting import eventually
 
 MONITORING_PORT, DASHBOARD_PORT = free_port(), free_port()
@@ -138,6 +143,62 @@ def test_doctor_names_each_fault_with_its_remedy_and_no_secret(
     ):
         assert re.search(rf"{expected}.*\n +-> \w", result.stdout), result.stdout + result.stderr
     assert "SECRETKEY" not in result.stdout + result.stderr
+
+
+def test_a_read_only_database_fails_the_probe_the_metric_and_doctor(own, cluster):
+    name = psycopg.conninfo.conninfo_to_dict(own.database_url)["dbname"]
+    with psycopg.connect(cluster, autocommit=True) as admin:
+
+        def set_read_only(value):
+            admin.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = {value}")
+            sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+            admin.execute(sql, [name])
+
+        set_read_only("on")
+        try:
+            eventually(lambda: http.get(f"{own.url}/readyz").json()["status"] == "read_only")
+            eventually(lambda: metrics_at(MONITORING_PORT).get(("database_writable",)) == 0)
+            assert own.shop.http.post("/payment", json={"amount": "5"}).status_code == 503
+            doctor = tillwatch(own.config.parent, "doctor")
+        finally:
+            set_read_only("off")
+    assert doctor.returncode == 1
+    assert "read-only" in doctor.stdout + doctor.stderr
+    assert "Traceback" not in doctor.stderr
+    eventually(lambda: own.shop.http.post("/payment", json={"amount": "5"}).is_success)
+
+
+def test_without_a_worker_the_probe_and_doctor_fail(own, monkeypatch):
+    async def examine():
+        async with Database(own.database_url) as database:
+            patient = Patient(Settings(), own.catalog, database, [], None)
+            faults = [each.topic async for each in check_work(patient) if each.level == "fault"]
+            status, body = await health.Health(database).answer(health.READINESS)
+            return status, json.loads(body)["status"], "worker" in faults
+
+    with own.killed("worker"):
+        own.sql("UPDATE installation SET worker_seen_at = now() - interval '1 hour'")
+        assert metrics_at(MONITORING_PORT)["worker_silent_seconds",] >= 3600
+        # A process that has just started gives the worker time to do so too.
+        assert uvloop.run(examine()) == (200, "ready", True)
+        monkeypatch.setattr(health, "WORKER_GONE_SECONDS", 0)
+        assert uvloop.run(examine()) == (503, "no_worker", True)
+    eventually(lambda: metrics_at(MONITORING_PORT)["worker_silent_seconds",] < 3600)
+
+
+def test_money_that_needs_a_person_is_a_metric(own, chain):
+    shop = own.add_store()
+    pay_and_confirm(chain, payment := shop.quoted(), "130")
+    shop.wait_for(payment, "OVER_FILLED")
+
+    async def change_wallet(unit):
+        raise_alert(unit, shop.store_id, False, "wallet_changed", "", clock.now(), link="")
+
+    in_database(own.database_url, change_wallet)
+    metrics = metrics_at(MONITORING_PORT)
+    (follow_up,) = shop.items("/follow-up")
+    assert metrics["follow_ups_open", follow_up["reason"], shop.store_id] == 1
+    assert metrics["alerts_unread", "wallet_changed", shop.store_id, "yes"] == 1
 
 
 def test_the_metrics_show_a_backlog_a_stale_price_and_a_lag(own):

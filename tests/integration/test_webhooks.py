@@ -1,12 +1,17 @@
 import hmac
+import re
 import threading
 from datetime import datetime, timedelta
+from functools import partial
 
 import pytest
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
+from gateway.core import clock
+from gateway.infra.settings import WebhookSettings
+from gateway.webhooks.overdue import report_overdue_deliveries
 from tests.support.dashboard import add_person
-from tests.support.gateway import Gateway, new_database
+from tests.support.gateway import Gateway, in_database, new_database
 from tests.support.servers import Receiver
 from tests.support.shop import pay_and_confirm
 from tests.support.waiting import eventually
@@ -18,6 +23,10 @@ def fail(request):
 
 def succeed(request):
     return 204, b""
+
+
+def is_paid(request):
+    return request.json["event"] == "payment.filled"
 
 
 @pytest.fixture(scope="module")
@@ -201,6 +210,70 @@ def test_a_hanging_endpoint_holds_up_no_other(shop, receiver):
         assert shop.items("/delivery", endpoint_id=hanging.endpoint_id, status="delivered") == []
         release.set()
         hanging.wait_for("payment.created", count=100)
+
+
+def test_a_paid_event_passes_all_that_is_waiting_or_under_way(shop, receiver, chain):
+    release = threading.Event()
+    receiver.respond = lambda request: succeed(is_paid(request) or release.wait(60))
+    try:
+        for _ in range(40):
+            shop.create()
+        pay_and_confirm(chain, payment := shop.quoted())
+        paid = shop.wait_for_delivery(payment, "payment.filled", "delivered")
+        shop.post(f"/delivery/{paid['id']}/resend")
+        shop.wait_for_delivery(payment, "payment.filled", "delivered", attempts=2)
+        assert [each["id"] for each in shop.items("/delivery") if each["attempts"]] == [paid["id"]]
+    finally:
+        release.set()
+
+
+def test_a_shop_that_refuses_only_paid_events_is_reported_and_can_be_sent_them_all(
+    gateway, shop, receiver, chain
+):
+    receiver.respond = lambda request: (fail if is_paid(request) else succeed)(request)
+    operator = add_person(gateway, shop, "operator")
+    payments = [shop.quoted(invoice_id=f"order-{number}") for number in range(2)]
+    for payment in payments:
+        pay_and_confirm(chain, payment)
+        shop.wait_for(payment, "FILLED")
+    waiting, ended = [
+        shop.wait_for_delivery(each, "payment.filled", attempts=3) for each in payments
+    ]
+    shop.wait_for_delivery(shop.create(), "payment.created", "delivered")
+
+    report = partial(report_overdue_deliveries, settings=WebhookSettings(), now=clock.now())
+
+    def alerts():
+        return [each for each in shop.items("/event") if each["event"].startswith("alert.")]
+
+    def alerts_after(seconds):
+        sql = "UPDATE delivery SET created_at = now() - %s * interval '1s' WHERE store_id = %s"
+        gateway.sql(sql, seconds, shop.store_id)
+        in_database(gateway.database_url, report)
+        return alerts()
+
+    assert alerts_after(30) == []
+    (alert,) = alerts_after(125)
+    assert alert["event"] == "alert.delivery_overdue"
+    assert re.search("not accepted payment.filled for order-0, .* nor 1 more", alert["message"])
+    assert alert["link"] == f"/dashboard/{shop.store_id}/deliveries/{waiting['id']}"
+
+    in_database(gateway.database_url, report)
+    assert alerts() == [alert]
+
+    # One has run out of retries today, days after its event, and the other waits for its next.
+    sql = "UPDATE work SET due_at = now(), scheduled_at = now(), failures = 9 WHERE id = %s"
+    eventually(
+        lambda: gateway.sql(sql, ended["id"]) or shop.items("/delivery", status="failed") != []
+    )
+    sql = "UPDATE delivery SET created_at = now() - interval '4 days' WHERE id = %s"
+    gateway.sql(sql, ended["id"])
+    receiver.respond = succeed
+    reply = operator.post("~/deliveries/resend-failed", since=ended["created_at"][:10])
+    assert "all-resent" in reply.headers["location"]
+    for payment in payments:
+        shop.wait_for_delivery(payment, "payment.filled", "delivered")
+    assert "none-resent" in operator.post("~/deliveries/resend-failed").headers["location"]
 
 
 def test_a_payment_that_the_shop_chokes_on_holds_up_no_other(shop, receiver):

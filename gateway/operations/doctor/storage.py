@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from gateway.core import clock
 from gateway.core.ids import id_floor
+from gateway.infra.health import storage_fault
 from gateway.infra.schema_listing import Difference, schema_differences
 from gateway.operations.backups import configured_keys, last_backup
 from gateway.operations.doctor.findings import Finding, Findings, Patient
@@ -40,7 +41,14 @@ async def check_database(patient: Patient) -> Findings:
                    (SELECT sum(numbackends)::int FROM pg_stat_database) AS connections
             """,
         )
+        fault = await storage_fault(unit)
     topic = "database"
+    if fault == "disk_full":
+        text = "The database's disk is full, so no payment can be made or updated."
+        yield Finding("fault", "disk", text, "Make room. The gateway then goes on by itself.")
+    elif fault == "read_only":
+        text = "It is read-only, so no payment can be made or updated."
+        yield Finding("fault", topic, text, "Use the primary server, and let it be written to.")
     if server.version < OLDEST_POSTGRES:
         remedy = f"Move to PostgreSQL {OLDEST_POSTGRES} or later, by backup and restore."
         yield Finding("fault", topic, f"It is PostgreSQL {server.version}.", remedy)

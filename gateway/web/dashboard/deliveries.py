@@ -36,17 +36,19 @@ async def delivery_list(visit: Visit) -> View:
         statuses=STATUSES,
         events=EVENT_TYPES,
         urls={endpoint.id: endpoint.url for endpoint in endpoints},
-        today=visit.now.date(),
         **visit.paged(found, lambda delivery: delivery.id),
     )
 
 
 @pages.post("/deliveries/resend-failed", "operator", delivery_list)
 async def resend_failed(visit: Visit) -> Redirect:
-    since = inputs.moment("since", visit.required("since")) or visit.now
-    count = await deliveries.resend_failed(visit.unit, visit.store.id, since)
-    visit.audit(f"Resent the {count} deliveries that had failed since {since:%Y-%m-%d}")
-    return Redirect("/deliveries", "all-resent" if count else "none-resent")
+    since = inputs.moment("since", visit.form.get("since"))
+    resent = await deliveries.resend_failed(visit.unit, visit.store.id, since)
+    if not resent.count:
+        return Redirect("/deliveries", "none-resent-since" if since else "none-resent")
+    period = f" since {since:%Y-%m-%d}" if since else ""
+    visit.audit(f"Resent the {resent.count} deliveries that had failed{period}")
+    return Redirect("/deliveries", "some-resent" if resent.held else "all-resent")
 
 
 @pages.get("/deliveries/{id}", "viewer")
@@ -58,6 +60,7 @@ async def delivery_page(visit: Visit) -> View:
 
 @pages.post("/deliveries/{id}/resend", "operator", delivery_page)
 async def resend(visit: Visit) -> Redirect:
-    await deliveries.resend(visit.unit, visit.store.id, visit.id)
+    delivery = await deliveries.resend(visit.unit, visit.store.id, visit.id)
     visit.audit(f"Resent delivery {visit.id}")
-    return Redirect(f"/deliveries/{visit.id}", "resent")
+    # The page says why one that is held or dropped does not go.
+    return Redirect(f"/deliveries/{visit.id}", "resent" if delivery.status == "pending" else None)

@@ -1,16 +1,15 @@
-"""The overview, with its first-run checklist, and the alerts."""
+"""The overview, with its first-run checklist."""
 
 from datetime import timedelta
 
 from msgspec import Struct
 
-from gateway.infra import alerts
 from gateway.payments.network_report import describe_networks
 from gateway.payments.totals import totals_since
 from gateway.payments.wallet_report import USUAL_GAP_LIMIT, describe_wallets
 from gateway.stores.fast_limits import FAST_RISK
 from gateway.web.dashboard.charts import figures_of
-from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import Pages, View, Visit
 
 pages = Pages()
 
@@ -60,18 +59,3 @@ async def overview(visit: Visit) -> View:
         gap_warnings=[each for each in wallets if (each.gap_limit or 0) > USUAL_GAP_LIMIT],
         now=visit.now,
     )
-
-
-@pages.get("/alerts", "viewer")
-async def alert_list(visit: Visit) -> View:
-    after = visit.query.get("after")
-    found = await alerts.newest_alerts(visit.unit, visit.store.id, after, PAGE_SIZE + 1)
-    has_mail = visit.services.settings.smtp is not None
-    return View("alerts.html", has_mail=has_mail, **visit.paged(found, lambda alert: alert.id))
-
-
-@pages.post("/alerts/read", "operator", alert_list)
-async def mark_alerts_read(visit: Visit) -> Redirect:
-    await alerts.mark_read(visit.unit, visit.store.id, visit.required("up_to"))
-    visit.audit("Marked the alerts as read")
-    return Redirect("/alerts")

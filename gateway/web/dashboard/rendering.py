@@ -31,7 +31,9 @@ DONE = {
     "closed": "The follow-up is closed.",
     "resent": "It is being sent again.",
     "all-resent": "The failed deliveries are being sent again.",
-    "none-resent": "No delivery has failed since then.",
+    "some-resent": "The failed deliveries are queued again, but some are held. Each says why.",
+    "none-resent": "There is no failed delivery that can be sent again.",
+    "none-resent-since": "None that can be sent again has failed since that day.",
     "checking": "The watcher is looking at that transaction. Any money it finds will show here.",
     "wallet": "The wallet is saved. Its network is offered as soon as the watcher has checked it.",
     "wallet-still-paid": "The wallet is saved. Some payments to the old one stay open, as a "

@@ -11,6 +11,7 @@ WALLETS = ("unswept", "cold_wallet", "hot_wallet", "gas_wallet")
 SWEPT_FROM_USD = 1
 # Nothing that the simulation does calls for any other.
 EXPECTED_ALERTS = ("gap_limit", "gas_low", "network_lagging", "endpoint_failing", "wallet_changed")
+EXPECTED_ALERTS += ("delivery_overdue",)
 
 
 def check_money(store, shown, witnesses):

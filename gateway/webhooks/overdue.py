@@ -1,0 +1,107 @@
+"""Deliveries that a shop keeps refusing, even if it takes others and so never counts as failing."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from gateway.core.validation import without_login
+from gateway.infra import alerts
+from gateway.infra.database import Unit
+from gateway.infra.events import DELIVERY, ORDER_EVENTS
+from gateway.infra.settings import WebhookSettings
+from gateway.webhooks.sender import GATE
+
+ORDER_PATIENCE_SECONDS = 120
+KIND = "delivery_overdue"
+
+
+class Overdue(Struct):
+    """An endpoint's deliveries that are told of together: those about orders by the hour of
+    their event, and the rest by the day."""
+
+    condition: str
+    endpoint_id: str
+    store_id: str
+    livemode: bool
+    url: str
+    is_about_orders: bool
+    is_endpoint_down: bool
+    count: int
+    oldest_id: str
+
+
+class _Oldest(Struct):
+    event_type: str
+    created_at: datetime
+    order: str | None
+
+
+async def overdue_deliveries(unit: Unit, settings: WebhookSettings) -> list[Overdue]:
+    return await unit.rows(
+        Overdue,
+        f"""
+        SELECT concat_ws(':', '{KIND}', endpoint.id, is_about_orders, period) AS condition,
+               endpoint.id AS endpoint_id, endpoint.store_id, store.livemode, endpoint.url,
+               is_about_orders, count(*) AS count,
+               (array_agg(delivery.id ORDER BY delivery.created_at, delivery.id))[1] AS oldest_id,
+               (failing_since < now() - %(patience)s * interval '1 second') IS TRUE
+                   AS is_endpoint_down
+        FROM work
+        JOIN delivery ON delivery.id = work.id
+        JOIN endpoint ON endpoint.id = delivery.endpoint_id
+        JOIN store ON store.id = endpoint.store_id,
+        LATERAL (SELECT event_type = ANY(%(order_events)s) AS is_about_orders) AS sort,
+        date_trunc(
+            CASE WHEN is_about_orders THEN 'hour' ELSE 'day' END, delivery.created_at
+        ) AS period
+        WHERE work.kind = '{DELIVERY}' AND work.failures > 0
+          AND NOT delivery.brief AND NOT starts_with(event_type, 'alert.')
+          AND delivery.created_at < now() - interval '1 second'
+              * CASE WHEN is_about_orders THEN %(order_patience)s ELSE %(patience)s END
+          AND {GATE} = 'go'
+        GROUP BY endpoint.id, store.id, is_about_orders, period
+        """,
+        order_events=list(ORDER_EVENTS),
+        patience=settings.alert_after_seconds,
+        order_patience=min(settings.alert_after_seconds, ORDER_PATIENCE_SECONDS),
+    )
+
+
+async def report_overdue_deliveries(unit: Unit, settings: WebhookSettings, now: datetime) -> None:
+    found = await overdue_deliveries(unit, settings)
+    await alerts.clear_others(unit, f"{KIND}:", [each.condition for each in found])
+    for each in found:
+        is_news = await alerts.mark_standing(unit, [each.condition], each.store_id, now)
+        # An outage has an alert of its own, which leaves only the orders to be named.
+        if is_news and (each.is_about_orders or not each.is_endpoint_down):
+            alerts.raise_alert(
+                unit,
+                each.store_id,
+                each.livemode,
+                KIND,
+                await _message(unit, each),
+                now,
+                link=f"/deliveries/{each.oldest_id}",
+                delivery_id=each.oldest_id,
+                endpoint_id=each.endpoint_id,
+            )
+
+
+async def _message(unit: Unit, overdue: Overdue) -> str:
+    (oldest,) = await unit.rows(
+        _Oldest,
+        """
+        SELECT event_type, delivery.created_at, coalesce(invoice_id, payment.id) AS "order"
+        FROM delivery
+        LEFT JOIN payment ON payment.id = payment_id
+        WHERE delivery.id = %(id)s
+        """,
+        id=overdue.oldest_id,
+    )
+    url = without_login(overdue.url).partition("?")[0]
+    subject = f"{oldest.event_type} for {oldest.order}" if oldest.order else oldest.event_type
+    more = f", nor {overdue.count - 1:,} more" if overdue.count > 1 else ""
+    harm = " Until it does, check such orders by hand." if overdue.is_about_orders else ""
+    return (
+        f"{url} has not accepted {subject}, of {oldest.created_at:%Y-%m-%d %H:%M} UTC{more}.{harm}"
+    )
