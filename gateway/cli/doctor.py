@@ -20,6 +20,7 @@ CHECKS = (
     storage.check_database,
     storage.check_additions,
     storage.check_files,
+    storage.check_rotation,
     chains.check_networks,
     chains.check_wallets,
     money.check_gas,

@@ -8,27 +8,28 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
-from importlib.resources import files
 from pathlib import Path
 
 import click
-import tomlkit
 
 from gateway.cli.configuration import configure
+from gateway.cli.new_config import new_config
 from gateway.cli.questions import ask, explain, until_right
+from gateway.cli.recovery_key import make_recovery_key
 from gateway.cli.runtime import Runtime, run_with
 from gateway.cli.wallet import all_stores, the_store
 from gateway.core import clock
 from gateway.core.errors import SetupError
-from gateway.core.validation import check_url
 from gateway.infra.cluster import database_url
 from gateway.infra.database import Unit
 from gateway.infra.migrate import upgrade_schema
+from gateway.infra.private_files import new_private_file
 from gateway.infra.schema_version import check_reachable
 from gateway.infra.secrets import create_key_files
 from gateway.infra.settings import Settings
-from gateway.infra.settings_file import load_settings
+from gateway.infra.settings_file import base_url, load_settings
 from gateway.networks.catalog import Catalog
+from gateway.operations import recovery_key
 from gateway.stores.accounts import clean_email, create_account, hash_password
 from gateway.stores.api_keys import NewKey, create_api_key
 from gateway.stores.fast_limits import FAST_RISK, read_usd, set_fast_limits
@@ -87,6 +88,8 @@ def run_init(config: Path | None, options: InitOptions) -> None:
         if not options.password:
             click.echo(f"  Password  {password}")
         click.echo(f"  API key   {api_key}\n\nSave the key now: it is not shown again.")
+        if not recovery_key.is_set_up(settings):
+            make_recovery_key(settings)
         return created
 
     _write_config(config, options)
@@ -164,13 +167,10 @@ def _write_config(config: Path | None, options: InitOptions) -> None:
             where = f"{config} exists" if config else "The settings are in the environment"
             raise SetupError(f"{where}. Set public_url and database_url there, not by flag.")
         return
-    document = tomlkit.parse((files("gateway.cli") / "tillwatch.toml").read_text())
-    if options.public_url:
-        document["public_url"] = check_url("--public-url", options.public_url)
+    public_url = options.public_url and base_url("--public-url", options.public_url)
     if options.database_url:
         check_reachable(options.database_url)
-        document["database_url"] = options.database_url
     config.parent.mkdir(parents=True, exist_ok=True)
     # It will hold RPC URLs with keys.
-    config.touch(mode=0o600)
-    config.write_text(tomlkit.dumps(document), "utf-8")
+    with new_private_file(config) as file:
+        file.write(new_config(public_url, options.database_url).encode())

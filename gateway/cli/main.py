@@ -346,13 +346,36 @@ def recover(listed: TextIO, **options: Any) -> None:
 def backup(file: str, no_keys: bool) -> None:
     """Write the database, the keys and the settings to FILE, while the gateway runs.
 
-    In a folder, the file is named after the time. With -, it goes to standard output.
+    The keys and the settings are sealed to the recovery key. In a folder, the file is named after
+    the time. With -, it goes to standard output.
     """
     from gateway.cli.backup import run_backup
 
     # So that the unfinished file is removed on the way out.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("tillwatch: the backup was stopped."))
     run_backup(config_path(), file, not no_keys)
+
+
+recovery_key_option = click.option(
+    "--recovery-key-file", metavar="FILE", help="Holds the recovery key.  [default: ask]"
+)
+
+
+@tillwatch.command()
+@config_option
+@click.option("--replace", is_flag=True, help="Make another, for the backups from now on.")
+@click.option("--check", is_flag=True, help="Only test your copy of the key.")
+@recovery_key_option
+def recovery_key(replace: bool, check: bool, recovery_key_file: str | None) -> None:
+    """Make the key that backups seal the keys and the settings to, and show it once."""
+    from gateway.cli.recovery_key import run_check, run_recovery_key
+
+    if not (check or recovery_key_file):
+        run_recovery_key(config_path(), replace)
+    elif replace:
+        raise click.UsageError("--replace makes a new key, and takes no other option.")
+    else:
+        run_check(config_path(), recovery_key_file)
 
 
 @tillwatch.command()
@@ -371,6 +394,9 @@ def rotate_keys(secret: bool, signing: bool) -> None:
     run_rotate_keys(config_path(), chosen or KEY_NAMES)
 
 
+new_keys_option = click.option(
+    "--new-keys", is_flag=True, help="Give up the keys that are not here, and what they guard."
+)
 skip_option = click.option(
     "--skip",
     multiple=True,
@@ -383,22 +409,26 @@ skip_option = click.option(
 @config_option
 @click.argument("file", type=click.File("rb"))
 @click.option("--replace", is_flag=True, help="Save what the database holds, and replace it.")
+@recovery_key_option
+@new_keys_option
 @skip_option
-def restore(file: BinaryIO, replace: bool, skip: tuple[str, ...]) -> None:
+def restore(file: BinaryIO, replace: bool, skip: tuple[str, ...], **options: Any) -> None:
     """Put a backup back, and make it safe to go on from there. Stop the gateway first."""
     from gateway.cli.restore import run_restore
+    from gateway.cli.restored_keys import KeyOptions
 
-    run_restore(config_path(), file, replace, skip)
+    run_restore(config_path(), file, replace, skip, KeyOptions(**options))
 
 
 @tillwatch.command()
 @config_option
+@new_keys_option
 @skip_option
-def after_restore(skip: tuple[str, ...]) -> None:
+def after_restore(new_keys: bool, skip: tuple[str, ...]) -> None:
     """Make a database safe that was restored by other means, such as from a snapshot."""
     from gateway.cli.restore import run_after_restore
 
-    run_after_restore(config_path(), skip)
+    run_after_restore(config_path(), skip, new_keys)
 
 
 @tillwatch.command()

@@ -13,6 +13,7 @@ import psycopg
 import uvloop
 
 from gateway.cli.configuration import configure
+from gateway.cli.restored_keys import KeyOptions, RestoredKeys
 from gateway.core import clock
 from gateway.core.errors import Invalid, SetupError
 from gateway.infra.cluster import database_url
@@ -24,11 +25,12 @@ from gateway.infra.schema_version import (
     is_restore_loaded,
     require_restore_finished,
 )
-from gateway.infra.secrets import key_file
+from gateway.infra.secrets import create_key_files, vaults_here
 from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
-from gateway.operations import backups, restoring
-from gateway.operations.archive import CONFIG, Archive, read_archive, write_archive
+from gateway.operations import backups, recovery_key, restoring, rotation
+from gateway.operations.archive import read_archive
+from gateway.operations.lost_keys import give_up_what_is_lost
 from gateway.operations.restoring import Resumed
 from gateway.operations.skipping import MAX_SKIP, Skip
 from gateway.payments.wallet_report import gap_limit
@@ -44,22 +46,20 @@ Next:
   4. Do again what was done since: keys revoked, people removed, wallets changed."""
 
 
-def run_restore(config: Path | None, source: IO[bytes], replace: bool, skip: Sequence[str]) -> None:
+def run_restore(
+    config: Path | None, source: IO[bytes], replace: bool, skip: Sequence[str], options: KeyOptions
+) -> None:
     with ExitStack() as stack:
         if not source.seekable():
             pipe, source = source, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, source)
         archive = stack.enter_context(read_archive(source))
-        if config and not config.exists():
-            if (text := archive.file(CONFIG)) is None:
-                raise SetupError(f"This backup holds no settings. Put your own at {config}.")
-            config.parent.mkdir(parents=True, exist_ok=True)
-            _write(config, text)
-            click.echo(f"Wrote the backup's settings to {config}")
+        keys = RestoredKeys(archive, options)
+        if config:
+            keys.provide_config(config)
         settings, catalog = configure(config, "restore")
         counts = _counts_by_scope(skip, catalog)
-        _require_key(settings, archive)
-        _require_signing_key(settings, archive)
+        keys.choose(settings)
 
         url = stack.enter_context(database_url(settings))
         check_reachable(url)
@@ -72,15 +72,20 @@ def run_restore(config: Path | None, source: IO[bytes], replace: bool, skip: Seq
                         "The database holds a gateway already. Nothing was changed. "
                         "Use an empty one, or --replace, which first saves what is there."
                     )
-                _save_what_is_there(url, settings, config)
+                _save_what_is_there(url, settings)
             restoring.begin_restore(connection)
-            _install_keys(settings, archive)
+            keys.install(settings)
             archive.load_into(url)
             connection.execute("ANALYZE")
-        _resume(url, lambda unit: restoring.finish_restore(unit, catalog, counts, clock.now()))
+        _resume(
+            url,
+            settings,
+            options.new_keys,
+            lambda unit: restoring.finish_restore(unit, catalog, counts, clock.now()),
+        )
 
 
-def run_after_restore(config: Path | None, skip: Sequence[str]) -> None:
+def run_after_restore(config: Path | None, skip: Sequence[str], new_keys: bool) -> None:
     settings, catalog = configure(config, "restore")
     counts = _counts_by_scope(skip, catalog)
     with database_url(settings) as url:
@@ -93,10 +98,13 @@ def run_after_restore(config: Path | None, skip: Sequence[str]) -> None:
                 require_restore_finished(connection)
                 if not restoring.holds_a_gateway(connection):
                     raise SetupError("This database holds no gateway.")
-        if is_loaded:
-            _resume(url, lambda unit: restoring.finish_restore(unit, catalog, counts, clock.now()))
-        else:
-            _resume(url, lambda unit: restoring.resume(unit, catalog, counts, {}, clock.now()))
+
+        async def resume(unit: Unit) -> Resumed:
+            if is_loaded:
+                return await restoring.finish_restore(unit, catalog, counts, clock.now())
+            return await restoring.resume(unit, catalog, counts, {}, clock.now())
+
+        _resume(url, settings, new_keys, resume)
 
 
 def _counts_by_scope(options: Sequence[str], catalog: Catalog) -> dict[str, int]:
@@ -111,60 +119,38 @@ def _counts_by_scope(options: Sequence[str], catalog: Catalog) -> dict[str, int]
     return counts
 
 
-def _require_key(settings: Settings, archive: Archive) -> None:
-    """The key that will be in force afterwards has to open the backup."""
-    path = key_file(settings, "secret")
-    if not settings.secret_key and archive.file(path.name):
-        return
-    if not settings.secret_key and not path.exists():
-        raise SetupError(f"This backup holds no keys. Put your own in {path.parent}.")
-    backups.require_key_of(archive.manifest, settings)
-
-
-def _require_signing_key(settings: Settings, archive: Archive) -> None:
-    """Likewise, but a host with no worker needs none."""
-    path = key_file(settings, "signing")
-    if settings.signing_key or (path.exists() and not archive.file(path.name)):
-        backups.require_signing_key_of(archive.manifest, settings)
-
-
-def _save_what_is_there(url: str, settings: Settings, config: Path | None) -> None:
+def _save_what_is_there(url: str, settings: Settings) -> None:
+    """Its keys stay in the data folder."""
     settings.data_path.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = settings.data_path / backups.usual_name(clock.now(), "replaced")
-    files = backups.files_to_keep(settings, config)
     with new_private_file(path) as file:
-        write_archive(file, url, backups.describe_database(url), files)
+        backups.take_backup(file, url, settings, None, None)
     click.echo(f"Saved what the database held as {path}")
 
 
-def _install_keys(settings: Settings, archive: Archive) -> None:
-    for name, setting in backups.configured_keys(settings).items():
-        path, key = settings.data_path / name, archive.file(name)
-        if setting or key is None or (path.exists() and path.read_bytes() == key):
-            continue
-        settings.data_path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if path.exists():
-            aside = path.rename(f"{path}.replaced-{clock.now():%Y%m%dT%H%M%SZ}")
-            click.echo(f"Moved another key aside, to {aside}")
-        _write(path, key)
-
-
-def _write(path: Path, content: bytes) -> None:
-    with new_private_file(path) as file:
-        file.write(content)
-
-
-def _resume(url: str, work: Callable[[Unit], Awaitable[Resumed]]) -> None:
+def _resume(
+    url: str, settings: Settings, new_keys: bool, work: Callable[[Unit], Awaitable[Resumed]]
+) -> None:
     async def run() -> list[str]:
-        async with Database(url) as database, database.unit() as unit:
-            resumed = await work(unit)
-            return [
-                f"The data is as it was at {resumed.as_of:%Y-%m-%d %H:%M:%S} UTC.",
-                *[await _describe(unit, skip) for skip in resumed.skips],
-            ]
+        async with Database(url) as database:
+            async with database.unit() as unit:
+                losses = await give_up_what_is_lost(unit, vaults, clock.now()) if new_keys else []
+                resumed = await work(unit)
+                lines = [
+                    f"The data is as it was at {resumed.as_of:%Y-%m-%d %H:%M:%S} UTC.",
+                    *[await _describe(unit, skip) for skip in resumed.skips],
+                ]
+            for name in await rotation.catch_up(database, vaults):
+                lines.append(f"It is from before the {name} key was rotated. That is done again.")
+        return lines + losses
 
     upgrade_schema(url)
+    if new_keys:
+        create_key_files(settings)
+    vaults = vaults_here(settings)
     click.echo("\n".join([*uvloop.run(run()), NEXT_STEPS]))
+    if not recovery_key.is_set_up(settings):
+        click.echo(f"\n{recovery_key.NONE_IS_SET_UP}, and backups need one. {recovery_key.REMEDY}")
 
 
 async def _describe(unit: Unit, skip: Skip) -> str:

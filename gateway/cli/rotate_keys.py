@@ -13,7 +13,7 @@ from gateway.core.errors import SetupError
 from gateway.infra.cluster import database_url
 from gateway.infra.secrets import KeyName, Vault, add_key, configured_key
 from gateway.infra.settings import Settings
-from gateway.operations.rotation import KEYS_LOCK, finish_rotation, is_unfinished
+from gateway.operations.rotation import KEYS_LOCK, finish_rotation, unfinished
 
 
 def run_rotate_keys(config: Path | None, names: Sequence[KeyName]) -> None:
@@ -35,7 +35,8 @@ async def _rotate(names: Sequence[KeyName], runtime: Runtime) -> None:
         async with database.unit() as unit:
             if "signing" in vaults:
                 await check_signing_key(unit, vaults["signing"])
-            fresh = [name for name in names if not await is_unfinished(unit, name, vaults[name])]
+            begun = await unfinished(unit, vaults)
+        fresh = [name for name in names if name not in begun]
         _require_files(settings, fresh)
         for name in fresh:
             add_key(settings, name)

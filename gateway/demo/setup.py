@@ -21,6 +21,7 @@ from gateway.infra.cluster import database_url
 from gateway.infra.database import Unit
 from gateway.infra.migrate import upgrade_schema
 from gateway.infra.secrets import Vault, create_key_files
+from gateway.operations.recovery_key import keep_public_half, new_recovery_key
 from gateway.processes import library
 from gateway.processes.authority import Actor
 from gateway.processes.definitions import publish
@@ -135,6 +136,7 @@ def summary(config: Path, state: DemoState) -> dict[str, object]:
         "api_key": state.api_key,
         "config": str(config),
         "shop_url": state.shop_url,
+        "recovery_key": state.recovery_key,
         "dashboard": {
             "url": f"{state.gateway_url}/dashboard",
             "email": EMAIL,
@@ -156,6 +158,8 @@ def set_up(config: Path) -> None:
     settings, catalog = configure(config, "demo")
     state = read_state(config.parent)
     create_key_files(settings)
+    state.recovery_key = state.recovery_key or new_recovery_key()
+    keep_public_half(settings, state.recovery_key)
     with database_url(settings) as url:
         upgrade_schema(url)
         run_with(settings, catalog, url, lambda runtime: set_up_store(runtime, state))

@@ -26,6 +26,7 @@ class DemoState(Struct):
     approver_codes: list[str] = []
     endpoint_id: str = ""
     webhook_secret: str = ""
+    recovery_key: str = ""
 
     @property
     def chains(self) -> list[AnyChain]:

@@ -7,7 +7,7 @@ The earlier ones still open old backups and old wallets.
 import base64
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -174,3 +174,15 @@ class Vault:
                 "If it has been rotated, copy it from the host where that was done",
             )
         self._in_force = fitting[0]
+
+
+Vaults = Mapping[KeyName, Vault]
+
+
+def vaults_here(settings: Settings) -> Vaults:
+    """A host need not have both keys."""
+    return {
+        name: Vault.open(settings, name)
+        for name in KEY_NAMES
+        if configured_key(settings, name) or key_file(settings, name).exists()
+    }

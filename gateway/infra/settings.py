@@ -120,6 +120,7 @@ class Settings(Section, frozen=True):
     database_url: str | None = None
     secret_key: str | None = None
     signing_key: str | None = None
+    recovery_public_key: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
     lease_seconds: Seconds = 10

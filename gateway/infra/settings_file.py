@@ -55,12 +55,14 @@ def load_settings(
     for key in {"log_level", "log_format"} & data.keys():
         data[key] = str(data[key]).strip().lower()
     settings = convert(data, Settings, from_text=True)
-    public_url = _base_url("public_url", settings.public_url, settings.web.port)
+    public_url = base_url(
+        "public_url", settings.public_url or f"http://127.0.0.1:{settings.web.port}"
+    )
     if dashboard := settings.dashboard:
         # The server would share the port, and answer payers with either at random.
         if dashboard.port == settings.web.port:
             raise Invalid("dashboard.port", "must not be web.port")
-        url = _base_url("dashboard.url", dashboard.url, dashboard.port)
+        url = base_url("dashboard.url", dashboard.url or f"http://127.0.0.1:{dashboard.port}")
         settings = replace(
             settings, dashboard=replace(dashboard, url=url.removesuffix("/dashboard"))
         )
@@ -116,8 +118,8 @@ def _text_of(path: Path, with_signing_key: bool) -> str:
     return re.sub("\r\n?", "\n", buffer[:size].decode("utf-8-sig"))
 
 
-def _base_url(key: str, url: str, port: int) -> str:
-    url = check_url(key, url or f"http://127.0.0.1:{port}").rstrip("/")
+def base_url(key: str, url: str) -> str:
+    url = check_url(key, url).rstrip("/")
     if re.search("[?#@]", url):
         raise Invalid(key, "must not have a query, a fragment or a login")
     return url

@@ -54,7 +54,7 @@ async def payout_states(unit: Unit) -> list[PayoutState]:
         """
         SELECT store_id, network, frozen FROM signer
         JOIN signer_state ON signer_id = signer.id
-        WHERE purpose = 'hot'
+        WHERE purpose = 'hot' AND retired_at IS NULL
         UNION ALL
         SELECT store_id, network, 'own_wallet' FROM wallet_freeze
         ORDER BY 1, 2

@@ -4,8 +4,8 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
@@ -49,17 +49,22 @@ def _running(name: str, url: str, *options: str, **pipes: Any) -> Iterator[subpr
     target: dict[str, Any] = conninfo_to_dict(url)
     secret = {"PGPASSWORD": target.pop("password")} if "password" in target else {}
     command = [_program(name, url), "--no-password", "--dbname", make_conninfo(**target), *options]
-    with tempfile.TemporaryFile("w+", errors="replace") as errors:
-        with subprocess.Popen(command, stderr=errors, env=os.environ | secret, **pipes) as process:
-            try:
-                yield process
-            except BaseException:
-                # It may be waiting for a lock, and would be waited for in turn.
-                process.kill()
-                raise
-        if process.returncode:
-            errors.seek(0)
-            raise SetupError(errors.readline().strip() or f"{name} was stopped.")
+    # Its errors go to no file, as the disk may be full.
+    pipes |= {"stderr": subprocess.PIPE, "env": os.environ | secret}
+    with subprocess.Popen(command, **pipes) as process, ThreadPoolExecutor(1) as reader:
+        errors = reader.submit(cast(IO[bytes], process.stderr).read)
+        try:
+            yield process
+            if process.stdin:
+                process.stdin.close()
+            process.wait()
+        except BaseException:
+            # It may be waiting for a lock, and would be waited for in turn.
+            process.kill()
+            raise
+    if process.returncode:
+        first_line = errors.result().decode(errors="replace").partition("\n")[0]
+        raise SetupError(first_line.strip() or f"{name} was stopped.")
 
 
 def _program(name: str, url: str) -> str:

@@ -10,14 +10,14 @@ short is finished by running it again.
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import datetime
 
 from gateway.core import clock
 from gateway.core.errors import SetupError
 from gateway.infra.database import Database, Unit
 from gateway.infra.key_holders import KeyHolder, announce_keys, key_holders
-from gateway.infra.secrets import INSTALLATION, KeyName, Vault
+from gateway.infra.secrets import INSTALLATION, KeyName, Vault, Vaults
 from gateway.operations.resealing import reseal
 from gateway.stores import audit
 from gateway.stores.stores import store_ids
@@ -25,8 +25,6 @@ from gateway.stores.stores import store_ids
 # A rotation holds it alone. Backups share it, so that their keys and their data belong together.
 KEYS_LOCK = "hashtextextended('keys', 0)"
 TAKE_UP_SECONDS = 10
-
-Vaults = Mapping[KeyName, Vault]
 
 # Something that was sealed with the key in force before any rotation now under way.
 _EARLIER_SEALS: dict[KeyName, str] = {
@@ -38,8 +36,7 @@ _EARLIER_SEALS: dict[KeyName, str] = {
 }
 
 
-async def is_unfinished(unit: Unit, name: KeyName, vault: Vault) -> bool:
-    """Whether the vault's newest key has yet to take over."""
+async def _is_unfinished(unit: Unit, name: KeyName, vault: Vault) -> bool:
     newest = vault.newest
     for is_finished in await unit.column(
         bool,
@@ -52,7 +49,21 @@ async def is_unfinished(unit: Unit, name: KeyName, vault: Vault) -> bool:
     ):
         return not is_finished
     earlier = await unit.column(list[str], _EARLIER_SEALS[name])
-    return len(vault.generations) > 1 and not any(newest.opens(*each) for each in earlier)
+    return len(vault.generations) > 1 and all(
+        vault.opens(*each) and not newest.opens(*each) for each in earlier
+    )
+
+
+async def unfinished(unit: Unit, vaults: Vaults) -> list[KeyName]:
+    """Those whose newest key has yet to take over."""
+    return [name for name, vault in vaults.items() if await _is_unfinished(unit, name, vault)]
+
+
+async def catch_up(database: Database, vaults: Vaults) -> list[KeyName]:
+    """Restored data would bring back the keys of its time, which may have been stolen since."""
+    if names := await database.run(lambda unit: unfinished(unit, vaults)):
+        await finish_rotation(database, {name: vaults[name] for name in names})
+    return names
 
 
 async def last_rotation(unit: Unit) -> datetime | None:

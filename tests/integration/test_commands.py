@@ -15,6 +15,7 @@ import tomlkit
 from gateway.demo.run import free_port
 from gateway.demo.setup import FIXED_RATES
 from gateway.infra.cluster import PrivateCluster
+from gateway.operations.recovery_key import public_half
 from tests.support.commands import family_of, in_background, is_alive, running_demo, tillwatch
 from tests.support.gateway import section_for
 from tests.support.shop import Shop, pay, pay_and_confirm
@@ -46,12 +47,13 @@ def test_from_init_to_a_paid_payment_through_every_kind_of_kill(tmp_path, chain)
     shop = Shop(f"http://127.0.0.1:{port}", re.search(r"tw_test_\w+", initialised.stdout)[0])
     config, data_dir = folder / "tillwatch.toml", folder / "tillwatch-data"
     assert [path.stat().st_mode & 0o077 for path in (config, data_dir / "secret.key")] == [0, 0]
+    recovery_key = re.search(r"AGE-SECRET-KEY-1\w+", initialised.stdout)[0]
+    assert (data_dir / "recovery.pub").read_text().strip() == public_half(recovery_key)
     cluster = PrivateCluster(data_dir)
     assert cluster.server() is None
     assert "already has a store" in tillwatch(folder, *INIT).stderr
 
     settings = tomlkit.parse(config.read_text())
-    settings["web"]["port"] = port
     rates = {"sources": [], "fixed": FIXED_RATES}
     settings.update(rates=rates, networks={"dev-a": section_for(chain)})
     config.write_text(tomlkit.dumps(settings))

@@ -19,17 +19,25 @@ from gateway.demo.dev_chain import TOKENS
 from gateway.demo.run import free_port
 from gateway.infra.cluster import PrivateCluster
 from gateway.infra.settings_file import load_settings
-from gateway.operations.archive import DUMP, read_archive
+from gateway.operations.archive import DUMP, SEALED_FILES, read_archive, seal_files
 from gateway.operations.backups import take_backup
+from gateway.operations.recovery_key import public_half
 from gateway.operations.restoring import holds_a_gateway
 from gateway.operations.skipping import networks_skipped_too_little
 from tests.support.anvil import running_chain
 from tests.support.commands import TILLWATCH, in_background, tillwatch
 from tests.support.dashboard import PASSWORD, add_person
-from tests.support.gateway import Gateway, clean_environment, new_database, section_for
+from tests.support.gateway import (
+    RECOVERY_KEY,
+    Gateway,
+    clean_environment,
+    empty_database,
+    new_database,
+    section_for,
+)
 from tests.support.probes import http, metrics_at
 from tests.support.regtest import running_regtest
-from tests.support.shop import pay, pay_and_confirm
+from tests.support.shop import Shop, pay, pay_and_confirm
 from tests.support.treasury import Treasury, new_address
 from tests.support.waiting import eventually
 from watchers.start import last_height_before
@@ -137,7 +145,9 @@ def test_a_gateway_is_not_overwritten_by_mistake(lost):
 def test_another_signing_key_is_neither_backed_up_nor_restored_with(lost):
     settings = load_settings(lost.gateway.config, {"TILLWATCH_SIGNING_KEY": 64 * "a"})
     with pytest.raises(Invalid, match="signing_key"):
-        take_backup(io.BytesIO(), lost.gateway.database_url, settings, None, with_keys=True)
+        take_backup(
+            io.BytesIO(), lost.gateway.database_url, settings, None, public_half(RECOVERY_KEY)
+        )
     refused = tillwatch(lost.folder, "restore", lost.backup, TILLWATCH_SIGNING_KEY=64 * "a")
     assert "signing_key: is not the key" in refused.stderr
 
@@ -260,11 +270,16 @@ def test_a_pipe_is_enough_for_a_bare_machine_and_a_cut_restore_can_be_run_again(
     kept = [
         line
         for line in settings
-        if not line.startswith(("database_url", "secret_key", "signing_key"))
+        if not line.startswith(("database_url", "secret_key", "signing_key", "recovery"))
     ]
     with zipfile.ZipFile(lost.backup) as original:
         members = {name: original.read(name) for name in original.namelist()}
-    members["tillwatch.toml"] = "\n".join(kept)
+    with lost.backup.open("rb") as file, read_archive(file) as archive:
+        archive.unseal(RECOVERY_KEY)
+    files = archive.files | {"tillwatch.toml": "\n".join(kept).encode()}
+    members[SEALED_FILES] = seal_files(files, public_half(RECOVERY_KEY))
+    (tmp_path / "paper.txt").write_text(RECOVERY_KEY)
+    with_paper = ("--recovery-key-file", "paper.txt")
 
     def restore(members, *options):
         with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
@@ -276,11 +291,11 @@ def test_a_pipe_is_enough_for_a_bare_machine_and_a_cut_restore_can_be_run_again(
 
     data_dir = tmp_path / "tillwatch-data"
     with PrivateCluster(data_dir).in_use():
-        assert restore({**members, DUMP: members[DUMP][:-2000]}).returncode == 1
+        assert restore({**members, DUMP: members[DUMP][:-2000]}, *with_paper).returncode == 1
         assert "has not finished" in tillwatch(tmp_path, "worker").stderr
         assert b"skipped addresses 5 to 104" in succeeded(restore(members))
         key = data_dir / "secret.key"
-        assert (key.read_text(), key.stat().st_mode & 0o077) == (
+        assert (key.read_text().strip(), key.stat().st_mode & 0o077) == (
             lost.gateway.settings["secret_key"],
             0,
         )
@@ -288,9 +303,37 @@ def test_a_pipe_is_enough_for_a_bare_machine_and_a_cut_restore_can_be_run_again(
         assert b"skipped addresses 5 to 204" in succeeded(restore(members, "--replace"))
         (saved,) = data_dir.glob("replaced-*.zip")
         with saved.open("rb") as file, read_archive(file) as archive:
-            assert archive.file("secret.key") == key.read_bytes()
+            assert archive.files == {}
+        assert (data_dir / "recovery.pub").read_text().strip() == public_half(RECOVERY_KEY)
         again = tillwatch(tmp_path, "after-restore", "--skip", f"{LITECOIN}=7", "--skip", "9")
         assert "skipped addresses 205 to 211" in succeeded(again)
+
+
+def test_with_the_signing_key_lost_money_is_still_swept_and_payouts_wait_for_an_owner(
+    lost, cluster, tmp_path
+):
+    # The restored gateway has had its turn, and must not be the one that sweeps.
+    lost.gateway.kill(*lost.gateway.processes)
+    chain, networks = lost.treasury.chain, lost.gateway.settings["networks"]
+    gateway = Gateway(tmp_path, empty_database(cluster), {"dev-a": networks["dev-a"]})
+    report = succeeded(tillwatch(tmp_path, "restore", lost.backup, "--new-keys", "--skip", "200"))
+    old = gateway.sql("SELECT address FROM signer WHERE retired_at IS NOT NULL")
+    assert len(old) == 2 and all(address in report for (address,) in old)
+    ((gas,),) = gateway.sql(
+        "SELECT address FROM signer WHERE purpose = 'gas' AND retired_at ISNULL"
+    )
+    chain.pay(gas, "ETH", Decimal(1))
+    with gateway:
+        treasury = Treasury(gateway, chain, None, None, TOKENS)
+        shop = Shop(gateway.url, lost.shop.api_key, lost.shop.store_id)
+        before = treasury.held_by(lost.shop.cold, "USDT")
+        pay(chain, lost.known, "900", "USDT")
+        treasury.mining_until(
+            lambda: treasury.held_by(lost.shop.cold, "USDT") == before + 900, lambda: gateway.log
+        )
+        treasury.until_booked(shop, "ETH", hot_wallet=0)
+        assert shop.http.post("/payout", json=lost.payout).json()["code"] == "payouts_frozen"
+    assert "Traceback" not in gateway.log
 
 
 def test_a_damaged_backup_is_refused(lost):
@@ -303,7 +346,7 @@ def test_a_damaged_backup_is_refused(lost):
             pass
 
 
-def test_a_backup_that_is_stopped_leaves_no_file_with_the_keys(gateway, tmp_path):
+def test_an_unfinished_backup_shows_no_key_and_goes_when_it_is_stopped(gateway, tmp_path):
     with psycopg.connect(gateway.database_url) as blocker:
         blocker.execute("LOCK TABLE backup")
         with in_background(tmp_path, "backup", "--config", gateway.config) as backup:
@@ -312,5 +355,8 @@ def test_a_backup_that_is_stopped_leaves_no_file_with_the_keys(gateway, tmp_path
                     "SELECT FROM pg_stat_activity WHERE application_name = 'pg_dump'"
                 )
             )
-            assert [each.suffix for each in tmp_path.iterdir()] == [".partial"]
+            # What a kill would leave, once the buffer has gone to the disk.
+            (draft,) = tmp_path.iterdir()
+            assert draft.suffix == ".partial"
+            assert gateway.settings["secret_key"].encode() not in draft.read_bytes()
     assert (backup.returncode, list(tmp_path.iterdir())) == (1, [])

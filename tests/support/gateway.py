@@ -22,6 +22,7 @@ from gateway.demo.setup import FIXED_RATES
 from gateway.infra.database import Database
 from gateway.infra.schema_listing import LISTING_FILE
 from gateway.networks.catalog import Catalog
+from gateway.operations.recovery_key import new_recovery_key, public_half
 from gateway.stores.api_keys import NewKey, create_api_key
 from gateway.stores.stores import NewStore, create_store, load_store
 from gateway.stores.wallets import confirm_wallet
@@ -29,6 +30,8 @@ from tests.support.forked import Forked
 from tests.support.list_schema import REGENERATE, migrated_listing
 from tests.support.shop import Shop
 from tests.support.waiting import eventually
+
+RECOVERY_KEY = new_recovery_key()
 
 
 def clean_environment():
@@ -102,6 +105,7 @@ class Gateway:
             "database_url": database_url,
             "secret_key": secrets.token_hex(32),
             "signing_key": secrets.token_hex(32),
+            "recovery_public_key": public_half(RECOVERY_KEY),
             "lease_seconds": 2,
             "web": {"port": port},
             "webhooks": {"allow": ["127.0.0.0/8"]},

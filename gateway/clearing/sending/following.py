@@ -117,6 +117,9 @@ class Follower:
 
     async def _raised(self) -> Attempt | None:
         network, first, last = self.nodes.network, self.attempts[0], self.attempts[-1]
+        # A wallet whose key is lost can only send again what it has signed.
+        if not self.signer.sealed_key:
+            return None
         if clock.now() - last.signed_at < timedelta(seconds=network.bump_after_seconds):
             return None
         doublings = min((clock.now() - first.signed_at) // CEILING_DOUBLES_EVERY, 30)

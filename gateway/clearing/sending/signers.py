@@ -64,7 +64,7 @@ _SIGNERS = """
 
 
 async def signer_of(unit: Unit, store_id: str, purpose: Purpose) -> Signer | None:
-    sql = f"{_SIGNERS} WHERE store_id = %(id)s AND purpose = %(purpose)s"
+    sql = f"{_SIGNERS} WHERE store_id = %(id)s AND purpose = %(purpose)s AND retired_at IS NULL"
     return await unit.row(Signer, sql, id=store_id, purpose=purpose)
 
 
@@ -74,7 +74,7 @@ async def load_signer(unit: Unit, signer_id: str) -> Signer:
 
 
 async def signers_on(unit: Unit, network: Network) -> list[Signer]:
-    sql = f"{_SIGNERS} WHERE livemode = %(livemode)s AND address IS NOT NULL"
+    sql = f"{_SIGNERS} WHERE livemode = %(livemode)s AND address IS NOT NULL AND retired_at IS NULL"
     return await unit.rows(Signer, sql, livemode=network.livemode)
 
 
@@ -98,7 +98,7 @@ async def make_missing_keys(unit: Unit, vault: Vault, now: datetime) -> None:
         UNION ALL
         SELECT store_id, purpose, address_secret
         FROM signer JOIN store ON store.id = store_id
-        WHERE sealed_key IS NULL
+        WHERE sealed_key IS NULL AND retired_at IS NULL
         """,
     ):
         # Not random, so that a backup from before the wallet leads to the same key again.
@@ -107,7 +107,7 @@ async def make_missing_keys(unit: Unit, vault: Vault, now: datetime) -> None:
             """
             INSERT INTO signer AS old (id, store_id, purpose, address, sealed_key)
             VALUES (%(id)s, %(store_id)s, %(purpose)s, %(address)s, %(sealed)s)
-            ON CONFLICT (store_id, purpose) DO UPDATE
+            ON CONFLICT (store_id, purpose) WHERE retired_at IS NULL DO UPDATE
             SET address = excluded.address, sealed_key = excluded.sealed_key
             WHERE old.sealed_key IS NULL
             """,
@@ -129,6 +129,45 @@ async def check_signing_key(unit: Unit, vault: Vault) -> None:
             key_of(signer, vault)
         except InvalidTag:
             raise Invalid("signing_key", "is not the key of this database's wallets") from None
+
+
+async def give_up_lost_wallets(unit: Unit, vault: Vault, now: datetime) -> list[Signer]:
+    """Retires those that the vault cannot open, and makes their successors."""
+    wallets = await unit.rows(Signer, f"{_SIGNERS} WHERE sealed_key IS NOT NULL ORDER BY signer.id")
+    lost = [
+        each
+        for each in wallets
+        if not vault.opens(each.sealed_key, f"{each.store_id} {each.purpose}")
+    ]
+    for signer in lost:
+        await unit.execute(
+            """
+            UPDATE signer SET sealed_key = NULL, retired_at = coalesce(retired_at, %(now)s)
+            WHERE id = %(id)s
+            """,
+            id=signer.id,
+            now=now,
+        )
+        await unit.execute(
+            """
+            WITH successor AS (
+                INSERT INTO signer (id, store_id, purpose)
+                VALUES (%(id)s, %(store_id)s, %(purpose)s)
+                ON CONFLICT DO NOTHING RETURNING id, purpose
+            )
+            -- The lost wallet may have made payouts that the data lacks, and nothing watches it.
+            INSERT INTO signer_state (signer_id, network, frozen, frozen_at)
+            SELECT DISTINCT successor.id, network, 'unknown_transactions', %(now)s::timestamptz
+            FROM successor, signer_state JOIN signer ON signer.id = signer_id
+            WHERE successor.purpose = 'hot' AND signer.store_id = %(store_id)s
+            """,
+            now=now,
+            id=new_id("sgn", now),
+            store_id=signer.store_id,
+            purpose=signer.purpose,
+        )
+    await make_missing_keys(unit, vault, now)
+    return lost
 
 
 async def lock_state(unit: Unit, signer_id: str, network: str) -> SignerState:

@@ -23,8 +23,16 @@ signer = Table(
     # Both are empty until a worker, which alone has the signing key, has made them.
     optional("address", Text),
     optional("sealed_key", Text),
+    # Another has taken its place. With no `sealed_key`, that is because its key was lost.
+    optional("retired_at", Moment),
     one_of("purpose", "gas", "hot"),
-    UniqueConstraint("store_id", "purpose"),
+    Index(
+        "signer_in_use",
+        "store_id",
+        "purpose",
+        unique=True,
+        postgresql_where=text("retired_at IS NULL"),
+    ),
 )
 
 signer_state = Table(

@@ -105,7 +105,7 @@ async def gas_wallets(unit: Unit) -> list[GasWallet]:
             WHERE store_id = signer.store_id AND network = confirmed.network
               AND account = 'gas_wallet'
         ) AS booked ON true
-        WHERE purpose = 'gas' AND scope = 'evm'
+        WHERE purpose = 'gas' AND scope = 'evm' AND signer.retired_at IS NULL
         GROUP BY 1, 2, 3
         ORDER BY 1, 3
         """,

@@ -2,16 +2,20 @@
 
 import asyncio
 import shutil
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 import psycopg
 from msgspec import Struct
 
 from gateway.core import clock
+from gateway.core.errors import Invalid, SetupError
 from gateway.core.ids import id_floor
 from gateway.infra.health import storage_fault
 from gateway.infra.schema_listing import Difference, schema_differences
-from gateway.operations.backups import configured_keys, last_backup
+from gateway.infra.secrets import KEY_NAMES, key_file, vaults_here
+from gateway.operations import recovery_key, rotation
+from gateway.operations.backups import last_backup
 from gateway.operations.doctor.findings import Finding, Findings, Patient
 from gateway.operations.skipping import networks_skipped_too_little
 
@@ -86,15 +90,26 @@ async def check_files(patient: Patient) -> Findings:
     ):
         text = f"{folder} has {free // 2**20} MB left."
         yield Finding("warning", "disk", text, "Make room: a full disk stops all payments.")
-    for name in configured_keys(patient.settings):
-        if (path := folder / name).exists() and path.stat().st_mode & 0o077:
+    for name in KEY_NAMES:
+        if (path := key_file(patient.settings, name)).exists() and path.stat().st_mode & 0o077:
             yield Finding("warning", "keys", f"{path} is not private.", f"Run: chmod 600 {path}")
+
+
+async def check_rotation(patient: Patient) -> Findings:
+    # A key that cannot be read is another check's finding.
+    with suppress(SetupError, Invalid):
+        async with patient.database.unit() as unit:
+            names = await rotation.unfinished(unit, vaults_here(patient.settings))
+        for name in names:
+            text = f"The rotation of the {name} key has not finished."
+            yield Finding("fault", "keys", text, f"Run: tillwatch rotate-keys --{name}")
 
 
 async def check_backups(patient: Patient) -> Findings:
     async with patient.database.unit() as unit:
         last = await last_backup(unit)
         (restored_at,) = await unit.column(datetime, "SELECT max(made_at) FROM address_skip")
+        rotated_at = await rotation.last_rotation(unit)
         short = await networks_skipped_too_little(unit)
     for network in short:
         yield Finding(
@@ -105,11 +120,20 @@ async def check_backups(patient: Patient) -> Findings:
             f"Stop the gateway, and run: tillwatch after-restore --skip {network}=COUNT",
         )
 
+    try:
+        recovery_key.read_public_key(patient.settings)
+    except SetupError as error:
+        cause, _, remedy = str(error).rpartition(". ")
+        yield Finding("fault", "backup", f"{cause}, so backups leave out the keys.", remedy)
+        return
+
     wallets = [wallet.id for store in patient.stores for wallet in store.wallets]
     if restored_at and (last is None or restored_at > last):
         text = "None has been taken since the restore."
     elif last is None:
         text = "None has been taken. Without one, unswept EVM money is lost with this database."
+    elif rotated_at and rotated_at > last:
+        text = "None has been taken since the keys were rotated, so none has the new ones."
     elif any(each >= id_floor("wal", last) for each in wallets):
         text = "A wallet is newer than the last backup, which cannot find its addresses."
     else:

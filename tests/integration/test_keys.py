@@ -1,15 +1,22 @@
-"""The keys are replaced under a running gateway, and nothing that people hold stops working."""
+"""The keys are replaced under a running gateway, sealed in its backups, and lost."""
 
+import re
 import secrets
 import shutil
 import subprocess
 import sys
+import tempfile
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pyotp
 import pytest
+import tomlkit
 
+from gateway.cli.backup import run_backup
+from gateway.cli.restore import run_restore
+from gateway.cli.restored_keys import KeyOptions
 from gateway.cli.rotate_keys import run_rotate_keys
 from gateway.core import clock
 from gateway.core.errors import Invalid, SetupError
@@ -18,21 +25,42 @@ from gateway.infra.secrets import KEY_NAMES, Vault, add_key, create_key_files, k
 from gateway.infra.settings import Settings
 from gateway.infra.settings_file import load_settings
 from gateway.operations import rotation
+from gateway.operations.archive import DUMP, MANIFEST, SEALED_FILES
+from gateway.operations.recovery_key import new_recovery_key
 from gateway.operations.resealing import SEALED_COLUMNS
 from gateway.processes.credentials import headers_for, save_credential
 from gateway.stores import two_step
+from tests.support.commands import tillwatch
 from tests.support.dashboard import Person, add_person
-from tests.support.gateway import Gateway, clean_environment, in_database, new_database
+from tests.support.gateway import (
+    RECOVERY_KEY,
+    Gateway,
+    clean_environment,
+    empty_database,
+    in_database,
+    new_database,
+)
 from tests.support.servers import Receiver
+from tests.support.shop import Shop
+from tests.support.terminal import at_a_terminal
 from tests.support.waiting import eventually
 
 SERVICE = "https://erp.example.com/orders"
 
 
-def rotate(config, *names):
+def aside(command, *arguments):
     # On a thread of its own, as Playwright keeps a loop running on this one.
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(run_rotate_keys, config, names or KEY_NAMES).result()
+        thread.submit(command, *arguments).result()
+
+
+def rotate(config, name):
+    aside(run_rotate_keys, config, [name])
+
+
+def restore(site, config, recovery_key_file=None, new_keys=False):
+    with site.backup.open("rb") as file:
+        aside(run_restore, config, file, False, [], KeyOptions(recovery_key_file, new_keys))
 
 
 @pytest.fixture(scope="module")
@@ -52,16 +80,20 @@ def site(tmp_path_factory, cluster):
 
         async def seal(unit):
             vault, now = Vault.open(settings), clock.now()
-            await two_step.turn_on(unit, vault, account_id, totp.secret, totp.at(now), now)
             await save_credential(unit, vault, shop.store_id, SERVICE, "X-Key", "sesame", now)
+            return await two_step.turn_on(unit, vault, account_id, totp.secret, totp.at(now), now)
 
         def ask_once():
             body, headers = {"amount": "5"}, {"Idempotency-Key": "first"}
             return shop.http.post("/payment", json=body, headers=headers).json()
 
-        in_database(gateway.database_url, seal)
+        codes, first_answer = in_database(gateway.database_url, seal), ask_once()
         eventually(lambda: gateway.sql("SELECT FROM signer WHERE sealed_key IS NOT NULL") != [])
+        run_backup(gateway.config, str(backup := gateway.config.with_name("backup.zip")), True)
         yield SimpleNamespace(
+            backup=backup,
+            first_keys=[key for name in KEY_NAMES for key in read_keys(settings, name)],
+            codes=codes,
             gateway=gateway,
             settings=settings,
             shop=shop,
@@ -69,7 +101,7 @@ def site(tmp_path_factory, cluster):
             person=person,
             totp=totp,
             ask_once=ask_once,
-            first_answer=ask_once(),
+            first_answer=first_answer,
         )
         assert "Traceback" not in gateway.log
 
@@ -149,6 +181,96 @@ def test_no_key_is_used_until_every_host_has_it(site, tmp_path, monkeypatch):
     assert_only_the_newest_key_opens_anything(site, Vault.open(site.settings))
     with pytest.raises(Invalid, match="copy it from the host"):
         in_database(site.gateway.database_url, switched_off.check_against_database)
+
+
+def test_a_backup_shows_no_key_and_no_setting(site):
+    with zipfile.ZipFile(site.backup) as backup:
+        assert set(backup.namelist()) == {MANIFEST, DUMP, SEALED_FILES}
+    content = site.backup.read_bytes()
+    hidden = [*site.first_keys, *(key.hex().encode() for key in site.first_keys), b"database_url"]
+    assert [each for each in hidden if each in content] == []
+
+
+def test_with_no_recovery_key_the_data_is_saved_and_backup_and_doctor_fail(site, tmp_path):
+    settings = site.gateway.settings | {"data_dir": site.settings.data_dir}
+    del settings["recovery_public_key"]
+    (tmp_path / "tillwatch.toml").write_text(tomlkit.dumps(settings))
+    result = tillwatch(tmp_path, "backup", "data.zip")
+    assert (result.returncode, "Run: tillwatch recovery-key" in result.stderr) == (3, True)
+    with zipfile.ZipFile(tmp_path / "data.zip") as backup:
+        assert set(backup.namelist()) == {MANIFEST, DUMP}
+    assert len(site.gateway.sql("SELECT FROM backup")) == 1
+    finding = r"fault .* No recovery key is set up.*\n +-> Run: tillwatch recovery-key"
+    assert re.search(finding, tillwatch(tmp_path, "doctor").stdout)
+
+
+def test_a_backup_is_whole_although_nothing_else_can_be_written(site, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "full"))
+    monkeypatch.setenv("PGOPTIONS", "-c default_transaction_read_only=on")
+    run_backup(site.gateway.config, str(tmp_path), True)
+    (written,) = tmp_path.iterdir()
+    with zipfile.ZipFile(written) as backup:
+        assert set(backup.namelist()) == {MANIFEST, DUMP, SEALED_FILES}
+
+
+def test_the_same_machine_needs_no_recovery_key_and_no_old_key_comes_back(
+    site, cluster, monkeypatch, capsys
+):
+    keys = {name: read_keys(site.settings, name) for name in KEY_NAMES}
+    monkeypatch.setenv("TILLWATCH_DATABASE_URL", url := empty_database(cluster))
+    restore(site, site.gateway.config)
+    assert "from before the secret key was rotated" in capsys.readouterr().out
+    assert keys == {name: read_keys(site.settings, name) for name in KEY_NAMES}
+    monkeypatch.setattr(site.gateway, "database_url", url)
+    assert_only_the_newest_key_opens_anything(site, Vault.open(site.settings))
+
+
+def test_another_machine_asks_for_the_recovery_key(site, tmp_path):
+    with pytest.raises(SetupError, match="Nothing was restored"):
+        restore(site, tmp_path / "tillwatch.toml")
+    with at_a_terminal(tmp_path, "restore", site.backup) as terminal:
+        terminal.answer("Recovery key:", new_recovery_key())
+        terminal.expect("is not the one that this backup was made for")
+        terminal.answer("Recovery key:", RECOVERY_KEY[:40].lower())
+        terminal.answer("The other 34 characters:", RECOVERY_KEY[40:])
+        # The settings have come back, and with them the database of the gateway that runs.
+        terminal.expect("The database is in use")
+        assert RECOVERY_KEY[40:] not in terminal.screen
+    assert (tmp_path / "tillwatch.toml").read_text() == site.gateway.config.read_text()
+
+
+def test_without_any_key_the_data_is_restored_and_the_gateway_runs(
+    site, cluster, tmp_path, monkeypatch, capsys
+):
+    gateway = Gateway(tmp_path, empty_database(cluster), {})
+    gateway.config.unlink()
+    with monkeypatch.context() as patched:
+        patched.setenv("TILLWATCH_DATABASE_URL", gateway.database_url)
+        restore(site, gateway.config, new_keys=True)
+    told = capsys.readouterr().out
+    assert all(each in told for each in ("network add", "Webhook secrets", "recovery-key"))
+    secrets_of_addresses = "SELECT id, address_secret FROM store"
+    assert gateway.sql(secrets_of_addresses) == site.gateway.sql(secrets_of_addresses)
+
+    del gateway.settings["secret_key"], gateway.settings["signing_key"]
+    gateway.save_settings()
+    with Receiver() as receiver:
+        gateway.sql("UPDATE endpoint SET url = %s", receiver.url)
+        gateway.sql("DELETE FROM work")
+        with gateway:
+            shop = Shop(gateway.url, site.shop.api_key)
+            again = {"json": {"amount": "5"}, "headers": {"Idempotency-Key": "first"}}
+            assert shop.http.post("/payment", **again).status_code == 409
+            rotated = shop.post(f"/webhook-endpoint/{site.receiver.endpoint_id}/rotate")
+            receiver.secret = rotated["secret"]
+            receiver.wait_for("payment.created", shop.create())
+            person = Person(gateway, site.shop.store_id, site.person.email)
+            person.sign_in()
+            assert person.get("~").status_code == 303
+            person.post("/code", code=site.codes[0])
+            assert person.get("~").status_code == 200
+    run_backup(gateway.config, str(tmp_path), True)
+    assert "Traceback" not in gateway.log
 
 
 def test_a_key_in_a_variable_is_rotated_once_a_new_one_follows_it(site, monkeypatch):
