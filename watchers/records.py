@@ -12,6 +12,7 @@ from gateway.chain.balances import Entry, entries_of
 from gateway.chain.demand import Demand, load_demand
 from gateway.chain.loose import ASK_ABOUT_FOR
 from gateway.chain.model import Block, Header, Sighting, Tip
+from gateway.chain.own_wallets import Owner, OwnWallet, own_wallets, owners_of
 from gateway.chain.watchlist import Watchlist
 from gateway.core import clock
 from gateway.infra.database import Database, LostRace, as_json
@@ -99,22 +100,15 @@ class Records:
         async with self.database.unit() as unit:
             return set(await unit.column(str, _ADDRESSES_OF.format(_BUSY), **self._as_of(tip)))
 
-    async def own_wallets(self) -> list[str]:
-        """Where a sweep shows: the cold wallets, and the gas wallets, which no receipt can mask."""
+    async def own_wallets(self) -> list[OwnWallet]:
         async with self.database.unit() as unit:
-            return await unit.column(
-                str,
-                """
-                SELECT lower(destination) FROM wallet
-                WHERE scope = %(scope)s AND NOT EXISTS (
-                    SELECT FROM deposit_address
-                    WHERE scope = wallet.scope AND match_key = lower(destination) COLLATE "C"
-                )
-                UNION
-                SELECT lower(address) FROM signer WHERE purpose = 'gas' AND address IS NOT NULL
-                """,
-                scope=self._network.scope,
-            )
+            return await own_wallets(unit, self._network)
+
+    async def owners_of(self, match_keys: Collection[str]) -> list[Owner]:
+        if not match_keys:
+            return []
+        async with self.database.unit() as unit:
+            return await owners_of(unit, self._network, match_keys)
 
     async def is_behind_a_restore(self, tip: Tip) -> bool:
         sql = "SELECT FROM installation WHERE restored_at > %(at)s"

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from gateway.chain import awaited, backfill, balances, loose, transfers
+from gateway.chain import awaited, backfill, balances, loose, own_wallets, transfers
 from gateway.chain.changes import change_and_mark
 from gateway.chain.model import Block, Header, Tip
 from gateway.infra.database import LostRace, Unit, as_json
@@ -46,6 +46,7 @@ async def store_advance(
         await _keep_blocks(unit, network, [block.header for block in blocks], now)
         await transfers.record_mined(unit, network, blocks, old.synced_at, now)
         await balances.record_outflows(unit, network, blocks)
+        await own_wallets.record_moves(unit, network, blocks)
         await awaited.record_outputs(unit, network.name, blocks, now)
         await loose.record_displaced(unit, network.name, blocks)
     # Money at an address that was not being watched can turn up below the old tip.
@@ -144,6 +145,10 @@ async def _undo_after(unit: Unit, network: str, height: int, now: datetime) -> N
         blocks AS (DELETE FROM block WHERE network = %(network)s AND height > %(height)s),
         outputs AS (
             DELETE FROM seen_output WHERE network = %(network)s AND block_height > %(height)s
+        ),
+        moves AS (
+            UPDATE wallet_move SET block_height = NULL
+            WHERE network = %(network)s AND block_height > %(height)s
         ),
         mark AS (
             INSERT INTO reorg_mark AS old VALUES (%(network)s, %(height)s)

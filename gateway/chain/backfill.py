@@ -10,10 +10,10 @@ from itertools import count
 
 from msgspec import Struct
 
-from gateway.chain import balances, transfers
+from gateway.chain import balances, own_wallets, transfers
 from gateway.chain.changes import change_and_mark
 from gateway.chain.loose import loose_transfers
-from gateway.chain.model import Balance, Block, Outflow, Tip
+from gateway.chain.model import UNSEEN, Balance, Block, Outflow, Tip
 from gateway.chain.tips import hold_cursor, keep_in_window
 from gateway.infra.database import Unit, as_json
 from gateway.networks.network import Network
@@ -71,6 +71,9 @@ async def store_transfers(unit: Unit, network: Network, block: Block, now: datet
             await _name(unit, covering[0].id, row)
     await transfers.store(unit, network, missed, None, kept.read_at if kept else now)
     await balances.record_outflows(unit, network, [block])
+    # Coin that passed through a sweep in an old block may be on record as a deposit.
+    moves = [each for each in block.wallet_moves if each.target != "cold"]
+    await own_wallets.record_moves(unit, network, [Block(header, wallet_moves=moves)])
 
 
 async def _name(unit: Unit, transfer_id: str, row: transfers.Row) -> None:
@@ -99,8 +102,8 @@ async def store_balances(
                 await _store_inferred(unit, network, tip, block, held, units, now)
             elif units and not held.changed_here:
                 # Only a sweep takes money from there, and only to its cold wallet.
-                swept = Block(block.header, outflows=[Outflow(key, held.asset, -units, None, "")])
-                await balances.record_outflows(unit, network, [swept])
+                swept = [Outflow(key, held.asset, -units, None, UNSEEN)]
+                await balances.record_outflows(unit, network, [Block(block.header, outflows=swept)])
 
 
 async def _store_inferred(

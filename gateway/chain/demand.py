@@ -78,7 +78,7 @@ async def note_open_checkouts(unit: Unit, payment_ids: Collection[str], now: dat
 async def look_again_at(
     unit: Unit, network: Network, match_keys: Collection[str], now: datetime
 ) -> None:
-    """For addresses that are known to have more than our records say."""
+    """For addresses that are known to hold another amount than our records say."""
     if match_keys and network.polls_on_demand:
         await unit.execute(
             """
@@ -154,6 +154,9 @@ async def load_demand(unit: Unit, network: str, scope: str, most: int, now: date
                height - newest.block_height + 1 AS fewest_confirmations,
                newest.block_height IS NOT NULL OR loose.is_open OR EXISTS (
                    SELECT FROM outflow
+                   WHERE network = tip.network AND block_height > settled_height
+               ) OR EXISTS (
+                   SELECT FROM wallet_move
                    WHERE network = tip.network AND block_height > settled_height
                ) AS is_unsettled,
                loose.is_fresh AS has_just_reorged

@@ -11,6 +11,11 @@ from gateway.networks.network import Network
 # In a spend that is an unconfirmed ancestor's, this sets off the hash of that ancestor.
 SPENT_BY = " by "
 
+# Keeps an outflow that only a balance showed apart from a logged one in the same block.
+UNSEEN = "unseen"
+
+WalletRole = Literal["cold", "gas", "hot", "deposit"]
+
 
 class Header(Struct, frozen=True):
     height: int
@@ -52,7 +57,7 @@ class Outflow(Struct, frozen=True):
     units: int
     # None where only a fall in the balance showed it.
     tx_hash: str | None
-    # Empty where it can only be the address's own cold wallet.
+    # Empty, or with no hash `UNSEEN`, where it can only be the address's own cold wallet.
     recipient: str
 
 
@@ -66,6 +71,19 @@ class Balance(Struct, frozen=True):
     changed_here: bool
 
 
+class WalletMove(Struct, frozen=True):
+    """Money coming to one of a store's wallets, which no deposit, sweep or sending accounts for."""
+
+    tx_hash: str
+    store_id: str
+    # Otherwise it comes from outside the store.
+    is_from_cold_wallet: bool
+    target: WalletRole
+    recipient: str
+    asset: str
+    units: int
+
+
 class Block(Struct, frozen=True):
     header: Header
     sightings: Sequence[Sighting] = ()
@@ -77,6 +95,9 @@ class Block(Struct, frozen=True):
     balances: Sequence[Balance] = ()
     # Stands for the node whose word this is.
     reported_by: str | None = None
+    wallet_moves: Sequence[WalletMove] = ()
+    # The deposit addresses, ours or not, that its traces show to have been swept.
+    swept: frozenset[str] = frozenset()
 
 
 class Tip(Struct, frozen=True):

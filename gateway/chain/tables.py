@@ -164,6 +164,30 @@ outflow = Table(
     Index("outflow_by_height", "network", "block_height"),
 )
 
+wallet_move = Table(
+    "wallet_move",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("network", Id),
+    required("store_id", Id),
+    required("is_from_cold_wallet", Boolean),
+    required("target", Text),
+    required("asset", Text),
+    required("amount", Numeric),
+    required("tx_hash", Text),
+    # Empty once a reorg has taken it.
+    optional("block_height", BigInteger),
+    required("block_time", Moment),
+    required("is_booked", Boolean, server_default="false"),
+    # It was found only after the wallet's balance had been booked as funding.
+    optional("was_funding", Boolean),
+    one_of("target", "cold", "gas", "hot", "deposit"),
+    Index("wallet_move_by_height", "network", "block_height"),
+    Index(
+        "wallet_move_unbooked", "network", "block_height", postgresql_where=text("NOT is_booked")
+    ),
+)
+
 transaction_check = Table(
     "transaction_check",
     metadata,

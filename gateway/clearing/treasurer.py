@@ -6,7 +6,7 @@ import time
 
 from msgspec import Struct
 
-from gateway.clearing.sending import sendings
+from gateway.clearing.sending import moves, sendings
 from gateway.clearing.sending.funds import FundsWatch
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.sweeps.sweeper import Sweeper
@@ -22,6 +22,8 @@ PAUSE_AFTER_FAULT_SECONDS = 30
 class _News(Struct):
     is_reorged: bool
     has_new_money: bool
+    has_moves: bool
+    confirmed_height: int | None
 
 
 class Treasurer:
@@ -47,11 +49,13 @@ class Treasurer:
         async with self._signing.database.unit() as unit:
             (news,) = await unit.rows(
                 _News,
-                """
+                f"""
                 SELECT EXISTS (SELECT FROM reorg_mark WHERE network = %(name)s) AS is_reorged,
                        EXISTS (
                            SELECT FROM holding WHERE network = %(name)s AND is_new
-                       ) AS has_new_money
+                       ) AS has_new_money,
+                       EXISTS (SELECT {moves.DUE}) AS has_moves,
+                       (SELECT confirmed_height FROM tip WHERE network = %(name)s)
                 """,
                 name=self._network,
             )
@@ -61,16 +65,22 @@ class Treasurer:
         if self._nodes is None or self._funds is None or now < self._next_round_at:
             return
         network, is_full_round = self._nodes.network, now >= self._full_round_at
+        if news.has_moves:
+            async with self._signing.database.unit() as unit:
+                await moves.book_moves(unit, network, clock.now())
         if is_full_round:
             self._full_round_at = now + network.funds_check_seconds
             async with self._signing.database.unit() as unit:
                 await sendings.look_again_at_unknown(unit, self._network)
+        if is_full_round or news.has_moves or self._funds.is_due(news.confirmed_height):
             try:
-                await self._funds.look()
+                await self._funds.look(is_funded=news.has_moves)
             except NodeError as error:
                 # The watcher reports a node that is down.
                 log.debug("The wallets' funds could not be read: %s", error)
-        if is_full_round or news.has_new_money:
+        if is_full_round or news.has_new_money or news.has_moves:
             # Money that confirms within one block's time goes into one batch.
             self._next_round_at = now + network.block_seconds
-            await Sweeper(self._signing, self._nodes).sweep(only_new=not is_full_round)
+            await Sweeper(self._signing, self._nodes).sweep(
+                only_new=not (is_full_round or news.has_moves)
+            )

@@ -9,7 +9,7 @@ from gateway.core.errors import Invalid, SetupError
 from gateway.infra.schema_listing import schema_differences
 
 # A test holds this to the newest revision in migrations/.
-SCHEMA_REVISION = "0010"
+SCHEMA_REVISION = "0011"
 
 MAX_DIFFERENCES_SHOWN = 20
 SCHEMA_REMEDY = (

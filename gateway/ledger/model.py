@@ -15,7 +15,15 @@ Account = Literal[
     WalletAccount, FeeAccount, "deposits", "other_receipts", "funding", "refunds", "payouts"
 ]
 Kind = Literal[
-    "deposit", "receipt", "sweep", "token_fee", "network_fee", "refund", "payout", "funding"
+    "deposit",
+    "receipt",
+    "sweep",
+    "token_fee",
+    "network_fee",
+    "refund",
+    "payout",
+    "funding",
+    "transfer",
 ]
 
 WALLET_ACCOUNTS: tuple[WalletAccount, ...] = get_args(WalletAccount)

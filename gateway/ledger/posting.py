@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from decimal import ROUND_HALF_EVEN, Decimal
+from decimal import Decimal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -93,7 +93,6 @@ def _entry(
     posting: Posting, turn: int, currency: str, prices: SourcedPrices, now: datetime
 ) -> Entry:
     rate, source = _rate(posting, currency, prices)
-    cent = smallest_unit(FIAT_DECIMALS[currency])
     return Entry(
         **{name: getattr(posting, name) for name in Movement.__struct_fields__},
         id="",
@@ -101,9 +100,15 @@ def _entry(
         currency=currency,
         rate=rate,
         rate_source=source,
-        fiat_value=rate and (posting.amount * rate).quantize(cent, ROUND_HALF_EVEN),
+        fiat_value=rate and _exact(posting.amount * rate, currency),
         created_at=now,
     )
+
+
+def _exact(value: Decimal, currency: str) -> Decimal:
+    """With the currency's places, and all further ones that matter, so that small fees add up."""
+    in_cents = value.quantize(smallest_unit(FIAT_DECIMALS[currency]))
+    return in_cents if in_cents == value else value.normalize()
 
 
 def _rate(

@@ -70,6 +70,12 @@ class Records:
     async def next_to_reconcile(self, count, after=None):
         return await self.active_addresses(TIP)
 
+    async def own_wallets(self):
+        return []
+
+    async def owners_of(self, match_keys):
+        return []
+
     async def awaited(self):
         return set()
 

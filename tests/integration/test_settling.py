@@ -282,10 +282,10 @@ def test_a_strangers_sweep_and_money_that_no_payment_lists_are_booked_too(treasu
         calls.sweep(shop.cold, [bytes.fromhex(record["salt"][2:])], tokens).as_dict()
     )
 
-    treasury.until_settled(shop, payment)
+    treasury.until_settled(shop, payment, "SUCCESS", "SUCCESS")
     treasury.until_booked(shop, "USDC", unswept=0, cold_wallet="100.001")
     treasury.until_booked(shop, "ETH", unswept=0, cold_wallet="0.5")
-    assert sorted(amount for _, amount, *_ in entries(shop, "receipt")) == ["0.001", "0.5"]
+    assert [amount for _, amount, *_ in entries(shop, "receipt")] == ["0.001"]
 
 
 def test_litecoin_settles_on_confirmation_and_a_fee_bump_is_booked_once(treasury):

@@ -13,6 +13,8 @@ from gateway.core import clock
 from gateway.demo.dev_chain import TOKENS, call_data
 from gateway.demo.setup import FIXED_RATES
 from gateway.infra.secrets import Vault
+from gateway.stores.stores import load_store
+from gateway.stores.wallets import confirm_wallet
 from tests.support.anvil import running_chain
 from tests.support.commands import tillwatch
 from tests.support.dashboard import add_person
@@ -56,6 +58,13 @@ class Treasury:
     def set_limits(self, shop, daily, approval):
         limits = hot_wallet.Limits(Decimal(daily), Decimal(approval))
         self.run(lambda unit: hot_wallet.store_limits(unit, shop.store_id, limits, clock.now()))
+
+    def replace_wallet(self, shop):
+        async def replace(unit):
+            store, network = await load_store(unit, shop.store_id), self.gateway.catalog["dev-a"]
+            await confirm_wallet(unit, store, network, new_address(), clock.now())
+
+        self.run(replace)
 
     def know(self, shop, address):
         """Puts it in the address book."""
@@ -170,6 +179,12 @@ class Treasury:
             yield
         finally:
             self.chain.rpc("evm_setAutomine", True)
+
+    @contextmanager
+    def in_one_block(self):
+        with self.not_mining():
+            yield
+            self.chain.mine()
 
 
 @contextmanager

@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from gateway.chain.model import Block, Header, Outflow, Sighting
 from gateway.networks.evm.fields import HASH_PATTERN
 from gateway.networks.evm.network import EvmNetwork
@@ -13,6 +15,7 @@ from watchers.evm import movements
 from watchers.evm.logs import logs_of
 from watchers.evm.movements import Movement
 from watchers.evm.replies import BlockHeader, FullBlock, Receipt, Trace, quantity
+from watchers.evm.wallet_moves import WalletMoves
 from watchers.records import Records
 from watchers.source import Forgotten
 
@@ -60,7 +63,8 @@ class BlockReader:
             inner = movements.sent_by_contracts(block.transactions, traces, coin)
             if inner is None or block.hash != header.hash:
                 return None
-            return (await self._examine([block], spends, {block.hash: inner}))[0]
+            (examined,) = await self._examine([block], spends, {block.hash: inner})
+            return replace(examined, swept=movements.swept_addresses(traces))
         except NodeError:
             return None
 
@@ -106,13 +110,21 @@ class BlockReader:
         ours = await self._records.ours(
             {each.recipient for each in everything} | {each.sender for each in everything}
         )
-        for block_hash, movement in await self._succeeded(in_coin, ours):
+        wallets = WalletMoves(network, self._rpc, self._records, await self._records.own_wallets())
+        for block_hash, movement in await self._succeeded(in_coin, ours | wallets.signer_addresses):
             moved[block_hash].append(movement)
 
         entries = len(everything) + sum(len(block.transactions) for block in busy)
         fitting = ENTRIES_PER_STEP * len(blocks) // (entries + 1)
         self.blocks_per_step = min(max(fitting, 1), MAX_BLOCKS_PER_STEP)
-        return [_block(block, moved.get(block.hash, []), ours, spends) for block in blocks]
+        examined = []
+        for block in blocks:
+            found = _block(block, moved.get(block.hash, []), ours, spends)
+            moves = await wallets.shown(block, moved.get(block.hash, []), ours)
+            if block.hash in in_coin:
+                moves += await wallets.hidden(block, found.outflows)
+            examined.append(replace(found, wallet_moves=moves) if moves else found)
+        return examined
 
     async def _succeeded(
         self, in_coin: dict[str, list[Movement]], ours: set[str]

@@ -97,6 +97,7 @@ class Gaps:
             for movement in movements.logged([log], self._network)
         ]
         ours = await self._records.ours({party for _, parties in moved for party in parties})
+        ours |= {each.address for each in await self._records.own_wallets() if each.role == "hot"}
         return {height for height, parties in moved if parties & ours}
 
 

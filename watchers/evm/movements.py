@@ -13,9 +13,8 @@ FACTORY_KEY = FACTORY.lower()
 # Under EIP-7708, every transfer of the coin is logged from here as a token's would be.
 COIN_LOGGER = "0xfffffffffffffffffffffffffffffffffffffffe"
 
-_ENDING_FRAMES = ("SELFDESTRUCT", "SUICIDE")
 # A DELEGATECALL or CALLCODE shows a value, and moves nothing to its target.
-_MOVING_FRAMES = frozenset(["CALL", "CREATE", "CREATE2", *_ENDING_FRAMES])
+_MOVING_FRAMES = frozenset(["CALL", "CREATE", "CREATE2", "SELFDESTRUCT", "SUICIDE"])
 
 
 class Movement(NamedTuple):
@@ -71,15 +70,25 @@ def sent_by_contracts(
     for tx, trace in zip(transactions, traces, strict=True):
         if trace.tx_hash not in (None, tx.hash):
             return None
-        # Coin sent to a forwarder after its end, in the same transaction, is destroyed with it.
-        ended = set()
+        # Coin sent to a forwarder that has been made in this transaction never stays there. While
+        # it runs, that goes on to the cold wallet with no log, and after its end it is destroyed.
+        forwarders = set()
         for frame in _lasting_inner_frames(trace.result):
             kind, recipient = frame.type.upper(), (frame.to or "").lower()
-            if kind in _ENDING_FRAMES:
-                ended.add((frame.sender or "").lower())
-            if kind in _MOVING_FRAMES and recipient not in ended and quantity(frame.value):
+            if _makes_forwarder(frame):
+                forwarders.add(recipient)
+            if kind in _MOVING_FRAMES and recipient not in forwarders and quantity(frame.value):
                 movements.append(Movement(tx.hash, "", recipient, coin, frame.value))
     return movements
+
+
+def swept_addresses(traces: Sequence[Trace]) -> frozenset[str]:
+    frames = [frame for trace in traces for frame in _lasting_inner_frames(trace.result)]
+    return frozenset((frame.to or "").lower() for frame in frames if _makes_forwarder(frame))
+
+
+def _makes_forwarder(frame: Frame) -> bool:
+    return frame.type.upper() == "CREATE2" and (frame.sender or "").lower() == FACTORY_KEY
 
 
 def _lasting_inner_frames(root: Frame) -> Iterator[Frame]:

@@ -79,7 +79,7 @@ class Search:
         self._places |= new
 
     def watch_cold_wallets(self, at_anchor: Balances) -> None:
-        """With the gas wallets. Only they show money that comes and is swept between two looks."""
+        """With the gas and hot wallets. They show funding, and money swept between two looks."""
         for place, units in at_anchor.items():
             self._recorded[place][self._anchor], self._floors[place] = units, self._anchor
         self._cold |= at_anchor.keys()
@@ -186,6 +186,8 @@ class Search:
     async def _settle(self, height: int, places: Collection[Place], changed_here: bool) -> None:
         if not places:
             return
+        if changed_here and height <= self._anchor:
+            await self._write_off_swept_coin(height, places)
         await self.take(height)
         left = await self._differences(height, places) or {}
         coin = self._network.coin.symbol
@@ -206,6 +208,19 @@ class Search:
         # Their money came before this block, and later blocks are judged by it.
         if swept := await self._watch_newly_swept():
             await self._explain(0, height, await self._differences(height, swept) or ())
+
+    async def _write_off_swept_coin(self, height: int, places: Collection[Place]) -> None:
+        """Coin on record that a sweep took with no log. The trace rules out a node's mistake."""
+        coin, differences = self._network.coin.symbol, await self._differences(height, places) or {}
+        lacking = [place for place, units in differences.items() if place[1] == coin and units < 0]
+        if not set(lacking) - self._cold:
+            return
+        block = await self._past.traced_block(height, self._spends)
+        self._note(block)
+        balances = await self._past.balances(height, lacking) or {}
+        for place in (each for each in lacking if each[0] in block.swept):
+            self._balances[height].append(Balance(*place, balances[place], changed_here=False))
+            self._unexplained[place][height] += balances[place] - self._explained(place, height)
 
     def _has_looks_left(self, place: Place) -> bool:
         if place not in self._cold:

@@ -127,7 +127,7 @@ class Watching:
         spends = {spend for each in loose for spend in each.spends}
         search = Search(self._network, self._records, past, self._gaps, anchor.height, spends)
         places = _places({*holders, *(each.match_key for each in loose)}, self._assets)
-        cold = _places(await self._records.own_wallets(), self._assets)
+        cold = _places({each.address for each in await self._records.own_wallets()}, self._assets)
         at_head = await past.at_head([*places, *cold])
         await search.watch(places)
         if (at_anchor := await self._cold_balances_at(anchor, past, cold)) is None:

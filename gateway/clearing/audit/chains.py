@@ -69,10 +69,10 @@ async def audit_balances(database: Database, nodes: EvmNodes, block: Header) -> 
             async with database.unit() as unit:
                 expected = await expected_balances(unit, network, asset, keys, block.height)
                 # The watcher comes by an old address only once a day.
-                richer = [
-                    k for k, has in zip(keys, actual, strict=True) if has > expected.get(k, 0)
+                differing = [
+                    k for k, has in zip(keys, actual, strict=True) if has != expected.get(k, 0)
                 ]
-                await look_again_at(unit, network, richer, clock.now())
+                await look_again_at(unit, network, differing, clock.now())
             totals[asset] += sum(actual)
             report.faults += [
                 f"{key} holds {_shown(units, asset)}, and by our records "

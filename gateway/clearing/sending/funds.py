@@ -1,4 +1,4 @@
-"""Books what the merchant puts into the gas and hot wallets, which only their balances show."""
+"""Holds the gas and hot wallets' balances against the books, and books what no block showed."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,13 +7,13 @@ from decimal import Decimal
 from gateway.chain.changes import has_reorg_mark
 from gateway.chain.model import Tip
 from gateway.chain.tips import hold_block
-from gateway.clearing.sending import signers
+from gateway.clearing.sending import moves, signers
 from gateway.clearing.sending.blocks import our_block
 from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.sending.signers import Observation, Signer, SignerState
 from gateway.clearing.sending.signing import Signing
 from gateway.core import clock
-from gateway.core.money import from_base_units, plain
+from gateway.core.money import ZERO, from_base_units, plain
 from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit
 from gateway.ledger.model import Account, Posting
@@ -29,7 +29,7 @@ REFRESH_EVERY = 24
 
 
 def account_of(signer: Signer) -> Account:
-    return "gas_wallet" if signer.purpose == "gas" else "hot_wallet"
+    return moves.ACCOUNTS[signer.purpose]
 
 
 def assets_of(signer: Signer, network: Network) -> Sequence[Asset]:
@@ -44,9 +44,15 @@ class FundsWatch:
         self._nodes = nodes
         # By signer, when its state was last refreshed.
         self._checked_at: dict[str, datetime] = {}
+        # What the last look found can be booked once this block is confirmed.
+        self._due_height: int | None = None
 
-    async def look(self) -> None:
+    def is_due(self, confirmed_height: int | None) -> bool:
+        return self._due_height is not None and self._due_height <= (confirmed_height or 0)
+
+    async def look(self, is_funded: bool = False) -> None:
         network, now = self._nodes.network, clock.now()
+        was_waiting, self._due_height = self._due_height is not None, None
         async with self._signing.database.unit() as unit:
             wallets = await signers.signers_on(unit, network)
         table = await self._nodes.latest_balances([signer.address for signer in wallets])
@@ -55,8 +61,11 @@ class FundsWatch:
                 await self._has_news(unit, signer, dict(zip(network.assets, row, strict=True)))
                 for signer, row in zip(wallets, table, strict=True)
             ]
-        if any(news):
-            await _check_funds(self._signing, self._nodes)
+        if any(news) or is_funded:
+            tip = await self._signing.current_tip(self._nodes)
+            await _check_funds(self._signing, self._nodes, tip)
+            # Once only, so that a difference that lasts costs no more than two looks a round.
+            self._due_height = None if was_waiting else tip.height
             self._checked_at = dict.fromkeys([signer.id for signer in wallets], now)
 
     async def _has_news(self, unit: Unit, signer: Signer, held: dict[str, int]) -> bool:
@@ -84,9 +93,11 @@ async def _has_unconfirmed(unit: Unit, signer: Signer, network: Network) -> bool
     return bool(await unit.execute(sql, n=network.name, id=signer.id))
 
 
-async def _check_funds(signing: Signing, nodes: EvmNodes) -> None:
-    network, tip = nodes.network, await signing.current_tip(nodes)
-    height = max(tip.confirmed_height, tip.height - STATE_DEPTH)
+async def _check_funds(signing: Signing, nodes: EvmNodes, tip: Tip) -> None:
+    network = nodes.network
+    height = (
+        tip.confirmed_height if tip.height - tip.confirmed_height <= STATE_DEPTH else tip.height
+    )
     async with signing.database.unit() as unit:
         wallets = await signers.signers_on(unit, network)
         funded = await _funded_stores(unit, network)
@@ -131,10 +142,12 @@ async def booked_at(
     )
     if any((each.nonce or 0) < nonce for each in others):
         return None
+    await moves.lock_moves(unit, network)
+    store_id, account = signer.store_id, account_of(signer)
+    since = await moves.booked_after(unit, network, store_id, signer.purpose, height)
     booked = {
-        asset.symbol: await balance(
-            unit, signer.store_id, network.name, asset.symbol, account_of(signer)
-        )
+        asset.symbol: await balance(unit, store_id, network.name, asset.symbol, account)
+        - since.get(asset.symbol, ZERO)
         for asset in assets_of(signer, network)
     }
     later = await last_entries(unit, [subject for each in others for subject in each.subjects])
@@ -190,6 +203,7 @@ async def _book(
     is_reorging = await has_reorg_mark(unit, network.name)
     if block is None or block.hash != seen.block_hash or is_reorging:
         return
+    await moves.book_moves(unit, network, now)
     if (booked := await booked_at(unit, network, signer, seen.height, seen.nonce)) is None:
         return
     state.funds_booked_to, account, postings = seen.height, account_of(signer), []

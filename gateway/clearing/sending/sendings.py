@@ -9,9 +9,11 @@ from msgspec import Struct
 
 from gateway.chain.awaited import watch_for
 from gateway.chain.changes import take_reorg_mark
+from gateway.chain.own_wallets import own_wallets
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import Advance, Flow
-from gateway.clearing.sending.signers import SignerState
+from gateway.clearing.sending.moves import ACCOUNTS
+from gateway.clearing.sending.signers import SignerState, load_signer
 from gateway.core.money import from_base_units
 from gateway.infra.database import Unit, as_json
 from gateway.ledger.model import Account, Kind, Posting
@@ -25,6 +27,8 @@ SIGNED = "SIGNED"
 AWAITED = "AWAITED"
 # The output that was awaited is in a block.
 MINED = "MINED"
+
+_KINDS: dict[Account, Kind] = {"refunds": "refund", "payouts": "payout"}
 
 
 class Sending(Struct, kw_only=True):
@@ -123,7 +127,8 @@ async def confirm(
         arrived=found.arrived_units,
     )
     last = await last_entries(unit, sending.subjects)
-    await restate(unit, last, _postings(network, sending, found), now)
+    wallet, target = await _accounts(unit, network, sending)
+    await restate(unit, last, _postings(network, sending, found, wallet, target), now)
 
 
 async def look_again_at_unknown(unit: Unit, network: str) -> None:
@@ -164,23 +169,35 @@ async def reopen_undone(unit: Unit, network: str, now: datetime) -> None:
             await watch_for(unit, sending.id, network, sending.recipient or "")
 
 
-def _postings(network: Network, sending: Sending, found: Confirmation) -> Iterator[Posting]:
-    wallet: Account = "hot_wallet" if sending.payout_id else "gas_wallet"
+async def _accounts(unit: Unit, network: Network, sending: Sending) -> tuple[Account, Account]:
+    """Where the money comes from, and where it goes: to a payee, or to a wallet of the store's."""
+    payee: Account = "refunds" if sending.purpose == "refund" else "payouts"
     if sending.signer_id is None:
-        wallet = "cold_wallet"
+        return "cold_wallet", payee
+    wallet = ACCOUNTS[(await load_signer(unit, sending.signer_id)).purpose]
+    recipient = sending.store_id, (sending.recipient or "").lower()
+    for own in await own_wallets(unit, network) if sending.recipient else ():
+        if (own.store_id, own.address) == recipient:
+            return wallet, ACCOUNTS[own.role]
+    return wallet, payee
+
+
+def _postings(
+    network: Network, sending: Sending, found: Confirmation, wallet: Account, target: Account
+) -> Iterator[Posting]:
     fee, paid, kept = sending.subjects
     parts: list[tuple[str, Kind, Account, Asset, int]] = [
         (fee, "network_fee", "network_fees", network.coin, found.fee_units)
     ]
     if sending.asset:
-        asset, is_refund = network.assets[sending.asset], sending.purpose == "refund"
-        kind: Kind = "refund" if is_refund else "payout"
+        asset, kind = network.assets[sending.asset], _KINDS.get(target, "transfer")
         parts += [
-            (paid, kind, "refunds" if is_refund else "payouts", asset, found.arrived_units),
+            (paid, kind, target, asset, found.arrived_units),
             (kept, "token_fee", "token_fees", asset, found.left_units - found.arrived_units),
         ]
     for subject, kind, account, asset, units in parts:
-        if units:
+        # A wallet and its successor share an account, so only the fee shows of a move between them.
+        if units and account != wallet:
             yield Posting(
                 subject=subject,
                 store_id=sending.store_id,

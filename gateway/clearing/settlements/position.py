@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 
-from gateway.chain.model import Tip, Transfer
+from gateway.chain.model import UNSEEN, Tip, Transfer
 from gateway.clearing.settlements.facts import Address, Holding, Money, Outflow, Settlement
 from gateway.core.money import ZERO, from_base_units
 from gateway.ledger.model import Account, Entry, Kind, Posting, Valuation
@@ -175,7 +175,7 @@ class _Place:
 
     def _sweep_postings(self, outflows: list[Outflow]) -> Iterator[Posting]:
         """Only what reached the cold wallet is swept. The token kept the rest."""
-        first, cold = outflows[0], ("", self._address.destination.lower())
+        first, cold = outflows[0], ("", UNSEEN, self._address.destination.lower())
         where = f"{self._money.payment_id}:{first.network}:{self._asset}:{first.block_height}"
         arrived = sum(each.units for each in outflows if each.recipient in cold)
         parts: list[tuple[Kind, Account, int]] = [
@@ -193,15 +193,21 @@ class _Place:
     def _note_arrivals(
         self, settlements: list[Settlement], sweeps: list[tuple[Decimal, str | None]]
     ) -> None:
-        """A deposit has arrived once as much has left as had come by the end of its block."""
-        come_by: dict[int, Decimal] = {}
+        """A deposit has arrived once all that came before its block has left, and its deposits.
+
+        Dust in that block is left out, as it may have come after a sweep.
+        """
+        came: defaultdict[int, Decimal] = defaultdict(Decimal)
+        for each in self._transfers:
+            if each.block_height is not None:
+                came[each.block_height] += from_base_units(each.units, self._decimals)
+        come_by: dict[int | None, Decimal] = {}
         total = ZERO
-        for height, units in sorted(
-            (each.block_height, each.units)
-            for each in self._transfers
-            if each.block_height is not None
-        ):
-            total = come_by[height] = total + from_base_units(units, self._decimals)
+        for height in sorted(came):
+            come_by[height], total = total, total + came[height]
+        for deposit in self._deposits.values():
+            if deposit.block_height in come_by and not deposit.is_dust:
+                come_by[deposit.block_height] += deposit.amount
         for settlement in settlements:
             deposit = self._deposits[settlement.deposit_id]
             if not deposit.final or deposit.block_height not in come_by:

@@ -40,3 +40,8 @@ def forward_half_and_undo_half(receiver: address):
     undone: Bytes[36] = abi_encode(receiver, method_id=method_id("forward_and_undo(address)"))
     assert not raw_call(self, undone, value=half, revert_on_failure=False)
     send(receiver, half)
+
+
+@external
+def spend(receiver: address, amount: uint256):
+    send(receiver, amount)

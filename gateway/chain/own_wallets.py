@@ -1,0 +1,106 @@
+"""The stores' cold, gas and hot wallets, and the moves of money to and between them."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.chain.model import Block, WalletRole
+from gateway.core.money import ZERO, from_base_units
+from gateway.infra.database import Unit, as_json
+from gateway.networks.network import Network
+
+
+class OwnWallet(Struct, frozen=True):
+    # In lower case.
+    address: str
+    role: WalletRole
+    store_id: str
+    livemode: bool
+
+
+class Owner(Struct):
+    """Of a deposit address."""
+
+    match_key: str
+    store_id: str
+    cold_wallet: str
+
+
+async def own_wallets(unit: Unit, network: Network) -> list[OwnWallet]:
+    """Earlier ones too, and the oldest store's first. For a network that is swept."""
+    return await unit.rows(
+        OwnWallet,
+        """
+        SELECT own.address, own.role, own.store_id, store.livemode
+        FROM (
+            SELECT lower(destination) AS address, 'cold' AS role, store_id FROM wallet
+            WHERE scope = %(scope)s AND NOT EXISTS (
+                SELECT FROM deposit_address
+                WHERE scope = wallet.scope AND match_key = lower(destination) COLLATE "C"
+            )
+            UNION ALL
+            SELECT lower(address), purpose, store_id FROM signer WHERE address IS NOT NULL
+        ) AS own
+        JOIN store ON store.id = own.store_id
+        ORDER BY own.store_id
+        """,
+        scope=network.scope,
+    )
+
+
+async def owners_of(unit: Unit, network: Network, match_keys: Collection[str]) -> list[Owner]:
+    return await unit.rows(
+        Owner,
+        """
+        SELECT match_key, store_id, lower(destination) AS cold_wallet
+        FROM deposit_address AS address JOIN wallet ON wallet.id = wallet_id
+        WHERE address.scope = %(scope)s
+          AND match_key = ANY(ARRAY(SELECT json_array_elements_text(%(keys)s)))
+        """,
+        scope=network.scope,
+        keys=as_json(list(match_keys)),
+    )
+
+
+async def record_moves(unit: Unit, network: Network, blocks: Sequence[Block]) -> None:
+    """One that is known already changes only by getting a block again."""
+    rows: dict[str, dict[str, Any]] = {}
+    for block in blocks:
+        for move in block.wallet_moves:
+            source = "cold" if move.is_from_cold_wallet else "outside"
+            # Like a transfer's, it is the same on any branch.
+            what = network.name, move.tx_hash, move.recipient, move.asset, move.units, source
+            move_id = ":".join(map(str, what))
+            row = rows.setdefault(
+                move_id,
+                {
+                    "id": move_id,
+                    "store_id": move.store_id,
+                    "is_from_cold_wallet": move.is_from_cold_wallet,
+                    "target": move.target,
+                    "asset": move.asset,
+                    "amount": ZERO,
+                    "tx_hash": move.tx_hash,
+                    "block_height": block.header.height,
+                    "block_time": block.header.time,
+                },
+            )
+            row["amount"] += from_base_units(move.units, network.assets[move.asset].decimals)
+    if rows:
+        await unit.execute(
+            """
+            INSERT INTO wallet_move AS old (
+                id, network, store_id, is_from_cold_wallet, target, asset, amount, tx_hash,
+                block_height, block_time
+            )
+            SELECT id, %(network)s, store_id, is_from_cold_wallet, target, asset, amount, tx_hash,
+                   block_height, block_time
+            FROM json_populate_recordset(NULL::wallet_move, %(rows)s)
+            ON CONFLICT (id) DO UPDATE
+            SET block_height = excluded.block_height, block_time = excluded.block_time
+            WHERE old.block_height IS NULL
+            """,
+            network=network.name,
+            rows=as_json(list(rows.values())),
+        )
