@@ -19,6 +19,7 @@ _SCHEMA = """
         reference_id TEXT PRIMARY KEY,
         shipped_at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
     );
+    CREATE TABLE IF NOT EXISTS used_keys (key TEXT PRIMARY KEY);
 """
 
 
@@ -33,9 +34,14 @@ def open_orders(path: Path) -> Iterator[sqlite3.Connection]:
 def add_order(db: sqlite3.Connection, order_id: str, reference_id: str, checkout_url: str) -> None:
     with db:
         db.execute(
-            "INSERT INTO orders (id, reference_id, checkout_url) VALUES (?, ?, ?)",
+            "INSERT OR IGNORE INTO orders (id, reference_id, checkout_url) VALUES (?, ?, ?)",
             (order_id, reference_id, checkout_url),
         )
+
+
+def is_first_use(db: sqlite3.Connection, key: str) -> bool:
+    with db:
+        return db.execute("INSERT OR IGNORE INTO used_keys (key) VALUES (?)", (key,)).rowcount == 1
 
 
 def find_order(db: sqlite3.Connection, order_id: str) -> sqlite3.Row | None:

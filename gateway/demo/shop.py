@@ -14,16 +14,26 @@ from litestar.params import FromPath
 from standardwebhooks.exceptions import WebhookVerificationError
 
 from checkout_ui.render import STATIC_FOLDER, environment
-from gateway.demo.orders import add_order, find_order, open_orders
+from gateway.demo.orders import add_order, find_order, is_first_use, open_orders
 from gateway.demo.payer import CannotPlay, Payer
 from gateway.demo.receiver import receive
 from gateway.demo.state import read_state
 from gateway.infra.logs import configure_logging
+from gateway.stores.tokens import digest_of
+from gateway.web.inputs import form_fields
 from gateway.web.pages import static_files
 from gateway.web.server import serve_http
 
 PRODUCT = "House blend, 1 kg"
 PRICE_USD = "24.00"
+
+
+def new_key() -> str:
+    return secrets.token_hex(16)
+
+
+def key_of(form: bytes) -> str:
+    return form_fields(form).get("once") or new_key()
 
 
 def create_shop(folder: Path) -> Litestar:
@@ -35,7 +45,9 @@ def create_shop(folder: Path) -> Litestar:
     )
     payer = Payer(api, {chain.name: chain for chain in state.chains})
     templates = environment(PackageLoader("gateway.demo"))
-    templates.globals.update(base="", product=PRODUCT, price=PRICE_USD, demo=state)
+    templates.globals.update(base="", product=PRODUCT, price=PRICE_USD, demo=state, new_key=new_key)
+    # Why the payer's last move on an order could not be played.
+    faults: dict[str, str] = {}
 
     def render(template: str, **values: object) -> Response[str]:
         return Response(templates.get_template(template).render(values), media_type="text/html")
@@ -54,8 +66,9 @@ def create_shop(folder: Path) -> Litestar:
         return render("product.html")
 
     @post("/order", sync_to_thread=True)
-    def buy() -> Response[str]:
-        order_id = secrets.token_hex(4)
+    def buy(body: bytes) -> Response[str]:
+        # The form's key names the order, so a form that is sent again finds the same one.
+        order_id = digest_of(key_of(body))[:8]
         terms = {
             "amount": PRICE_USD,
             "currency": "USD",
@@ -72,15 +85,22 @@ def create_shop(folder: Path) -> Litestar:
     @get("/order/{order_id:str}", sync_to_thread=True)
     def order(order_id: FromPath[str]) -> Response[str]:
         order = load(order_id)
-        return render("order.html", order=order, events=events_of(order), fault=None)
+        return render(
+            "order.html", order=order, events=events_of(order), fault=faults.get(order_id)
+        )
 
     @post("/order/{order_id:str}/{action:str}", sync_to_thread=True)
-    def play(order_id: FromPath[str], action: FromPath[str]) -> Response[str]:
+    def play(order_id: FromPath[str], action: FromPath[str], body: bytes) -> Response[str]:
         order = load(order_id)
+        with open_orders(database) as db:
+            is_new = is_first_use(db, f"{action} {key_of(body)}")
         try:
+            if not is_new:
+                raise CannotPlay("That was played already, so it was not played again.")
+            faults.pop(order_id, None)
             payer.play(action, order["reference_id"])
         except CannotPlay as fault:
-            return render("order.html", order=order, events=events_of(order), fault=str(fault))
+            faults[order_id] = str(fault)
         return to_order(order_id)
 
     def events_of(order: Any) -> Any:

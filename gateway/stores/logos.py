@@ -1,12 +1,15 @@
 """A store's logo."""
 
+import asyncio
 import hashlib
+import io
 import re
 
 from gateway.core.errors import Invalid, NotFound
 from gateway.infra.database import Unit
 
 MAX_LOGO_BYTES = 30_000
+MAX_LOGO_SIDE = 2048
 
 # No SVG: it can hold scripts.
 _SIGNATURES = {
@@ -17,10 +20,11 @@ _SIGNATURES = {
 
 
 async def set_logo(unit: Unit, store_id: str, image: bytes | None) -> None:
+    if image is not None:
+        await asyncio.to_thread(check_logo, image)
     await unit.begin()
     await unit.execute("DELETE FROM store_logo WHERE store_id = %(id)s", id=store_id)
     if image is not None:
-        _media_type(image)
         sql = "INSERT INTO store_logo VALUES (%(id)s, %(image)s)"
         await unit.execute(sql, id=store_id, image=image)
     digest = image and hashlib.sha256(image).hexdigest()[:16]
@@ -34,6 +38,24 @@ async def load_logo(unit: Unit, store_id: str) -> tuple[str, bytes]:
     for image in await unit.column(bytes, sql, id=store_id):
         return _media_type(image), image
     raise NotFound("logo")
+
+
+def check_logo(image: bytes) -> None:
+    from PIL import Image
+
+    formats = [_media_type(image).removeprefix("image/").upper()]
+    too_large = Invalid("logo", f"must be at most {MAX_LOGO_SIDE} pixels wide and high")
+    try:
+        # The first reads the file's structure to its end, and the second its pixels.
+        for read in ("verify", "load"):
+            with Image.open(io.BytesIO(image), formats=formats) as opened:
+                if max(opened.size) > MAX_LOGO_SIDE:
+                    raise too_large
+                getattr(opened, read)()
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except (OSError, SyntaxError, ValueError, IndexError):
+        raise Invalid("logo", "is damaged or cut short. Save or download it again") from None
 
 
 def _media_type(image: bytes) -> str:

@@ -13,6 +13,7 @@ from gateway.infra.paging import Listing
 from gateway.infra.work import run_now
 from gateway.webhooks.sender import GATE
 from gateway.webhooks.signing import Format, body_for
+from gateway.webhooks.urls import masked, without_secrets_of
 
 DeliveryStatus = Literal["pending", "held", "delivered", "failed", "dropped"]
 
@@ -26,6 +27,11 @@ class AttemptObject(Struct):
     status_code: int | None
     error: str | None
     response: str | None
+
+    def __post_init__(self) -> None:
+        # Those that an earlier version stored have the whole URL.
+        self.response = self.response and without_secrets_of(self.url, self.response)
+        self.url = masked(self.url)
 
 
 class DeliveryObject(Struct):

@@ -19,6 +19,7 @@ from gateway.infra.settings import WebhookSettings
 from gateway.stores.stores import Store
 from gateway.webhooks.health import hurry_endpoint
 from gateway.webhooks.signing import Format, new_secret
+from gateway.webhooks.urls import MASK, masked
 
 MAX_ENDPOINTS = 100
 
@@ -42,7 +43,7 @@ class EndpointObject(Struct):
     created_at: datetime
 
     def __post_init__(self) -> None:
-        self.url = without_login(self.url)
+        self.url = masked(self.url)
 
 
 class EndpointWithSecret(EndpointObject):
@@ -105,6 +106,15 @@ class Endpoints:
             after=after,
             limit=limit,
         )
+
+    async def unmask(self, unit: Unit, found: Sequence[EndpointObject]) -> None:
+        """Only for those who may change them. A login stays hidden even so."""
+        sql = (
+            "SELECT url FROM endpoint WHERE id = ANY(%(ids)s) ORDER BY array_position(%(ids)s, id)"
+        )
+        urls = await unit.column(str, sql, ids=[each.id for each in found])
+        for endpoint, url in zip(found, urls, strict=True):
+            endpoint.url = without_login(url)
 
     async def change(
         self,
@@ -190,6 +200,8 @@ class Endpoints:
     def _checked_url(self, text: str) -> str:
         """Catches the plain cases early. The check that counts is made at each connection."""
         url = check_url("url", text)
+        if MASK in url:
+            raise Invalid("url", f"has {MASK} where a secret was hidden. Give the whole URL")
         try:
             host = httpx.URL(url).host
         except (httpx.InvalidURL, ValueError):

@@ -4,12 +4,12 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from gateway.core.validation import without_login
 from gateway.infra import work
 from gateway.infra.alerts import raise_alert, raise_once
 from gateway.infra.database import Database, Unit
 from gateway.infra.events import DELIVERY, URGENT_LANE
 from gateway.infra.settings import WebhookSettings
+from gateway.webhooks.urls import masked
 
 
 class _Failing(Struct):
@@ -21,7 +21,7 @@ class _Failing(Struct):
 
     @property
     def shown_url(self) -> str:
-        return without_login(self.url).partition("?")[0]
+        return masked(self.url)
 
 
 def failing_condition(endpoint_id: str) -> str:

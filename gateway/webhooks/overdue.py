@@ -4,12 +4,12 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.core.validation import without_login
 from gateway.infra import alerts
 from gateway.infra.database import Unit
 from gateway.infra.events import DELIVERY, ORDER_EVENTS
 from gateway.infra.settings import WebhookSettings
 from gateway.webhooks.sender import GATE
+from gateway.webhooks.urls import masked
 
 ORDER_PATIENCE_SECONDS = 120
 KIND = "delivery_overdue"
@@ -98,7 +98,7 @@ async def _message(unit: Unit, overdue: Overdue) -> str:
         """,
         id=overdue.oldest_id,
     )
-    url = without_login(overdue.url).partition("?")[0]
+    url = masked(overdue.url)
     subject = f"{oldest.event_type} for {oldest.order}" if oldest.order else oldest.event_type
     more = f", nor {overdue.count - 1:,} more" if overdue.count > 1 else ""
     harm = " Until it does, check such orders by hand." if overdue.is_about_orders else ""

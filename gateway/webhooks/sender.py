@@ -11,7 +11,6 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.core import clock
-from gateway.core.validation import without_login
 from gateway.infra import work
 from gateway.infra.alerts import clear, raise_alert
 from gateway.infra.database import Unit, Write
@@ -21,6 +20,7 @@ from gateway.infra.secrets import Vault
 from gateway.infra.settings import WebhookSettings
 from gateway.webhooks.health import failing_condition, hurry_endpoint, track_gone
 from gateway.webhooks.signing import Format, body_for, headers_for
+from gateway.webhooks.urls import masked, without_secrets_of
 
 KEPT_REPLY_BYTES = 1024
 HELD_RECHECK_SECONDS = 1
@@ -194,11 +194,11 @@ class Sender:
             started_at=started_at,
             duration_ms=duration_ms,
             early=delivery.early,
-            url=without_login(delivery.url),
+            url=masked(delivery.url),
             headers=headers,
             status_code=status_code,
             error=error,
-            response=response,
+            response=response and without_secrets_of(delivery.url, response),
         )
 
     async def _track_health(self, unit: Unit, outcomes: Sequence[Outcome]) -> None:

@@ -70,6 +70,15 @@ def test_litecoin_chosen_on_the_checkout_is_paid_and_reorged_from_the_shop(order
     expect(order.get_by_text("Payment reversed")).to_be_visible()
 
 
+def test_a_form_that_is_sent_again_buys_and_plays_nothing_more(demo):
+    with httpx.Client(base_url=demo.info["shop_url"], trust_env=False, timeout=60) as buyer:
+        (path,) = {buyer.post("/order", data={"once": "a"}).headers["location"] for _ in "ab"}
+        assert len(demo.shop.items("/payment", invoice_id=path.rpartition("/")[2])) == 1
+        for is_repeat in (False, True):
+            page = buyer.post(f"{path}/mine", data={"once": "b"}, follow_redirects=True)
+            assert ("played already" in page.text, page.url.path) == (is_repeat, path)
+
+
 def test_the_shop_refuses_an_unsigned_webhook(demo):
     forged = {"event": "payment.filled", "status": "FILLED"}
     reply = httpx.post(demo.info["shop_url"] + "/webhook", json=forged, trust_env=False)

@@ -223,6 +223,30 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
     assert {path for _, path in every_route() - walked if not path.startswith(PUBLIC)} == {"/"}
 
 
+def test_only_those_who_may_change_an_endpoint_see_the_secrets_in_its_url(
+    gateway, shop, receiver, owner
+):
+    url = receiver.url.replace("://", "://shop:hunter22@") + "?token=s3cret-token"
+    path = f"/webhook-endpoint/{receiver.endpoint_id}"
+    assert shop.http.patch(path, json={"url": url}).json()["url"].endswith("?token=s3cret-token")
+    owner.submit(f"~/webhooks/{receiver.endpoint_id}/url", url=url)
+    payment = shop.create()
+    delivery = eventually(lambda: next((d for d in shop.items("/delivery") if d["attempts"]), None))
+
+    viewer, reader = add_person(gateway, shop, "viewer"), key_with(gateway, owner, "read")
+    pages = ["webhooks", "deliveries", f"deliveries/{delivery['id']}"]
+    seen = [
+        viewer.get(f"~/{page}").text for page in [*pages, f"payments/{payment['reference_id']}"]
+    ]
+    seen += [reader.http.get(each).text for each in (path, "/webhook-endpoint", "/delivery")]
+    seen.append(owner.read("~/settings/audit"))
+    assert all("?token=***" in text for text in seen)
+    assert not re.search("s3cret|hunter22", " ".join([*seen, gateway.log]))
+    assert "?token=s3cret-token" in owner.read("~/webhooks")
+    assert "hunter22" not in owner.read("~/webhooks")
+    assert shop.http.patch(path, json={"url": reader.get(path)["url"]}).status_code == 400
+
+
 def test_a_form_needs_this_sign_ins_token_and_this_site(gateway, shop, owner):
     other = add_person(gateway, shop)
     assert owner.post("~/payments/new", amount="1", csrf="").status_code == 403

@@ -225,6 +225,7 @@ def test_a_logo_is_an_image_and_a_small_one(shop, owner):
 
     image = io.BytesIO()
     Image.new("RGB", (64, 64), "teal").save(image, "PNG")
+    assert "cut short" in text_of(upload(image.getvalue()[:-30]))
     assert "must be a PNG" in text_of(upload(b"<svg onload='alert(1)'/>"))
     garbled = {"Content-Type": "multipart/form-data; boundary=x"}
     part = b'--x\r\nContent-Disposition: form-data; name="csrf"\r\n\r\n\xff\xfe\r\n--x--'

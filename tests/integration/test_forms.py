@@ -3,6 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from gateway.infra.secrets import Vault
@@ -15,6 +16,8 @@ from tests.support.dashboard import (
     secret_in,
     text_of,
 )
+from tests.support.shop import pay_and_confirm
+from tests.support.waiting import eventually
 
 NEW_KEY = {"name": "Till", "scope": "read", "password": PASSWORD}
 
@@ -106,3 +109,26 @@ def test_a_confirmation_holds_only_for_the_facts_that_it_showed(gateway, shop, o
     for page in (asked, asked_again):
         assert "repeat" in owner.confirm(page).headers["location"]
         assert not asks_to_confirm(owner.http.get(page.url))
+
+
+@pytest.mark.parametrize("path", ["/payout", "/refund"])
+def test_the_api_moves_no_money_without_a_key(shop, path):
+    for headers in ({}, {"Idempotency-Key": ""}):
+        url, bearer = shop.http.base_url.join(path[1:]), shop.http.headers["Authorization"]
+        reply = httpx.post(url, headers={"Authorization": bearer, **headers}, trust_env=False)
+        assert (reply.status_code, reply.json()["code"]) == (400, "idempotency_key_required")
+    described = shop.get("/openapi.json")["paths"][f"/api/v1{path}"]["post"]["parameters"]
+    assert [(each["name"], each["required"]) for each in described] == [("Idempotency-Key", True)]
+
+
+def test_a_repeated_sweep_request_asks_for_nothing_more(gateway, shop, chain):
+    def sweep():
+        key = {"Idempotency-Key": "monday"}
+        return shop.http.post("/sweep", json={"network": "dev-a"}, headers=key).json()
+
+    first, payment = sweep(), shop.quoted("1")
+    pay_and_confirm(chain, payment, "1")
+    requested = "SELECT is_requested FROM holding WHERE store_id = %s"
+    eventually(lambda: gateway.sql(requested, shop.store_id))
+    assert sweep() == first
+    assert gateway.sql(requested, shop.store_id) == [(False,)]

@@ -1,10 +1,16 @@
 """A store's view of the merchant API."""
 
 from decimal import Decimal
+from uuid import uuid4
 
 import httpx
 
 from tests.support.waiting import eventually
+
+
+def _add_demanded_key(request):
+    if request.method == "POST" and request.url.path.endswith(("/payout", "/refund")):
+        request.headers.setdefault("Idempotency-Key", str(uuid4()))
 
 
 class Shop:
@@ -19,6 +25,7 @@ class Shop:
             # Tests kill the server, which would leave kept connections dead.
             limits=httpx.Limits(max_keepalive_connections=0),
             verify=False,
+            event_hooks={"request": [_add_demanded_key]},
         )
 
     def get(self, path, **params):

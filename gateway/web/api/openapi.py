@@ -99,7 +99,7 @@ def _entry(operation: Operation, schemas: dict[Any, Json]) -> Json:
         "responses": {str(operation.status): success, "default": problem},
     }
     if operation.method == "POST":
-        entry["parameters"].append(_IDEMPOTENCY_KEY)
+        entry["parameters"].append({**_IDEMPOTENCY_KEY, "required": operation.demands_key})
     if operation.input and operation.method == "GET":
         fields = msgspec.json.schema(operation.input)["$defs"][operation.input.__name__]
         entry["parameters"] += [

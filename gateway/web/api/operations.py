@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from gateway.infra.database import Unit
 from gateway.stores import audit
+from gateway.stores.api_keys import Scope
 from gateway.stores.stores import Store
 from gateway.web.problems import MAX_BODY_BYTES
 from gateway.web.services import Services
@@ -27,6 +28,7 @@ class Call:
     now: datetime
     # The id in the path, where there is one.
     id: str
+    scope: Scope
 
     def audit(self, action: str) -> None:
         audit.record(self.unit, self.store.id, audit.Actor(self.key_id), action, self.now)
@@ -65,6 +67,10 @@ class Operation:
     output: Any
     needs_processes: bool = False
     max_body_bytes: int = MAX_BODY_BYTES
+    # It moves money, so a caller that could not safely repeat it is refused.
+    demands_key: bool = False
+    # It opens a transaction itself if it needs one, which the busiest calls mostly do not.
+    is_lean: bool = False
 
     @property
     def resource(self) -> str:
@@ -81,7 +87,14 @@ class Operations(list[Operation]):
         self._needs_processes = needs_processes
 
     def add(
-        self, method: str, path: str, status: int = 200, max_body_bytes: int = MAX_BODY_BYTES
+        self,
+        method: str,
+        path: str,
+        status: int = 200,
+        max_body_bytes: int = MAX_BODY_BYTES,
+        *,
+        demands_key: bool = False,
+        is_lean: bool = False,
     ) -> Callable[[HandlerT], HandlerT]:
         """The handler takes a `Call`, then its input as `body` or `query` if it has any."""
 
@@ -98,6 +111,8 @@ class Operations(list[Operation]):
                     hints["return"],
                     self._needs_processes,
                     max_body_bytes,
+                    demands_key,
+                    is_lean,
                 )
             )
             return handler

@@ -15,7 +15,7 @@ class Cancellation(Input):
     note: Note | None = None
 
 
-@operations.add("POST", "/refund", 201)
+@operations.add("POST", "/refund", 201, demands_key=True)
 async def create_refund(call: Call, body: RefundOrder) -> PayoutObject:
     """Refund confirmed money of a closed payment. Without an address, the payer gives one."""
     payouts = call.services.payouts
@@ -42,7 +42,7 @@ async def cancel_refund(call: Call, body: Cancellation) -> PayoutObject:
     return await _cancel(call, "refund", body)
 
 
-@operations.add("POST", "/payout", 201)
+@operations.add("POST", "/payout", 201, demands_key=True)
 async def create_payout(call: Call, body: PayoutOrder) -> PayoutObject:
     """Pay someone: from the hot wallet on EVM networks, and from your own wallet elsewhere."""
     payouts = call.services.payouts

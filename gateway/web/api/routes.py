@@ -149,7 +149,10 @@ class _Exchange:
             return first
         self._tried = True
 
-        call = Call(self._services, unit, caller.store, caller.key_id, now, object_id)
+        call = Call(self._services, unit, caller.store, caller.key_id, now, object_id, caller.scope)
+        if repeatable and not operation.is_lean:
+            # Or a handler's statement would commit by itself, ahead of the answer.
+            await unit.begin()
         try:
             given = convert(fields, operation.input or Input, from_text=True)
             result = await operation.handler(*((call, given) if operation.input else (call,)))
@@ -180,6 +183,9 @@ class _Exchange:
         self, caller: Caller, object_id: str, fields: object
     ) -> IdempotentRequest | None:
         key = self._headers.get(b"idempotency-key", b"").strip()
+        if not key and self._operation.demands_key:
+            cause = "is required, so that a repeat of this call cannot pay twice"
+            raise Invalid("Idempotency-Key", cause, "idempotency_key_required")
         if not key or self._operation.method != "POST":
             return None
         if not re.fullmatch(rb"[ -~]{1,255}", key):

@@ -1,15 +1,17 @@
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
 
-from gateway.core.validation import without_login
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 from gateway.webhooks import deliveries
 from gateway.webhooks.deliveries import DeliveryObject, DeliveryStatus
 from gateway.webhooks.endpoints import EndpointObject, EndpointWithSecret
 from gateway.webhooks.signing import Format
+from gateway.webhooks.urls import masked
 
 operations = Operations()
+
+EndpointT = TypeVar("EndpointT", bound=EndpointObject)
 
 Url = Annotated[str, Meta(max_length=2000)]
 EventTypes = Annotated[
@@ -44,10 +46,11 @@ class DeliveryQuery(PageQuery):
 @operations.add("POST", "/webhook-endpoint", 201)
 async def create_endpoint(call: Call, body: NewEndpoint) -> EndpointWithSecret:
     """Add an endpoint. Its secret is shown this once."""
-    call.audit(f"Added a webhook endpoint at {without_login(body.url)}")
-    return await call.services.endpoints.create(
+    call.audit(f"Added a webhook endpoint at {masked(body.url)}")
+    created = await call.services.endpoints.create(
         call.unit, call.store.id, body.url, body.events, body.format or "standard", call.now
     )
+    return await _shown(call, created)
 
 
 @operations.add("GET", "/webhook-endpoint")
@@ -55,22 +58,26 @@ async def list_endpoints(call: Call, query: PageQuery) -> Page[EndpointObject]:
     """List endpoints, newest first."""
     endpoints = call.services.endpoints
     found = await endpoints.newest_first(call.unit, call.store.id, query.after, query.limit + 1)
+    if call.scope == "full":
+        await endpoints.unmask(call.unit, found)
     return page_of(found, query, lambda endpoint: endpoint.id)
 
 
 @operations.add("GET", "/webhook-endpoint/{id}")
 async def get_endpoint(call: Call) -> EndpointObject:
     """Read an endpoint."""
-    return await call.services.endpoints.find(call.unit, call.store.id, call.id)
+    endpoint = await call.services.endpoints.find(call.unit, call.store.id, call.id)
+    return await _shown(call, endpoint)
 
 
 @operations.add("PATCH", "/webhook-endpoint/{id}")
 async def change_endpoint(call: Call, body: EndpointChange) -> EndpointObject:
     """Change the fields that are given."""
-    call.audit(f"Changed webhook endpoint {call.id} {without_login(body.url or '')}".strip())
-    return await call.services.endpoints.change(
+    call.audit(f"Changed webhook endpoint {call.id} {masked(body.url or '')}".strip())
+    changed = await call.services.endpoints.change(
         call.unit, call.store.id, call.id, body.url, body.events, body.format
     )
+    return await _shown(call, changed)
 
 
 @operations.add("DELETE", "/webhook-endpoint/{id}", 204)
@@ -85,14 +92,16 @@ async def delete_endpoint(call: Call) -> None:
 async def enable_endpoint(call: Call) -> EndpointObject:
     """Turn on an endpoint that was disabled for answering 410. Its held deliveries go out."""
     call.audit(f"Turned on webhook endpoint {call.id}")
-    return await call.services.endpoints.enable(call.unit, call.store.id, call.id)
+    endpoint = await call.services.endpoints.enable(call.unit, call.store.id, call.id)
+    return await _shown(call, endpoint)
 
 
 @operations.add("POST", "/webhook-endpoint/{id}/rotate")
 async def rotate_secret(call: Call) -> EndpointWithSecret:
     """Make a new secret. The old one signs as well until `old_secret_expires_at`."""
     call.audit(f"Rotated the secret of webhook endpoint {call.id}")
-    return await call.services.endpoints.rotate(call.unit, call.store.id, call.id, call.now)
+    endpoint = await call.services.endpoints.rotate(call.unit, call.store.id, call.id, call.now)
+    return await _shown(call, endpoint)
 
 
 @operations.add("POST", "/webhook-endpoint/{id}/test")
@@ -129,3 +138,9 @@ async def get_delivery(call: Call) -> DeliveryObject:
 async def resend_delivery(call: Call) -> DeliveryObject:
     """Send it again, with the same id and body and a fresh signature."""
     return await deliveries.resend(call.unit, call.store.id, call.id)
+
+
+async def _shown(call: Call, endpoint: EndpointT) -> EndpointT:
+    if call.scope == "full":
+        await call.services.endpoints.unmask(call.unit, [endpoint])
+    return endpoint

@@ -15,6 +15,8 @@ async def endpoint_list(visit: Visit) -> View:
     found = await visit.services.endpoints.newest_first(
         visit.unit, visit.store.id, None, MAX_ENDPOINTS
     )
+    if visit.role == "owner":
+        await visit.services.endpoints.unmask(visit.unit, found)
     return View("endpoints.html", endpoints=found, families=_FAMILIES, now=visit.now)
 
 

@@ -120,9 +120,7 @@ _templates.globals["editors_version"] = editor_files.VERSION if editor_files.are
 async def render_view(
     visit: Visit, view: View, token: str, path: str, note: Note, aside: str | None
 ) -> str:
-    visitor, store = visit.found_visitor, visit.found_store
-    memberships = visitor.memberships if visitor else []
-    role = next((each.role for each in memberships if store and each.store_id == store.id), None)
+    visitor, store, role = visit.found_visitor, visit.found_store, visit.role
     return _templates.get_template(view.template).render(
         base=visit.services.base_path,
         home=visit.home,

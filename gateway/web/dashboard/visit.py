@@ -93,6 +93,14 @@ class Visit:
         return self.found_store
 
     @property
+    def role(self) -> Role | None:
+        if self.found_store is None:
+            return None
+        return next(
+            each.role for each in self.visitor.memberships if each.store_id == self.store.id
+        )
+
+    @property
     def actor(self) -> audit.Actor:
         return audit.Actor(self.account.email, self.address)
 
