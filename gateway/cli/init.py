@@ -20,6 +20,7 @@ from gateway.cli.runtime import Runtime, run_with
 from gateway.cli.wallet import all_stores, the_store
 from gateway.core import clock
 from gateway.core.errors import SetupError
+from gateway.core.url_logins import with_password_escaped
 from gateway.infra.cluster import database_url
 from gateway.infra.database import Unit
 from gateway.infra.migrate import upgrade_schema
@@ -169,7 +170,7 @@ def _write_config(config: Path | None, options: InitOptions) -> None:
         return
     public_url = options.public_url and base_url("--public-url", options.public_url)
     if options.database_url:
-        check_reachable(options.database_url)
+        check_reachable(with_password_escaped("--database-url", options.database_url))
     config.parent.mkdir(parents=True, exist_ok=True)
     # It will hold RPC URLs with keys.
     with new_private_file(config) as file:

@@ -18,7 +18,7 @@ from gateway.clearing.sweeps.address_list import Listed, address_list, read_addr
 from gateway.cli.configuration import configure
 from gateway.cli.runtime import Runtime, run_with
 from gateway.core.errors import Invalid, SetupError
-from gateway.core.validation import check_url
+from gateway.core.url_logins import check_own_url
 from gateway.infra.cluster import database_url
 from gateway.infra.outbound import HttpClient
 from gateway.networks.evm import addresses, calls, gas
@@ -61,7 +61,7 @@ def run_export(config: Path | None, target: IO[bytes], ahead: int) -> None:
 
 
 def run_recover(lines: Iterable[str], options: RecoverOptions) -> None:
-    url, tokens = check_url("--rpc-url", options.rpc_url), _tokens(options.tokens)
+    url, tokens = check_own_url("--rpc-url", options.rpc_url), _tokens(options.tokens)
     listed = read_address_list(lines)
     if only := {addresses.parse_address("--address", each) for each in options.addresses}:
         listed = [each for each in listed if each.address in only]

@@ -13,6 +13,8 @@ T = TypeVar("T")
 _LOCATED = re.compile(r"(?P<cause>.*?)(?: - at `(?:key` in `)?\$\.?(?P<path>.*)`)?", re.DOTALL)
 _ABOUT_FIELD = re.compile(r"Object (?P<fault>contains unknown|missing required) field `(.*)`")
 _UNSAFE_IN_URL = re.compile(r"[\x00-\x20\x7f\\]")
+_HAS_UNESCAPED_PASSWORD = re.compile(r"https?://[^:/?#]*:(?![0-9]+[/?#]).*[/?#\[\]\\ ].*@")
+HOW_TO_ESCAPE = "In a password, write / as %2F, ? as %3F, # as %23, @ as %40 and % as %25"
 
 
 def convert(data: object, shape: type[T], where: str = "", *, from_text: bool = False) -> T:
@@ -39,6 +41,10 @@ def check_url(field: str, url: str, schemes: tuple[str, ...] = ("http", "https")
     except ValueError:
         usable = False
     if not usable or _UNSAFE_IN_URL.search(url):
+        if _HAS_UNESCAPED_PASSWORD.match(url):
+            raise Invalid(
+                field, f"its password has a character that needs escaping. {HOW_TO_ESCAPE}"
+            )
         beginnings = " or ".join(f"{scheme}://" for scheme in schemes)
         raise Invalid(field, f"must be a URL that begins with {beginnings} and has no spaces")
     return url

@@ -6,6 +6,7 @@ from typing import Any
 import psycopg
 
 from gateway.core.errors import Invalid, SetupError
+from gateway.core.validation import HOW_TO_ESCAPE
 from gateway.infra.schema_listing import schema_differences
 
 # A test holds this to the newest revision in migrations/.
@@ -21,7 +22,7 @@ SCHEMA_REMEDY = (
 def check_reachable(url: str) -> None:
     # libpq would take the rest of such a password for the host, and repeat it in its error.
     if re.match(r"\w+://[^:/@]*:(?![0-9]+/)[^@]*[@/].*@", url):
-        raise Invalid("database_url", "write an @ in the password as %40, and a / as %2F")
+        raise Invalid("database_url", f"it is not clear where the password ends. {HOW_TO_ESCAPE}")
     try:
         with psycopg.connect(url, connect_timeout=10) as connection:
             encoding = connection.info.parameter_status("server_encoding")

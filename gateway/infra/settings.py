@@ -95,6 +95,11 @@ class SmtpSettings(Section, frozen=True):
     gather_seconds: Seconds = 30
     timeout_seconds: Seconds = 30
 
+    def __post_init__(self) -> None:
+        # Otherwise a password in it would reach the log, as a name that cannot be found.
+        if "/" in self.host or "@" in self.host:
+            raise ValueError("host is a name, not a URL. Give port, username and password apart")
+
     @property
     def port_in_use(self) -> int:
         return self.port or (465 if self.security == "tls" else 587)

@@ -12,13 +12,14 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from gateway.core.errors import Invalid, SetupError
+from gateway.core.url_logins import with_password_escaped
 from gateway.core.validation import check_url, convert
-from gateway.infra.settings import Settings
+from gateway.infra.settings import RateSettings, Settings, SmtpSettings
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,21 @@ CONFIG_VARIABLE = "TILLWATCH_CONFIG"
 # For a file that does not tell its size.
 PIPE_BYTES = 2**20
 _SIGNING_KEY = re.compile(rb"""signing_key["']?\s*=\s*(?:"{3}|'{3}|["'])([^"']*)""")
+# The settings that are one of a few words.
+_CHOICES = (
+    ("", Settings, "log_level"),
+    ("", Settings, "log_format"),
+    ("rates", RateSettings, "coingecko_plan"),
+    ("smtp", SmtpSettings, "security"),
+)
+# What is hard to see in a line that is not TOML. The line is never shown, as it may be a secret.
+_HINTS = {
+    r"[^\S \t\r]|[\u200b\ufeff]": "That line has a no-break or an invisible space. Type it anew.",
+    r"[\u2018-\u201f]": 'That line has curly quotes. Use plain ones, as in key = "value".',
+    r"\\": "A value with a backslash goes in single quotes, as in key = 'a\\b'.",
+    r"^```": "Remove that line: it is not part of the settings.",
+    r"=\s*[^\s\"'\[{]": 'Text goes in quotes, as in key = "value"; true and false in lower case.',
+}
 
 
 def is_signing_variable(name: str) -> bool:
@@ -41,20 +57,21 @@ def load_settings(
     Without the signing key, one that the file has is never in a string: it reads as stars.
     """
     try:
-        data = tomllib.loads(_text_of(path, with_signing_key), parse_float=Decimal) if path else {}
+        data = _parsed(path, _text_of(path, with_signing_key)) if path else {}
     except FileNotFoundError:
         raise SetupError(f"{path} does not exist. Create it with: tillwatch init") from None
     except UnicodeDecodeError:
         raise SetupError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
+    except OSError as error:
         raise SetupError(f"{path}: {error}") from None
     for name, value in environ.items():
         if name.startswith(PREFIX) and name != CONFIG_VARIABLE and value.strip():
             _override(data, name, value.strip())
 
-    for key in {"log_level", "log_format"} & data.keys():
-        data[key] = str(data[key]).strip().lower()
+    _match_choices(data)
     settings = convert(data, Settings, from_text=True)
+    if url := settings.database_url:
+        settings = replace(settings, database_url=with_password_escaped("database_url", url))
     public_url = base_url(
         "public_url", settings.public_url or f"http://127.0.0.1:{settings.web.port}"
     )
@@ -118,6 +135,26 @@ def _text_of(path: Path, with_signing_key: bool) -> str:
     return re.sub("\r\n?", "\n", buffer[:size].decode("utf-8-sig"))
 
 
+def _parsed(path: Path, text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text, parse_float=Decimal)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, line)]
+        raise SetupError(". ".join([f"{path}: {error}", *hints[:1]])) from None
+
+
+def _match_choices(data: dict[str, Any]) -> None:
+    for section, shape, key in _CHOICES:
+        values = data.get(section) if section else data
+        if isinstance(values, dict) and key in values:
+            values[key] = str(values[key]).strip().lower()
+            if values[key] not in (choices := get_args(shape.__annotations__[key])):
+                name = f"{section}.{key}" if section else key
+                raise Invalid(name, f"must be one of: {', '.join(choices)}")
+
+
 def base_url(key: str, url: str) -> str:
     url = check_url(key, url).rstrip("/")
     if re.search("[?#@]", url):
@@ -139,7 +176,7 @@ def _override(data: dict[str, Any], variable: str, text: str) -> None:
         if not isinstance(data, dict):
             raise Invalid(variable, f"{section} is not a section")
     try:
-        is_collection = text[0] in "[{"
+        is_collection = text[0] in "[{" and key not in ("password", "username")
         value = tomllib.loads(f"v = {text}", parse_float=Decimal)["v"] if is_collection else text
     except tomllib.TOMLDecodeError:
         raise Invalid(variable, 'is not a TOML list or table, such as ["a", "b"]') from None

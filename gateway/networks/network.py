@@ -15,6 +15,7 @@ from typing import Annotated, ClassVar
 from msgspec import Meta, Struct
 
 from gateway.core.errors import Invalid
+from gateway.core.url_logins import check_own_url
 from gateway.core.validation import check_url
 from gateway.infra.settings import Seconds, Section
 
@@ -28,7 +29,7 @@ RECONCILE_SECONDS = 60
 
 class NetworkSettings(Section, frozen=True, kw_only=True):
     family: str
-    title: str
+    title: Annotated[str, Meta(min_length=1)]
     livemode: bool
     block_seconds: Seconds
     fast_confirmations: Confirmations | None = None
@@ -47,7 +48,7 @@ Urls = str | tuple[str, ...]
 
 
 def url_list(field: str, urls: Urls) -> list[str]:
-    return [check_url(field, url) for url in ([urls] if isinstance(urls, str) else urls)]
+    return [check_own_url(field, url) for url in ([urls] if isinstance(urls, str) else urls)]
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """Talking to a node of any family, and what can go wrong. Messages never hold its URL."""
 
 import re
+from base64 import b64encode
 from collections.abc import Mapping
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
+from gateway.core.validation import without_login
 from gateway.infra.outbound import HttpClient, NoReply, Reply
 
 TIMEOUT_SECONDS = 30
@@ -41,11 +43,12 @@ class WrongNode(NodeError):
 async def fetch(
     client: HttpClient, url: str, body: bytes | None, headers: Mapping[str, str]
 ) -> Reply:
+    url, login = _login_apart(url)
     try:
         reply = await client.request(
             url,
             body,
-            {"accept-encoding": "gzip", **headers},
+            {"accept-encoding": "gzip", **login, **headers},
             seconds=TIMEOUT_SECONDS,
             max_bytes=MAX_REPLY_BYTES,
         )
@@ -56,11 +59,22 @@ async def fetch(
     return reply
 
 
+def _login_apart(url: str) -> tuple[str, dict[str, str]]:
+    """aiohttp would send it as Latin-1, where a node has its UTF-8."""
+    if (bare := without_login(url)) == url:
+        return url, {}
+    parts = urlsplit(url)
+    login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+    return bare, {"authorization": f"Basic {b64encode(login).decode()}"}
+
+
 def http_error(reply: Reply, default_wait_seconds: float = 0) -> NodeError:
     asked = reply.headers.get("retry-after", "")
     wait = int(asked) if re.fullmatch("[0-9]{1,9}", asked) else default_wait_seconds
     if reply.status == 402:
         return QuotaExhausted()
+    if reply.status == 401:
+        return NodeError("HTTP 401: it refuses the login or the key. Write a % in one as %25")
     kind = Throttled if reply.status == 429 else NodeError
     return kind(f"HTTP {reply.status}", min(wait, MAX_RETRY_AFTER_SECONDS))
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.errors import Invalid
-from gateway.core.validation import check_url
+from gateway.core.url_logins import check_own_url
 from gateway.infra.settings import RateSettings
 from gateway.rates.assets import COINGECKO_IDS, KNOWN_ASSETS
 from gateway.rates.fixed import fixed_prices
@@ -71,7 +71,9 @@ def _base_urls(settings: RateSettings) -> dict[str, str]:
         cause = f"must be at least {SHORTEST_REFRESH_SECONDS}, for the services' rate limits"
         raise Invalid("rates.refresh_seconds", cause)
     urls = {name: settings.urls.get(name, SOURCES[name].default_url) for name in settings.sources}
-    return {name: check_url(f"rates.urls.{name}", url).rstrip("/") for name, url in urls.items()}
+    return {
+        name: check_own_url(f"rates.urls.{name}", url).rstrip("/") for name, url in urls.items()
+    }
 
 
 def _coingecko_key(settings: RateSettings) -> str:

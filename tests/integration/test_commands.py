@@ -107,7 +107,8 @@ def test_a_role_refuses_a_database_that_is_not_its_own(tmp_path, cluster, databa
     unreachable = error_of("migrate", f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db", "a")
     assert unreachable.startswith("tillwatch: database_url:")
     assert "hunter2" not in unreachable
-    assert "write an @" in error_of("migrate", "postgresql://me:hun@ter2@127.0.0.1/db", "a")
+    unclear = error_of("migrate", "postgresql://me:h@un/ter2@127.0.0.1/db", "a")
+    assert "where the password ends" in unclear
 
 
 @pytest.mark.parametrize(

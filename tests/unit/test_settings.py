@@ -1,10 +1,20 @@
 import os
+from base64 import b64decode
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 
 import pytest
+import uvloop
+from psycopg.conninfo import conninfo_to_dict
 
 from gateway.cli.configuration import configure
+from gateway.cli.new_config import new_config
 from gateway.core.errors import Invalid, SetupError
+from gateway.core.url_logins import check_own_url
+from gateway.core.validation import check_url
+from gateway.infra.outbound import HttpClient
+from gateway.networks.node import fetch
+from tests.support.servers import LocalServer
 
 NETWORK = """
 [networks.my-chain]
@@ -81,6 +91,12 @@ def test_the_defaults_are_the_promised_ones(load):
             "networks.my-chain.tokens.usdc.contract: the address has a wrong checksum",
         ),
         (NETWORK.replace("http:", "ftp:"), "networks.my-chain.rpc_url: must be a URL"),
+        (
+            NETWORK.replace("node.example/", "rpc:12/secret-key@127.0.0.1:1#"),
+            "networks.my-chain.rpc_url: it is not clear where the password ends",
+        ),
+        ("log_level = 'loud'", "log_level: must be one of: debug, info, warning, error"),
+        ("[smtp]\nhost = 'smtp://me:secret-key@mail'\nsender = 'a@b'", "smtp: host is a name"),
         (NETWORK.replace('"evm"', '"tron"'), "networks.my-chain.family: must be one of"),
     ],
     ids=lambda value: value[-30:],
@@ -93,13 +109,78 @@ def test_a_mistake_is_named_by_its_key_and_cause(load, text, message):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("port = ", "line 1|end of"), ("a".encode("utf-16"), "UTF-8")]
+    ("text", "message"),
+    [
+        ("port = ", "line 1|end of"),
+        ("a".encode("utf-16"), "UTF-8"),
+        ("\ndata_dir =\xa0'a'\n", "line 2.*no-break"),
+        ("data_dir = \u201ca\u201d\n", "curly quotes"),
+        ('data_dir = "C:\\data"\n', "single quotes"),
+        ("data_dir = /srv/data\n", "Text goes in quotes"),
+    ],
 )
 def test_a_file_that_is_not_toml_says_so(load, text, message):
     with pytest.raises(SetupError, match=message):
         load(text)
 
 
-def test_the_log_level_may_be_in_capitals(load):
-    settings, *_ = load(NETWORK, TILLWATCH_LOG_LEVEL="DEBUG")
-    assert settings.log_level == "debug"
+def test_a_choice_may_be_in_capitals_and_a_password_may_begin_like_a_list(load):
+    text = "[smtp]\nhost = 'mail'\nsender = 'a@b'\nsecurity = ' TLS'"
+    settings, _ = load(text, TILLWATCH_LOG_LEVEL="DEBUG", TILLWATCH_SMTP__PASSWORD="[x#1")
+    assert (settings.log_level, settings.smtp.security) == ("debug", "tls")
+    assert settings.smtp.password == "[x#1"
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        *((each, each) for each in ("Qx7/pL9=", "a#b", "a?b", "a@b", "/a@b", "50%", "a%ffb")),
+        *((each, each) for each in ("a%41/b", "a:b", "[a] \\b", "pä€")),
+        ("Qx7%2FpL9%3D", "Qx7/pL9="),
+    ],
+)
+def test_a_password_reaches_the_node_and_the_database_as_it_is_meant(load, written, meant):
+    with LocalServer(lambda request: (200, request.headers["authorization"].encode())) as node:
+        settings, catalog = load(
+            NETWORK,
+            TILLWATCH_NETWORKS__MY_CHAIN__RPC_URL=f"http://rpc:{written}@127.0.0.1:{node.port}",
+            TILLWATCH_DATABASE_URL=f"postgresql://me:{written}@db/shop?sslmode=require",
+        )
+
+        async def ask():
+            async with HttpClient() as client:
+                return await fetch(client, catalog["my-chain"].rpc_urls[0], b"", {})
+
+        with ThreadPoolExecutor(1) as thread:
+            reply = thread.submit(uvloop.run, ask()).result()
+        assert b64decode(reply.body.split()[1]).decode() == f"rpc:{meant}"
+    database = conninfo_to_dict(settings.database_url)
+    assert (database["password"], database["host"]) == (meant, "db")
+
+
+@pytest.mark.parametrize(
+    "url", ["https://node:8545/v1?owner=me@example.com", "http://[::1]:8545/a@b", "http://a:1/@b"]
+)
+def test_an_at_sign_after_the_host_begins_no_password(url):
+    assert check_own_url("rpc_url", url) == url
+
+
+def test_the_password_of_a_shops_url_is_named_and_not_shown():
+    with pytest.raises(Invalid, match="its password") as error:
+        check_url("url", "https://shop:Qx7/pL9=@shop.example/hook")
+    assert "Qx7" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("public_url", "listener"),
+    [
+        ("http://127.0.0.1:8150", ("127.0.0.1", 8150)),
+        ("http://localhost:8150/", ("127.0.0.1", 8150)),
+        ("http://[::1]:8150", ("::1", 8150)),
+        ("https://pay.example.com:8443", ("127.0.0.1", 8000)),
+        ("http://localhost:8080/pay", ("127.0.0.1", 8000)),
+    ],
+)
+def test_a_new_config_listens_where_its_url_leads_unless_a_proxy_does(load, public_url, listener):
+    settings, _ = load(new_config(public_url, None))
+    assert (settings.web.host, settings.web.port) == listener

@@ -11,7 +11,8 @@ from msgspec import Meta, field
 
 from gateway.core.errors import Invalid
 from gateway.core.money import to_base_units
-from gateway.core.validation import check_url, convert
+from gateway.core.url_logins import check_own_url
+from gateway.core.validation import convert
 from gateway.infra.settings import Days, Seconds, Section
 from gateway.networks.evm import addresses
 from gateway.networks.network import (
@@ -92,7 +93,7 @@ class EvmNetwork(Network):
         if not self.rpc_urls:
             raise Invalid(f"{where}.rpc_url", "is empty")
         self._count_nodes(self.rpc_urls)
-        self.ws_url = settings.ws_url and check_url(
+        self.ws_url = settings.ws_url and check_own_url(
             f"{where}.ws_url", settings.ws_url, ("ws", "wss")
         )
         self.coin = Asset(clean_symbol(f"{where}.coin", settings.coin), COIN_DECIMALS)
