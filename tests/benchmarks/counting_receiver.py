@@ -1,4 +1,4 @@
-"""A shop that costs almost nothing, and never answers at `/hang`.
+"""A shop that costs almost nothing, takes 200 ms at `/slow`, and never answers at `/hang`.
 
 `GET /N` waits for the Nth paid webhook, and answers with the time at which it came.
 """
@@ -30,11 +30,16 @@ class Receiver(asyncio.Protocol):
         elif not head.startswith(b"POST /hang"):
             if b'"event":"payment.filled"' in body:
                 paid_at.append(time.time())
-            self.answer(b"ok")
+            if head.startswith(b"POST /slow"):
+                asyncio.get_running_loop().call_later(0.2, self.answer, b"ok")
+            else:
+                self.answer(b"ok")
         for count in [count for count in waiting if count <= len(paid_at)]:
             waiting.pop(count).answer(b"%f" % paid_at[count - 1])
 
     def answer(self, body):
+        if self.transport.is_closing():
+            return
         self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
 
 

@@ -113,7 +113,7 @@ class Till:
             SELECT FROM chain_change
             UNION ALL SELECT FROM money_change
             UNION ALL SELECT FROM work WHERE kind = 'flow' AND (due_at < now() OR lease IS NOT NULL)
-            UNION ALL SELECT FROM work WHERE kind = 'delivery' AND lane = %s
+            UNION ALL SELECT FROM work WHERE kind = 'delivery' AND starts_with(lane, %s)
             LIMIT 1
         """
         eventually(lambda: not self._stage.gateway.sql(busy, self._endpoint))

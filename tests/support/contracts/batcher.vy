@@ -13,6 +13,12 @@ def pay_tokens(token: IERC20, receivers: DynArray[address, 1000], amount: uint25
 
 
 @external
+def pay_often(token: IERC20, receiver: address, amount: uint256, times: uint256):
+    for _: uint256 in range(times, bound=10000):
+        assert extcall token.transfer(receiver, amount)
+
+
+@external
 @payable
 def forward(receiver: address):
     send(receiver, msg.value)
