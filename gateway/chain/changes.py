@@ -8,17 +8,25 @@ from collections.abc import Collection
 from gateway.infra.database import Unit, as_json
 
 REVIEW = "review"
+MANY_TRANSFERS = 100
 
 
-async def take_changed_payments(unit: Unit, count: int) -> list[str]:
-    """The marks come back if the unit fails."""
+async def take_changed_payments(unit: Unit, count: int, *, large: bool) -> list[str]:
+    """Either those with very many transfers, or the rest. The marks come back if the unit fails."""
     await unit.begin()
     return await unit.column(
         str,
-        """
+        f"""
         DELETE FROM chain_change
         WHERE ctid = ANY(ARRAY(
-            SELECT ctid FROM chain_change ORDER BY payment_id LIMIT %(count)s FOR UPDATE SKIP LOCKED
+            SELECT ctid FROM chain_change AS mark
+            WHERE (
+                SELECT true FROM transfer WHERE payment_id = mark.payment_id
+                OFFSET {MANY_TRANSFERS} LIMIT 1
+            ) IS {"NOT NULL" if large else "NULL"}
+            ORDER BY payment_id
+            LIMIT %(count)s
+            FOR UPDATE SKIP LOCKED
         ))
         RETURNING payment_id
         """,

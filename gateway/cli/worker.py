@@ -31,7 +31,7 @@ from gateway.operations.retention import apply_retention
 from gateway.payments import old_wallets
 from gateway.payments.network_alerts import report_network
 from gateway.payments.price_alerts import report_missing_prices
-from gateway.payments.review import DEADLINES, review_changed, review_due
+from gateway.payments.review import LEISURE, review_at_leisure, review_changed
 from gateway.payments.service import Payments
 from gateway.payments.totals import add_up_changes
 from gateway.payments.unmatched import report_unmatched
@@ -121,7 +121,7 @@ async def work(runtime: Runtime) -> None:
         tasks.create_task(follow_keys(database, "worker", runtime.vault, clearing.vault))
         tasks.create_task(keep_recording_calls(database, runtime.catalog))
         tasks.create_task(wakeups.serve(REVIEW, lambda: review_changed(database, payments)))
-        tasks.create_task(wakeups.serve(DEADLINES, lambda: review_due(database, payments)))
+        tasks.create_task(wakeups.serve(LEISURE, lambda: review_at_leisure(database, payments)))
         tasks.create_task(wakeups.serve(DELIVERY, deliveries.start_due_lanes))
         process_steps = ProcessSteps(database, runtime.vault, client, payments, clearing.payouts)
         engine = Engine(database, [*clearing.machines, process_steps])

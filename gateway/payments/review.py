@@ -18,7 +18,7 @@ from gateway.payments.service import Payments
 
 log = logging.getLogger(__name__)
 
-DEADLINES = "deadlines"
+LEISURE = "leisure"
 BATCH = 200
 DUE_BATCH = 40
 LONGEST_REST_SECONDS = 0.2
@@ -32,18 +32,26 @@ class _Owner(Struct):
 
 async def review_changed(database: Database, payments: Payments) -> bool:
     """True if there may be more."""
-    taken = await _review(database, payments, lambda unit: take_changed_payments(unit, BATCH))
+    taken = await _review(
+        database, payments, lambda unit: take_changed_payments(unit, BATCH, large=False)
+    )
     return taken == BATCH
 
 
-async def review_due(database: Database, payments: Payments) -> bool:
-    """True if there may be more. A deadline can wait a moment, and a payer's money cannot, so
-    this has a loop of its own, takes few at a time, and rests for as long as it has worked."""
+async def review_at_leisure(database: Database, payments: Payments) -> bool:
+    """Deadlines, and payments with very many transfers. True if there may be more.
+
+    These can wait a moment, and an ordinary payer cannot. So they have a loop of their own, which
+    takes few at a time and rests for as long as it has worked.
+    """
     started = time.monotonic()
-    taken = await _review(
+    large = await _review(
+        database, payments, lambda unit: take_changed_payments(unit, 1, large=True)
+    )
+    due = await _review(
         database, payments, lambda unit: due_for_review(unit, clock.now(), DUE_BATCH)
     )
-    if has_more := taken == DUE_BATCH:
+    if has_more := large > 0 or due == DUE_BATCH:
         await asyncio.sleep(min(time.monotonic() - started, LONGEST_REST_SECONDS))
     return has_more
 

@@ -89,6 +89,7 @@ def transfers(stage, bystanders):
     arguments = TOKENS["USDC"], payment["quote"]["address"], 10_000, TRANSFERS
     data = call_data("pay_often(address,address,uint256,uint256)", *arguments)
     stage.chain.send({"to": bystanders.batcher, "data": data, "gas": 200_000_000})
+    # The first block's time, which is the slowest, includes the node's own work on them.
     # Until they are confirmed, and for as long again while they are booked and told of.
     yield lambda mined: mined < 2 * CONFIRMATIONS
     eventually(lambda: Decimal(shop.read(payment)["filled_amount"]) * 100 == TRANSFERS)
