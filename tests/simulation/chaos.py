@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from tests.simulation.journal import journal
+from tests.simulation.restores import lose_and_restore
 from tests.simulation.shop import FAULTS as SHOP_FAULTS
 
 # For each 1,000 payments, and the least for any run.
@@ -15,6 +16,7 @@ FREQUENCIES = {
     "stall_finality": (2, 0),
     "freeze": (5, 2),
     "crash_database": (1.5, 1),
+    "restore": (0.4, 1),
     "upset_node": (30, 6),
     "exhaust_quota": (2, 1),
     "upset_shop": (4, 2),
@@ -45,7 +47,7 @@ class Chaos:
     def __init__(self, world, is_long):
         self._deployment, self._chains, self._nodes = world.deployment, world.chains, world.nodes
         self._shops, self._merchants, self._tally = world.shops, world.merchants, world.tally
-        self._is_long = is_long
+        self._world, self._is_long = world, is_long
 
     async def kill(self, random):
         # The worker moves the money, so it gets more than its share.
@@ -86,6 +88,9 @@ class Chaos:
             await asyncio.sleep(1)
         journal.info("PostgreSQL is killed")
         self._tally["crashes of PostgreSQL"] += 1
+
+    async def restore(self, random):
+        await lose_and_restore(self._world, random.uniform(2, 8 if self._is_long else 3))
 
     async def reorg(self, random):
         chain = random.choice(list(self._chains.values()))

@@ -4,7 +4,7 @@ import asyncio
 import re
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
@@ -31,7 +31,7 @@ class Member:
 class Deployment:
     def __init__(self, gateway, cluster, folder):
         self._gateway, self._cluster, self._folder = gateway, cluster, folder
-        self.roles = gateway.roles
+        self.roles, self._is_stopped = gateway.roles, False
         self.members = [
             Member(role, f"{role.replace(' ', '-')}-{number}", free_port())
             for role in gateway.roles
@@ -61,11 +61,23 @@ class Deployment:
         while True:
             await asyncio.sleep(0.3)
             for member in self.members:
-                if member.process.poll() is not None:
+                if member.process.poll() is not None and not self._is_stopped:
                     self._start(member)
+
+    @contextmanager
+    def stopped(self):
+        self._is_stopped = True
+        for member in self.members:
+            self.kill(member)
+        try:
+            yield
+        finally:
+            self._is_stopped = False
 
     async def at_work(self, role):
         """Those of its processes that are past starting up. A leading watcher comes first."""
+        if self._is_stopped:
+            return []
         try:
             async with await psycopg.AsyncConnection.connect(self._gateway.database_url) as db:
                 found = await db.execute(

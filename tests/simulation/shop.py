@@ -25,11 +25,12 @@ class Refused(Exception):
 
 
 class Shop:
-    def __init__(self, store, api_key, urls, http, random, tally, findings):
+    def __init__(self, store, api_key, urls, http, random, tally, findings, requests):
         self.store = store
         self._headers = {"Authorization": f"Bearer {api_key}"}
         self._urls, self._http, self._random = urls, http, random
         self._tally, self._findings = tally, findings
+        self._requests = requests
         self.fault = None
         self.unanswered = 0
         # The latest that the feed has said of each payment.
@@ -44,7 +45,8 @@ class Shop:
         headers = {**self._headers, "Idempotency-Key": str(uuid4())}
         self.unanswered += 1
         try:
-            return await self._request("POST", path, headers, json=body)
+            async with self._requests.reading():
+                return await self._request("POST", path, headers, json=body)
         finally:
             self.unanswered -= 1
 
@@ -87,7 +89,7 @@ class Shop:
             after = {"after": polled[-1]} if polled else {}
             for event in await self.items("/event", **after):
                 polled.append(event["event_id"])
-                self.store.heard_at.setdefault(event["event_id"], time.time())
+                self.store.hear(event, time.time())
                 if event["event"].startswith("payment."):
                     self.latest[event["reference_id"]] = event
                 elif event["event"] in ("refund.created", "payout.created"):
@@ -123,7 +125,7 @@ class Shop:
         headers = {name.lower(): value for name, value in request.headers.items()}
         signing = {name: value for name, value in headers.items() if name.startswith("webhook-")}
         self.store.webhooks.append(Webhook(signing, body, was_taken=fault is None))
-        self.store.heard_at.setdefault(json.loads(body)["event_id"], time.time())
+        self.store.hear(json.loads(body), time.time())
         self._tally["webhooks taken" if fault is None else "webhooks failed"] += 1
         if fault == "hangs":
             await asyncio.sleep(2 * WEBHOOK_TIMEOUT_SECONDS)

@@ -16,7 +16,7 @@ def test_a_short_run_under_every_kind_of_fault_breaks_no_rule(tmp_path):
     assert result.tally["orders"] == 100
     for fault in (
         *("kills", "reorgs", "freezes", "crashes of PostgreSQL", "spells of faulty nodes"),
-        *("spells of an exhausted quota", "invented deposits", "sweeps by strangers"),
+        *("spells of an exhausted quota", "invented deposits", "restores", "sweeps by strangers"),
     ):
         assert result.tally[fault], fault
     assert result.outcomes["exactly"]["filled"]

@@ -23,6 +23,7 @@ from tests.simulation.model.facts import USD_PRICES, Store
 from tests.simulation.nodes import LitecoinNode
 from tests.simulation.serving import serving
 from tests.simulation.shop import WEBHOOK_TIMEOUT_SECONDS, Shop
+from tests.simulation.turns import Turns
 from tests.support.gateway import Gateway, new_database
 from tests.support.meter import ALCHEMY, INFURA, Meter
 
@@ -74,11 +75,13 @@ class World:
     tally: Counter
     # Those that turn up on the way. The model adds its own at the end.
     findings: set
+    # The shops' POSTs read under it, and a restore writes.
+    requests: Turns
 
 
 @asynccontextmanager
 async def running_world(folder, seed):
-    tally, findings = Counter(), set()
+    tally, findings, requests = Counter(), set(), Turns()
 
     def dice(name):
         return Random(f"{seed} {name}")
@@ -136,7 +139,14 @@ async def running_world(folder, seed):
             }
             added = await asyncio.to_thread(gateway.add_store, wallets, wait=False, **options)
             shop = Shop(
-                store, added.api_key, deployment.urls, http, dice(store.name), tally, findings
+                store,
+                added.api_key,
+                deployment.urls,
+                http,
+                dice(store.name),
+                tally,
+                findings,
+                requests,
             )
             url = await stack.enter_async_context(serving(shop.receive))
             store.webhook_secret = (await shop.post("/webhook-endpoint", url=url))["secret"]
@@ -144,5 +154,15 @@ async def running_world(folder, seed):
             merchants.append(Merchant(shop, chains, tally))
             await asyncio.to_thread(merchants[-1].set_up, gateway, added.store_id)
         yield World(
-            gateway, deployment, chains, nodes, meters, market, shops, merchants, tally, findings
+            gateway,
+            deployment,
+            chains,
+            nodes,
+            meters,
+            market,
+            shops,
+            merchants,
+            tally,
+            findings,
+            requests,
         )

@@ -110,6 +110,19 @@ class Store:
     polled_events: list = field(default_factory=list)
     # By the id of an event or a settlement, when the shop first knew of it.
     heard_at: dict = field(default_factory=dict)
+    # By the id of an event, its own time.
+    raised_at: dict = field(default_factory=dict)
+    # From just before each backup until its restore.
+    lost_times: list = field(default_factory=list)
+
+    def may_be_lost(self, raised_at):
+        return any(began - CLOCK_GRAIN <= raised_at <= ended for began, ended in self.lost_times)
+
+    def hear(self, event, now):
+        """A paid event that comes again after a restore makes its claims anew."""
+        key, raised_at = event["event_id"], event["timestamp_ms"] / 1000
+        if raised_at > self.raised_at.get(key, 0):
+            self.raised_at[key], self.heard_at[key] = raised_at, now
 
 
 @dataclass

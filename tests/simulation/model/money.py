@@ -10,8 +10,15 @@ WALLETS = ("unswept", "cold_wallet", "hot_wallet", "gas_wallet")
 # Less than this may not be worth the fee of sweeping it.
 SWEPT_FROM_USD = 1
 # Nothing that the simulation does calls for any other.
-EXPECTED_ALERTS = ("gap_limit", "gas_low", "network_lagging", "endpoint_failing", "wallet_changed")
-EXPECTED_ALERTS += ("delivery_overdue",)
+EXPECTED_ALERTS = (
+    "delivery_overdue",
+    "endpoint_failing",
+    "gap_limit",
+    "gas_low",
+    "network_lagging",
+    "payouts_changed",
+    "wallet_changed",
+)
 
 
 def check_money(store, shown, witnesses):
@@ -93,6 +100,11 @@ def _check_books(store, shown, witnesses):
             yield Finding("the books balance", f"{store.name}, {balance['id']}", detail)
 
     accounts, received = _books_by_the_chains(store, witnesses)
+    if store.lost_times:
+        # Of a sweep in the lost time, the books see only that the gas wallet holds less.
+        for books in (booked, accounts):
+            for network in witnesses:
+                books[network, "ETH", "funding"] += books.pop((network, "ETH", "network_fees"), 0)
     for books, chains in ((booked, accounts), (booked_received, received)):
         for key in books.keys() | chains.keys():
             if books[key] != chains[key]:

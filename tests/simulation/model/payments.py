@@ -177,7 +177,9 @@ class Case:
 
     def check_sequence(self):
         numbers = [each["sequence"] for each in self.events]
-        if numbers != list(range(1, self.payment["sequence"] + 1)):
+        steps = [two - one for one, two in pairwise([0, *numbers, self.payment["sequence"] + 1])]
+        jumps = [step for step in steps if step != 1]
+        if len(jumps) > len(self.store.lost_times) or any(step < 1 for step in jumps):
             yield f"its events are numbered {numbers}, and it is at {self.payment['sequence']}"
         elif self.events[-1]["status"] != self.payment["status"]:
             yield f"it became {self.payment['status']} without an event"
