@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from gateway.core import clock
 from gateway.core.ids import id_floor
+from gateway.core.text import harmless
 from gateway.infra import work
 from gateway.infra.alerts import Alert
 from gateway.infra.database import Unit
@@ -138,7 +139,7 @@ class AlertMailer:
         titles = ", ".join(map(_title, mailing.kinds))
         message = EmailMessage()
         # Text that looks like an encoded word would be decoded, line breaks and all.
-        message["Subject"] = f"{mailing.store_name}: {titles}".replace("=?", "= ?")
+        message["Subject"] = harmless(f"{mailing.store_name}: {titles}").replace("=?", "= ?")
         message["From"] = self._settings.sender
         message["To"] = mailing.recipients
         message["Date"] = formatdate()
@@ -153,7 +154,9 @@ class AlertMailer:
             yield _title(kind).upper()
             for alert in kind.first:
                 link = self._dashboard_url + alert.link if alert.link else page
-                yield f"{alert.created_at:%Y-%m-%d %H:%M} UTC: {alert.message}\n{link}"
+                # On one line, so that a name in it cannot pass for another alert.
+                text = " ".join(harmless(alert.message).split())
+                yield f"{alert.created_at:%Y-%m-%d %H:%M} UTC: {text}\n{link}"
             if more := len(kind.ids) - len(kind.first):
                 yield f"And {more:,} more:\n{page}?{urlencode({'kind': kind.name})}"
 

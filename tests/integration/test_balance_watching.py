@@ -18,7 +18,7 @@ from tests.support.metered_node import MeteredNode
 from tests.support.shop import pay, pay_and_confirm
 from tests.support.waiting import eventually
 from watchers.evm.movements import COIN_LOGGER
-from watchers.evm.search import MAX_BLOCKS_PER_PLACE
+from watchers.evm.search import MAX_BLOCKS_PER_PLACE, OTHER_TRAFFIC_BLOCKS
 
 
 @pytest.fixture(scope="module")
@@ -158,6 +158,22 @@ def test_money_that_a_stranger_sweeps_between_two_looks_is_booked(
     assert deposits(shop, payment) == [("0.02", first), ("0.03", second)]
     sql = "SELECT count(*) FROM outflow WHERE payment_id = %s AND tx_hash IS NOT NULL"
     assert gateway.sql(sql, payment["reference_id"]) == [(1,)]
+
+
+@pytest.mark.parametrize("asset", ["USDC", "ETH"])
+def test_a_strangers_sweep_is_found_among_a_busy_cold_wallets_traffic(gateway, shop, chain, asset):
+    payment = shop.quoted(asset=asset)
+    gateway.sql("DELETE FROM expected_transfer")
+    poll(gateway, chain)
+    elsewhere = {"quote": {**payment["quote"], "address": chain.wallet}}
+    for _ in range(OTHER_TRAFFIC_BLOCKS + 2):
+        pay(chain, elsewhere, "0.01")
+    tx_hash = pay(chain, payment, "0.02")
+    sweep(gateway, chain, payment)
+    for _ in range(OTHER_TRAFFIC_BLOCKS + 2):
+        pay(chain, elsewhere, "0.01")
+    poll(gateway, chain)
+    assert deposits(shop, payment) == [("0.02", tx_hash)]
 
 
 def test_the_audit_has_an_old_address_looked_at(gateway, shop, chain):

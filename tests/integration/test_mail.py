@@ -113,7 +113,7 @@ def mails_to(gateway, person, count):
 
 
 def test_a_failing_endpoint_is_mailed_once_to_owners_and_operators(mailing):
-    shop = mailing.add_store(name="Thé\r\nBcc: =?utf-8?q?=0d=0aX:_1?=")
+    shop = mailing.add_store(name="Thé\u202e\r\nBcc: =?utf-8?q?=0d=0aX:_1?=")
     people = [add_person(mailing, shop, role) for role in ("owner", "operator", "viewer")]
     mailing.mail_server.is_full = True
     endpoint = shop.post(
@@ -132,7 +132,7 @@ def test_a_failing_endpoint_is_mailed_once_to_owners_and_operators(mailing):
     _, sent = mails_to(mailing, people[0], 2)
     assert {each.addr_spec for each in sent["To"].addresses} == {each.email for each in people[:2]}
     assert sent["Subject"] == "Thé Bcc: = ?utf-8?q?=0d=0aX:_1?=: endpoint failing"
-    assert "/hook have been failing" in sent.get_content()
+    assert "/hook?key=*** have been failing" in sent.get_content()
     assert "hunter2" not in sent.get_content()
     (link,) = re.findall(rf"{mailing.url}/dashboard(\S+)", sent.get_content())
     assert "payment.created" in people[0].http.get(link).text
@@ -145,9 +145,8 @@ def test_a_flood_is_one_message_and_buries_nothing(mailing):
     def alert(shop, *kinds):
         async def raise_all(unit):
             for kind in kinds:
-                raise_alert(
-                    unit, shop.store_id, False, kind, f"A {kind}.", clock.now(), link="/links"
-                )
+                message = f"A {kind}." + ("\u202e\r\nForged" if kind == "gas_low" else "")
+                raise_alert(unit, shop.store_id, False, kind, message, clock.now(), link="/links")
 
         in_database(mailing.database_url, raise_all)
 
@@ -157,6 +156,7 @@ def test_a_flood_is_one_message_and_buries_nothing(mailing):
     text, page = sent.get_content(), owner.read("~/alerts")
     assert (text.count("A step_failed."), page.count("A step_failed.")) == (5, 3)
     assert "And 295 more" in text
+    assert "A gas_low. Forged" in text
     assert "300 unread" in page
     assert re.search("A wallet_changed.*A gas_low.*A step_failed", page)
     assert owner.read("~/alerts", kind="step_failed").count("A step_failed.") == 50

@@ -106,21 +106,29 @@ class Search:
         self._note(replace(block, spent=sorted({*block.spent, *spent})) if spent else block)
 
     async def find_sweeps(self, cold_wallets: Collection[str]) -> None:
-        """For when the node no longer has the cold wallets' balances at the anchor."""
+        """For when their balances cannot tell: they change too often, or the old ones are gone."""
         first, last = self._anchor + 1, self._head
         await self._take_all(self._gaps.logged_transfers(first, last, cold_wallets))
         await self._take_all(self._gaps.logged_coin_sweeps(first, last))
 
     async def explain(self) -> None:
         """Goes on until every place agrees with the head, or has had all its looks."""
+        places = await self._use_looks()
+        busy = {wallet for wallet, _ in places.keys() & self._cold}
+        if busy and self._gaps.may_look_for_sweeps():
+            await self.find_sweeps(busy)
+            places = await self._use_looks()
+        if places.keys() - self._cold:
+            await self._settle(self._head, places, changed_here=False)
+
+    async def _use_looks(self) -> Balances:
+        """Returns what is still unexplained."""
         while True:
             await self._watch_newly_swept()
             places = await self.differences()
             if not any(map(self._has_looks_left, places)):
-                break
+                return places
             await self._explain(0, self._head, places)
-        if places.keys() - self._cold:
-            await self._settle(self._head, places, changed_here=False)
 
     async def _explain(
         self, low: int, high: int, places: Collection[Place], gap_from: int | None = None
