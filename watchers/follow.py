@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from gateway.chain import forks, tips
+from gateway.chain import awaited, forks, tips
 from gateway.chain.advance import Advance, store_advance, store_synced
 from gateway.chain.loose import link_to_inferred, loose_transfers
 from gateway.chain.model import Header, Tip
@@ -194,14 +194,21 @@ class Follower:
     async def _declare_synced(self, source: Source, tip: Tip, as_of: datetime) -> None:
         async with self._database.unit() as unit:
             loose = await loose_transfers(unit, tip.network, tip.height, clock.now())
+            paid = (
+                [] if self._network.is_swept else await awaited.unmined_outputs(unit, tip.network)
+            )
         askable = [each for each in loose if each.tx_hash and not each.is_displaced]
-        answers = await source.known(askable, tip) if askable else []
+        answers = await source.known([*askable, *paid], tip) if askable or paid else []
         if answers is None:
             return
         # One that only a balance had shown would have been found again by now.
         known = dict.fromkeys([each.id for each in loose], False)
-        known.update(zip([each.id for each in askable], answers, strict=True))
+        known.update(zip([each.id for each in askable], answers, strict=False))
+        gone = [each.id for each, has in zip(paid, answers[len(askable) :], strict=True) if not has]
         async with self._database.unit() as unit:
+            if gone:
+                await unit.begin()
+                await awaited.record_unknown(unit, tip.network, gone, clock.now())
             await store_synced(unit, self._network, tip, as_of, known, clock.now())
 
     async def _check_wallets(self, source: Source, now: datetime) -> None:

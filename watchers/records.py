@@ -5,9 +5,8 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from gateway.chain import addresses, backfill, tips, transfers
+from gateway.chain import addresses, awaited, backfill, tips, transfers
 from gateway.chain.addresses import Watched
-from gateway.chain.awaited import awaited_on
 from gateway.chain.balances import Entry, entries_of
 from gateway.chain.demand import Demand, load_demand
 from gateway.chain.loose import ASK_ABOUT_FOR
@@ -16,7 +15,7 @@ from gateway.chain.own_wallets import Owner, OwnWallet, own_wallets, owners_of
 from gateway.chain.watchlist import Watchlist
 from gateway.core import clock
 from gateway.infra.database import Database, LostRace, as_json
-from gateway.networks.network import Network
+from gateway.networks.network import Network, Payee
 from gateway.payments.network_alerts import report_unreadable_gap
 from gateway.stores.wallets import wallets_to_check
 
@@ -74,7 +73,16 @@ class Records:
     async def awaited(self) -> set[str]:
         """Like `ours`, call it after fetching a block."""
         async with self.database.unit() as unit:
-            return await awaited_on(unit, self._network.name, clock.now())
+            return await awaited.awaited_on(unit, self._network.name, clock.now())
+
+    async def unsettled_payees(self) -> list[Payee]:
+        async with self.database.unit() as unit:
+            return await awaited.unsettled_payees(unit, self._network.name, clock.now())
+
+    async def add_unmined_outputs(self, seen: Sequence[Sighting]) -> None:
+        if seen:
+            async with self.database.unit() as unit:
+                await awaited.record_outputs(unit, self._network.name, seen, None, clock.now())
 
     async def active_addresses(self, tip: Tip) -> list[Watched]:
         """Of open payments, and where money is loose or not settled."""

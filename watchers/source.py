@@ -116,6 +116,10 @@ class Source(ABC):
         """Finds money that `read` did not show. False if it has left some active addresses out."""
         return True
 
+    async def check_unmined(self, tx_hash: str) -> bool:
+        """Finds what a transaction in the mempool pays to payees. False if it is not there."""
+        return False
+
     async def check_address(self, tip: Tip, match_key: str) -> None:
         """Finds money at one address that its blocks do not show."""
         return

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from gateway.chain import checks
+from gateway.chain import awaited, checks
 from gateway.chain.backfill import store_old_blocks
 from gateway.chain.model import Block, Tip
 from gateway.chain.tips import Fault, record_fault
@@ -86,9 +86,13 @@ class Watcher:
             height = await source.height_of(check.tx_hash)
             if height is not None and height > tip.height:
                 return  # The next poll reads that block.
+            if height is None:
+                was_found = await source.check_unmined(check.tx_hash)
+            if height is None and check.block_height and check.block_height <= tip.height:
+                height = check.block_height
             if height is not None:
                 (block,) = await source.blocks(height, height, ())
-                was_found = await self._add_if_ours(node, tip, block)
+                was_found |= await self._add_if_ours(node, tip, block, check.tx_hash)
             if check.match_key:
                 await source.check_address(tip, check.match_key)
         except NodeError as error:
@@ -99,11 +103,16 @@ class Watcher:
         async with self._database.unit() as unit:
             await checks.finish_check(unit, check.id, status)
 
-    async def _add_if_ours(self, node: Node, tip: Tip, block: Block) -> bool:
+    async def _add_if_ours(self, node: Node, tip: Tip, block: Block, tx_hash: str) -> bool:
         """It is an ancestor of our tip if the node still has that."""
         (theirs,) = await node.source.headers(tip.height, tip.height)
         if theirs.hash != tip.hash:
             return False
         blocks = [replace(block, reported_by=node.key)]
         async with self._database.unit() as unit:
-            return await store_old_blocks(unit, self._network, tip, blocks, clock.now())
+            if not await store_old_blocks(unit, self._network, tip, blocks, clock.now()):
+                return False
+            # Dated before every payout, so that none takes it without a person's word.
+            paid = [each for each in block.awaited if each.tx_hash == tx_hash]
+            await awaited.record_outputs(unit, self._network.name, paid, block.header, clock.EPOCH)
+        return True

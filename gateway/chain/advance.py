@@ -47,7 +47,8 @@ async def store_advance(
         await transfers.record_mined(unit, network, blocks, old.synced_at, now)
         await balances.record_outflows(unit, network, blocks)
         await own_wallets.record_moves(unit, network, blocks)
-        await awaited.record_outputs(unit, network.name, blocks, now)
+        for block in blocks:
+            await awaited.record_outputs(unit, network.name, block.awaited, block.header, now)
         await loose.record_displaced(unit, network.name, blocks)
     # Money at an address that was not being watched can turn up below the old tip.
     for block in advance.blocks[: len(advance.blocks) - len(blocks)]:
@@ -144,7 +145,8 @@ async def _undo_after(unit: Unit, network: str, height: int, now: datetime) -> N
         """
         blocks AS (DELETE FROM block WHERE network = %(network)s AND height > %(height)s),
         outputs AS (
-            DELETE FROM seen_output WHERE network = %(network)s AND block_height > %(height)s
+            UPDATE seen_output SET block_height = NULL, block_time = NULL
+            WHERE network = %(network)s AND block_height > %(height)s
         ),
         moves AS (
             UPDATE wallet_move SET block_height = NULL

@@ -1,38 +1,50 @@
 """Payments that the merchant's own wallet is to make, and the outputs that show them made."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.chain.model import Block
+from gateway.chain.loose import Loose
+from gateway.chain.model import Header, Sighting
 from gateway.infra.database import Unit, as_json
+from gateway.networks.network import Payee
 
 
 class Output(Struct):
     id: str
     tx_hash: str
     units: int
-    block_height: int
-    block_time: datetime
+    block_height: int | None
+    block_time: datetime | None
+    # When its block was read, or else when it was first seen.
+    read_at: datetime
+    # Since when the node has not had its transaction.
+    unknown_since: datetime | None
 
 
-async def watch_for(unit: Unit, watch_id: str, network: str, match_key: str) -> None:
+async def watch_for(unit: Unit, watch_id: str, network: str, payee: Payee) -> None:
     await unit.execute(
         """
-        INSERT INTO awaited_output (id, network, match_key, until)
-        VALUES (%(id)s, %(network)s, %(match_key)s, 'infinity')
-        ON CONFLICT (id) DO UPDATE SET until = 'infinity'
+        INSERT INTO awaited_output (id, network, match_key, address, until)
+        VALUES (%(id)s, %(network)s, %(match_key)s, %(address)s, 'infinity')
         """,
         id=watch_id,
         network=network,
-        match_key=match_key,
+        match_key=payee.match_key,
+        address=payee.address,
     )
 
 
-async def watch_until(unit: Unit, watch_id: str, until: datetime) -> None:
-    sql = "UPDATE awaited_output SET until = %(until)s WHERE id = %(id)s"
+async def watch_until(unit: Unit, watch_id: str, until: datetime | None) -> None:
+    """With None, until further notice."""
+    sql = "UPDATE awaited_output SET until = coalesce(%(until)s::timestamptz, 'infinity')"
+    await unit.execute(f"{sql} WHERE id = %(id)s", id=watch_id, until=until)
+
+
+async def watch_at_least_until(unit: Unit, watch_id: str, until: datetime) -> None:
+    sql = "UPDATE awaited_output SET until = greatest(until, %(until)s) WHERE id = %(id)s"
     await unit.execute(sql, id=watch_id, until=until)
 
 
@@ -41,49 +53,114 @@ async def awaited_on(unit: Unit, network: str, now: datetime) -> set[str]:
     return set(await unit.column(str, sql, network=network, now=now))
 
 
-async def record_outputs(unit: Unit, network: str, blocks: Sequence[Block], now: datetime) -> None:
-    rows, twins = [], Counter[tuple[str, str, int]]()
-    for block in blocks:
-        for seen in block.awaited:
-            twins[what := (seen.tx_hash, seen.match_key, seen.units)] += 1
-            rows.append(
-                {
-                    "id": " ".join(map(str, (*what, twins[what]))),
-                    "network": network,
-                    "tx_hash": seen.tx_hash,
-                    "match_key": seen.match_key,
-                    "units": seen.units,
-                    "block_height": block.header.height,
-                    "block_time": block.header.time,
-                    "read_at": now,
-                }
+async def unsettled_payees(unit: Unit, network: str, now: datetime) -> list[Payee]:
+    """Those who are still to be paid, or have a payment with no block."""
+    return await unit.rows(
+        Payee,
+        """
+        SELECT DISTINCT address, match_key FROM awaited_output AS watch
+        WHERE network = %(network)s AND until > %(now)s AND (
+            until = 'infinity' OR EXISTS (
+                SELECT FROM seen_output
+                WHERE network = watch.network AND match_key = watch.match_key
+                  AND block_height IS NULL AND unknown_since IS NULL
             )
+        )
+        """,
+        network=network,
+        now=now,
+    )
+
+
+async def record_outputs(
+    unit: Unit, network: str, seen: Sequence[Sighting], block: Header | None, read_at: datetime
+) -> None:
+    """Of one block, or of the mempool. An output has the same id in both, and on any branch."""
+    rows, twins = [], Counter[tuple[str, str, int]]()
+    for each in seen:
+        twins[what := (each.tx_hash, each.match_key, each.units)] += 1
+        rows.append(
+            {
+                "id": " ".join(map(str, (*what, twins[what]))),
+                "network": network,
+                "tx_hash": each.tx_hash,
+                "match_key": each.match_key,
+                "units": each.units,
+                "block_height": block and block.height,
+                "block_time": block and block.time,
+                "read_at": read_at,
+            }
+        )
     if rows:
         await unit.execute(
             """
-            INSERT INTO seen_output
+            INSERT INTO seen_output AS old
             SELECT * FROM json_populate_recordset(NULL::seen_output, %(rows)s)
-            ON CONFLICT DO NOTHING
+            ON CONFLICT (network, id) DO UPDATE
+            SET block_height = excluded.block_height, block_time = excluded.block_time,
+                read_at = excluded.read_at, unknown_since = NULL
+            WHERE old.block_height IS NULL
+              AND (excluded.block_height IS NOT NULL OR old.unknown_since IS NOT NULL)
             """,
             rows=as_json(rows),
         )
 
 
-async def outputs_paying(unit: Unit, network: str, match_key: str, since: datetime) -> list[Output]:
-    """Oldest first. No reorg can take them before the unit ends.
+async def unmined_outputs(unit: Unit, network: str) -> list[Loose]:
+    """Those that the node had in its mempool when it was last asked."""
+    return await unit.rows(
+        Loose,
+        """
+        SELECT id, match_key, tx_hash, '{}'::text[] AS spends, false AS is_displaced
+        FROM seen_output
+        WHERE network = %(network)s AND block_height IS NULL AND unknown_since IS NULL
+        """,
+        network=network,
+    )
 
-    They go by when they were read, as a reorg can put a new one at an old height.
+
+async def record_unknown(unit: Unit, network: str, ids: Collection[str], now: datetime) -> None:
+    await unit.execute(
+        """
+        UPDATE seen_output SET unknown_since = %(now)s
+        WHERE network = %(network)s AND id = ANY(%(ids)s) AND block_height IS NULL
+        """,
+        network=network,
+        ids=list(ids),
+        now=now,
+    )
+
+
+async def outputs_paying(unit: Unit, network: str, match_key: str) -> list[Output]:
+    """Oldest first.
+
+    One that has left the mempool counts until all of the mempool has been read again, which
+    shows what has replaced it, if anything has.
     """
-    await unit.begin()
     return await unit.rows(
         Output,
         """
-        SELECT * FROM seen_output
-        WHERE network = %(network)s AND match_key = %(match_key)s AND read_at > %(since)s
-        ORDER BY block_height, id
-        FOR SHARE
+        SELECT seen_output.* FROM seen_output JOIN tip USING (network)
+        WHERE network = %(network)s AND match_key = %(match_key)s
+          AND coalesce(unknown_since >= synced_at, true)
+        ORDER BY block_height NULLS LAST, read_at, id
         """,
         network=network,
         match_key=match_key,
-        since=since,
     )
+
+
+async def hold_in_block(unit: Unit, network: str, output: Output) -> bool:
+    """False if a reorg has moved it. None can do so before the unit ends."""
+    await unit.begin()
+    held = await unit.execute(
+        """
+        SELECT FROM seen_output
+        WHERE network = %(network)s AND id = %(id)s AND block_height = %(height)s
+        FOR SHARE
+        """,
+        network=network,
+        id=output.id,
+        height=output.block_height,
+    )
+    return bool(held)

@@ -30,10 +30,17 @@ class PendingCheck(Struct):
     tx_hash: str
     # The address of the payment that the merchant thinks it was for.
     match_key: str | None
+    block_height: int | None
 
 
 async def request_check(
-    unit: Unit, store_id: str, network: str, tx_hash: str, payment_id: str | None, now: datetime
+    unit: Unit,
+    store_id: str,
+    network: str,
+    tx_hash: str,
+    payment_id: str | None,
+    now: datetime,
+    block_height: int | None = None,
 ) -> CheckObject:
     check_id = new_id("chk", now)
     await unit.begin()
@@ -41,9 +48,10 @@ async def request_check(
     accepted = await unit.execute(
         """
         INSERT INTO transaction_check (
-            id, store_id, network, tx_hash, payment_id, status, created_at
+            id, store_id, network, tx_hash, payment_id, status, created_at, block_height
         )
-        SELECT %(id)s, %(store_id)s, %(network)s, %(tx_hash)s, %(payment_id)s, 'pending', %(now)s
+        SELECT %(id)s, %(store_id)s, %(network)s, %(tx_hash)s, %(payment_id)s, 'pending', %(now)s,
+               %(block_height)s::bigint
         FROM transaction_check
         WHERE network = %(network)s AND status = 'pending' AND store_id = %(store_id)s
         HAVING count(*) < %(most)s
@@ -54,6 +62,7 @@ async def request_check(
         tx_hash=tx_hash,
         payment_id=payment_id,
         now=now,
+        block_height=block_height,
         most=MAX_PENDING,
     )
     if not accepted:
@@ -89,7 +98,7 @@ async def next_check(unit: Unit, network: str, scope: str) -> PendingCheck | Non
     return await unit.row(
         PendingCheck,
         """
-        SELECT id, tx_hash, (
+        SELECT id, tx_hash, block_height, (
             SELECT match_key FROM deposit_address
             WHERE payment_id = asked.payment_id AND scope = %(scope)s
         )

@@ -198,6 +198,8 @@ transaction_check = Table(
     optional("payment_id", Id),
     required("status", Text),
     required("created_at", Moment),
+    # Where the merchant says that it is, for a node that cannot find it by its hash.
+    optional("block_height", BigInteger),
     one_of("status", "pending", "checked", "not_found", "failed"),
     Index(
         "transaction_check_pending", "network", "id", postgresql_where=text("status = 'pending'")
@@ -234,6 +236,7 @@ awaited_output = Table(
     required("network", Id),
     required("match_key", Id),
     required("until", Moment),
+    required("address", Text),
     Index("awaited_output_current", "network", "until"),
 )
 
@@ -245,9 +248,10 @@ seen_output = Table(
     required("tx_hash", Text),
     required("match_key", Id),
     required("units", Numeric(78, 0)),
-    required("block_height", BigInteger),
-    required("block_time", Moment),
+    optional("block_height", BigInteger),
+    optional("block_time", Moment),
     required("read_at", Moment),
+    optional("unknown_since", Moment),
     Index("seen_output_paying", "network", "match_key"),
     Index("seen_output_by_height", "network", "block_height"),
 )

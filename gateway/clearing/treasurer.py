@@ -6,12 +6,14 @@ import time
 
 from msgspec import Struct
 
+from gateway.clearing.payouts import repeats
 from gateway.clearing.sending import moves, sendings
 from gateway.clearing.sending.funds import FundsWatch
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.sweeps.sweeper import Sweeper
 from gateway.core import clock
 from gateway.infra.passing import will_pass
+from gateway.networks.network import Network
 from gateway.networks.node import NodeError
 
 log = logging.getLogger(__name__)
@@ -27,10 +29,10 @@ class _News(Struct):
 
 
 class Treasurer:
-    def __init__(self, signing: Signing, network: str) -> None:
+    def __init__(self, signing: Signing, network: Network) -> None:
         self._signing = signing
-        self._network = network
-        self._nodes = signing.nodes.get(network)
+        self._network, self._settings = network.name, network
+        self._nodes = signing.nodes.get(network.name)
         self._funds = FundsWatch(signing, self._nodes) if self._nodes else None
         self._next_round_at = self._full_round_at = 0.0
 
@@ -61,6 +63,8 @@ class Treasurer:
             )
             if news.is_reorged:
                 await sendings.reopen_undone(unit, self._network, clock.now())
+            elif not self._settings.is_swept:
+                await repeats.book_next(unit, self._settings, clock.now())
         now = time.monotonic()
         if self._nodes is None or self._funds is None or now < self._next_round_at:
             return

@@ -12,6 +12,7 @@ import click
 
 from gateway.clearing.audit import books, chains
 from gateway.clearing.audit.payments import payment_faults
+from gateway.clearing.audit.wallet_payouts import audit_wallet_payouts
 from gateway.cli.configuration import configure
 from gateway.cli.runtime import Runtime, run_with
 from gateway.core import clock
@@ -119,9 +120,13 @@ async def _audit_network(
         # The watchers import the gateway, and never the other way round.
         (watchers,) = entry_points(group="tillwatch.roles", name="watch")
         source = await import_module(watchers.module).working_source(database, network, client)
-        return await chains.audit_receipts(
+        report = await chains.audit_receipts(
             database, network, block, depth, lambda *run: source.blocks(*run, ()), source.headers
         )
+        await audit_wallet_payouts(
+            database, network, report, depth, source.outputs_to, source.headers
+        )
+        return report
 
     try:
         report = await look()

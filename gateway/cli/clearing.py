@@ -54,7 +54,7 @@ class Clearing:
     def _add_network(self, network: Network) -> None:
         if isinstance(network, EvmNetwork):
             self._nodes[network.name] = EvmNodes(network, self._client)
-        self.loops[treasurer_topic(network)] = Treasurer(self._signing, network.name).make_round
+        self.loops[treasurer_topic(network)] = Treasurer(self._signing, network).make_round
 
     async def check_key(self) -> None:
         await self._database.run(lambda unit: signers.check_signing_key(unit, self.vault))

@@ -142,23 +142,23 @@ def init(**options: Any) -> None:
 @click.argument("wallet", nargs=-1)
 @click.option(
     "--file",
-    type=click.File(encoding="utf-8-sig", errors="replace"),
+    type=click.File("rb"),
     help="Read WALLET from a wallet's export, or with - from standard input.",
 )
 @click.option(
     "--keep-open", is_flag=True, help="Let open payments pay a wallet that this replaces."
 )
 @wallet_options
-def wallet(network: str, wallet: tuple[str, ...], file: TextIO | None, **options: Any) -> None:
+def wallet(network: str, wallet: tuple[str, ...], file: BinaryIO | None, **options: Any) -> None:
     """Confirm that WALLET is yours on NETWORK, and take payments there.
 
     WALLET is an address for an EVM network, and a public key or descriptor for the Bitcoin family.
     """
-    from gateway.cli.wallet import WalletOptions, run_wallet
+    from gateway.cli.wallet import WalletOptions, read_export, run_wallet, text_or_file
 
     if bool(wallet) == bool(file):
         raise click.UsageError("Give either WALLET or --file.")
-    text = file.read(2**20) if file else " ".join(wallet)
+    text = read_export(file) if file else text_or_file(" ".join(wallet))
     run_wallet(config_path(), network, text, WalletOptions(**options))
 
 
@@ -195,7 +195,7 @@ def network_commands() -> None:
     help="Any other setting of the network, such as confirmations=12.",
 )
 @click.option("--no-check", "check", flag_value=False, default=True, help="Do not try the nodes.")
-@click.option("--wallet", help="An address for EVM; a public key or descriptor for Bitcoin.")
+@click.option("--wallet", help="An address for EVM; a key, descriptor or export file for Bitcoin.")
 @wallet_options
 def add_network(words: tuple[str, ...], **options: Any) -> None:
     """Check a network's nodes and your wallet there, and add it to the config.

@@ -16,7 +16,7 @@ from gateway.cli.network_setup import (
     require_kind,
     require_same_wallet,
 )
-from gateway.cli.wallet import all_stores, confirm_first_address, the_store
+from gateway.cli.wallet import all_stores, confirm_first_address, text_or_file, the_store
 from gateway.core.errors import Invalid, SetupError
 from gateway.infra.cluster import database_url
 from gateway.networks.catalog import NODE_KEYS
@@ -69,7 +69,7 @@ def _add(setup: NetworkSetup, name: str, section: NetworkSection, options: Netwo
     if options.wallet is not None:
         store = the_store(setup.run(all_stores), options.store)
         require_kind(store, name, network.livemode)
-        destination = network.read_wallet(options.wallet, options.script_type)
+        destination = network.read_wallet(text_or_file(options.wallet), options.script_type)
         require_same_wallet(store, network, destination)
         confirm_first_address(network, destination, options.first_address)
         wallet = store, network, destination

@@ -1,7 +1,6 @@
 """The questions about a network, its nodes and its wallet. Each answer is checked at once."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -15,7 +14,7 @@ from gateway.cli.network_setup import (
     require_same_wallet,
 )
 from gateway.cli.questions import ask, explain, until_right
-from gateway.cli.wallet import all_stores, confirm_first_address, the_store
+from gateway.cli.wallet import all_stores, confirm_first_address, text_or_file, the_store
 from gateway.core.errors import Invalid, Refusal
 from gateway.networks.bitcoin.keys import SCRIPT_TYPES
 from gateway.networks.catalog import NODE_KEYS, PRESETS, Catalog, preset_name
@@ -23,7 +22,6 @@ from gateway.networks.network import Network
 from gateway.stores.stores import Store
 
 OTHER = "other"
-MAX_EXPORT_CHARACTERS = 2**20
 # Stands in until the node is asked for, and is never called.
 _NO_NODE = {"rpc_url": "http://node.invalid"}
 
@@ -145,11 +143,7 @@ def _ask_for_destination(network: Network) -> str | None:
     what = "address" if network.is_swept else "xpub, descriptor or export file"
     if not (text := ask(f"Your wallet's {what} on {network.title} (Enter for later)")):
         return None
-    # What is no file's name is the wallet itself.
-    with suppress(OSError, ValueError, RuntimeError):
-        path = Path(text.strip("\"'")).expanduser()
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_EXPORT_CHARACTERS)
+    text = text_or_file(text)
     destination = network.read_wallet(text, _ask_for_script_type(network, text))
     confirm_first_address(network, destination, None)
     return destination

@@ -1,8 +1,11 @@
 """The `wallet` command."""
 
+import json
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 
@@ -19,6 +22,8 @@ from gateway.stores.audit import COMMAND_LINE
 from gateway.stores.stores import Store, load_store, store_ids
 from gateway.stores.wallets import WalletChoice, change_wallet
 
+MAX_EXPORT_BYTES = 2**20
+
 
 @dataclass(frozen=True)
 class WalletOptions:
@@ -27,6 +32,22 @@ class WalletOptions:
     start_index: int
     store: str | None
     keep_open: bool
+
+
+def read_export(file: BinaryIO) -> str:
+    """Windows saves text in UTF-16 too."""
+    content = file.read(MAX_EXPORT_BYTES)
+    return content.decode(json.detect_encoding(content), errors="replace")
+
+
+def text_or_file(answer: str) -> str:
+    """What is no file's name is the wallet itself."""
+    with (
+        suppress(OSError, ValueError, RuntimeError),
+        Path(answer.strip("\"'")).expanduser().open("rb") as file,
+    ):
+        return read_export(file)
+    return answer
 
 
 def run_wallet(config: Path | None, network_name: str, text: str, options: WalletOptions) -> None:

@@ -52,6 +52,8 @@ EVENT_TYPES = (
     "alert.process_notice",
     "alert.process_task_escalated",
     "alert.payout_reorged",
+    "alert.payout_repeated",
+    "alert.payout_waiting",
     "alert.payouts_changed",
     "alert.payouts_frozen",
     "alert.refund_uncovered",

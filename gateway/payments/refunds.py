@@ -113,6 +113,16 @@ async def release(unit: Unit, hold_id: str) -> None:
     await unit.execute("DELETE FROM refund_hold WHERE id = %(id)s", id=hold_id)
 
 
+async def resize(
+    unit: Unit, store_id: str, payment_id: str, hold_id: str, amount: Decimal, now: datetime
+) -> None:
+    """For a refund that the merchant's wallet has paid with another amount."""
+    await loading.lock_payments(unit, [payment_id])
+    sql = "UPDATE refund_hold SET amount = %(amount)s WHERE id = %(id)s AND amount <> %(amount)s"
+    if await unit.execute(sql, id=hold_id, amount=amount):
+        await report_loss(unit, await load_refundable(unit, store_id, payment_id), now)
+
+
 def loss_condition(payment_id: str, place: Place, amount: Decimal) -> str:
     """With the amount, so that a loss that changes is told again."""
     return _losses_at(payment_id, place) + plain(amount)
@@ -138,7 +148,8 @@ async def report_loss(unit: Unit, money: Refundable, now: datetime) -> None:
             payment.livemode,
             "refund_uncovered",
             f"{payment.id} was refunded {plain(amount)} {asset} more than it now has on {network}. "
-            "A deep reorg can do that. Unless the deposit returns, that is your loss in all.",
+            "Your wallet paid too much, or a deep reorg took a deposit. Unless the money comes "
+            "back, that is your loss in all.",
             now,
             payment_id=payment.id,
             network=network,

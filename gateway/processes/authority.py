@@ -1,8 +1,6 @@
-"""Who may act. A diagram has no authority of its own: it only ever borrows somebody's."""
+"""Who acts. A diagram has no authority of its own: it only ever borrows somebody's."""
 
 from msgspec import Struct
-
-from gateway.infra.database import Unit
 
 
 class Actor(Struct, frozen=True):
@@ -10,31 +8,3 @@ class Actor(Struct, frozen=True):
 
     id: str
     name: str
-
-
-class Worker(Struct, frozen=True):
-    """Someone who may, as of now, do what an operator may."""
-
-    id: str
-    name: str
-    # "operator", "owner", or "key" for an API key with the scope full.
-    role: str
-
-
-async def workers_of(unit: Unit, store_id: str) -> dict[str, Worker]:
-    found = await unit.rows(
-        Worker,
-        """
-        SELECT id, email AS name, role
-        FROM membership
-        JOIN account ON account.id = account_id
-        WHERE store_id = %(store_id)s AND role <> 'viewer'
-        UNION ALL
-        SELECT id, 'API key ' || name, 'key'
-        FROM api_key
-        WHERE store_id = %(store_id)s AND scope = 'full' AND revoked_at IS NULL
-        ORDER BY role DESC, name
-        """,
-        store_id=store_id,
-    )
-    return {worker.id: worker for worker in found}

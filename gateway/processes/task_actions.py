@@ -10,13 +10,14 @@ from gateway.core.errors import Conflict, Forbidden, Invalid
 from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit
 from gateway.processes import moving, tasks
-from gateway.processes.authority import Actor, Worker
+from gateway.processes.authority import Actor
 from gateway.processes.decisions import feel
 from gateway.processes.forms import pick, read_answers
 from gateway.processes.moves import Failure
 from gateway.processes.tasks import LogEntry, Task
 from gateway.processes.teams import OWNERS, members_of_team
 from gateway.processes.versions import Version
+from gateway.stores.authority import Worker
 
 APPROVE = "approve"
 MAX_LOG_ENTRIES = 200

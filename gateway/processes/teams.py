@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
 from gateway.infra.database import Unit
-from gateway.processes.authority import Worker, workers_of
+from gateway.stores.authority import Worker, workers_of
 
 OPERATORS, OWNERS = "operators", "owners"
 MAX_TEAMS = 50

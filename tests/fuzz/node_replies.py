@@ -76,6 +76,12 @@ class Records:
     async def owners_of(self, match_keys):
         return []
 
+    async def unsettled_payees(self):
+        return []
+
+    async def add_unmined_outputs(self, seen):
+        pass
+
     async def awaited(self):
         return set()
 

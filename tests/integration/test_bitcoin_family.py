@@ -1,9 +1,11 @@
 """The same scenarios on a real regtest node, by its RPC and by way of Esplora's API."""
 
+import re
 from decimal import Decimal
 
 import pytest
 
+from tests.support.dashboard import add_person, facts_in, text_of
 from tests.support.esplora_server import EsploraServer
 from tests.support.gateway import Gateway, new_database
 from tests.support.regtest import PROGRAMS, new_wallet, running_regtest
@@ -271,3 +273,145 @@ def test_old_coins_never_fill_a_new_payment(gateway, shop, chain):
     shop.post("/transaction-check", network=chain.name, tx_hash=tx_hash)
     assert eventually(lambda: shop.follow_ups(payment)) == [("predates_payment", 100)]
     assert shop.read(payment) == payment
+
+
+class Refunding:
+    """A payment of one coin, and the merchant who refunds parts of it from the node's wallet."""
+
+    def __init__(self, gateway, shop, chain):
+        self.shop, self.chain = shop, chain
+        payment = shop.order()
+        pay(chain, payment)
+        chain.mine(3)
+        self.reference_id = shop.wait_for(payment, "FILLED")["reference_id"]
+        self.person = add_person(gateway, shop, "operator")
+        self.until_books_have("1")
+
+    def ask(self, amount, payer=None):
+        order = {"amount": amount, "address": payer or self.chain.rpc("getnewaddress")}
+        return self.shop.post("/refund", reference_id=self.reference_id, **order)
+
+    def pay(self, refund):
+        return self.chain.pay(refund["address"], "", Decimal(refund["amount"]))
+
+    def until(self, refund, **wanted):
+        def read():
+            return self.shop.get(f"/refund/{refund['id']}")
+
+        return eventually(lambda: (now := read()).items() >= wanted.items() and now, read)
+
+    def until_books_have(self, amount):
+        def booked():
+            return [each["cold_wallet"] for each in self.shop.items("/balance")]
+
+        eventually(lambda: booked() == [amount], booked)
+
+    def assert_left(self, amount):
+        order = {"reference_id": self.reference_id, "amount": "2"}
+        assert f" {amount} " in self.shop.http.post("/refund", json=order).json()["detail"]
+
+    def alerts(self, kind):
+        return [each for each in self.shop.items("/event") if each["event"] == f"alert.{kind}"]
+
+    def cancel(self, refund):
+        return self.shop.http.post(f"/refund/{refund['id']}/cancel", json={})
+
+
+@pytest.fixture
+def refunding(gateway, shop, chain):
+    return Refunding(gateway, shop, chain)
+
+
+def test_a_refund_is_sent_from_the_mempool_on_and_follows_its_transaction(refunding, chain):
+    refund = refunding.ask("0.1234")
+    page = f"~/payouts/{refund['id']}"
+    first = refunding.pay(refund)
+    refunding.until(refund, state="SETTLING", tx_hash=first, uri=None)
+    shown = refunding.person.read(page)
+    assert "Sent" in shown and "amount=" not in shown and "Cancel it" not in shown
+    assert refunding.cancel(refund).json()["code"] == "already_sent"
+
+    bumped = chain.rpc("bumpfee", first)["txid"]
+    eventually(lambda: bumped in refunding.person.read(page).partition("Details")[0])
+    assert len(refunding.alerts("payout_waiting")) == 1
+
+    chain.rpc("sendrawtransaction", chain.rival_of(bumped))
+    dropped = refunding.until(refund, state="AWAITING_WALLET", tx_hash=None, uri=refund["uri"])
+    assert f"{bumped} was dropped or replaced" in dropped["detail"]
+    assert len(refunding.alerts("payout_waiting")) == 2
+
+    chain.mine()
+    last = refunding.pay(refund)
+    chain.mine(3)
+    refunding.until(refund, state="SUCCESS", tx_hash=last)
+    refunding.until_books_have("0.8766")
+
+    chain.reorg_away(chain.block_of(last), last)
+    refunding.until(refund, state="SUCCESS", reorged=True, uri=refund["uri"])
+    assert "No longer confirmed" in refunding.person.read(page)
+    refunding.until_books_have("1")
+    refunding.assert_left("0.8766")
+    again = refunding.pay(refund)
+    chain.mine(3)
+    refunding.until(refund, reorged=False, tx_hash=again, uri=None)
+    refunding.until_books_have("0.8766")
+    assert refunding.alerts("payout_repeated") == []
+
+
+def test_a_second_payment_and_one_of_a_cancelled_refund_are_told_and_booked(refunding, chain):
+    twice, cancelled = refunding.ask("0.1"), refunding.ask("0.2")
+    assert refunding.cancel(cancelled).json()["state"] == "FAILED"
+    first = refunding.pay(twice)
+    refunding.until(twice, tx_hash=first)
+    second, stray = refunding.pay(twice), refunding.pay(cancelled)
+    # Others may pay the payee too.
+    chain.pay(twice["address"], "", Decimal("0.3"))
+    chain.mine(3)
+    refunding.until_books_have("0.6")
+    refunding.assert_left("0.6")
+    told = {each["payout_id"]: each["message"] for each in refunding.alerts("payout_repeated")}
+    assert second in told.pop(twice["id"]) and stray in told.pop(cancelled["id"]) and not told
+
+    person, page = refunding.person, f"~/payouts/{cancelled['id']}"
+    repeat = re.search(r'name="payment" value="(\w+)"', person.get(page).text)[1]
+    person.submit(f"{page}/disown", payment=repeat)
+    refunding.until_books_have("0.8")
+    refunding.assert_left("0.8")
+
+    # The second payment was meant as another refund, which is entered only now.
+    later = refunding.ask("0.1", twice["address"])
+    assert "counts for" in text_of(person.post(f"~/payouts/{later['id']}/paid", tx_hash=first))
+    person.submit(f"~/payouts/{later['id']}/paid", tx_hash=second)
+    refunding.until(later, state="SUCCESS", tx_hash=second)
+    refunding.until_books_have("0.8")
+    refunding.assert_left("0.8")
+
+
+def test_what_was_paid_before_it_was_entered_can_be_recorded(gateway, refunding, chain):
+    person, payers = refunding.person, [chain.rpc("getnewaddress") for _ in range(2)]
+    mined = chain.pay(payers[0], "", Decimal("0.1235"))
+    chain.mine(3)
+    height = chain.height - 2
+    unmined = chain.pay(payers[1], "", Decimal("0.1235"))
+    gateway.settle(chain)
+    refunds = [refunding.ask("0.1234", payer) for payer in payers]
+
+    def look_up(refund, tx_hash, outcome, **more):
+        asked = person.post(f"~/payouts/{refund['id']}/paid", tx_hash=tx_hash, **more)
+        if asked.is_redirect:
+            eventually(lambda: outcome in text_of(person.follow(asked)))
+
+    look_up(refunds[0], 64 * "a", "does not find that transaction")
+    look_up(refunds[0], unmined, "no payment to this address")
+    # Core finds a mined one by its hash only while one of its outputs is unspent.
+    look_up(refunds[0], mined, "Is this its payment?", block_height=height)
+    look_up(refunds[1], unmined, "Is this its payment?")
+    for refund, tx_hash in zip(refunds, (mined, unmined), strict=True):
+        question = person.post(f"~/payouts/{refund['id']}/paid", tx_hash=tx_hash)
+        facts = facts_in(question)
+        assert (facts["Amount"][:7], facts["To"]) == ("0.1235 ", refund["address"])
+        person.confirm(question)
+        refunding.until(refund, tx_hash=tx_hash, amount="0.1235", asked_amount="0.1234", uri=None)
+    chain.mine(3)
+    refunding.until_books_have("0.753")
+    refunding.assert_left("0.753")

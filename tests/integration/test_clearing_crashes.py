@@ -105,6 +105,7 @@ def do_business(treasury, shops, marks=None):
             approve(shop, payout)
         for payout in shop.awaited:
             litecoin.pay(shop.ltc_payee, "LTC", Decimal(payout["amount"]))
+    after_hit("transaction", "SEEN")
     litecoin.mine()
     after_hit("transaction", "MINED")
     litecoin.mine(2)

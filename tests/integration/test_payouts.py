@@ -1,22 +1,27 @@
 """Refunds and payouts, from the request to the chain."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from decimal import Decimal
 
 import httpx
 import pytest
 
+from gateway.clearing.audit.chains import Report
 from gateway.clearing.audit.payments import payment_faults
+from gateway.clearing.audit.wallet_payouts import audit_wallet_payouts
 from gateway.clearing.sending import signers
 from gateway.core import clock
+from gateway.infra.outbound import HttpClient
 from gateway.infra.settings import Settings
 from gateway.networks.evm import calls
 from gateway.payments.service import Payments
-from tests.support.dashboard import PASSWORD, add_person, secret_in, text_of
+from tests.support.dashboard import PASSWORD, add_person, facts_in, secret_in, text_of
 from tests.support.faulty_node import Fault
 from tests.support.shop import Shop, pay
 from tests.support.treasury import LITECOIN, new_address, running_treasury
 from tests.support.waiting import eventually
+from watchers.bitcoin.core import CoreSource
 
 FLOAT = {"ETH": "1", "USDC": "1000"}
 
@@ -96,7 +101,9 @@ def test_two_approvals_a_lost_reply_a_kill_and_a_fee_bump_pay_once(treasury, sho
     people = [treasury.approver(shop), treasury.approver(shop)]
     with treasury.not_mining():
         path = f"~/payouts/{payout['id']}/approve"
-        replies = at_once(*[lambda p=p: p.post(path, code=p.totp.now()) for p in people])
+        asked = [(person, person.post(path)) for person in people]
+        assert facts_in(asked[0][1])["Amount"] == "600 USDC"
+        replies = at_once(*[lambda p=p, q=q: p.confirm(q, code=p.totp.now()) for p, q in asked])
         assert sorted(reply.status_code for reply in replies) == [303, 409]
         eventually(lambda: seen)
         with treasury.gateway.killed("worker"):
@@ -124,8 +131,8 @@ def test_approval_takes_a_second_person_with_a_fresh_code(treasury, shop):
     own = asker.submit("~/payouts/new", **place).headers["location"].split("/")[-1].split("?")[0]
     path = f"~/payouts/{own}/approve"
     assert "did not ask for it" in text_of(asker.post(path, code=asker.totp.now()))
-    assert other.post(path, code="000000").status_code == 401
-    assert add_person(treasury.gateway, shop).post(path, code="000000").status_code == 401
+    assert other.confirm(other.post(path), code="000000").status_code == 401
+    assert "Turn on two-step" in text_of(add_person(treasury.gateway, shop).post(path))
 
     treasury.gateway.sql(
         "UPDATE api_key SET created_by = %s WHERE store_id = %s", other.email, shop.store_id
@@ -163,6 +170,12 @@ def test_a_bad_payout_gets_a_clear_refusal_and_reserves_nothing(treasury, shop):
         (order(mistyped, "1", "LTC", LITECOIN), "wrong checksum"),
         (order(litecoin, "1", "LTC", LITECOIN), "insufficient_balance"),
     ]
+    # The funds are booked a moment before the node is asked what a payout costs.
+    known = """
+        SELECT 1 FROM signer_state JOIN signer ON signer.id = signer_id
+        WHERE address = %s AND usual_fee_units > 0
+    """
+    eventually(lambda: treasury.gateway.sql(known, shop.hot))
     for body, cause in cases:
         assert cause in refusal(shop, "/payout", **body), body
     assert "no_hot_wallet" in refusal(treasury.add_store(gas=None), "/payout", **order(good))
@@ -415,39 +428,132 @@ def test_twin_litecoin_payouts_each_need_an_output_and_survive_a_reorg(treasury)
     assert treasury.books(shop, "LTC", LITECOIN)["cold_wallet"] == "0.5"
 
 
-def test_a_wallet_that_takes_its_fee_from_the_amount_is_noticed_and_can_be_recorded(treasury):
+def paid_in_litecoin(treasury, shop):
+    payment = shop.quoted("1", LITECOIN, "LTC", currency="LTC")
+    pay(treasury.litecoin, payment)
+    treasury.until_settled(shop, payment, chain=treasury.litecoin)
+    return payment["reference_id"]
+
+
+def alerts_about(treasury, shop, payout):
+    sql = "SELECT kind FROM alert WHERE store_id = %s AND link = %s ORDER BY id"
+    link = f"/dashboard/{shop.store_id}/payouts/{payout['id']}"
+    return [kind for (kind,) in treasury.gateway.sql(sql, shop.store_id, link)]
+
+
+def test_a_refund_follows_what_the_wallet_paid_and_the_audit_holds_it_against_the_node(treasury):
     shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
-    payment, payer = (
-        shop.quoted("1", LITECOIN, "LTC", currency="LTC"),
-        litecoin.rpc("getnewaddress"),
-    )
-    pay(litecoin, payment)
-    treasury.until_settled(shop, payment, chain=litecoin)
-    refund = shop.post("/refund", reference_id=payment["reference_id"], address=payer)
-    tx_hash = litecoin.rpc("sendtoaddress", payer, "1", "", "", True)
-    litecoin.mine(3)
-    eventually(lambda: tx_hash in (shop.get(f"/refund/{refund['id']}")["detail"] or ""))
+    order = {"reference_id": paid_in_litecoin(treasury, shop)}
+    person, payer = add_person(treasury.gateway, shop, "operator"), litecoin.rpc("getnewaddress")
 
-    person = add_person(treasury.gateway, shop, "operator")
-    assert person.post(f"~/payouts/{refund['id']}/paid", tx_hash=64 * "a").status_code == 400
-    person.submit(f"~/payouts/{refund['id']}/paid", tx_hash=tx_hash)
-    treasury.until_state(shop, refund, "SUCCESS")
-    assert 0 < Decimal(treasury.books(shop, "LTC", LITECOIN)["cold_wallet"]) < Decimal("0.01")
-    assert "nothing_to_refund" in refusal(shop, "/refund", reference_id=payment["reference_id"])
+    def paid_with(paid, **asked):
+        refund = shop.post("/refund", address=payer, **order, **asked)
+        tx_hash = litecoin.pay(payer, "LTC", Decimal(paid))
+        eventually(lambda: tx_hash in (shop.get(f"/refund/{refund['id']}")["detail"] or ""))
+        person.submit(f"~/payouts/{refund['id']}/paid", tx_hash=tx_hash)
+        return refund, treasury.until_state(shop, refund, "SUCCESS", litecoin)
+
+    first, less = paid_with("0.4", amount="0.5")
+    assert (less["amount"], less["asked_amount"], less["amount_in_usd"]) == ("0.4", "0.5", "40.00")
+    assert alerts_about(treasury, shop, first) == ["payout_waiting", "payout_waiting"]
+    rest, more = paid_with("0.6001")
+    assert (rest["amount"], more["amount"]) == ("0.6", "0.6001")
+    assert treasury.books(shop, "LTC", LITECOIN)["cold_wallet"] == "-0.0001"
+    assert "nothing_to_refund" in refusal(shop, "/refund", **order)
+    assert [e["amount"] for e in treasury.events(shop, "alert.refund_uncovered")] == ["0.0001"]
+
+    def faults(depth):
+        async def audit(unit):
+            network, database = treasury.gateway.catalog[LITECOIN], OneUnit(unit)
+            payments = Payments(Settings(), treasury.gateway.catalog)
+            assert await payment_faults(unit, payments, [*order.values()], clock.now()) == []
+            async with HttpClient() as client:
+                source = CoreSource(network, client, network.rpc_urls[0], None)
+                report = Report(await source.head())
+                reading = source.outputs_to, source.headers
+                await audit_wallet_payouts(database, network, report, depth, *reading)
+            return report.faults
+
+        return treasury.run(audit)
+
+    litecoin.mine()
+    assert faults(20) == faults(1) == []
+    change = "UPDATE sending SET tx_hash = %s WHERE payout_id = %s"
+    treasury.gateway.sql(change, 64 * "a", first["id"])
+    try:
+        assert faults(20) == faults(1)
+        assert f"{first['id']} is booked as paid with 0.4 LTC" in treasury.audit().stdout
+    finally:
+        treasury.gateway.sql(change, less["tx_hash"], first["id"])
+    exact = shop.quoted("1", LITECOIN, "LTC", currency="LTC")
+    pay(litecoin, exact)
+    treasury.until_settled(shop, exact, chain=litecoin)
+    shop.post("/refund", reference_id=exact["reference_id"], amount="0.7", address=payer)
+    with treasury.gateway.killed("worker"):
+        unbooked = litecoin.pay(payer, "LTC", Decimal("0.7"))
+        litecoin.mine(3)
+        eventually(lambda: shop.network(LITECOIN)["height"] == litecoin.height)
+        assert [unbooked in each and "is not booked" in each for each in faults(20)] == [True]
 
 
-def test_the_claim_links_of_a_revoked_key_need_approval(treasury, shop):
+class OneUnit:
+    def __init__(self, unit):
+        self.unit = lambda: nullcontext(unit)
+
+
+def test_what_someone_asked_for_needs_approval_once_they_may_no_longer_ask(treasury, shop):
     payment = treasury.pay(shop, "100")
     treasury.until_settled(shop, payment, "CLEARING")
-    owner = add_person(treasury.gateway, shop)
+    owner, operator = add_person(treasury.gateway, shop), treasury.approver(shop)
     made = owner.submit("~/settings/keys", name="stolen", scope="full", password=PASSWORD)
     thief = Shop(treasury.gateway.url, secret_in(made))
     assert "amount:" in refusal(thief, "/refund", reference_id=payment["reference_id"], amount=" ")
-    refund = thief.post("/refund", reference_id=payment["reference_id"])
-    owner.submit(f"~/settings/keys/{refund['requested_by']}/revoke")
-    claim(refund, new_address())
-    treasury.until_state(shop, refund, "AWAITING_APPROVAL")
+    by_key = thief.post("/refund", reference_id=payment["reference_id"], amount="10")
+    in_litecoin = thief.post("/refund", reference_id=paid_in_litecoin(treasury, shop))
+    by_operator = shop.post("/refund", reference_id=payment["reference_id"], amount="10")
+    by_operator["claim_url"] = secret_in(operator.submit(f"~/payouts/{by_operator['id']}/link"))
+
+    owner.submit(f"~/settings/keys/{by_key['requested_by']}/revoke")
+    owner.submit(f"~/settings/team/{operator.id}/role", role="viewer", password=PASSWORD)
+    payer = treasury.litecoin.rpc("getnewaddress")
+    for refund in (by_key, by_operator, in_litecoin):
+        claim(refund, payer if refund is in_litecoin else new_address())
+        assert treasury.until_state(shop, refund, "AWAITING_APPROVAL")["uri"] is None
+        assert alerts_about(treasury, shop, refund) == ["payout_waiting"]
+
+    second = treasury.approver(shop)
+    second.submit(f"~/payouts/{in_litecoin['id']}/approve", code=second.totp.now())
+    assert shop.get(f"/refund/{in_litecoin['id']}")["uri"] == f"litecoin:{payer}?amount=1"
+
+    treasury.set_limits(shop, 0, 500)
+    third = treasury.approver(shop)
+    approved = third.submit(f"~/payouts/{by_key['id']}/approve", code=third.totp.now())
+    eventually(lambda: "above the daily limit" in text_of(third.follow(approved)))
+    assert "being sent" not in text_of(third.follow(approved))
+    assert alerts_about(treasury, shop, by_key) == ["payout_waiting", "payout_waiting"]
+    owner.submit(f"~/settings/team/{third.id}/remove", password=PASSWORD)
+    owner.submit("~/settings/payouts", daily_limit="500", approval_above="500", password=PASSWORD)
+    treasury.until_state(shop, by_key, "AWAITING_APPROVAL")
     assert treasury.sent_by(shop.hot) == 0
+
+
+def test_removing_a_payee_and_inviting_someone_take_a_password_and_raise_an_alert(treasury):
+    shop = treasury.add_store(gas=None)
+    owner, address = add_person(treasury.gateway, shop), treasury.know(shop, new_address())
+    ((payee_id,),) = treasury.gateway.sql("SELECT id FROM payee WHERE address = %s", address)
+    question = owner.post(f"~/settings/payees/{payee_id}/remove")
+    assert facts_in(question)["Address"] == address
+    assert owner.confirm(question, password="wrong").status_code == 400
+    assert address in owner.read("~/settings/payouts")
+    assert treasury.events(shop, "alert.payouts_changed") == []
+    assert owner.confirm(question, password=PASSWORD).status_code == 303
+    assert address not in owner.read("~/settings/payouts")
+    (alert,) = treasury.events(shop, "alert.payouts_changed")
+    assert f"removed {address}" in alert["message"]
+
+    owner.submit("~/settings/team", email="new@example.com", role="owner", password=PASSWORD)
+    (alert,) = treasury.events(shop, "alert.team_changed")
+    assert "invited new@example.com as owner" in alert["message"]
 
 
 def test_the_excess_goes_back_once_and_settles_its_follow_up(treasury, shop):

@@ -10,6 +10,7 @@ from embit.descriptor.checksum import add_checksum
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.cli.wallet import text_or_file
 from gateway.core.errors import Invalid
 from gateway.networks.bitcoin.addresses import address_of, derive
 from gateway.networks.bitcoin.chains import CHAINS
@@ -187,6 +188,66 @@ def test_litecoins_prefixes():
     assert first("84h/2h/0h", "Ltub", "wpkh") == first("84h/2h/0h", "zpub")
 
 
+COSIGNERS = ",".join(with_origin(f"48h/0h/{n}h/2h") + "/0/*" for n in range(3))
+SORTED = add_checksum(f"wsh(sortedmulti(2,{COSIGNERS}))")
+COLDCARD_SETUP = "# Setup\nName: Shop #1\nPolicy: 2 of 3\nFormat: P2WSH\n" + "".join(
+    f"\nDerivation: m/48'/0'/{n}'/2'\n73C5DA0A: {key(f'48h/0h/{n}h/2h')}\n" for n in range(3)
+)
+TEMPLATE = SORTED.partition("#")[0].replace("/0/*", "/**")
+BSMS = f"BSMS 1.0\n{TEMPLATE}\n/0/*,/1/*\n{derive(SORTED, 0, BITCOIN)[0]}\n"
+MULTISIG_FILES = {
+    "coldcard": COLDCARD_SETUP,
+    "bsms": BSMS,
+    "specter": json.dumps({"label": "Shop", "descriptor": SORTED}),
+    "old specter": json.dumps({"blockheight": 1, "descriptor": TEMPLATE.replace("/**", "")}),
+    "labelled": f"Receive: {SORTED}\nChange: {TEMPLATE.replace('/**', '/1/*')}",
+}
+
+
+@pytest.mark.parametrize("text", MULTISIG_FILES.values(), ids=MULTISIG_FILES)
+def test_multisig_files_give_one_descriptor(text):
+    for each in (text, "\ufeff" + text.replace("\n", " \r\n\r\n")):
+        assert read_wallet_text(each, BITCOIN) == SORTED
+
+
+# Bitcoin's spelling of what Litecoin Core's deriveaddresses gives for each, at index 0 and 7.
+REAL_EXPORTS = {
+    "cc-multisig-export-1.txt": [
+        "bc1qafdvz3k4sjwn5lmq44yk5tzag4tyfq72mcqq5nzrsqepmsynrt9st3z2k9",
+        "bc1qm273k82t88qsw407vqhpzz84j6d6u0stsj34mcnlfkp6xu288lxqwk9dhe",
+    ],
+    "descriptor-labelled.txt": [
+        "bc1qg6stutzna28k472gr2hfnvvz63503qv8x2hsv9",
+        "bc1qm9ewngpy920fg7pvjd8kych2rkdv5j895290q6",
+    ],
+    "multisig-2.bsms": [
+        "bc1qrgc6p3kylfztu06ysl752gwwuekhvtfh9vr7zg43jvu60mutamcsv948ej",
+        "bc1qle0psa2lvg8rla9wmtgpxz8ppnyzekkf89k4j7mrmmx69dztmayqq8cq8f",
+    ],
+    "specter-multisig-wallet.json": [
+        "bc1qp2z49y5m7dfca5944adfs9fydwawjeunnu8250h5t5jy4pyfma0qquw47e",
+        "bc1qfdxrhspae9rx6qdvftxzz52t3tjcchwsgt4yd9a4mvqcccut4n0qfyku38",
+    ],
+}
+
+
+@pytest.mark.parametrize("name", REAL_EXPORTS)
+def test_real_exports_give_their_wallets_addresses(name):
+    text = text_or_file(str(shared_file(f"wallet-exports/{name}")))
+    descriptor = read_wallet_text(text, BITCOIN)
+    assert [derive(descriptor, index, BITCOIN)[0] for index in (0, 7)] == REAL_EXPORTS[name]
+
+
+def test_a_real_encrypted_wallet_is_named_as_such():
+    assert "encrypted" in refusal(shared_file("wallet-exports/electrum-encrypted").read_text())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_files_name_stands_for_its_text(tmp_path, encoding):
+    (path := tmp_path / "my wallet.bsms").write_text(BSMS, encoding)
+    assert text_or_file(f'"{path}"') == text_or_file(BSMS) == BSMS
+
+
 OFF_CURVE = base58.encode_check(base58.decode_check(ZPUB)[:45] + b"\2" + (7).to_bytes(32))
 REFUSED = [
     ("choose a script type", XPUB, BITCOIN, None),
@@ -232,6 +293,12 @@ REFUSED = [
     ("agree with itself", coldcard(first="bc1qother"), BITCOIN, "wpkh"),
     ("agree with itself", ledger("84'/0'/1'/0/0"), BITCOIN, None),
     ("not a standard Ledger", ledger(mode="legacy_on_native_segwit"), BITCOIN, None),
+    ("agree with itself", BSMS.replace("sortedmulti(2", "sortedmulti(3"), BITCOIN, None),
+    ("paths must be", BSMS.replace("/0/*,/1/*", "/2/*,/3/*"), BITCOIN, None),
+    ("cosigner's key of", f"BSMS 1.0\n00\n{with_origin('48h/0h/0h/2h')}\nMine", BITCOIN, None),
+    ("as many keys", COLDCARD_SETUP.replace("of 3", "of 4"), BITCOIN, None),
+    ("Format:", COLDCARD_SETUP.replace("Format", "Form"), BITCOIN, None),
+    ("encrypted with a password", "QklFMQ" + "A" * MAX_CHARACTERS, BITCOIN, None),
     ("valid JSON", ledger()[:-5], BITCOIN, None),
     ("valid JSON", '{"a":' + "[" * 9000, BITCOIN, None),
     ("empty", "# nothing\n", BITCOIN, None),

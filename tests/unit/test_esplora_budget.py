@@ -12,6 +12,7 @@ from gateway.chain.addresses import Watched
 from gateway.core.clock import EPOCH
 from gateway.infra.outbound import Reply
 from gateway.networks.catalog import Catalog
+from gateway.networks.network import Payee
 from watchers.bitcoin import esplora_client
 from watchers.bitcoin.esplora import EsploraSource
 
@@ -22,6 +23,7 @@ class PublicServer:
     def __init__(self, open_payments):
         self.seconds = 0
         self.paths = []
+        self.payees = []
         self.open = [Watched(f"key{n}", f"open{n}", EPOCH) for n in range(open_payments)]
 
     async def sleep(self, seconds):
@@ -40,6 +42,12 @@ class PublicServer:
         return [Watched("old", "old", EPOCH)]
 
     async def record_reconciled(self, key):
+        pass
+
+    async def unsettled_payees(self):
+        return self.payees
+
+    async def add_unmined_outputs(self, seen):
         pass
 
     async def add_unmined(self, sightings):
@@ -67,6 +75,26 @@ def test_it_keeps_to_the_budget_and_spends_it_on_open_payments_first(monkeypatch
     looks = [server.paths.count(f"/address/{each.address}/txs") for each in server.open]
     assert min(looks) >= 12
     assert 0 < server.paths.count("/address/old/txs/chain") <= 60
+
+
+def test_many_payees_and_many_payments_do_not_starve_each_other(monkeypatch):
+    server = PublicServer(open_payments=20)
+    server.payees = [Payee(f"payee{n}", f"script{n}") for n in range(100)]
+    monkeypatch.setattr(esplora_client, "time", SimpleNamespace(monotonic=lambda: server.seconds))
+    monkeypatch.setattr(esplora_client, "asyncio", server)
+    network = Catalog({"bitcoin": {"esplora_url": "http://esplora.example"}})["bitcoin"]
+    source = EsploraSource(network, server, network.esplora_urls[0], server)
+
+    async def an_hour():
+        while server.seconds < 3600:
+            await source.read_mempool(None, EPOCH + timedelta(seconds=server.seconds + 1))
+            await source.head()
+            await server.sleep(source.min_poll_seconds)
+
+    asyncio.run(an_hour())
+    looks = Counter(server.paths)
+    assert min(looks[f"/address/{each.address}/txs"] for each in server.open) >= 12
+    assert min(looks[f"/address/{each.address}/txs"] for each in server.payees) >= 1
 
 
 def test_a_transaction_that_is_mined_during_the_answer_is_listed_once():

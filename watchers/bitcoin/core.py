@@ -143,6 +143,11 @@ class CoreSource(RawBlockSource):
         placed = await self._rpc.call(_Placed, "getblockheader", block_hash)
         return placed.height if placed.confirmations > 0 else None
 
+    async def unmined(self, tx_hash: str) -> wire.Transaction | None:
+        (found,) = await self._rpc.try_each(str, "getrawtransaction", [(tx_hash,)])
+        raw = _unless_absent(found)
+        return None if raw is None else wire.read_unmined(tx_hash, wire.from_hex(raw))
+
     async def read_mempool(self, tip: Tip, now: datetime) -> datetime | None:
         self.has_backlog = False
         info = await self._optional.call(_MempoolInfo, "getmempoolinfo")

@@ -1,7 +1,7 @@
 """An Esplora server, for merchants with no node.
 
 A block costs one request whatever the number of addresses. What is left of the budget goes to
-the open payments' addresses in turn, which is the only way to see the mempool.
+the addresses of open payments and of payees in turn, which is the only way to see the mempool.
 """
 
 import logging
@@ -17,6 +17,7 @@ from gateway.chain.model import Block, Header, Sighting, Tip
 from gateway.core import clock
 from gateway.infra.outbound import HttpClient
 from gateway.networks.bitcoin.network import BitcoinNetwork
+from gateway.networks.network import Payee
 from gateway.networks.node import NodeError
 from watchers.bitcoin import ancestry, wire
 from watchers.bitcoin.esplora_client import (
@@ -64,6 +65,9 @@ class EsploraSource(RawBlockSource):
         self.min_poll_seconds = 3600 / (network.esplora_requests_per_hour * TIP_SHARE)
         self._head: Header | None = None
         self._looks: dict[str, _Look] = {}
+        self._payee_tried_at: dict[str, datetime] = {}
+        # What this poll has found listed for payees, where that was all that they have unconfirmed.
+        self._payee_txids: dict[str, set[str] | None] = {}
         self._worked_at = clock.EPOCH
         self._history = History(self._api, records, network.coin.symbol)
 
@@ -92,19 +96,26 @@ class EsploraSource(RawBlockSource):
 
     async def known(self, transfers: Sequence[Loose], tip: Tip) -> Sequence[bool]:
         """From the last look at each address, where loose transfers keep it among the active."""
-        looks = [self._looks.get(transfer.match_key) for transfer in transfers]
+        listed = {key: look.txids for key, look in self._looks.items()} | self._payee_txids
         return [
-            look is None or look.txids is None or transfer.tx_hash in look.txids
-            for transfer, look in zip(transfers, looks, strict=True)
+            (txids := listed.get(transfer.match_key)) is None or transfer.tx_hash in txids
+            for transfer in transfers
         ]
 
     async def height_of(self, tx_hash: str) -> int | None:
+        listed = await self._listed(tx_hash)
+        return listed.status.block_height if listed else None
+
+    async def unmined(self, tx_hash: str) -> wire.Transaction | None:
+        listed = await self._listed(tx_hash)
+        return listed.transaction() if listed else None
+
+    async def _listed(self, tx_hash: str) -> ListedTransaction | None:
         try:
             # Its /status would call an unknown transaction unconfirmed.
-            listed = await self._api.get_json(ListedTransaction, f"/tx/{tx_hash}")
+            return await self._api.get_json(ListedTransaction, f"/tx/{tx_hash}")
         except NotThere:
             return None
-        return listed.status.block_height
 
     async def blocks(self, first: int, last: int, spends: Collection[str]) -> Sequence[Block]:
         """A transaction may be sent and mined between two looks at its address."""
@@ -118,10 +129,16 @@ class EsploraSource(RawBlockSource):
             for each in active
         }
         in_turn = sorted(active, key=lambda each: looks[each.match_key].tried_at)
-        for address in in_turn[:ADDRESSES_PER_POLL]:
+        payees = await self._payees_in_turn()
+        # One payee goes first and the others last, so that neither kind can starve the other.
+        turns: list[Payee | Watched] = [*payees[:1], *in_turn, *payees[1:]]
+        for each in turns[:ADDRESSES_PER_POLL]:
             if self._api.requests_in_hand < RESERVED_REQUESTS + 1:
                 break
-            await self._look_at(address, tip, now)
+            if isinstance(each, Payee):
+                await self._look_at_payee(each, tip, now)
+            else:
+                await self._look_at(each, tip, now)
         # An address that fails while others work holds up nobody else. Blocks still cover it.
         counted = [
             look for look in looks.values() if not look.at < look.tried_at <= self._worked_at
@@ -131,30 +148,32 @@ class EsploraSource(RawBlockSource):
     async def reconcile(self, tip: Tip) -> None:
         await self._history.read_next_page(tip)
 
+    async def _payees_in_turn(self) -> list[Payee]:
+        payees = await self._records.unsettled_payees()
+        self._payee_txids = {}
+        tried_at = self._payee_tried_at = {
+            each.match_key: self._payee_tried_at.get(each.match_key, clock.EPOCH) for each in payees
+        }
+        return sorted(payees, key=lambda each: tried_at[each.match_key])
+
+    async def _look_at_payee(self, payee: Payee, tip: Tip, now: datetime) -> None:
+        self._payee_tried_at[payee.match_key] = now
+        if found := await self._unread_at(payee, tip):
+            sightings, self._payee_txids[payee.match_key] = found
+            await self._records.add_unmined_outputs(sightings)
+
     async def _look_at(self, address: Watched, tip: Tip, now: datetime) -> None:
         look = self._looks[address.match_key]
         look.tried_at = now
-        try:
-            page = await self._api.get_transactions(f"/address/{address.address}/txs")
-        except NodeError as error:
-            if not concerns_one_address(error):
-                raise
-            log.warning("An address could not be looked up: %s", error)
-            return
-        unread = [
-            each for each in page if (each.status.block_height or tip.height + 1) > tip.height
-        ]
-        transactions, coin = [each.transaction() for each in unread], self._network.coin.symbol
-        sightings = wire.sightings_in(transactions, [address.match_key], coin)
-        new = [seen for seen in sightings if seen.tx_hash not in look.traced]
-        traced = await ancestry.with_ancestry(new, self._unmined)
-        await self._records.add_unmined({now: self._dated(traced, now)})
-        look.traced = {seen.tx_hash for seen in sightings}
-        look.at = self._worked_at = now
-        may_be_cut = len(unread) >= MEMPOOL_PAGE or len(unread) == ELECTRUM_PAGE
-        look.txids = None if may_be_cut else {each.txid for each in page}
+        if found := await self._unread_at(address, tip):
+            sightings, look.txids = found
+            new = [seen for seen in sightings if seen.tx_hash not in look.traced]
+            traced = await ancestry.with_ancestry(new, self._unmined_parent)
+            await self._records.add_unmined({now: self._dated(traced, now)})
+            look.traced = {seen.tx_hash for seen in sightings}
+            look.at = self._worked_at = now
 
-    async def _unmined(self, txid: str) -> wire.Transaction | None:
+    async def _unmined_parent(self, txid: str) -> wire.Transaction | None:
         if self._api.requests_in_hand < 1:
             return None
         try:
@@ -164,6 +183,25 @@ class EsploraSource(RawBlockSource):
                 raise
             return None
         return None if listed.status.confirmed else listed.transaction()
+
+    async def _unread_at(
+        self, address: Watched | Payee, tip: Tip
+    ) -> tuple[list[Sighting], set[str] | None] | None:
+        """What pays it beyond our tip, and all that is listed, unless the list may be cut short."""
+        try:
+            page = await self._api.get_transactions(f"/address/{address.address}/txs")
+        except NodeError as error:
+            if not concerns_one_address(error):
+                raise
+            log.warning("An address could not be looked up: %s", error)
+            return None
+        unread = [
+            each for each in page if (each.status.block_height or tip.height + 1) > tip.height
+        ]
+        transactions, coin = [each.transaction() for each in unread], self._network.coin.symbol
+        may_be_cut = len(unread) >= MEMPOOL_PAGE or len(unread) == ELECTRUM_PAGE
+        txids = None if may_be_cut else {each.txid for each in page}
+        return wire.sightings_in(transactions, [address.match_key], coin), txids
 
     def _dated(self, sightings: Sequence[Sighting], now: datetime) -> list[Sighting]:
         return [

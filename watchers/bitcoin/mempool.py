@@ -79,6 +79,8 @@ class Mempool:
             elif transaction := wire.read_unmined(txid, wire.from_hex(raw)):
                 transactions.append(transaction)
 
+        paid = wire.sightings_in(transactions, await self._records.awaited(), self._coin)
+        await self._records.add_unmined_outputs(paid)
         ours = await self._records.ours(wire.scripts_of(transactions))
         sightings = wire.sightings_in(transactions, ours, self._coin)
         sightings = await ancestry.with_ancestry(sightings, self._unmined)

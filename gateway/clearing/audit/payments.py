@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
+from gateway.clearing.audit.wallet_payouts import overpaid_by_wallet
 from gateway.core.money import plain
 from gateway.infra.database import Unit, as_json
 from gateway.infra.events import FIRST_AFTER_A_RESTORE
@@ -101,7 +102,8 @@ async def _refund_faults(unit: Unit, money: Refundable) -> list[str]:
             asset=asset,
             told=lost and loss_condition(payment_id, (network, asset), lost),
         )
-        if amount > reorg.taken or (lost and not reorg.is_told):
+        overpaid = await overpaid_by_wallet(unit, payment_id, network)
+        if amount > reorg.taken + overpaid or (lost and not reorg.is_told):
             faults.append(f"its refunds are {plain(amount)} {asset} more than its confirmed money.")
     return faults
 

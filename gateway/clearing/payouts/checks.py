@@ -17,6 +17,7 @@ from gateway.ledger.reading import balance
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Asset, Network, Payee
 from gateway.rates.book import latest_price
+from gateway.stores.authority import workers_of
 from gateway.stores.stores import Store
 
 
@@ -145,6 +146,21 @@ async def needs_approval(unit: Unit, payout: Payout) -> bool:
     book = await hot_wallet.address_book(unit, payout.store_id)
     is_known = any((e.network, e.address) == (payout.network, payout.address) for e in book)
     return payout.kind == "payout" and not is_known
+
+
+async def lacks_authority(unit: Unit, payout: Payout) -> bool:
+    """A thief's claim links must not go on paying once their key or their role is taken away.
+
+    An approval stands in for those who asked, for as long as the approver could give it.
+    """
+    workers = await workers_of(unit, payout.store_id)
+    if payout.approved_by:
+        return payout.approved_by not in [each.name for each in workers.values()]
+    return not workers.keys() >= set(payout.requester_ids)
+
+
+def lost_authority(payout: Payout) -> str:
+    return f"Whoever {'approved' if payout.approved_by else 'asked for'} it may no longer do that."
 
 
 async def _usual_fee(unit: Unit, store_id: str, network: Network) -> Decimal:

@@ -119,11 +119,15 @@ async def add_payee(
     make_known(unit, store, actor, change, now)
 
 
-async def remove_payee(unit: Unit, store_id: str, payee_id: str) -> KnownPayee:
-    sql = "SELECT * FROM payee WHERE id = %(id)s AND store_id = %(store_id)s"
-    if (payee := await unit.row(KnownPayee, sql, id=payee_id, store_id=store_id)) is None:
+async def remove_payee(
+    unit: Unit, store: Store, payee_id: str, actor: audit.Actor, now: datetime
+) -> KnownPayee:
+    await unit.begin()
+    sql = "DELETE FROM payee WHERE id = %(id)s AND store_id = %(store_id)s RETURNING *"
+    if (payee := await unit.row(KnownPayee, sql, id=payee_id, store_id=store.id)) is None:
         raise NotFound("entry")
-    await unit.execute("DELETE FROM payee WHERE id = %(id)s", id=payee_id)
+    change = f"removed {payee.address} on {payee.network} ({payee.label}) from the address book"
+    make_known(unit, store, actor, change, now)
     return payee
 
 
@@ -154,7 +158,8 @@ async def resume(
 def make_known(unit: Unit, store: Store, actor: audit.Actor, change: str, now: datetime) -> None:
     """These are what a thief would change, so they are never changed in silence."""
     audit.record(unit, store.id, actor, change[0].upper() + change[1:], now)
-    raise_alert(unit, store.id, store.livemode, "payouts_changed", f"{actor.name} {change}.", now)
+    message, link = f"{actor.name} {change}.", "/settings/payouts"
+    raise_alert(unit, store.id, store.livemode, "payouts_changed", message, now, link=link)
 
 
 async def _wake_open_payouts(unit: Unit, store_id: str) -> None:

@@ -1,7 +1,6 @@
 """The steps of a refund or a payout."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from gateway.clearing.engine.model import (
     Wait,
 )
 from gateway.clearing.engine.policy import StepError
-from gateway.clearing.payouts import hot_wallet
+from gateway.clearing.payouts import checks, hot_wallet
 from gateway.clearing.payouts.model import (
     APPROVED,
     AWAITING_ADDRESS,
@@ -33,6 +32,7 @@ from gateway.clearing.payouts.model import (
     Payout,
     load_payout,
     lock_spending,
+    sending_id_of,
 )
 from gateway.clearing.payouts.service import Payouts, sending_for
 from gateway.clearing.sending import outputs, sendings, signers
@@ -47,7 +47,7 @@ from gateway.clearing.sending.signing import (
 )
 from gateway.core import clock
 from gateway.core.errors import Conflict
-from gateway.core.money import ZERO, to_base_units
+from gateway.core.money import ZERO, plain, to_base_units
 from gateway.infra import alerts
 from gateway.infra.database import Unit
 from gateway.ledger.reading import balance
@@ -94,8 +94,8 @@ class Paying(Machine):
             return Advance(SUCCESS)
 
         return {
-            AWAITING_ADDRESS: _patience("claim_expired", "the payer's address"),
-            AWAITING_APPROVAL: _patience("approval_expired", "a second person's approval"),
+            AWAITING_ADDRESS: Step.singly(_await_address),
+            AWAITING_APPROVAL: Step.singly(self._await_approval),
             APPROVED: Step.singly(self._send_or_hold_back, waits_for_node=True),
             AWAITING_WALLET: Step.singly(self._see_it_through),
             SETTLING: Step.singly(self._see_it_through),
@@ -162,7 +162,8 @@ class Paying(Machine):
         except WouldRevert as error:
             return Refuse("would_revert", f"The transfer would fail, so nothing was sent. {error}")
         except ShortOfGas as shortage:
-            await self._alert(flow, payout, f"A {flow.kind} has to wait. {shortage}")
+            async with self._database.unit() as unit:
+                await _alert_once(unit, flow, payout, "gas_low", str(shortage))
             wait, now = Wait(nodes.network.funds_check_seconds, str(shortage)), clock.now()
             until = now + min(now - flow.changed_at, LONGEST_PAUSE)
             self._shortages = {key: old for key, old in self._shortages.items() if old.until > now}
@@ -185,7 +186,7 @@ class Paying(Machine):
         await engine.mark_signed(unit, flow.id)
         sending = sending_for(payout, nodes.network, clock.now())
         await self._signing.sign(unit, state, draft, sending)
-        await alerts.clear(unit, _condition(payout))
+        await alerts.clear(unit, f"gas_low:{flow.id}", f"payout_waiting:{flow.id}")
         return _SENT
 
     async def _adopt(
@@ -209,47 +210,78 @@ class Paying(Machine):
             await self._signing.adopt(unit, signer, sending)
         return _SENT
 
-    async def _see_it_through(self, flow: Flow, _: Heartbeat) -> Result:
+    async def _await_approval(self, flow: Flow, _: Heartbeat) -> Result:
+        """The merchant's own wallet needs nobody's leave to pay it meanwhile."""
+        result = _patience(flow, "approval_expired", "a second person's approval")
         async with self._database.unit() as unit:
             payout = await load_payout(unit, flow.store_id, flow.id)
-            (sending,) = (await engine.load(unit, [payout.sending_id])).values()
-            if sending.state == SUCCESS:
-                return Advance(SETTLED, money_moved=True)
+            if sending := (await engine.load(unit, [payout.sending_id])).get(payout.sending_id):
+                if news := _wallets_news(flow, payout, sending):
+                    return news
+                if isinstance(result, Refuse):
+                    return await _withdraw(unit, payout, result)
+        return result
+
+    async def _see_it_through(self, flow: Flow, _: Heartbeat) -> Result:
+        async with self._database.unit() as unit:
+            (sending,) = (await engine.load(unit, [sending_id_of(flow.id)])).values()
+            payout = await load_payout(unit, flow.store_id, flow.id)
             if sending.state == FAILED:
                 return Refuse(str(sending.failure_code), str(sending.note))
-            if flow.state == AWAITING_WALLET and isinstance(
-                refusal := await _unless_backed(unit, payout), Refuse
-            ):
-                with suppress(Conflict):
-                    await outputs.stop_awaiting(unit, sending.id, refusal, clock.now())
-                    return refusal
+            if sending.commitment == "none" and (news := _wallets_news(flow, payout, sending)):
+                return news
+            if sending.state == SUCCESS:
+                return Advance(SETTLED, money_moved=True)
+            if flow.state == AWAITING_WALLET:
+                if await checks.lacks_authority(unit, payout):
+                    return Advance(AWAITING_APPROVAL, note=checks.lost_authority(payout))
+                if isinstance(refusal := await _unless_backed(unit, payout), Refuse):
+                    return await _withdraw(unit, payout, refusal)
         return Wait(LOOK_AGAIN_SECONDS)
 
-    async def _alert(self, flow: Flow, payout: Payout, message: str) -> None:
-        async with self._database.unit() as unit:
-            await alerts.raise_once(
-                unit,
-                _condition(payout),
-                flow.store_id,
-                flow.livemode,
-                "gas_low",
-                message,
-                clock.now(),
-                network=payout.network,
-            )
+
+def _wallets_news(flow: Flow, payout: Payout, sending: Flow) -> Advance | None:
+    """It is SETTLING for as long as a transaction of the merchant's wallet pays it."""
+    tx_hash = sending.data.get("tx_hash")
+    if tx_hash == flow.data.get("tx_hash"):
+        return None
+    data = {"tx_hash": tx_hash, "amount": payout.amount}
+    if tx_hash is None:
+        return Advance(AWAITING_WALLET, data, sending.note)
+    return Advance(SETTLING, data, f"{plain(payout.amount)} {payout.asset} in {tx_hash}")
 
 
-def _condition(payout: Payout) -> str:
-    return f"gas_low:hot:{payout.store_id}:{payout.network}"
+async def _withdraw(unit: Unit, payout: Payout, refusal: Refuse) -> Refuse | Wait:
+    try:
+        await outputs.stop_awaiting(unit, payout.sending_id, refusal, clock.now())
+    except Conflict:
+        return Wait(LOOK_AGAIN_SECONDS)
+    return refusal
 
 
-def _patience(code: str, what: str) -> Step:
-    async def wait(flow: Flow, _: Heartbeat) -> Result:
-        if (seconds := (flow.changed_at + PATIENCE - clock.now()).total_seconds()) > 0:
-            return Wait(seconds, f"It waits for {what}.")
-        return Refuse(code, f"It waited {PATIENCE.days} days for {what}.")
+async def _alert_once(unit: Unit, flow: Flow, payout: Payout, kind: str, reason: str) -> None:
+    await alerts.raise_once(
+        unit,
+        f"{kind}:{flow.id}",
+        flow.store_id,
+        flow.livemode,
+        kind,
+        f"A {flow.kind} of {plain(payout.amount)} {payout.asset} has to wait. {reason}",
+        clock.now(),
+        link=f"/payouts/{flow.id}",
+        network=payout.network,
+        payout_id=flow.id,
+    )
 
-    return Step.singly(wait)
+
+async def _await_address(flow: Flow, _: Heartbeat) -> Result:
+    return _patience(flow, "claim_expired", "the payer's address")
+
+
+def _patience(flow: Flow, code: str, what: str) -> Wait | Refuse:
+    if (seconds := (flow.changed_at + PATIENCE - clock.now()).total_seconds()) > 0:
+        return Wait(seconds, f"It waits for {what}.")
+    return Refuse(code, f"It waited {PATIENCE.days} days for {what}.")
 
 
 async def _hindrance(
@@ -261,31 +293,21 @@ async def _hindrance(
         return Wait(nodes.network.funds_check_seconds, reason)
     if payout.doubted_at_retry is not None and flow.retries <= payout.doubted_at_retry:
         return _DOUBTED
-    if payout.approved_by is None and not await _requesters_remain(unit, payout):
-        return Advance(AWAITING_APPROVAL, note="Whoever asked for it has lost their access.")
+    if await checks.lacks_authority(unit, payout):
+        return Advance(AWAITING_APPROVAL, note=checks.lost_authority(payout))
     limits = await hot_wallet.limits_of(unit, flow.store_id)
     used = await hot_wallet.signed_today_usd(unit, flow.store_id, clock.now())
     if limits is None or used + (payout.usd or ZERO) > limits.daily_usd:
-        return Wait(LOOK_AGAIN_SECONDS, "It waits for room under the daily limit.")
+        reason = "It waits for room under the daily limit."
+        if limits is None or (payout.usd or ZERO) > limits.daily_usd:
+            reason = "It is above the daily limit, so it waits until an owner raises that."
+        await _alert_once(unit, flow, payout, "payout_waiting", reason)
+        return Wait(LOOK_AGAIN_SECONDS, reason)
     return await _unless_backed(unit, payout)
 
 
-async def _requesters_remain(unit: Unit, payout: Payout) -> bool:
-    """A thief's claim links must not go on paying after their key is revoked."""
-    remaining = await unit.execute(
-        """
-        SELECT FROM api_key WHERE id = ANY(%(ids)s) AND revoked_at IS NULL
-        UNION ALL
-        SELECT FROM membership WHERE store_id = %(store_id)s AND account_id = ANY(%(ids)s)
-        """,
-        ids=payout.requester_ids,
-        store_id=payout.store_id,
-    )
-    return remaining == len(payout.requester_ids)
-
-
 async def _unless_backed(unit: Unit, payout: Payout) -> Wait | Refuse | None:
-    """A refund's deposit may have been reorged since it was asked for."""
+    """A refund's deposit may have been reorged, or refunded, since it was asked for."""
     if payout.payment_id is None:
         return None
     if await unit.execute(
@@ -297,4 +319,5 @@ async def _unless_backed(unit: Unit, payout: Payout) -> Wait | Refuse | None:
         return None
     if any(not each.final and each.status != "orphaned" for each in money.payment.deposits):
         return Wait(3, "A reorg has taken the deposit's block. It waits for the outcome.")
-    return Refuse("deposit_reversed", "A reorg took back the money that was to be refunded.")
+    detail = "A reorg took the money back, or another refund was paid too high or twice."
+    return Refuse("deposit_reversed", detail)

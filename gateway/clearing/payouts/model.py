@@ -49,6 +49,8 @@ class Payout(Struct, kw_only=True):
     network: str
     asset: str
     amount: Decimal
+    # Set where the merchant's wallet has paid another amount, which is then the one above.
+    asked_amount: Decimal | None = None
     # Its worth when it got its address. Limits go by this.
     usd: Decimal | None = None
     address: str | None = None
@@ -67,8 +69,12 @@ class Payout(Struct, kw_only=True):
 
     @property
     def sending_id(self) -> str:
-        """The key of the one effect that moves its money."""
-        return id_for(f"{self.id}:{APPROVED}")
+        return sending_id_of(self.id)
+
+
+def sending_id_of(payout_id: str) -> str:
+    """The key of the one effect that moves its money."""
+    return id_for(f"{payout_id}:{APPROVED}")
 
 
 async def load_payout(unit: Unit, store_id: str, payout_id: str) -> Payout:

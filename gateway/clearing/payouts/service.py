@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.clearing.announcing import announce
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import FAILED, FINAL, SUCCESS, Advance, Flow, Refuse
-from gateway.clearing.payouts import checks, view
+from gateway.clearing.payouts import checks, recording, view
 from gateway.clearing.payouts.model import (
     APPROVED,
     AWAITING_ADDRESS,
@@ -25,23 +25,26 @@ from gateway.clearing.payouts.model import (
 )
 from gateway.clearing.payouts.refund_terms import AssetAmount, Note, RefundOrder, hold_for
 from gateway.clearing.payouts.view import PayoutObject
-from gateway.clearing.sending import outputs
+from gateway.clearing.sending import outputs, sendings
 from gateway.clearing.sending.sendings import Sending
 from gateway.core import clock
 from gateway.core.errors import Conflict, Forbidden, NotFound
 from gateway.core.ids import new_id
 from gateway.core.money import ZERO, parse_amount, to_base_units
+from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit
 from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
 from gateway.payments import refunds
 from gateway.payments.follow_ups import find_follow_up
+from gateway.stores.authority import workers_of
 from gateway.stores.stores import Store
-from gateway.stores.team import members_of, reaches
+from gateway.stores.team import members_of
 from gateway.stores.tokens import digest_of
 
 _EVENTS = {AWAITING_APPROVAL: "awaiting_approval", SUCCESS: "succeeded", FAILED: "failed"}
+_WAITS_FOR = {AWAITING_APPROVAL: "a second person's approval", AWAITING_WALLET: "your wallet"}
 
 
 class PayoutOrder(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -151,7 +154,7 @@ class Payouts:
         """The caller has had this person give a TOTP code for it."""
         payout, flow = await self._lock(unit, store_id, payout_id)
         member = next((m for m in await members_of(unit, store_id) if m.id == account_id), None)
-        if member is None or not reaches(member.role, "operator"):
+        if member is None or account_id not in await workers_of(unit, store_id):
             raise Forbidden("Approving takes the role of operator.")
         if not member.has_two_step:
             raise Conflict("two_step_needed", "Turn on two-step sign-in in your account first.")
@@ -165,7 +168,10 @@ class Payouts:
             )
         payout.approved_by = member.email
         await store_payout(unit, payout)
-        return await self._move(unit, flow, Advance(APPROVED, note=f"By {member.email}"), now)
+        state = AWAITING_WALLET if await _is_for_own_wallet(unit, payout) else APPROVED
+        return await self._move(
+            unit, flow, Advance(state, note=f"Approved by {member.email}."), now
+        )
 
     async def cancel(
         self, unit: Unit, store_id: str, payout_id: str, who: str, why: str | None, now: datetime
@@ -176,16 +182,18 @@ class Payouts:
             return await self.find(unit, store_id, payout_id)
         code = "rejected" if flow.state == AWAITING_APPROVAL else "cancelled"
         refusal = Refuse(code, f"{code.capitalize()} by {who}" + (f": {why}" if why else "."))
-        if flow.state == AWAITING_WALLET:
+        if await _is_for_own_wallet(unit, payout):
             await outputs.stop_awaiting(unit, payout.sending_id, refusal, now)
         return await self._move(unit, flow, refusal, now)
 
-    async def record_as_paid(self, unit: Unit, store_id: str, payout_id: str, text: str) -> None:
+    async def record_as_paid(
+        self, unit: Unit, store_id: str, payout_id: str, text: str, now: datetime
+    ) -> None:
         """By a transaction that the gateway did not take for it. The chain has to bear that out."""
         payout, flow = await self._lock(unit, store_id, payout_id)
         tx_hash = self._catalog.named(payout.network).read_tx_hash(text)
-        if flow.state == AWAITING_WALLET:
-            await outputs.take_output(unit, payout.sending_id, tx_hash)
+        if await _is_for_own_wallet(unit, payout):
+            await recording.record(unit, self._catalog[payout.network], payout, tx_hash, now)
         elif flow.state == APPROVED and payout.doubted_at_retry is not None:
             payout.paid_by = tx_hash
             await store_payout(unit, payout)
@@ -208,6 +216,19 @@ class Payouts:
             announce(unit, flow.store_id, f"{payout.kind}.created", shown, now)
         if event := _EVENTS.get(flow.state, "progress" if flow.version > 1 else None):
             announce(unit, flow.store_id, f"{payout.kind}.{event}", shown, now)
+        if flow.state in _WAITS_FOR:
+            message = f"The {shown.summary} waits for {_WAITS_FOR[flow.state]}. {flow.note or ''}"
+            raise_alert(
+                unit,
+                flow.store_id,
+                flow.livemode,
+                "payout_waiting",
+                message.strip(),
+                now,
+                link=f"/payouts/{flow.id}",
+                network=payout.network,
+                payout_id=flow.id,
+            )
         return shown
 
     def _new_claim_url(self, payout: Payout) -> str:
@@ -253,9 +274,8 @@ class Payouts:
         if network.is_swept:
             return AWAITING_APPROVAL if await checks.needs_approval(unit, payout) else APPROVED
         sending = sending_for(payout, network, clock.now())
-        await outputs.await_output(unit, sending, flow.livemode)
-        await unit.flush()
-        return AWAITING_WALLET
+        await outputs.await_output(unit, sending, str(payout.address), flow.livemode)
+        return AWAITING_APPROVAL if await checks.lacks_authority(unit, payout) else AWAITING_WALLET
 
     async def _lock(self, unit: Unit, store_id: str, payout_id: str) -> tuple[Payout, Flow]:
         locked = await flows.lock(unit, [payout_id])
@@ -280,6 +300,12 @@ def sending_for(payout: Payout, network: Network, now: datetime) -> Sending:
         recipient=payout.match_key,
         created_at=now,
     )
+
+
+async def _is_for_own_wallet(unit: Unit, payout: Payout) -> bool:
+    """Once it has an address. It does not ask the config, which may have lost the network."""
+    sending = await sendings.find(unit, payout.sending_id)
+    return sending is not None and sending.signer_id is None
 
 
 async def _emails_of(unit: Unit, requester: Requester) -> list[str]:

@@ -37,6 +37,7 @@ payout = Table(
     # It is not sent until its flow has been retried more often than this.
     optional("doubted_at_retry", Integer),
     required("is_open", Boolean),
+    optional("asked_amount", Numeric),
     one_of("kind", "refund", "payout"),
     CheckConstraint("amount > 0", name="positive"),
     CheckConstraint("(kind = 'refund') = (payment_id IS NOT NULL)", name="refund_has_payment"),

@@ -9,19 +9,25 @@ from msgspec import Meta, Struct
 from gateway.chain.model import is_lagging
 from gateway.chain.tips import load_tip
 from gateway.clearing.engine import flows
-from gateway.clearing.engine.model import FINAL, Flow
-from gateway.clearing.payouts import own_wallet
-from gateway.clearing.payouts.model import AWAITING_WALLET, PREFIXES, Kind, Payout, PayoutState
-from gateway.clearing.sending.sendings import AWAITED
+from gateway.clearing.engine.model import SUCCESS, Flow
+from gateway.clearing.payouts import checks, own_wallet
+from gateway.clearing.payouts.model import (
+    AWAITING_WALLET,
+    PREFIXES,
+    SETTLING,
+    Kind,
+    Payout,
+    PayoutState,
+)
+from gateway.clearing.sending import outputs, sendings
 from gateway.core import clock
 from gateway.core.money import plain
 from gateway.core.validation import convert
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
+from gateway.networks.network import Network
 from gateway.payments.refunds import load_refundable
 from gateway.payments.view import Amount, amount_text
-
-_FROZEN = "Do not pay it yet: it may have been paid before the restore. See Balances."
 
 
 class PayoutObject(Struct):
@@ -31,10 +37,12 @@ class PayoutObject(Struct):
     reference_id: Annotated[str | None, Meta(description="The payment that a refund is for.")]
     network: str
     asset: str
-    amount: Amount
+    amount: Annotated[Amount, Meta(description="What was asked for, or what your wallet paid.")]
+    asked_amount: Annotated[Amount | None, Meta(description="If your wallet paid another amount.")]
     amount_in_usd: Amount | None
     address: str | None
     state: PayoutState
+    reorged: Annotated[bool, Meta(description="It had succeeded, and is now not confirmed.")]
     sequence: int
     failure_code: str | None
     detail: Annotated[str | None, Meta(description="What it waits for, or why it failed.")]
@@ -59,12 +67,17 @@ async def show(unit: Unit, catalog: Catalog, payouts: Sequence[Payout]) -> list[
     shown = []
     for payout in payouts:
         flow, sending = found[payout.id], found.get(payout.sending_id)
-        is_sending = sending is not None and flow.state not in FINAL
         state: PayoutState = convert(flow.state, PayoutState)  # type: ignore[arg-type]
-        detail = sending.note if sending and is_sending else flow.note
-        is_frozen = state == AWAITING_WALLET and payout.network in await own_wallet.freezes_of(
-            unit, payout.store_id
-        )
+        detail, uri = flow.note, None
+        is_reorged = state == SUCCESS and sending is not None and sending.state != SUCCESS
+        if sending and (is_reorged or state in (AWAITING_WALLET, SETTLING)):
+            detail, network = sending.note, catalog.get(payout.network)
+            is_unpaid = sending.state == sendings.AWAITED and not sending.data.get("tx_hash")
+            if is_unpaid and network and payout.address and state != SETTLING:
+                if reason := await _why_not_to_pay(unit, network, payout, sending):
+                    detail = reason
+                else:
+                    uri = network.payment_uri(payout.address, network.coin, payout.amount)
         shown.append(
             PayoutObject(
                 id=payout.id,
@@ -74,13 +87,15 @@ async def show(unit: Unit, catalog: Catalog, payouts: Sequence[Payout]) -> list[
                 network=payout.network,
                 asset=payout.asset,
                 amount=plain(payout.amount),
+                asked_amount=None if payout.asked_amount is None else plain(payout.asked_amount),
                 amount_in_usd=None if payout.usd is None else amount_text(payout.usd, "USD"),
                 address=payout.address,
                 state=state,
+                reorged=is_reorged,
                 sequence=flow.version,
                 failure_code=flow.failure_code,
-                detail=_FROZEN if is_frozen else detail,
-                uri=None if is_frozen else await _uri(unit, catalog, payout, flow, sending),
+                detail=detail,
+                uri=uri,
                 tx_hash=sending.data.get("tx_hash") if sending else None,
                 note=payout.note,
                 requested_by=payout.requested_by,
@@ -125,19 +140,21 @@ async def newest_payouts(
     )
 
 
-async def _uri(
-    unit: Unit, catalog: Catalog, payout: Payout, flow: Flow, sending: Flow | None
+async def _why_not_to_pay(
+    unit: Unit, network: Network, payout: Payout, awaiting: Flow
 ) -> str | None:
-    """Not once it is in a block, or may be in an unread one, nor while its deposit is reorged."""
-    network = catalog.get(payout.network)
-    if not (network and payout.address and sending):
-        return None
-    if (flow.state, sending.state) != (AWAITING_WALLET, AWAITED):
-        return None
+    """It goes by the facts themselves, which the worker may not have taken up yet."""
+    if payout.network in await own_wallet.freezes_of(unit, payout.store_id):
+        return "Do not pay it yet: it may have been paid before the restore. See Balances."
+    sending = await sendings.load(unit, awaiting.id)
+    if output := (await outputs.at_address(unit, sending)).paying(sending, awaiting):
+        return f"Do not pay it: {output.tx_hash} pays that amount to that address."
     if is_lagging(network, await load_tip(unit, network.name), clock.now()):
-        return None
+        return f"Do not pay it yet: {network.title} is not up to date, so it may have been paid."
+    if payout.is_open and await checks.lacks_authority(unit, payout):
+        return f"Do not pay it. {checks.lost_authority(payout)}"
     if payout.payment_id:
         money = await load_refundable(unit, payout.store_id, payout.payment_id)
         if money.left[payout.network, payout.asset] < 0:
-            return None
-    return network.payment_uri(payout.address, network.coin, payout.amount)
+            return "Do not pay it: the payment no longer has that much to refund."
+    return None

@@ -1,4 +1,4 @@
-"""The flow of a sending: SIGNED, or AWAITED and MINED, then CONFIRMED, then its end."""
+"""The flow of a sending: SIGNED, or AWAITED, SEEN and MINED, then CONFIRMED, then its end."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -44,6 +44,7 @@ class Sendings(Machine):
         return {
             sendings.SIGNED: Step.singly(self._follow, waits_for_node=True, policy=PATIENCE),
             sendings.AWAITED: Step.singly(self._look_for_output),
+            sendings.SEEN: Step.singly(self._look_for_output),
             sendings.MINED: Step.singly(self._look_for_output),
             CONFIRMED: Step.singly(self._conclude, waits_for_node=True),
         }
@@ -62,8 +63,19 @@ class Sendings(Machine):
                     f"After a deep reorg, {payout.id} {verdict}, although it is {payout.state}."
                 )
                 store_id, kind, network = flow.store_id, "payout_reorged", flow.data["network"]
-                raise_alert(unit, store_id, flow.livemode, kind, message, now, network=network)
-        await engine.wake(unit, ended)
+                raise_alert(
+                    unit,
+                    store_id,
+                    flow.livemode,
+                    kind,
+                    message,
+                    now,
+                    link=f"/payouts/{payout.id}",
+                    network=network,
+                )
+        await engine.wake(
+            unit, [each.data["payout_id"] for each in flows if "payout_id" in each.data]
+        )
 
     async def _follow(self, flow: Flow, heartbeat: Heartbeat) -> Result:
         async with self._database.unit() as unit:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.chain.awaited import watch_for
+from gateway.chain.awaited import watch_until
 from gateway.chain.changes import take_reorg_mark
 from gateway.chain.own_wallets import own_wallets
 from gateway.clearing.engine import flows
@@ -25,7 +25,8 @@ KIND = "transaction"
 # The gateway has signed it, or the merchant's wallet is to.
 SIGNED = "SIGNED"
 AWAITED = "AWAITED"
-# The output that was awaited is in a block.
+# The output that was awaited is in the mempool, or in a block.
+SEEN = "SEEN"
 MINED = "MINED"
 
 _KINDS: dict[Account, Kind] = {"refunds": "refund", "payouts": "payout"}
@@ -37,6 +38,8 @@ class Sending(Struct, kw_only=True):
     network: str
     purpose: Literal["deployment", "sweep", "refund", "payout"]
     payout_id: str | None = None
+    # In place of that, the payout that the merchant's wallet has paid once too often.
+    repeats: str | None = None
     payment_id: str | None = None
     asset: str | None = None
     units: int | None = None
@@ -131,6 +134,17 @@ async def confirm(
     await restate(unit, last, _postings(network, sending, found, wallet, target), now)
 
 
+async def unbook(unit: Unit, sending: Sending, now: datetime) -> None:
+    await unit.execute(
+        """
+        UPDATE sending SET tx_hash = NULL, block_height = NULL, arrived_units = NULL
+        WHERE id = %(id)s
+        """,
+        id=sending.id,
+    )
+    await restate(unit, await last_entries(unit, sending.subjects), [], now)
+
+
 async def look_again_at_unknown(unit: Unit, network: str) -> None:
     """A person cannot settle these, not even by closing the entry. A node may, by now."""
     ids = await unit.column(
@@ -166,7 +180,7 @@ async def reopen_undone(unit: Unit, network: str, now: datetime) -> None:
         again = Advance(SIGNED if sending.signer_id else AWAITED, note="A reorg took its block.")
         await flows.move(unit, locked[sending.id], again, now)
         if sending.signer_id is None:
-            await watch_for(unit, sending.id, network, sending.recipient or "")
+            await watch_until(unit, sending.id, None)
 
 
 async def _accounts(unit: Unit, network: Network, sending: Sending) -> tuple[Account, Account]:

@@ -78,6 +78,9 @@ sending = Table(
     optional("block_height", BigInteger),
     optional("arrived_units", Numeric(78, 0)),
     required("created_at", Moment),
+    # The payout that the merchant's wallet has paid once too often.
+    optional("repeats", Id),
+    Index("sending_repeating", "repeats", postgresql_where=text("repeats IS NOT NULL")),
     one_of("purpose", "deployment", "sweep", "refund", "payout"),
     CheckConstraint("num_nulls(signer_id, nonce, call, gas) IN (0, 4)", name="signed_or_not"),
     UniqueConstraint("signer_id", "network", "nonce"),

@@ -83,8 +83,11 @@ def read_lone_key(expression: str, chain: Chain, script_type: str | None) -> Acc
     return single_account(script_type, key)
 
 
-def read_descriptors(content: str, chain: Chain) -> list[Account]:
-    """The receive accounts of one or more descriptors in a row."""
+def read_descriptors(content: str, chain: Chain, implied_steps: str = "") -> list[Account]:
+    """The receive accounts of one or more descriptors in a row.
+
+    `implied_steps` follow each key that has none, where the file's format says so.
+    """
     accounts = []
     position = 0
     while position < len(content):
@@ -98,11 +101,13 @@ def read_descriptors(content: str, chain: Chain) -> list[Account]:
         functions = opening.split("(")[:-1]
         if len(functions) != len(closing):
             raise refusal("the descriptor's brackets do not match")
-        accounts += _descriptor(functions, inside.split(","), chain)
+        accounts += _descriptor(functions, inside.split(","), chain, implied_steps)
     return accounts
 
 
-def _descriptor(functions: list[str], arguments: list[str], chain: Chain) -> list[Account]:
+def _descriptor(
+    functions: list[str], arguments: list[str], chain: Chain, implied_steps: str
+) -> list[Account]:
     if functions == ["addr"]:
         raise refusal("is a single address; each payment needs its own, so give the xpub")
     is_multisig = functions[-1] in ("multi", "sortedmulti")
@@ -119,7 +124,7 @@ def _descriptor(functions: list[str], arguments: list[str], chain: Chain) -> lis
         account = single_account(script_type, parts[0][0])
     else:
         raise refusal(_UNSUPPORTED)
-    branches = {receives(steps) for _, steps in parts}
+    branches = {receives(steps or implied_steps) for _, steps in parts}
     if len(branches) > 1:
         raise refusal("mixes receive and change branches")
     return [account] if branches.pop() else []

@@ -1,4 +1,4 @@
-"""The JSON that Bitcoin Core, Electrum, Ledger Live and Coldcard export."""
+"""The JSON that Bitcoin Core, Electrum, Ledger Live, Specter and Coldcard export."""
 
 import json
 import re
@@ -18,6 +18,7 @@ from gateway.networks.bitcoin.addresses import derive
 from gateway.networks.bitcoin.chains import CHAINS, Chain
 from gateway.networks.bitcoin.keys import (
     COSIGNER,
+    DAMAGED_EXPORT,
     MULTISIG_TYPES,
     Key,
     read_key,
@@ -26,7 +27,6 @@ from gateway.networks.bitcoin.keys import (
 )
 
 _LEDGER_MODES = {"": "pkh", "segwit": "sh-wpkh", "native_segwit": "wpkh", "taproot": "tr"}
-_DAMAGED_EXPORT = "the export is incomplete or does not agree with itself; export it again"
 
 
 def _parse_json(content: str) -> Any:
@@ -44,7 +44,7 @@ def _field(section: Any, name: str, default: str | None = None) -> str:
     value = section.get(name) if isinstance(section, dict) else None
     value = default if value is None else value
     if not isinstance(value, str):
-        raise refusal(_DAMAGED_EXPORT)
+        raise refusal(DAMAGED_EXPORT)
     return value
 
 
@@ -54,6 +54,9 @@ def read_export(content: str, chain: Chain) -> list[Account]:
         return _core(export, chain)
     if isinstance(export.get("descriptors"), list):
         return _core(export["descriptors"], chain)
+    if "descriptor" in export:
+        # Specter once left the steps after each key out.
+        return read_descriptors(_field(export, "descriptor"), chain, implied_steps="/0/*")
     if "wallet_type" in export:
         return [_electrum(export, chain)]
     if "freshAddressPath" in export:
@@ -86,7 +89,7 @@ def _electrum(export: dict[str, Any], chain: Chain) -> Account:
         # Electrum goes by the prefix alone, and to it an xpub means legacy addresses.
         script_type = key.prefix.script_type or "pkh"
         if stated_type(key) not in (None, script_type):
-            raise refusal(_DAMAGED_EXPORT)
+            raise refusal(DAMAGED_EXPORT)
         return single_account(script_type, key)
     match = re.fullmatch("([0-9]{1,2})of([1-9][0-9]?)", wallet_type)
     if not match:
@@ -97,7 +100,7 @@ def _electrum(export: dict[str, Any], chain: Chain) -> Account:
     ]
     script_types = {key.prefix.script_type or "sh" for key in keys}
     if len(script_types) > 1 or not script_types.issubset(MULTISIG_TYPES):
-        raise refusal(_DAMAGED_EXPORT)
+        raise refusal(DAMAGED_EXPORT)
     return multisig_account(script_types.pop(), "sortedmulti", match[1], keys)
 
 
@@ -116,7 +119,7 @@ def _ledger(export: dict[str, Any], chain: Chain) -> Account:
     key = replace(key, path=key.path[:-2])
     script_type = stated_type(key)
     if script_type is None or not _is_at_its_path(key):
-        raise refusal(_DAMAGED_EXPORT)
+        raise refusal(DAMAGED_EXPORT)
     # Accounts that recover misplaced coins pair one kind's path with another's addresses.
     parts = _field(export, "id", "").split(":")
     if len(parts) == 5 and _LEDGER_MODES.get(parts[4]) != script_type:
@@ -129,14 +132,14 @@ def _coldcard(section: Any, master_fingerprint: str, chain: Chain) -> Account:
     key = read_key(_field(section, "xpub"), chain, master_fingerprint, _field(section, "deriv"))
     script_type = stated_type(key)
     if script_type is None or not _is_at_its_path(key):
-        raise refusal(_DAMAGED_EXPORT)
+        raise refusal(DAMAGED_EXPORT)
     account = single_account(script_type, key)
     # Test chains share their keys, but each spells the first address in its own way.
     firsts = {derive(account.descriptor, 0, each)[0] for each in CHAINS.values()}
     if _field(section, "first") not in firsts:
-        raise refusal(_DAMAGED_EXPORT)
+        raise refusal(DAMAGED_EXPORT)
     if read_descriptors(_field(section, "desc", account.descriptor), chain) != [account]:
-        raise refusal(_DAMAGED_EXPORT)
+        raise refusal(DAMAGED_EXPORT)
     return account
 
 

@@ -52,6 +52,7 @@ KEY_EXPRESSION = re.compile(
     rf"(?P<key>{PUBLIC_PREFIX}[0-9A-Za-z]*)(?P<steps>/.*)?"
 )
 COSIGNER = "is one cosigner's key of a multisig wallet; give the whole wallet's descriptor"
+DAMAGED_EXPORT = "the export is incomplete or does not agree with itself; export it again"
 _NO_WILDCARD = "has no wildcard, so it gives one address only; each key must end in /0/*"
 
 

@@ -9,7 +9,9 @@ from embit.wordlists.slip39 import SLIP39_WORDS
 from gateway.networks.bitcoin.keys import BASE58, PUBLIC_PREFIX, base58_payload, refusal
 
 _LABEL = re.compile(
-    r"^(?:(?:receive |output )?descriptor|[xyztuv]pub|(?:master|extended) public key) ?:", re.I
+    r"^(?:(?:(?:receive and change|receive|change|output) )?descriptor|receive|change"
+    r"|[xyztuv]pub|(?:master|extended) public key)\s*:",
+    re.I,
 )
 # Editors and chat programs put these in place of plain quotes.
 _PLAIN_QUOTES = str.maketrans("\u2018\u2019\u2032\u201c\u201d\u201e", "'''\"\"\"")

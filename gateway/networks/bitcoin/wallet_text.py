@@ -18,6 +18,7 @@ from gateway.networks.bitcoin.keys import (
     refusal,
 )
 from gateway.networks.bitcoin.pasted_text import content_of, normalised, refuse_secrets
+from gateway.networks.bitcoin.setup_files import read_setup_file
 
 MAX_CHARACTERS = 20_000
 _ADDRESS = re.compile(
@@ -28,13 +29,20 @@ _ADDRESS = re.compile(
 
 def read_wallet_text(text: str, chain: Chain, script_type: str | None = None) -> str:
     """The one receive descriptor that `text` stands for, with its checksum. Raises `Invalid`."""
+    # "BIE1" or "BIE2", in Base64.
+    if normalised(text[:100]).lstrip().startswith(("QklFMQ", "QklFMg")):
+        raise refusal(
+            "is an Electrum wallet file that is encrypted with a password. Never share that; in "
+            "Electrum, copy the master public key from Wallet, Information"
+        )
     if len(text) > MAX_CHARACTERS:
         raise refusal(f"is longer than {MAX_CHARACTERS:,} characters")
     text = normalised(text)
     refuse_secrets(text)
     if script_type is not None and script_type not in SCRIPT_TYPES:
         raise refusal(f"the script type must be one of {CHOICES}")
-    accounts = set(_accounts(content_of(text), chain, script_type))
+    in_file = read_setup_file(text, chain)
+    accounts = set(_accounts(content_of(text), chain, script_type) if in_file is None else in_file)
     if not accounts:
         raise refusal(ONLY_CHANGE)
     chosen = [each for each in accounts if script_type in (None, each.script_type)]

@@ -6,13 +6,14 @@ from functools import cached_property
 
 from gateway.clearing.engine.policy import StepError
 from gateway.infra.database import Unit
-from gateway.processes.authority import Actor, workers_of
+from gateway.processes.authority import Actor
 from gateway.processes.decisions import feel
 from gateway.processes.decisions.feel.values import described
 from gateway.processes.moving import Instance
 from gateway.processes.tasks import Task
 from gateway.processes.versions import Version
 from gateway.stores import audit
+from gateway.stores.authority import workers_of
 
 
 @dataclass(frozen=True)

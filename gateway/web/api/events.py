@@ -87,6 +87,7 @@ class AlertEvent(_Event):
     instance_id: str | UnsetType = UNSET
     task_id: str | UnsetType = UNSET
     payment_id: str | UnsetType = UNSET
+    payout_id: Annotated[str, Meta(description="A payout or a refund.")] | UnsetType = UNSET
     network: str | UnsetType = UNSET
     symbols: Annotated[str, Meta(description="Separated by commas.")] | UnsetType = UNSET
 

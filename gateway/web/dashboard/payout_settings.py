@@ -6,7 +6,7 @@ from gateway.clearing.payouts import checks, hot_wallet
 from gateway.clearing.sending.signers import signer_of
 from gateway.core.errors import Invalid
 from gateway.core.money import ZERO, parse_amount
-from gateway.web.dashboard.visit import Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import Confirmation, Pages, Redirect, View, Visit
 
 pages = Pages()
 
@@ -46,8 +46,12 @@ async def add_payee(visit: Visit) -> Redirect:
 
 @pages.post("/settings/payees/{id}/remove", "owner", payout_settings)
 async def remove_payee(visit: Visit) -> Redirect:
-    payee = await hot_wallet.remove_payee(visit.unit, visit.store.id, visit.id)
-    visit.audit(f"Removed {payee.address} ({payee.label}) from the address book")
+    payee = await hot_wallet.remove_payee(visit.unit, visit.store, visit.id, visit.actor, visit.now)
+    network = visit.services.catalog.get(payee.network)
+    title = network.title if network else payee.network
+    facts = {"Name": payee.label, "Network": title, "Address": payee.address}
+    follows = "A payout from the hot wallet to that address then needs approval."
+    visit.confirm(Confirmation("Remove this payee?", facts, follows, "Remove", asks_password=True))
     return Redirect("/settings/payouts", "removed")
 
 

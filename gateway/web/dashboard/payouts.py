@@ -1,20 +1,37 @@
 """Refunds and payouts: asking for them, approving them, and paying them from one's own wallet."""
 
 from checkout_ui.qr import qr_code
+from gateway.chain.checks import find_check
 from gateway.clearing.engine import failures, flows
-from gateway.clearing.payouts import hot_wallet
-from gateway.clearing.payouts.model import Requester, load_payout
+from gateway.clearing.payouts import hot_wallet, recording, repeats
+from gateway.clearing.payouts.model import Payout, Requester, load_payout
 from gateway.clearing.payouts.refund_terms import RefundOrder
 from gateway.clearing.payouts.service import PayoutOrder
-from gateway.clearing.payouts.view import newest_payouts
+from gateway.clearing.payouts.view import PayoutObject, newest_payouts
+from gateway.core.errors import Conflict
+from gateway.core.money import from_base_units, plain
 from gateway.core.validation import convert
 from gateway.payments.follow_ups import find_follow_up
 from gateway.payments.model import PAID
 from gateway.payments.refunds import load_refundable
-from gateway.stores import two_step
-from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, Secret, View, Visit
+from gateway.web.dashboard.visit import (
+    PAGE_SIZE,
+    Confirmation,
+    Pages,
+    Redirect,
+    Secret,
+    View,
+    Visit,
+    whole,
+)
 
 pages = Pages()
+
+_WHAT_FOLLOWS = {
+    "APPROVED": "The hot wallet sends it, and it cannot be taken back.",
+    "AWAITING_APPROVAL": "It is sent once a second person has approved it.",
+    "AWAITING_WALLET": "You then pay it from your own wallet.",
+}
 
 
 @pages.get("/payouts", "viewer")
@@ -45,6 +62,8 @@ async def create_payout(visit: Visit) -> Redirect:
     order = convert(fields | {"amount": _amount(visit, fields)}, PayoutOrder)
     payouts = visit.services.payouts
     payout = await payouts.pay_out(visit.unit, visit.store, order, _requester(visit), visit.now)
+    facts = await _facts(visit, payout)
+    visit.confirm(Confirmation("Make this payout?", facts, _WHAT_FOLLOWS[payout.state], "Pay out"))
     visit.audit(f"Asked for {payout.summary}")
     return Redirect(f"/payouts/{payout.id}", "created")
 
@@ -85,27 +104,26 @@ async def payout_page(visit: Visit) -> View:
     unit, store_id = visit.unit, visit.store.id
     stored = await load_payout(unit, store_id, visit.id)
     (payout,) = await visit.services.payouts.show(unit, [stored])
-    book = await hot_wallet.address_book(unit, store_id)
-    labels = {(each.network, each.address): each.label for each in book}
     return View(
         "money/payout.html",
         payout=payout,
-        payee=labels.get((payout.network, payout.address or "")),
+        payee=await _name_in_book(visit, payout),
         history=await flows.history(unit, [payout.id]),
         is_in_review=bool(await failures.unresolved(unit, [payout.id, stored.sending_id])),
         is_doubted=stored.doubted_at_retry is not None,
         is_own=visit.account.email in stored.requesters,
         code=payout.uri and qr_code(payout.uri),
+        wallet=await _wallets_side(visit, stored),
     )
 
 
 @pages.post("/payouts/{id}/approve", "operator", payout_page)
 async def approve(visit: Visit) -> Redirect:
-    unit, store_id, services = visit.unit, visit.store.id, visit.services
-    await load_payout(unit, store_id, visit.id)
-    code = visit.required("code")
-    await two_step.check_code(unit, services.vault, visit.account, code, visit.address, visit.now)
-    payout = await services.payouts.approve(unit, store_id, visit.id, visit.account.id, visit.now)
+    payouts, account_id = visit.services.payouts, visit.account.id
+    payout = await payouts.approve(visit.unit, visit.store.id, visit.id, account_id, visit.now)
+    facts = await _facts(visit, payout) | {"Asked for by": payout.requested_by}
+    question, follows = f"Approve this {payout.kind}?", _WHAT_FOLLOWS[payout.state]
+    visit.confirm(Confirmation(question, facts, follows, "Approve", asks_code=True))
     visit.audit(f"Approved {payout.summary}")
     return Redirect(f"/payouts/{visit.id}", "approved")
 
@@ -114,25 +132,102 @@ async def approve(visit: Visit) -> Redirect:
 async def cancel(visit: Visit) -> Redirect:
     who, why = visit.account.email, visit.required("reason")
     payouts = visit.services.payouts
+    before = await payouts.find(visit.unit, visit.store.id, visit.id)
+    if before.state == "FAILED":
+        raise Conflict("already_ended", f"It had ended already. {before.detail}")
     payout = await payouts.cancel(visit.unit, visit.store.id, visit.id, who, why, visit.now)
+    verb = "Reject" if payout.failure_code == "rejected" else "Cancel"
+    follows = "The money that is set aside for it is released. It cannot be taken up again."
+    if before.state == "AWAITING_WALLET":
+        follows += f" Go on only if your wallet has not sent it. {before.detail or ''}"
+    facts, button = await _facts(visit, payout), f"{verb} {payout.kind}"
+    visit.confirm(Confirmation(f"{verb} this {payout.kind}?", facts, follows, button))
     visit.audit(f"Cancelled {payout.summary}: {why}")
-    return Redirect(f"/payouts/{visit.id}", "not-sent")
+    return Redirect(f"/payouts/{visit.id}", f"payout-{payout.failure_code}")
 
 
 @pages.post("/payouts/{id}/paid", "operator", payout_page)
 async def record_as_paid(visit: Visit) -> Redirect:
-    text = visit.required("tx_hash")
-    await visit.services.payouts.record_as_paid(visit.unit, visit.store.id, visit.id, text)
-    visit.audit(f"Recorded {visit.id} as paid by {text}")
-    return Redirect(f"/payouts/{visit.id}", "saved")
+    unit, payouts, now = visit.unit, visit.services.payouts, visit.now
+    stored = await load_payout(unit, visit.store.id, visit.id)
+    (payout,) = await payouts.show(unit, [stored])
+    network = visit.services.catalog.named(payout.network)
+    tx_hash = network.read_tx_hash(visit.required("tx_hash"))
+    facts = await _facts(visit, payout) | {"Transaction": tx_hash}
+    follows = "If the chain bears that out, it is booked as paid and is not sent again."
+    if stored.address and not network.is_swept:
+        if (output := await recording.output_in(unit, stored, tx_hash)) is None:
+            height = whole(visit.form, "block_height")
+            check = await recording.look_up(unit, stored, tx_hash, height, now)
+            return Redirect(f"/payouts/{visit.id}?check={check.id}")
+        paid = plain(from_base_units(output.units, network.coin.decimals))
+        asked = payout.asked_amount or payout.amount
+        facts |= {"Amount": f"{paid} {payout.asset}", "Asked for": f"{asked} {payout.asset}"}
+        follows = "It is booked with the amount that was really paid, once it is confirmed."
+        if payout.tx_hash:
+            follows += f" That comes on top of {payout.tx_hash}, which pays it too."
+    await payouts.record_as_paid(unit, visit.store.id, visit.id, tx_hash, now)
+    question = f"Record this {payout.kind} as paid?"
+    visit.confirm(Confirmation(question, facts, follows, "Record it"))
+    visit.audit(f"Recorded {visit.id} as paid by {tx_hash}")
+    return Redirect(f"/payouts/{visit.id}", "recorded" if not network.is_swept else None)
+
+
+@pages.post("/payouts/{id}/disown", "operator", payout_page)
+async def disown(visit: Visit) -> Redirect:
+    payout = await visit.services.payouts.find(visit.unit, visit.store.id, visit.id)
+    network, who = visit.services.catalog.named(payout.network), visit.account.email
+    repeat_id = visit.required("payment")
+    repeat = await repeats.disown(visit.unit, network, payout.id, repeat_id, who, visit.now)
+    facts = await _facts(visit, payout)
+    facts |= {"Amount": f"{plain(repeat.amount)} {payout.asset}", "Transaction": repeat.tx_hash}
+    follows = "It is taken out of your books. Go on only if your wallet's history lacks it."
+    visit.confirm(Confirmation("Did somebody else send this?", facts, follows, "Take it out"))
+    visit.audit(f"Took {repeat.tx_hash} out of the books of {payout.id}, as somebody else's")
+    return Redirect(f"/payouts/{visit.id}", "disowned")
 
 
 @pages.post("/payouts/{id}/link", "operator", payout_page)
 async def renew_link(visit: Visit) -> Redirect:
     payouts = visit.services.payouts
     url = await payouts.renew_claim_url(visit.unit, visit.store.id, visit.id, _requester(visit))
+    facts = await _facts(visit, await payouts.find(visit.unit, visit.store.id, visit.id))
+    follows = "The link that the payer has now stops working."
+    visit.confirm(Confirmation("Make a new claim link?", facts, follows, "Make a new link"))
     visit.audit(f"Made a new claim link for refund {visit.id}")
     return _claim_link(visit.id, url)
+
+
+async def _facts(visit: Visit, payout: PayoutObject) -> dict[str, str]:
+    """Its worth is left out, as a price that moves would void the confirmation."""
+    network, name = visit.services.catalog.get(payout.network), await _name_in_book(visit, payout)
+    return {
+        "Amount": f"{payout.amount} {payout.asset}",
+        "Network": network.title if network else payout.network,
+        "To": payout.address or "Whoever opens the claim link",
+        **({"Address book": name or "Not in it"} if payout.kind == "payout" else {}),
+    }
+
+
+async def _name_in_book(visit: Visit, payout: PayoutObject) -> str | None:
+    book = await hot_wallet.address_book(visit.unit, visit.store.id)
+    labels = {(each.network, each.address): each.label for each in book}
+    return labels.get((payout.network, payout.address or ""))
+
+
+async def _wallets_side(visit: Visit, payout: Payout) -> dict[str, object] | None:
+    """For one that the merchant's own wallet pays."""
+    unit, network = visit.unit, visit.services.catalog.get(payout.network)
+    if network is None or network.is_swept or payout.address is None:
+        return None
+    check_id = visit.query.get("check")
+    check = await find_check(unit, visit.store.id, check_id) if check_id else None
+    looked_up = check.tx_hash if check else None
+    return {
+        "check": check,
+        "unrecorded": await recording.unrecorded(unit, network, payout, looked_up),
+        "repeats": await repeats.repeats_of(unit, network, payout.id),
+    }
 
 
 def _requester(visit: Visit) -> Requester:

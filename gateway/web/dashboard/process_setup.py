@@ -3,7 +3,7 @@
 import re
 
 from gateway.processes import credentials, screening, teams
-from gateway.processes.authority import workers_of
+from gateway.stores.authority import workers_of
 from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
 from gateway.web.problems import MAX_BODY_BYTES
 

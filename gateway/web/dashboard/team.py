@@ -26,6 +26,9 @@ async def invite(visit: Visit) -> Redirect:
     email, role = visit.required("email"), _role(visit)
     token = await team.invite(visit.unit, visit.store.id, email, role, visit.account.id, visit.now)
     visit.audit(f"Invited {email} as {role}")
+    store, message = visit.store, f"{visit.account.email} invited {email} as {role}."
+    link = "/settings/team"
+    raise_alert(visit.unit, store.id, store.livemode, "team_changed", message, visit.now, link=link)
     secret = Secret(
         "The invitation link",
         f"Send it to {email} and nobody else. It works once, within seven days.",

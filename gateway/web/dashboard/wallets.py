@@ -32,7 +32,7 @@ async def wallet_list(visit: Visit) -> View:
 @pages.post("/settings/wallets", "owner", wallet_list)
 async def read_wallet(visit: Visit) -> NextStep:
     # A refused text may be a private key or a recovery phrase, which is not to be kept.
-    text, visit.form = visit.required("wallet", 20_000), without(visit.form, frozenset({"wallet"}))
+    text, visit.form = visit.required("wallet", 2**20), without(visit.form, frozenset({"wallet"}))
     choice = await _choice(visit, text)
     return NextStep("/settings/wallets/confirm", {**visit.form, "wallet": choice.destination})
 

@@ -16,6 +16,7 @@ EXPECTED_ALERTS = (
     "gap_limit",
     "gas_low",
     "network_lagging",
+    "payout_waiting",
     "payouts_changed",
     "wallet_changed",
 )

@@ -1,0 +1,154 @@
+"""Payments by the merchant's own wallet of a payout that is paid already, or was cancelled."""
+
+from datetime import datetime
+from decimal import Decimal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.chain.awaited import Output
+from gateway.clearing.engine import flows
+from gateway.clearing.engine.model import FAILED, Flow
+from gateway.clearing.payouts import paid_amounts
+from gateway.clearing.payouts.model import load_payout
+from gateway.clearing.sending import outputs
+from gateway.clearing.sending.sendings import Sending
+from gateway.core.errors import Conflict
+from gateway.core.ids import new_id
+from gateway.core.money import from_base_units, plain
+from gateway.infra.alerts import raise_alert
+from gateway.infra.database import Unit
+from gateway.networks.network import Network
+
+
+class Repeat(Struct):
+    id: str
+    tx_hash: str
+    amount: Decimal
+    is_booked: bool
+
+
+class _Suspect(Struct):
+    sending_id: str
+    output_id: str
+
+
+async def book_next(unit: Unit, network: Network, now: datetime) -> None:
+    """Only an output of the payout's own amount counts, as others may pay the payee too."""
+    # By the end of the next poll, a transaction that this one has replaced is known to be gone.
+    suspects = await unit.rows(
+        _Suspect,
+        """
+        SELECT sending.id AS sending_id, output.id AS output_id
+        FROM awaited_output AS watch
+        JOIN tip USING (network)
+        JOIN seen_output AS output USING (network, match_key)
+        JOIN sending ON sending.id = watch.id
+        JOIN payout ON payout.id = sending.payout_id
+        WHERE watch.network = %(network)s AND watch.until > %(now)s
+          AND output.units IN (sending.units, payout.amount * %(units_per_coin)s)
+          AND output.read_at > sending.created_at AND output.read_at < tip.synced_at
+          AND output.unknown_since IS NULL
+          AND NOT EXISTS (
+              SELECT FROM sending AS holder
+              WHERE holder.network = output.network AND holder.output_id = output.id
+          )
+        ORDER BY sending.created_at DESC, output.read_at
+        """,
+        network=network.name,
+        now=now,
+        units_per_coin=10**network.coin.decimals,
+    )
+    for suspect in suspects:
+        sending, flow, found = await outputs.lock_address(unit, suspect.sending_id)
+        for output in found.outputs:
+            is_free = output.id == suspect.output_id and output.id not in found.holders
+            if is_free and not await _is_needed(unit, sending, output, found):
+                await open_repeat(unit, network, sending, flow, output, now)
+                return
+
+
+async def _is_needed(unit: Unit, paid: Sending, output: Output, found: outputs.AtAddress) -> bool:
+    """By a payout to that address that has no output, or is about to lose the one that it has."""
+    waiting = await unit.rows(
+        Sending,
+        """
+        SELECT sending.* FROM awaited_output AS watch JOIN sending USING (id)
+        WHERE watch.network = %(network)s AND match_key = %(match_key)s AND until = 'infinity'
+          AND payout_id IS NOT NULL
+        """,
+        network=paid.network,
+        match_key=paid.recipient,
+    )
+    states = await flows.load(unit, [each.id for each in waiting])
+    return any(
+        output in found.fitting(each, states[each.id])
+        for each in waiting
+        if (own := found.held_by(each)) is None or own.unknown_since
+    )
+
+
+async def open_repeat(
+    unit: Unit, network: Network, first: Sending, flow: Flow, output: Output, now: datetime
+) -> None:
+    """For an output that nothing holds, under the address's lock. It is booked once it confirms."""
+    payout = await load_payout(unit, first.store_id, str(first.payout_id))
+    repeat = replace(
+        first,
+        id=new_id("txn", now),
+        payout_id=None,
+        repeats=payout.id,
+        units=output.units,
+        output_id=output.id,
+        tx_hash=None,
+        block_height=None,
+        arrived_units=None,
+        created_at=now,
+    )
+    await outputs.await_output(unit, repeat, str(payout.address), flow.livemode)
+    await paid_amounts.note_repeat(unit, network, repeat)
+    amount = plain(from_base_units(output.units, network.coin.decimals))
+    what = "was paid although it was cancelled" if flow.state == FAILED else "was paid again"
+    raise_alert(
+        unit,
+        payout.store_id,
+        flow.livemode,
+        "payout_repeated",
+        f"The {payout.kind} {payout.id} {what}: {amount} {payout.asset} went to {payout.address} "
+        f"in {output.tx_hash}. It is booked as paid by your wallet once it confirms. If somebody "
+        "else sent it, say so on its page.",
+        now,
+        link=f"/payouts/{payout.id}",
+        network=network.name,
+        payout_id=payout.id,
+    )
+
+
+async def repeats_of(unit: Unit, network: Network, payout_id: str) -> list[Repeat]:
+    return await unit.rows(
+        Repeat,
+        """
+        SELECT sending.id, output.tx_hash, sending.block_height IS NOT NULL AS is_booked,
+               trim_scale(output.units / %(units_per_coin)s) AS amount
+        FROM sending
+        JOIN flow USING (id)
+        JOIN seen_output AS output ON (output.network, output.id) = (sending.network, output_id)
+        WHERE repeats = %(id)s AND state <> %(failed)s
+        ORDER BY sending.id
+        """,
+        id=payout_id,
+        failed=FAILED,
+        units_per_coin=10**network.coin.decimals,
+    )
+
+
+async def disown(
+    unit: Unit, network: Network, payout_id: str, repeat_id: str, who: str, now: datetime
+) -> Repeat:
+    for repeat in await repeats_of(unit, network, payout_id):
+        if repeat.id == repeat_id:
+            await outputs.lock_address(unit, repeat_id)
+            why = f"{who} says that somebody else sent it."
+            await outputs.withdraw_repeat(unit, repeat_id, why, now)
+            return repeat
+    raise Conflict("not_booked", "That payment is no longer among this one's.")
