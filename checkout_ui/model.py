@@ -1,13 +1,10 @@
 """All that the payer's pages are told."""
 
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import NamedTuple
 
 from checkout_ui.qr import QrCode
 
-# How soon a page asks again whether a network has come back.
-UNAVAILABLE_SECONDS = 5
 # Up to this, a wait is "a few seconds".
 FEW_SECONDS = 10
 
@@ -63,6 +60,25 @@ class Deposit:
     # One that is confirming and has none is taking longer than usual.
     wait: Wait | None
     explorer_url: str | None
+    tx_hash: str | None = None
+    # False for an asset that the store has switched off.
+    counts: bool = True
+    # All of it has gone back, or is about to.
+    is_refunded: bool = False
+
+    @property
+    def is_in_vain(self) -> bool:
+        """The store has it, and it pays nothing."""
+        return not self.counts and not self.is_refunded and self.status != "orphaned"
+
+
+@dataclass
+class Repayment:
+    """A refund, as the payment's checkout lists it."""
+
+    amount: Money
+    network_title: str
+    is_sent: bool
 
 
 @dataclass
@@ -74,6 +90,8 @@ class Link:
     total: Money | None
     currency: str
     active: bool
+    # Goes into the form, so that sending it twice makes one payment.
+    form_key: str
     refused_amount: str | None = None
     # How to type each of the two amounts that it could mean.
     readings: tuple[str, str] | None = None
@@ -84,14 +102,20 @@ class Refund:
     store: Store
     total: Money
     network: str
-    # asking, coming, sent or withdrawn.
+    # asking, reviewing, awaiting_store, coming, on_its_way;
+    # and at the end sent, rejected, cancelled, lapsed, failed.
     situation: str
     address: str | None
     explorer_url: str | None
     description: str | None = None
-    typed: str = ""
-    # In English.
+    # The name of what was wrong with the address.
     fault: str | None = None
+    # The payer gave an address, and another had been given before.
+    came_second: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.situation in ("asking", "reviewing", "awaiting_store", "coming", "on_its_way")
 
 
 @dataclass
@@ -106,13 +130,18 @@ class Checkout:
     remaining: Money
     status: str
     closed_reason: str | None
-    # Paid, but a reorg has taken money out of its block for now.
-    is_unsettled: bool
+    # As the shop is told it: false while a reorg has the money.
+    paid: bool
     seconds_left: int
     return_url: str | None
     quote: Quote | None
     deposits: list[Deposit]
-    # The networks that each asset can be paid on. Only read if it `needs_choice`.
+    refunds: list[Repayment] = field(default_factory=list)
+    # Beyond the total, counting what is on its way and leaving out what goes back.
+    excess: Money | None = None
+    # What was sent in time is enough, once it has confirmed.
+    is_covered_in_time: bool = False
+    # The networks that each asset can be paid on.
     options: dict[str, list[NetworkOption]] = field(default_factory=dict)
     is_choosing: bool = False
     chosen_asset: str = ""
@@ -121,66 +150,6 @@ class Checkout:
     qr_code: QrCode | None = None
 
     @property
-    def has_money(self) -> bool:
-        return any(deposit.status != "orphaned" for deposit in self.deposits)
-
-    @property
-    def is_closed(self) -> bool:
-        return self._outcome() in ("paid", "closed", "late")
-
-    @property
-    def needs_choice(self) -> bool:
-        return self._outcome() is None and not self._has_quote_to_show()
-
-    @property
-    def situation(self) -> str:
-        """The name of the view to show."""
-        if outcome := self._outcome():
-            return outcome
-        if self._has_quote_to_show():
-            return "send"
-        if (quote := self.quote) and not self.is_choosing:
-            networks = self.options.get(quote.due.currency, [])
-            if any(each.name == quote.network for each in networks):
-                return "rate_expired"
-        if not self.options:
-            return "unavailable"
-        return "choose_network" if self.chosen_asset in self.options else "choose_asset"
-
-    @property
-    def qr_text(self) -> str | None:
-        if self.quote is None or self.situation != "send":
-            return None
-        return self.quote.uri if self.wants_full_qr else self.quote.qr_text
-
-    @property
-    def good_for_seconds(self) -> int:
-        """When the clock alone may change the view, which no event announces. Zero is never."""
-        if self._outcome():
-            return 0
-        if self.quote and self._has_quote_to_show():
-            return self.quote.seconds_left
-        return self.seconds_left if self.options else UNAVAILABLE_SECONDS
-
-    @property
     def waits_good_for_seconds(self) -> int:
         """When the time left for a deposit reads otherwise. Zero is never."""
         return min([each.wait.good_for_seconds for each in self.deposits if each.wait], default=0)
-
-    def _has_quote_to_show(self) -> bool:
-        return bool(self.quote and self.quote.seconds_left and not self.is_choosing)
-
-    def _outcome(self) -> str | None:
-        """The view, if there is nothing for the payer to send."""
-        if self.status in ("FILLED", "OVER_FILLED"):
-            return "reorged" if self.is_unsettled else "paid"
-        standing = [each for each in self.deposits if each.status != "orphaned"]
-        has_late_money = any(each.late for each in standing)
-        if self.status in ("CANCELLED", "REPLACED"):
-            return "late" if has_late_money else "closed"
-        awaited = {each.status for each in standing if not each.late} - {"confirmed"}
-        if has_late_money and not awaited:
-            return "late"
-        if not Decimal(self.remaining.amount):
-            return "seen" if awaited == {"seen"} else "confirming"
-        return None if self.seconds_left else "time_up"

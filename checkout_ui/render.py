@@ -11,6 +11,7 @@ from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictU
 from checkout_ui.languages import read_catalogue
 from checkout_ui.model import FEW_SECONDS, Checkout, Link, Refund
 from checkout_ui.reader import ENGLISH, Reader, for_wallets
+from checkout_ui.situation import situation_of
 from checkout_ui.translating import translator
 
 STATIC_FOLDER = Path(__file__).parent / "static"
@@ -73,8 +74,8 @@ def _render(template: str, base_path: str, reader: Reader, **values: object) -> 
 
 
 def render_checkout(base_path: str, checkout: Checkout, reader: Reader) -> str:
-    here, situation = f"{base_path}/pay/{checkout.reference_id}", checkout.situation
-    template = f"situations/{situation}.html"
+    here, situation = f"{base_path}/pay/{checkout.reference_id}", situation_of(checkout)
+    template = f"situations/{situation.view}.html"
     return _render(template, base_path, reader, here=here, page=checkout, situation=situation)
 
 

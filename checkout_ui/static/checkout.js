@@ -1,7 +1,7 @@
 // Keeps the page up to date. The server renders every view; without this, the page reloads.
 "use strict";
 
-// While no stream is heard: it was refused, it broke, or a proxy is holding it back.
+// While no stream is heard: the page has none, it was refused, it broke, or a proxy is holding it back.
 const POLL_MS = 4000;
 const REOPEN_MS = 15000;
 // The server speaks every 20 seconds, so a stream that is silent for longer is dead.
@@ -57,6 +57,8 @@ async function refresh() {
   let section = null;
   try {
     const reply = await fetch(location.href, { signal: AbortSignal.timeout(10000) });
+    // A claim link that the store has replaced is gone.
+    if (reply.status === 404) location.reload();
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     section = page.getElementById("live");
   } catch {
@@ -82,6 +84,7 @@ function hangUp() {
 function listen() {
   hangUp();
   openedAt = Date.now();
+  if (!live().dataset.events) return;
   stream = new EventSource(live().dataset.events);
   stream.onerror = () => (heardAt = 0);
   stream.onmessage = (event) => {
@@ -100,7 +103,7 @@ function showTime() {
 }
 
 function tick() {
-  if (document.hidden) return;
+  if (document.hidden || "final" in live().dataset) return;
   showTime();
   const now = Date.now();
   const isDeaf = now - heardAt > SILENCE_MS;

@@ -1,8 +1,14 @@
-// Pays from a browser wallet (EIP-1193). It uses `refresh` from checkout.js.
+// Pays from a browser wallet (EIP-1193). It uses `live` and `refresh` from checkout.js.
 "use strict";
 
 const USER_REFUSED = 4001;
 const TRANSFER_SELECTOR = "0xa9059cbb";
+const BALANCE_SELECTOR = "0x70a08231";
+// No transaction takes less.
+const LEAST_GAS = 21000n;
+const FOLLOW_MS = 1000;
+// A wallet's node may take a moment to hear of a transaction.
+const DROPPED_AFTER_MS = 10000;
 // A send is remembered until its deposit shows, so that no reload or second tab repeats it.
 const SEND_KEY = `tillwatch:send:${location.pathname}`;
 
@@ -34,28 +40,49 @@ function rememberSend(send) {
   }
 }
 
-function awaitedSend() {
+const listed = () => [...live().querySelectorAll("li[data-transfer]")].map((each) => each.dataset);
+const countAlike = (transfer) => listed().filter((each) => each.transfer === transfer).length;
+
+// Null once the page lists its deposit. After a speed-up that has another hash, but not amount.
+function rememberedSend() {
   let send = lastSend;
   try {
     send ??= JSON.parse(localStorage.getItem(SEND_KEY));
   } catch {
     // As above.
   }
-  return send && send.deposits === walletBox()?.dataset.deposits ? send : null;
+  if (!send || countAlike(send.transfer) > send.alike) return null;
+  return listed().some((each) => each.hash === send.hash) ? null : send;
+}
+
+// It may yet pay, so nothing more is asked for.
+function isAwaited(send) {
+  return Boolean(send) && send.state !== "failed";
+}
+
+// The wallet has lately shown it to be pending or mined.
+function isVouchedFor(send) {
+  return send.state === "sent" && Date.now() - send.knownAt < DROPPED_AFTER_MS;
+}
+
+function showState(box, state) {
+  for (const note of box.querySelectorAll("[data-state]")) note.hidden = note.dataset.state !== state;
 }
 
 function showWallet() {
-  const box = walletBox();
-  if (!box || !window.ethereum) return;
+  const sendBox = document.getElementById("wallet-send");
+  if (!sendBox) return;
   const isBusy = walletState === "busy";
-  const awaited = isBusy ? null : awaitedSend();
-  box.hidden = false;
-  box.closest(".request").classList.toggle("is-sent", Boolean(awaited));
-  for (const note of box.querySelectorAll("[data-state]")) {
-    note.hidden = note.dataset.state !== (awaited?.state ?? walletState);
-  }
-  document.getElementById("wallet-pay").disabled = isBusy || Boolean(awaited);
-  document.getElementById("wallet-unlock").hidden = !awaited;
+  const send = isBusy ? null : rememberedSend();
+  live().classList.toggle("is-sent", isAwaited(send));
+  sendBox.hidden = !send;
+  showState(sendBox, send?.state);
+  document.getElementById("wallet-unlock").hidden = !isAwaited(send) || isVouchedFor(send);
+
+  if (!walletBox() || !window.ethereum) return;
+  walletBox().hidden = false;
+  showState(walletBox(), send ? "" : walletState);
+  document.getElementById("wallet-pay").disabled = isBusy || isAwaited(send);
   document.getElementById("open-wallet").classList.remove("primary");
 }
 
@@ -74,41 +101,89 @@ async function gasFor({ from, to, value, data }) {
   }
 }
 
+// False where the wallet cannot say.
+async function holdsLessThan(units, method, subject) {
+  try {
+    return BigInt(await ask(method, subject, "latest")) < BigInt(units);
+  } catch {
+    return false;
+  }
+}
+
+function lacksFunds({ from, to, value, data }) {
+  if (!data) return holdsLessThan(value, "eth_getBalance", from);
+  return holdsLessThan(`0x${data.slice(-64)}`, "eth_call", { to, data: BALANCE_SELECTOR + word(from) });
+}
+
+// Asked only after a refusal, as some wallets have the fee paid in a token or by a sponsor.
+async function lacksGas({ from, value, gas = LEAST_GAS }) {
+  const price = await ask("eth_gasPrice").catch(() => 0);
+  return holdsLessThan(BigInt(value) + BigInt(gas) * BigInt(price), "eth_getBalance", from);
+}
+
 // Resolves to the state that the page should show.
 async function payFromWallet() {
-  const { uri, deposits } = walletBox().dataset;
-  const transaction = transactionFor(uri);
-  const { chainId } = transaction;
+  const { uri, transfer } = walletBox().dataset;
   const [from] = await ask("eth_requestAccounts");
+  if (!from) return "stopped";
+  const transaction = { from, ...transactionFor(uri) };
+  const { chainId } = transaction;
   if (!(await isOnChain(chainId))) {
     // Whether it worked is asked below, as some wallets say yes and stay where they are.
     await ask("wallet_switchEthereumChain", { chainId }).catch(() => {});
   }
-  const gas = await gasFor({ from, ...transaction });
+  Object.assign(transaction, await gasFor(transaction));
+  const isShort = await lacksFunds(transaction);
   // The payer may have taken minutes over those prompts.
   const isStillDue = (await refresh()) && walletBox()?.dataset.uri === uri;
   if (!(await isOnChain(chainId))) return "wrong-chain";
-  if (!from || !isStillDue || awaitedSend()) return "stopped";
+  if (!isStillDue || isAwaited(rememberedSend())) return "stopped";
+  if (isShort) return "no-funds";
 
-  rememberSend({ deposits, state: "unsure" });
+  const send = { chainId, transfer, alike: countAlike(transfer) };
+  rememberSend({ ...send, state: "unsure" });
   try {
     // With the chain in the transaction, a wallet refuses it if it has moved since.
-    await ask("eth_sendTransaction", { from, ...transaction, ...gas });
-    rememberSend({ deposits, state: "sent" });
+    const hash = String(await ask("eth_sendTransaction", transaction)).toLowerCase();
+    rememberSend({ ...send, state: "sent", hash, knownAt: Date.now() });
+    return "";
   } catch (error) {
+    const isRefused = error?.code === USER_REFUSED;
     // After any other error, the transaction may have gone out all the same.
-    if (error?.code !== USER_REFUSED) return "";
+    if (!isRefused && !/insufficient (funds|balance)/i.test(error?.message)) return "";
     rememberSend(null);
-    return "stopped";
+    return !isRefused || (await lacksGas(transaction)) ? "no-gas" : "stopped";
   }
-  return "";
+}
+
+// The gateway never hears of a transaction that fails or is dropped, so the wallet is asked.
+async function fateOf({ chainId, hash }) {
+  if (!(await isOnChain(chainId))) return null;
+  const receipt = await ask("eth_getTransactionReceipt", hash);
+  if (receipt) return Number(receipt.status) === 0 ? "failed" : "sent";
+  return (await ask("eth_getTransactionByHash", hash)) ? "sent" : "dropped";
+}
+
+async function followSend() {
+  const send = rememberedSend();
+  if (send?.hash && isAwaited(send) && !document.hidden) {
+    const state = await fateOf(send).catch(() => null);
+    const isTooSoon = state === "dropped" && isVouchedFor(send);
+    // Another tab may have moved on meanwhile.
+    if (state && !isTooSoon && rememberedSend()?.hash === send.hash) {
+      rememberSend({ ...send, state, knownAt: state === "sent" ? Date.now() : send.knownAt });
+    }
+  }
+  showWallet();
+  setTimeout(followSend, FOLLOW_MS);
 }
 
 document.addEventListener("click", async ({ target }) => {
   if (target.id === "wallet-unlock") {
     rememberSend(null);
     showWallet();
-  } else if (target.id === "wallet-pay" && walletState !== "busy" && !awaitedSend()) {
+  } else if (target.id === "wallet-pay" && walletState !== "busy" && !isAwaited(rememberedSend())) {
+    rememberSend(null);
     walletState = "busy";
     showWallet();
     walletState = await payFromWallet().catch(() => "stopped");
@@ -119,3 +194,4 @@ document.addEventListener("checkout:shown", showWallet);
 addEventListener("storage", showWallet);
 addEventListener("ethereum#initialized", showWallet);
 showWallet();
+followSend();

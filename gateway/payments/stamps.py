@@ -1,14 +1,16 @@
 """A stamp is a short text that changes whenever a payment looks different.
 
-The version alone will not do: confirmations are counted from the tip, and never written.
+The version alone will not do: confirmations are counted from the tip, and never written, and a
+refund does not change the payment's row.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
 from gateway.infra.database import Unit, as_json
 from gateway.payments.loading import Shown
+from gateway.payments.refunds import Hold
 
 
 class _Stamp(Struct):
@@ -16,9 +18,10 @@ class _Stamp(Struct):
     stamp: str
 
 
-def stamp_of(shown: Shown) -> str:
+def stamp_of(shown: Shown, holds: Sequence[Hold]) -> str:
     confirming = [each for each in shown.payment.deposits if each.status == "confirming"]
-    return f"{shown.payment.version}.{sum(shown.tip_heights[each.network] for each in confirming)}"
+    heights = sum(shown.tip_heights[each.network] for each in confirming)
+    return f"{shown.payment.version}.{heights}.{len(holds)}.{sum(each.is_paid for each in holds)}"
 
 
 async def changed_stamps(unit: Unit, known: Mapping[str, str]) -> dict[str, str]:
@@ -32,6 +35,9 @@ async def changed_stamps(unit: Unit, known: Mapping[str, str]) -> dict[str, str]
                 SELECT coalesce(sum(tip.height), 0)
                 FROM deposit JOIN tip USING (network)
                 WHERE payment_id = payment.id AND deposit.status = 'confirming'
+            ) || '.' || (
+                SELECT count(*) || '.' || count(*) FILTER (WHERE is_paid)
+                FROM refund_hold WHERE payment_id = payment.id
             ) AS stamp
             FROM payment
             WHERE payment.id = known.id

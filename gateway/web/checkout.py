@@ -9,12 +9,14 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from checkout_ui.qr import QrCodes
 from checkout_ui.render import render_checkout
+from checkout_ui.situation import situation_of
 from gateway.chain.demand import YOUNG_FOR, note_open_checkouts
 from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, NotFound, Unavailable
 from gateway.infra.cache import BriefCache
 from gateway.infra.database import Unit
 from gateway.payments.loading import Shown, load_shown
+from gateway.payments.refunds import holds_of
 from gateway.stores.stores import Store, load_store
 from gateway.web import inputs
 from gateway.web.checkout_view import checkout_view, payment_options
@@ -39,18 +41,21 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
         query, now = inputs.form_fields(request.scope["query_string"]), clock.now()
         async with services.database.unit() as unit:
             shown, store = await find(unit, request.path_params["reference_id"])
-            checkout = checkout_view(payments.presenter, shown, store, now)
+            holds = await holds_of(unit, shown.payment.id) if shown.payment.deposits else []
+            checkout = checkout_view(payments.presenter, shown, holds, store, now)
             # A page with no script has no stream. In a quote's first minutes, none is needed.
             if shown.payment.is_open and now - shown.payment.event_at > YOUNG_FOR / 2:
                 await note_open_checkouts(unit, [shown.payment.id], now)
             checkout.is_choosing = "choose" in query
-            if checkout.needs_choice:
+            situation = situation_of(checkout)
+            if situation.goes_by_options:
                 offers = payments.offers
                 checkout.options = await payment_options(unit, offers, store, shown.payment, now)
         checkout.chosen_asset = query.get("choose", "").upper()
         checkout.choice_failed = "failed" in query
         checkout.wants_full_qr = query.get("qr") == "full"
-        if text := checkout.qr_text:
+        if situation.view == "send" and (quote := checkout.quote):
+            text = quote.uri if checkout.wants_full_qr else quote.qr_text
             checkout.qr_code = await qr_codes.of(text)
         html = render_checkout(services.base_path, checkout, reader_of(request))
         return payer_page(request, html)

@@ -1,6 +1,8 @@
 """What the payer's pages are told. Only what a payer may see is handed over."""
 
 import math
+import secrets
+from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 from urllib.parse import quote as escape
@@ -9,6 +11,7 @@ from checkout_ui import model
 from gateway.clearing.payouts.view import PayoutObject
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.errors import Unavailable
+from gateway.core.money import ZERO, plain, round_down
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
 from gateway.payments.allowances import usd_at_risk
@@ -16,15 +19,29 @@ from gateway.payments.links import Link
 from gateway.payments.loading import Shown
 from gateway.payments.model import Payment
 from gateway.payments.offers import Offers
-from gateway.payments.quoting import quote_in_force
+from gateway.payments.quoting import is_over, quote_in_force
+from gateway.payments.refunds import Hold, Refundable
 from gateway.payments.stamps import stamp_of
 from gateway.payments.view import DepositObject, Presenter, QuoteObject, amount_text
 from gateway.stores.stores import Store
 from gateway.web.waiting_time import wait_for
 
+_REFUND_STATES = {
+    "AWAITING_ADDRESS": "asking",
+    "AWAITING_APPROVAL": "awaiting_store",
+    "AWAITING_WALLET": "awaiting_store",
+    "SUCCESS": "sent",
+}
+_REFUND_FAILURES = {
+    "rejected": "rejected",
+    "cancelled": "cancelled",
+    "claim_expired": "lapsed",
+    "approval_expired": "lapsed",
+}
+
 
 def checkout_view(
-    presenter: Presenter, shown: Shown, store: Store, now: datetime
+    presenter: Presenter, shown: Shown, holds: Sequence[Hold], store: Store, now: datetime
 ) -> model.Checkout:
     payment, catalog = presenter.show(shown.payment, shown.tip_heights), presenter.catalog
     waits = {
@@ -32,9 +49,11 @@ def checkout_view(
         for each in shown.payment.deposits
         if each.network in catalog
     }
+    money = Refundable(shown.payment, holds)
+    emptied = {place for place, left in money.left.items() if left <= 0}
     return model.Checkout(
         reference_id=payment.reference_id,
-        stamp=stamp_of(shown),
+        stamp=stamp_of(shown, holds),
         store=_store(store),
         description=payment.description,
         total=_money(payment.amount, payment.currency),
@@ -42,33 +61,36 @@ def checkout_view(
         remaining=_money(payment.remaining_amount, payment.currency),
         status=payment.status,
         closed_reason=payment.closed_reason,
-        is_unsettled=shown.payment.shipping == "hold",
+        paid=payment.paid,
         seconds_left=_seconds_until(payment.expires_at, now),
         return_url=payment.return_url,
         quote=_quote(payment.quote, catalog, now),
         deposits=[
-            _deposit(each, waits.get(each.id), catalog)
+            _deposit(each, waits.get(each.id), (each.network, each.asset) in emptied, catalog)
             for each in payment.deposits
-            if not (each.dust or each.asset_switched_off)
+            if not each.dust
         ],
+        refunds=[_repayment(each, catalog) for each in sorted(holds, key=lambda hold: hold.id)],
+        excess=_excess(money),
+        is_covered_in_time=_is_covered_in_time(shown.payment),
     )
 
 
 def link_view(link: Link, store: Store) -> model.Link:
     amount = link.amount and amount_text(link.amount, link.currency)
     total = _money(amount, link.currency) if amount else None
-    return model.Link(link.id, _store(store), link.title, total, link.currency, link.active)
+    key = secrets.token_hex(16)
+    return model.Link(link.id, _store(store), link.title, total, link.currency, link.active, key)
 
 
 def refund_view(refund: PayoutObject, store: Store, catalog: Catalog) -> model.Refund:
     network = catalog.get(refund.network)
     explorer = network.explorer_tx_url if network else None
-    situations = {"AWAITING_ADDRESS": "asking", "SUCCESS": "sent", "FAILED": "withdrawn"}
     return model.Refund(
         store=_store(store),
         total=model.Money(refund.amount, refund.asset),
         network=network.title if network else refund.network,
-        situation=situations.get(refund.state, "coming"),
+        situation=_refund_situation(refund),
         address=refund.address,
         explorer_url=explorer + refund.tx_hash if explorer and refund.tx_hash else None,
     )
@@ -109,6 +131,35 @@ async def _would_confirm_fast(
     return usd + await usd_at_risk(unit, store.id) <= store.fast_cap_in_force
 
 
+def _refund_situation(refund: PayoutObject) -> str:
+    if refund.state == "FAILED":
+        return _REFUND_FAILURES.get(refund.failure_code or "", "failed")
+    if refund.tx_hash and refund.state != "SUCCESS":
+        return "on_its_way"
+    return _REFUND_STATES.get(refund.state, "coming")
+
+
+def _excess(money: Refundable) -> model.Money | None:
+    payment = money.payment
+    going_back = payment.filled_finally - money.kept_value
+    kept = payment.filled + payment.confirming - going_back
+    excess = round_down(kept - payment.amount, payment.decimals)
+    if not excess or not is_over(payment, kept):
+        return None
+    return _money(amount_text(excess, payment.currency), payment.currency)
+
+
+def _is_covered_in_time(payment: Payment) -> bool:
+    coming = [each.value for each in payment.deposits if each.is_on_its_way and not each.late]
+    return payment.filled_in_time + sum(coming, ZERO) >= payment.amount - payment.tolerance
+
+
+def _repayment(hold: Hold, catalog: Catalog) -> model.Repayment:
+    network = catalog.get(hold.network)
+    amount = model.Money(plain(hold.amount), hold.asset)
+    return model.Repayment(amount, network.title if network else hold.network, hold.is_paid)
+
+
 def _money(amount: str, currency: str) -> model.Money:
     return model.Money(amount, currency, currency in FIAT_DECIMALS)
 
@@ -141,7 +192,9 @@ def _quote(quote: QuoteObject | None, catalog: Catalog, now: datetime) -> model.
     )
 
 
-def _deposit(deposit: DepositObject, wait: model.Wait | None, catalog: Catalog) -> model.Deposit:
+def _deposit(
+    deposit: DepositObject, wait: model.Wait | None, is_place_emptied: bool, catalog: Catalog
+) -> model.Deposit:
     network = catalog.get(deposit.network)
     explorer = network.explorer_tx_url if network else None
     return model.Deposit(
@@ -151,6 +204,9 @@ def _deposit(deposit: DepositObject, wait: model.Wait | None, catalog: Catalog) 
         late=deposit.late,
         wait=wait,
         explorer_url=explorer + deposit.tx_hash if explorer and deposit.tx_hash else None,
+        tx_hash=deposit.tx_hash,
+        counts=not deposit.asset_switched_off,
+        is_refunded=deposit.final and is_place_emptied,
     )
 
 

@@ -86,6 +86,9 @@ def problem_page(
         response = page(render_problem(base_path, problem.status, reader), problem.status)
         if wait := headers.get("Retry-After"):
             response.set_header("Retry-After", wait)
+        if translated and problem.status >= 500:
+            # With no script, a payer's page that was waiting would otherwise stop here for good.
+            response.set_header("Refresh", "10")
         return response
 
     return handle

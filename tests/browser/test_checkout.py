@@ -111,7 +111,7 @@ def test_too_much_is_seen_in_the_mempool_and_then_overpays(demo, open_page, shoo
     expect(heading(page)).to_have_text("Your transfer is on its way")
     shoot(page, "seen")
     chain.mine(3)
-    expect(page.get_by_text("That is more than was due")).to_be_visible()
+    expect(page.get_by_text("$49.00 more than was due")).to_be_visible()
     shoot(page, "overpaid")
 
 
@@ -120,9 +120,12 @@ def test_a_reorg_takes_paid_back(demo, open_page, shoot):
     tx_hash = pay_and_confirm(chain, payment)
     page = open_page(payment["url"], 360)
     expect(heading(page)).to_have_text("Paid")
-    chain.drop(tx_hash)
+    raw = chain.drop(tx_hash)
     expect(heading(page)).to_have_text("Your transfer has to confirm again")
     shoot(page, "reorged")
     chain.mine(3)
     expect(heading(page)).to_have_text("The network dropped your transfer")
     shoot(page, "reversed")
+    chain.send_raw(raw)
+    expect(heading(page)).to_have_text("Your transfer is back on the network")
+    shoot(page, "returned")

@@ -63,12 +63,19 @@ def test_an_owner_funds_the_wallets_and_refunds_an_excess_through_a_claim_link(
     press(page, "Refund")
     payer, address = open_page(page.locator("#secret").inner_text(), width=360), new_address()
     payer.get_by_label("Your address on Dev chain A").fill(treasury.tokens["USDC"])
-    press(payer, "Send my refund here")
-    expect(payer.get_by_role("alert")).to_contain_text("contract of USDC")
+    press(payer, "Continue")
+    expect(payer.get_by_role("alert")).to_contain_text("would not reach you")
     shoot(payer, "claim-refused")
     payer.get_by_label("Your address on Dev chain A").fill(address)
-    press(payer, "Send my refund here")
-    expect(payer.get_by_text("Your refund is being prepared")).to_be_visible()
+    payer.keyboard.press("Enter")
+    expect(payer.locator("dd")).to_have_text(["350 USDC", "Dev chain A", address])
+    shoot(payer, "claim-review")
+    assert shop.items("/refund")[0]["state"] == "AWAITING_ADDRESS"
+    payer.get_by_role("button", name="Send my refund here").dblclick()
+    expect(payer.get_by_text("still has to release it")).to_be_visible()
+    shoot(payer, "claim-waiting")
+    checkout = open_page(overpaid["url"], width=360)
+    expect(checkout.get_by_text("Refund under way")).to_be_visible()
 
     second = treasury.approver(shop)
     approver = open_page(f"{treasury.gateway.url}/dashboard", width=360, color_scheme="dark")
@@ -81,7 +88,9 @@ def test_an_owner_funds_the_wallets_and_refunds_an_excess_through_a_claim_link(
     expect(approver.locator("#facts")).to_contain_text(re.compile(f"350 USDC.*{address}", re.S))
     approver.get_by_label("Your two-step code").fill(second.totp.now())
     press(approver, "Approve")
-    reload_until(treasury, payer, "Your refund has been sent")
+    treasury.mining_until(payer.get_by_text("Your refund has been sent").count)
+    expect(checkout.get_by_text("Refunded")).to_be_visible()
+    shoot(checkout, "excess-refunded")
     shoot(payer, "claim-sent")
     assert treasury.held_by(address, "USDC") == 350
     go(approver, "Balances")
@@ -107,6 +116,26 @@ def test_an_owner_funds_the_wallets_and_refunds_an_excess_through_a_claim_link(
     press(page, "Sweep now")
     treasury.until_settled(shop, frozen)
     assert shop.read(overpaid)["status"] == "OVER_FILLED"
+
+
+def test_an_open_claim_page_says_that_its_refund_was_cancelled(treasury, open_page, shoot):
+    shop = treasury.add_store(gas=None, name="Demo Coffee")
+    payment = shop.quoted("100", LITECOIN, "LTC")
+    pay(treasury.litecoin, payment)
+    treasury.until_settled(shop, payment, chain=treasury.litecoin)
+    body, key = (
+        {"reference_id": payment["reference_id"], "portion": "full"},
+        {"Idempotency-Key": "1"},
+    )
+    refund = shop.http.post("/refund", json=body, headers=key).json()
+    payer = open_page(refund["claim_url"], width=360, locale="de")
+    checkout = open_page(payment["url"], width=360)
+    expect(checkout.locator("h2")).to_have_text("Your refund is being prepared")
+    shoot(checkout, "refund-prepared")
+    shop.post(f"/refund/{refund['id']}/cancel")
+    expect(checkout.locator("h2")).to_have_text("Paid")
+    expect(payer.locator("h2")).to_have_text("Der Shop hat diese Erstattung storniert")
+    shoot(payer, "claim-cancelled-german")
 
 
 def test_a_litecoin_payout_is_paid_by_scanning_its_code(treasury, visit, shoot):

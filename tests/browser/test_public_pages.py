@@ -91,7 +91,7 @@ def test_an_open_link_is_paid_in_german_in_the_stores_colours(demo, shop, proxy,
     expect(support).to_have_attribute("href", "mailto:help@example.com")
 
     page.get_by_label("Betrag in EUR").fill("0,02")
-    page.get_by_role("button", name="Weiter").click()
+    page.get_by_role("button", name="Weiter").dblclick()
     expect(page.locator("h1")).to_have_text("0,02 €")
     page.get_by_role("link", name="ETH Ether").click()
     page.get_by_role("button", name="Dev chain B").click()
@@ -120,18 +120,24 @@ def test_it_catches_up_where_streams_cannot_pass(demo, shop, proxy, open_page, s
     page.wait_for_load_state()
     assert scan(page) == payment["quote"]["uri"]
     pay_and_confirm(demo.chain("dev-a"), payment, "1500")
-    expect(page.get_by_text("该金额超过应付金额")).to_be_visible()
+    expect(page.get_by_text("您多付了")).to_be_visible()
 
 
-def test_the_rate_runs_out_on_an_open_page_and_is_renewed(shop, in_demo_database, open_page, shoot):
-    payment = shop.quoted()
+def test_the_rate_runs_out_on_a_part_paid_page_and_is_renewed(
+    demo, shop, in_demo_database, open_page, shoot
+):
+    payment = shop.quoted("100", asset="ETH")
+    pay_and_confirm(demo.chain("dev-a"), payment, "0.03")
+    shop.wait_for(payment, "PARTIALLY_FILLED")
     sql = "UPDATE quote SET expires_at = now() + interval '2 seconds' WHERE payment_id = %(id)s"
     in_demo_database(lambda unit: unit.execute(sql, id=payment["reference_id"]))
     page = open_page(payment["url"], 1280)
     expect(heading(page)).to_have_text("The rate has expired")
+    expect(page.get_by_text("$40.00 is still to pay")).to_be_visible()
     shoot(page, "rate-expired")
     page.get_by_role("button", name="Get a new amount").click()
     expect(page.locator("#address")).to_have_text(payment["quote"]["address"])
+    expect(page.locator("#amount")).to_have_text("0.02")
 
 
 def test_a_page_with_nothing_to_offer_carries_on_by_itself(

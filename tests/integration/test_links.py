@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -32,21 +33,38 @@ def test_an_open_link_takes_only_a_clear_amount_until_it_is_deactivated(shop, pa
     link = shop.post("/payment-link", title="Tips")
     assert link["amount"] is None
     for typed in ("", "0", "-1", "0.001", "1e3", 20 * "9", '"><b>'):
-        reply = payer.post(link["url"], data={"amount": typed})
+        reply = payer.post(link["url"], data={"amount": typed}, follow_redirects=True)
+        assert [each.status_code for each in reply.history] == [303]
         assert (reply.status_code, "above zero" in reply.text) == (400, True)
         assert "<b>" not in reply.text
     for language in ("de", "en"):
         headers = {"Accept-Language": language}
-        reply = payer.post(link["url"], data={"amount": "1,500"}, headers=headers)
+        reply = payer.post(
+            link["url"], data={"amount": "1,500"}, headers=headers, follow_redirects=True
+        )
         assert reply.status_code == 400 and " 1500 " in reply.text
     for typed in ("7,5", "1.234,56", "$1,234.56"):
         assert payer.post(link["url"], data={"amount": typed}).status_code == 303
 
     assert shop.post(f"/payment-link/{link['id']}/deactivate") == {**link, "active": False}
     assert payer.get(link["url"]).status_code == 410
-    assert payer.post(link["url"], data={"amount": "5"}).status_code == 410
+    assert payer.post(link["url"], data={"amount": "5"}, follow_redirects=True).status_code == 410
     assert [each["amount"] for each in shop.items("/payment")] == ["1234.56", "1234.56", "7.50"]
     assert payer.get(link["url"] + "0").status_code == 404
+
+
+def test_a_form_that_is_sent_again_leads_to_the_payment_that_it_made(shop, payer):
+    link = shop.post("/payment-link", title="Tips")
+    first, second = (re.search(r'"key" value="(\w+)', payer.get(link["url"]).text)[1] for _ in "12")
+
+    def send(key=first, amount="5"):
+        return payer.post(link["url"], data={"key": key, "amount": amount}).headers["location"]
+
+    with ThreadPoolExecutor(4) as pool:
+        (path,) = set(pool.map(lambda _: send(), range(4)))
+    assert len({path, send(second), send(amount="6")}) == len(shop.items("/payment")) == 3
+    shop.post(f"/payment-link/{link['id']}/deactivate")
+    assert send() == path
 
 
 def test_a_link_that_could_never_be_paid_is_refused(shop):

@@ -61,7 +61,9 @@ def refusal(shop, path, **body):
 
 
 def claim(refund, address):
-    return httpx.post(refund["claim_url"], data={"address": address}, trust_env=False)
+    return httpx.post(
+        refund["claim_url"], data={"address": address}, trust_env=False, follow_redirects=True
+    )
 
 
 def attempts(treasury, payout):
@@ -379,8 +381,8 @@ def test_of_two_full_refunds_of_a_short_payment_one_is_made_to_the_payers_addres
 
     payer = litecoin.rpc("getnewaddress", "", "bech32")
     assert "another network" in text_of(claim(refund, new_address()))
-    assert claim(refund, f" litecoin:{payer.upper()} ").status_code == 303
-    assert claim(refund, litecoin.rpc("getnewaddress")).status_code == 303
+    assert payer in claim(refund, f" litecoin:{payer.upper()} ").text
+    assert "given before yours" in claim(refund, litecoin.rpc("getnewaddress")).text
     assert shop.get(f"/refund/{refund['id']}")["uri"] == f"litecoin:{payer}?amount=0.00023152"
 
     litecoin.pay(payer, "LTC", Decimal("0.0002"))

@@ -90,7 +90,7 @@ class Story:
             self.synced_at = self.now
         return self.look()
 
-    def send(self, amount, spends=(), **fields):
+    def send(self, amount, spends=(), is_switched_off=False, **fields):
         """Puts a transfer into the mempool."""
         self.now += timedelta(milliseconds=1)
         name = f"t{len(self.transfers)}"
@@ -108,7 +108,9 @@ class Story:
             sent_at=self.now,
             blockless_since=self.now,
         )
-        self.transfers[name] = ValuedTransfer(replace(transfer, **fields), START, True, self.market)
+        self.transfers[name] = ValuedTransfer(
+            replace(transfer, **fields), START, True, self.market, is_switched_off=is_switched_off
+        )
         self.look()
         return name
 

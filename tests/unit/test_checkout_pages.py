@@ -15,7 +15,9 @@ from checkout_ui.model import Checkout, Deposit, Money, NetworkOption, Quote, St
 from checkout_ui.qr import qr_code
 from checkout_ui.reader import reader_for
 from checkout_ui.render import STATIC_FOLDER, render_checkout
+from checkout_ui.situation import situation_of
 from gateway.web.waiting_time import wait_for
+from tests.support.situations import cells
 from tests.support.story import Story
 
 TEMPLATES = CATALOGUE_FOLDER.parent / "templates"
@@ -33,7 +35,7 @@ WAITING = Checkout(
     remaining=Money("1234.50", "EUR", True),
     status="PENDING",
     closed_reason=None,
-    is_unsettled=False,
+    paid=False,
     seconds_left=3600,
     return_url=None,
     quote=QUOTE,
@@ -47,35 +49,55 @@ def deposits(status, late=False, wait=None):
     return [Deposit(QUOTE.due, "Bitcoin", status, late, wait, "https://explorer.example/tx/1")]
 
 
-SITUATIONS = [
-    ("choose_asset", {"quote": None}),
+# Beside the table's, which has a network to offer and a payer who is not choosing.
+CHOOSING = [
+    ("choose_asset", {"is_choosing": True}),
     ("choose_network", {"is_choosing": True, "chosen_asset": "BTC"}),
     ("unavailable", {"quote": None, "options": {}}),
-    ("send", {}),
-    ("send", {"status": "PARTIALLY_FILLED", "deposits": deposits("confirmed")}),
-    ("send", {"deposits": deposits("orphaned")}),
-    ("rate_expired", {"quote": replace(QUOTE, seconds_left=0)}),
     ("unavailable", {"quote": replace(QUOTE, seconds_left=0), "options": {}}),
-    ("time_up", {"seconds_left": 0}),
-    ("seen", {"remaining": NOTHING, "deposits": deposits("seen")}),
-    ("confirming", {"remaining": NOTHING, "deposits": deposits("confirming"), "seconds_left": 0}),
-    ("paid", {"status": "FILLED", "deposits": deposits("confirmed", late=True)}),
-    ("paid", {"status": "OVER_FILLED"}),
-    ("reorged", {"status": "FILLED", "is_unsettled": True, "deposits": deposits("seen")}),
-    ("late", {"remaining": NOTHING, "seconds_left": 0, "deposits": deposits("seen", late=True)}),
-    ("late", {"status": "CANCELLED", "deposits": deposits("confirmed", late=True)}),
-    ("closed", {"status": "CANCELLED", "closed_reason": "reversed"}),
-    ("closed", {"status": "REPLACED"}),
 ]
 
 
-@pytest.mark.parametrize(("situation", "changes"), SITUATIONS)
-def test_each_situation_renders_in_each_language_and_only_one_asks_for_money(situation, changes):
-    for language in LANGUAGES:
-        html = render_checkout("", replace(WAITING, **changes), reader_for(language))
-        assert f'data-situation="{situation}"' in html and f'lang="{language}"' in html
-        assert (ADDRESS in html) == (situation == "send")
-        assert "<i>" not in html and "style=" not in html
+def test_every_cell_of_the_table_has_its_view_and_its_notes():
+    wrong = {
+        cell.name: found
+        for cell in cells()
+        if (found := situation_of(cell.page))[:2] != (cell.view, tuple(cell.notes))
+    }
+    assert wrong == {}
+    assert all(cell.page.paid for cell in cells() if cell.view == "paid")
+
+
+def test_each_view_renders_in_each_language_and_only_one_asks_for_money():
+    pages = [(view, replace(WAITING, **changes)) for view, changes in CHOOSING]
+    pages += {(cell.view, *cell.notes): (cell.view, cell.page) for cell in cells()}.values()
+    assert {view for view, _ in pages} == {p.stem for p in (TEMPLATES / "situations").iterdir()}
+    for view, page in pages:
+        for language in LANGUAGES:
+            html = render_checkout("", replace(page, store=WAITING.store), reader_for(language))
+            assert f'data-situation="{view}"' in html and f'lang="{language}"' in html
+            assert ('id="address"' in html) == (view == "send")
+            assert "<i>" not in html and "style=" not in html
+
+
+@pytest.mark.parametrize(
+    ("cell", "said", "unsaid"),
+    [
+        ("pay 60; no refund; quote run out", "$40.00 is still to pay", "stay on this page"),
+        ("send 100, orphan; no refund; quote run out", "dropped your", "stay on this page"),
+        ("pay 100; all sent; no quote", "This payment was refunded", "Paid"),
+        ("pay 100; all reserved; no quote", "refund is being prepared", "was refunded"),
+        ("pay 130; 30 sent; no quote", "Refunded", "Contact"),
+        ("pay 60, expire; all sent; no quote", "sent your money back", "Contact"),
+        ("pay 100, pay 100; no refund; no quote", "$100.00 more than was due", "Refund"),
+        ("pay 100, reorg, orphan, confirm; no refund; no quote", "is back", "dropped your"),
+        ("off 100; no refund; valid quote", "does not take OFF", "Confirmed"),
+    ],
+)
+def test_what_the_payer_is_told(cell, said, unsaid):
+    (page,) = [each.page for each in cells() if each.name == cell]
+    html = render_checkout("", page, reader_for("en"))
+    assert said in html and unsaid not in html
 
 
 @pytest.mark.parametrize(
@@ -104,11 +126,6 @@ def test_the_time_left(is_steady, block_seconds, required, depth, waited, words,
     page = replace(WAITING, remaining=NOTHING, deposits=deposits("confirming", wait=wait))
     html = render_checkout("", page, reader_for("en"))
     assert f">{words}<" in html and f'data-waits-good-for="{good_for}"' in html
-
-
-def test_no_view_is_left_out_above():
-    views = {path.stem for path in (TEMPLATES / "situations").iterdir()}
-    assert views == {situation for situation, _ in SITUATIONS}
 
 
 def test_a_small_amount_in_german_keeps_its_dot_in_the_uri_and_the_copied_text():
