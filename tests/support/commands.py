@@ -1,11 +1,13 @@
 """Runs `tillwatch` as an operator does."""
 
 import json
+import signal
 import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import psutil
@@ -13,7 +15,8 @@ import psutil
 from gateway.demo.run import free_port
 from gateway.infra.cluster import PrivateCluster
 from tests.support.anvil import Chain
-from tests.support.gateway import clean_environment
+from tests.support.forked import Forked
+from tests.support.gateway import Gateway, clean_environment
 from tests.support.regtest import Regtest
 from tests.support.shop import Shop
 from tests.support.waiting import eventually
@@ -22,14 +25,18 @@ TILLWATCH = Path(sys.executable).parent / "tillwatch"
 
 
 def tillwatch(folder, *arguments, **variables):
-    return subprocess.run(
-        [TILLWATCH, *arguments],
-        cwd=folder,
-        env={**clean_environment(), **variables},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
+    environment = {**clean_environment(), **variables}
+    if not Gateway.forks_roles:
+        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+        return subprocess.run([TILLWATCH, *arguments], cwd=folder, env=environment, **options)
+    with TemporaryDirectory() as scratch:
+        files = Path(scratch, "output"), Path(scratch, "errors")
+        process = Forked(arguments, environment, *files, folder)
+        try:
+            status = process.wait()
+        finally:
+            process.send_signal(signal.SIGKILL)
+        return subprocess.CompletedProcess(arguments, status, *map(Path.read_text, files))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
-"""Starts a role as a copy of a process that has imported it, as `serve` does.
+"""Starts a command as a copy of a process that has imported it, as `serve` does with its roles.
 
-Importing takes most of a second for each role, and the tests start hundreds.
+Importing takes most of a second each time, and the tests start hundreds.
 """
 
 import multiprocessing
@@ -9,16 +9,15 @@ import subprocess
 import sys
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [__name__, "gateway.cli.main", "gateway.cli.web", "gateway.cli.worker", "watchers.main"]
-)
+_CONTEXT.set_forkserver_preload([__name__, "tests.support.preloaded"])
 
 
 class Forked:
     """As much of `subprocess.Popen` as the tests use."""
 
-    def __init__(self, arguments, log_file, environment):
-        self._process = _CONTEXT.Process(target=_run, args=(arguments, log_file, environment))
+    def __init__(self, arguments, environment, output_file, error_file, folder="."):
+        details = list(map(str, arguments)), environment, output_file, error_file, folder
+        self._process = _CONTEXT.Process(target=_run, args=details)
         self._process.start()
         self.pid, self.kill, self.terminate = (
             self._process.pid,
@@ -40,13 +39,16 @@ class Forked:
             os.kill(self.pid, number)
 
 
-def _run(arguments, log_file, environment):
+def _run(arguments, environment, output_file, error_file, folder):
     from gateway.cli.main import main
 
-    log = os.open(log_file, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    for stream in (1, 2):
-        os.dup2(log, stream)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for stream, file in ((1, output_file), (2, error_file)):
+        os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT), stream)
+    os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
-    sys.argv[1:] = arguments
+    sys.argv = ["tillwatch", *arguments]
+    # A command that has seen the signing key starts itself afresh with this.
+    sys.orig_argv = [sys.executable, "-m", "gateway", *arguments]
     main()

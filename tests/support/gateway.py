@@ -100,6 +100,7 @@ class Gateway:
         self.catalog = Catalog(networks)
         self.roles = ["worker", "web", *(f"watch {name}" for name in networks)]
         self.processes = {}
+        self._idle_connections = []
         self.settings = {
             "public_url": self.url,
             "database_url": database_url,
@@ -148,11 +149,13 @@ class Gateway:
             if self.forks_roles:
                 self.log_file.touch()
                 arguments = with_config(self.config, *role.split())
-                self.processes[role] = Forked(arguments, self.log_file, clean_environment())
+                self.processes[role] = Forked(arguments, clean_environment(), *2 * [self.log_file])
             else:
                 self.processes[role] = self.spawn(role)
 
     def kill(self, *roles):
+        while self._idle_connections:
+            self._idle_connections.pop().close()
         for role in roles:
             process = self.processes.pop(role)
             process.kill()
@@ -178,9 +181,25 @@ class Gateway:
         eventually(is_up)
 
     def sql(self, statement, *params):
-        with psycopg.connect(self.database_url) as connection:
+        with self._connection() as connection, connection.transaction():
             cursor = connection.execute(statement, params or None)
             return cursor.fetchall() if cursor.description is not None else None
+
+    @contextmanager
+    def _connection(self):
+        """Kept while roles run, as tests poll and connecting costs ten times what a query does."""
+        try:
+            connection = self._idle_connections.pop()
+            connection.execute("")
+        except (IndexError, psycopg.OperationalError):
+            connection = psycopg.connect(self.database_url, autocommit=True, prepare_threshold=None)
+        try:
+            yield connection
+        finally:
+            if self.processes:
+                self._idle_connections.append(connection)
+            else:
+                connection.close()
 
     def add_store(self, wallets=None, wait=True, **options):
         """`wallets` maps networks to wallets; by default every network gets the demo's."""
