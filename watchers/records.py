@@ -79,6 +79,10 @@ class Records:
         async with self.database.unit() as unit:
             return await awaited.unsettled_payees(unit, self._network.name, clock.now())
 
+    async def lost_payouts(self) -> list[str]:
+        async with self.database.unit() as unit:
+            return await awaited.lost_transactions(unit, self._network.name)
+
     async def add_unmined_outputs(self, seen: Sequence[Sighting]) -> None:
         if seen:
             async with self.database.unit() as unit:

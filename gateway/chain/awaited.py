@@ -119,6 +119,18 @@ async def unmined_outputs(unit: Unit, network: str) -> list[Loose]:
     )
 
 
+async def lost_transactions(unit: Unit, network: str) -> list[str]:
+    """Of outputs that a node has said it does not have."""
+    return await unit.column(
+        str,
+        """
+        SELECT tx_hash FROM seen_output
+        WHERE network = %(network)s AND block_height IS NULL AND unknown_since IS NOT NULL
+        """,
+        network=network,
+    )
+
+
 async def record_unknown(unit: Unit, network: str, ids: Collection[str], now: datetime) -> None:
     await unit.execute(
         """

@@ -14,11 +14,12 @@ from contextlib import suppress
 import msgspec
 import uvloop
 
+from gateway.networks.evm.addresses import DEPLOYMENT_PROXY, deployed_by_proxy
 from gateway.networks.evm.presets import EVM_PRESETS
 from tests.benchmarks.watching import FIRST_HEIGHT, ISSUED_PREFIX
 from tests.support.shared_data import shared_file
 from watchers.evm.movements import TRANSFER_TOPIC
-from watchers.evm.verification import NO_BLOCK
+from watchers.evm.verification import NO_BLOCK, TRIAL_CODE
 
 HEIGHT, PARENT, OURS, TIME = "@HEIGHT@", "@PARENT@", "@ISSUED@", "@TIME@"
 HASH_PREFIX = "0x" + 56 * "b"
@@ -95,6 +96,8 @@ class Chain:
                 return filled(BLOCKS[height % 2][params[1]], height)
             case "eth_getLogs":
                 return filled(LOGS, int(params[0]["blockHash"][-8:], 16))
+            case "eth_call" if params[0].get("to") == DEPLOYMENT_PROXY:
+                return b'"0x%s"' % deployed_by_proxy(TRIAL_CODE).hex().encode()
             case "eth_call" if params[1] != {"blockHash": NO_BLOCK}:
                 # The decimals of a token, or else empty balances.
                 data = params[0]["data"]

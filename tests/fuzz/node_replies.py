@@ -79,6 +79,9 @@ class Records:
     async def unsettled_payees(self):
         return []
 
+    async def lost_payouts(self):
+        return []
+
     async def add_unmined_outputs(self, seen):
         pass
 

@@ -358,6 +358,31 @@ def test_a_refund_is_sent_from_the_mempool_on_and_follows_its_transaction(refund
     assert refunding.alerts("payout_repeated") == []
 
 
+def test_a_payment_that_one_node_has_denied_is_found_again(gateway, refunding):
+    refund = refunding.ask("0.1")
+    tx_hash = refunding.pay(refund)
+    refunding.until(refund, state="SETTLING")
+    gateway.sql("UPDATE seen_output SET unknown_since = now() WHERE tx_hash = %s", tx_hash)
+    denied = "SELECT unknown_since FROM seen_output WHERE tx_hash = %s"
+    eventually(lambda: gateway.sql(denied, tx_hash) == [(None,)])
+    refunding.until(refund, state="SETTLING", tx_hash=tx_hash, uri=None)
+
+
+def test_a_second_payment_of_nearly_the_amount_is_told_and_offered(refunding, chain):
+    refund, person = refunding.ask("0.1234"), refunding.person
+    refunding.until(refund, tx_hash=refunding.pay(refund))
+    rounded = chain.pay(refund["address"], "", Decimal("0.1235"))
+    (alert,) = eventually(lambda: refunding.alerts("payout_repeated"))
+    assert f"may have been paid again: 0.1235 {refund['asset']}" in alert["message"]
+    chain.mine(3)
+    refunding.until_books_have("0.8766")
+    page = f"~/payouts/{refund['id']}"
+    assert rounded in person.read(page)
+    person.submit(f"{page}/paid", tx_hash=rounded)
+    refunding.until_books_have("0.7531")
+    refunding.assert_left("0.7531")
+
+
 def test_a_second_payment_and_one_of_a_cancelled_refund_are_told_and_booked(refunding, chain):
     twice, cancelled = refunding.ask("0.1"), refunding.ask("0.2")
     assert refunding.cancel(cancelled).json()["state"] == "FAILED"

@@ -56,8 +56,10 @@ class Mempool:
 
     async def _list(self, now: datetime) -> None:
         listed = set(await self._rpc.call(list[wire.Hash], "getrawmempool"))
+        # Another node may have denied a payout that this one has had all along.
+        denied = listed.intersection(await self._records.lost_payouts())
         self._unread = [txid for txid in self._unread if txid in listed]
-        self._unread += listed - self._listed
+        self._unread += (listed - self._listed) | denied
         self._listed, self._listed_at = listed, now
         self._list_again_at = time.monotonic() + len(listed) / IDS_LISTED_PER_SECOND
 

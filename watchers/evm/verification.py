@@ -3,10 +3,16 @@
 import re
 
 from gateway.chain.model import Header
-from gateway.networks.evm.addresses import DEPLOYMENT_PROXY, FACTORY
+from gateway.networks.evm.addresses import (
+    DEPLOYMENT_PROXY,
+    DEPLOYMENT_SALT,
+    FACTORY,
+    deployed_by_proxy,
+)
 from gateway.networks.evm.balances import scanner_for
 from gateway.networks.evm.fields import Hex
 from gateway.networks.evm.network import EvmNetwork
+from gateway.networks.evm.nodes import REVERTED
 from gateway.networks.json_rpc import RpcClient, RpcFault
 from gateway.networks.node import WrongNode
 from watchers.evm.replies import BlockHeader, quantity
@@ -14,6 +20,8 @@ from watchers.evm.replies import BlockHeader, quantity
 NO_BLOCK = "0x" + 64 * "1"
 DECIMALS_SELECTOR = "0x313ce567"
 METHOD_NOT_FOUND = -32601
+# CALLER, SELFDESTRUCT: like a forwarder, it is created and ends in one call.
+TRIAL_CODE = bytes.fromhex("33ff")
 
 _NOT_OFFERED = re.compile(r"not (support|available|allowed|whitelist)|unsupported|disabled", re.I)
 
@@ -49,6 +57,20 @@ async def verify_node(rpc: RpcClient, network: EvmNetwork) -> None:
             raise WrongNode(
                 f"{token.symbol} has {decimals} decimals, but is set to {token.decimals}"
             )
+
+    await _try_a_forwarder(rpc)
+
+
+async def _try_a_forwarder(rpc: RpcClient) -> None:
+    """Some chains have the proxy, and yet would keep for ever what is sent to a deposit address."""
+    trial = {"to": DEPLOYMENT_PROXY, "data": "0x" + (DEPLOYMENT_SALT + TRIAL_CODE).hex()}
+    (answer,) = await rpc.try_each(Hex, "eth_call", [(trial, "latest")])
+    if isinstance(answer, RpcFault):
+        if not REVERTED.search(str(answer)):
+            raise answer
+        raise WrongNode("the chain refuses CREATE2 or SELFDESTRUCT, so nothing could be swept")
+    if answer.lower() != "0x" + deployed_by_proxy(TRIAL_CODE).hex():
+        raise WrongNode("the chain has other CREATE2 addresses, so nothing could be swept")
 
 
 async def missing_methods(rpc: RpcClient, head: Header) -> list[str]:

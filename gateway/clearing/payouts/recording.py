@@ -24,7 +24,9 @@ async def unrecorded(
     """The hashes and amounts of what has reached its address, and may be its payment."""
     sending = await sendings.load(unit, payout.sending_id)
     found = await outputs.at_address(unit, sending)
-    recent = [] if found.held_by(sending) else found.spare_since(sending)
+    recent = found.spare_since(sending)
+    if found.held_by(sending):
+        recent = [each for each in recent if repeats.is_near(sending, each)]
     offered = [each for each in recent if each.id not in found.holders][-MOST_OFFERED:]
     offered += [each for each in found.spare if each.tx_hash == looked_up and each not in offered]
     return [(o.tx_hash, from_base_units(o.units, network.coin.decimals)) for o in offered]

@@ -16,9 +16,13 @@ from gateway.clearing.sending.sendings import Sending
 from gateway.core.errors import Conflict
 from gateway.core.ids import new_id
 from gateway.core.money import from_base_units, plain
-from gateway.infra.alerts import raise_alert
+from gateway.infra.alerts import raise_alert, raise_once
 from gateway.infra.database import Unit
 from gateway.networks.network import Network
+
+# A wallet may round the amount, or take its fee out of it.
+_NEAR = Decimal("0.1")
+_TOLD = "payout_repeated:"
 
 
 class Repeat(Struct):
@@ -31,45 +35,70 @@ class Repeat(Struct):
 class _Suspect(Struct):
     sending_id: str
     output_id: str
+    is_exact: bool
+
+
+def is_near(sending: Sending, output: Output) -> bool:
+    asked = sending.units or 0
+    return abs(output.units - asked) <= asked * _NEAR
 
 
 async def book_next(unit: Unit, network: Network, now: datetime) -> None:
-    """Only an output of the payout's own amount counts, as others may pay the payee too."""
+    """Others may pay the payee too, so a person has to say whether a near amount counts."""
+    for suspect in await _suspects(unit, network, now):
+        sending, flow, found = await outputs.lock_address(unit, suspect.sending_id)
+        output = next((each for each in found.outputs if each.id == suspect.output_id), None)
+        if output is None or output.id in found.holders:
+            continue
+        unpaid = await _unpaid(unit, sending, found)
+        if suspect.is_exact and not any(output in found.fitting(*each) for each in unpaid):
+            await open_repeat(unit, network, sending, flow, output, now)
+            return
+        # A payout that is unpaid has its own alert for another amount.
+        if not suspect.is_exact and not unpaid:
+            await _tell_of_near_amount(unit, network, sending, flow, output, now)
+            return
+
+
+async def _suspects(unit: Unit, network: Network, now: datetime) -> list[_Suspect]:
     # By the end of the next poll, a transaction that this one has replaced is known to be gone.
-    suspects = await unit.rows(
+    return await unit.rows(
         _Suspect,
         """
-        SELECT sending.id AS sending_id, output.id AS output_id
+        SELECT sending.id AS sending_id, output.id AS output_id, is_exact
         FROM awaited_output AS watch
         JOIN tip USING (network)
         JOIN seen_output AS output USING (network, match_key)
         JOIN sending ON sending.id = watch.id
         JOIN payout ON payout.id = sending.payout_id
+        CROSS JOIN LATERAL (
+            SELECT output.units IN (sending.units, payout.amount * %(units_per_coin)s)
+        ) AS compared (is_exact)
         WHERE watch.network = %(network)s AND watch.until > %(now)s
-          AND output.units IN (sending.units, payout.amount * %(units_per_coin)s)
           AND output.read_at > sending.created_at AND output.read_at < tip.synced_at
           AND output.unknown_since IS NULL
           AND NOT EXISTS (
               SELECT FROM sending AS holder
               WHERE holder.network = output.network AND holder.output_id = output.id
           )
-        ORDER BY sending.created_at DESC, output.read_at
+          AND (is_exact OR (
+              abs(output.units - sending.units) <= sending.units * %(near)s
+              AND NOT EXISTS (SELECT FROM standing_alert WHERE condition = %(told)s || output.id)
+          ))
+        ORDER BY is_exact DESC, sending.created_at DESC, output.read_at
         """,
         network=network.name,
         now=now,
         units_per_coin=10**network.coin.decimals,
+        near=_NEAR,
+        told=_TOLD,
     )
-    for suspect in suspects:
-        sending, flow, found = await outputs.lock_address(unit, suspect.sending_id)
-        for output in found.outputs:
-            is_free = output.id == suspect.output_id and output.id not in found.holders
-            if is_free and not await _is_needed(unit, sending, output, found):
-                await open_repeat(unit, network, sending, flow, output, now)
-                return
 
 
-async def _is_needed(unit: Unit, paid: Sending, output: Output, found: outputs.AtAddress) -> bool:
-    """By a payout to that address that has no output, or is about to lose the one that it has."""
+async def _unpaid(
+    unit: Unit, paid: Sending, found: outputs.AtAddress
+) -> list[tuple[Sending, Flow]]:
+    """The payouts to that address that have no output, or are about to lose theirs."""
     waiting = await unit.rows(
         Sending,
         """
@@ -81,10 +110,30 @@ async def _is_needed(unit: Unit, paid: Sending, output: Output, found: outputs.A
         match_key=paid.recipient,
     )
     states = await flows.load(unit, [each.id for each in waiting])
-    return any(
-        output in found.fitting(each, states[each.id])
+    return [
+        (each, states[each.id])
         for each in waiting
         if (own := found.held_by(each)) is None or own.unknown_since
+    ]
+
+
+async def _tell_of_near_amount(
+    unit: Unit, network: Network, first: Sending, flow: Flow, output: Output, now: datetime
+) -> None:
+    amount = plain(from_base_units(output.units, network.coin.decimals))
+    what = "although it was cancelled" if flow.state == FAILED else "again"
+    await raise_once(
+        unit,
+        _TOLD + output.id,
+        flow.store_id,
+        flow.livemode,
+        "payout_repeated",
+        f"The {first.purpose} {first.payout_id} may have been paid {what}: {amount} {first.asset} "
+        f"went to its address in {output.tx_hash}. If your wallet sent it, record it on its page.",
+        now,
+        link=f"/payouts/{first.payout_id}",
+        network=network.name,
+        payout_id=str(first.payout_id),
     )
 
 

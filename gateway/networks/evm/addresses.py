@@ -49,6 +49,10 @@ def _create2(deployer: bytes, salt: bytes, init_code_hash: bytes) -> bytes:
     return keccak(b"\xff" + deployer + salt + init_code_hash)[12:]
 
 
+def deployed_by_proxy(init_code: bytes) -> bytes:
+    return _create2(bytes.fromhex(DEPLOYMENT_PROXY[2:]), DEPLOYMENT_SALT, keccak(init_code))
+
+
 def shipped_code(name: str) -> bytes:
     return bytes.fromhex((files(__package__) / "contracts" / f"{name}.hex").read_text())
 
@@ -63,7 +67,7 @@ FACTORY_INIT_CODE = (
     + FORWARDER_CODE
     + bytes(-len(FORWARDER_CODE) % 32)
 )
-_FACTORY = _create2(bytes.fromhex(DEPLOYMENT_PROXY[2:]), DEPLOYMENT_SALT, keccak(FACTORY_INIT_CODE))
+_FACTORY = deployed_by_proxy(FACTORY_INIT_CODE)
 FACTORY = checksummed(_FACTORY)
 
 

@@ -23,7 +23,7 @@ T = TypeVar("T")
 # Under the 30 s that a step may be silent, so that a node that hangs leaves time for the next.
 SECONDS_PER_NODE = 10
 
-_REVERTED = re.compile(r"revert|invalid opcode|EVM error|gas required exceeds|out ?of ?gas", re.I)
+REVERTED = re.compile(r"revert|invalid opcode|EVM error|gas required exceeds|out ?of ?gas", re.I)
 
 
 class WouldRevert(Exception):
@@ -164,7 +164,7 @@ class EvmNodes:
             params = [({"from": sender, **call.as_dict()},)]
             (answer,) = await rpc.try_each(Quantity, "eth_estimateGas", params)
             if isinstance(answer, RpcFault):
-                raise WouldRevert(str(answer)) if _REVERTED.search(str(answer)) else answer
+                raise WouldRevert(str(answer)) if REVERTED.search(str(answer)) else answer
             return int(answer, 16)
 
         return await self._ask(estimate)
@@ -192,7 +192,7 @@ class EvmNodes:
             (answer,) = await rpc.try_each(Hex, "eth_call", params)
             if not isinstance(answer, RpcFault):
                 return None if answer == "0x" else int(answer[:66], 16)
-            if _REVERTED.search(str(answer)):
+            if REVERTED.search(str(answer)):
                 return 0
             raise answer
 

@@ -28,7 +28,7 @@ from gateway.web.dashboard.visit import (
 pages = Pages()
 
 _WHAT_FOLLOWS = {
-    "APPROVED": "The hot wallet sends it, and it cannot be taken back.",
+    "APPROVED": "The hot wallet sends it as soon as its limits allow. It cannot be taken back.",
     "AWAITING_APPROVAL": "It is sent once a second person has approved it.",
     "AWAITING_WALLET": "You then pay it from your own wallet.",
 }
