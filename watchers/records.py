@@ -122,6 +122,12 @@ class Records:
         async with self.database.unit() as unit:
             return await owners_of(unit, self._network, match_keys)
 
+    async def was_verified(self) -> bool:
+        """Whether the network has been followed with the very settings that it has now."""
+        async with self.database.unit() as unit:
+            tip = await tips.load_tip(unit, self._network.name)
+        return tip is not None and tip.fingerprint == self._network.fingerprint
+
     async def is_behind_a_restore(self, tip: Tip) -> bool:
         sql = "SELECT FROM installation WHERE restored_at > %(at)s"
         async with self.database.unit() as unit:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from gateway.clearing.audit import books, chains
+from gateway.clearing.audit import bookings, books, chains
 from gateway.clearing.audit.payments import payment_faults
 from gateway.clearing.audit.wallet_payouts import audit_wallet_payouts
 from gateway.cli.configuration import configure
@@ -65,12 +65,11 @@ async def _audit(runtime: Runtime, heights: dict[str, int], depth: int) -> int:
     count += await _each_batch(
         database,
         "Bookings",
-        """
-        SELECT DISTINCT payment_id FROM transfer WHERE payment_id > %(after)s
-        ORDER BY payment_id LIMIT %(count)s
-        """,
-        lambda unit, ids: books.booking_faults(unit, catalog, ids),
+        bookings.PAYMENTS_WITH_MONEY,
+        lambda unit, ids: bookings.booking_faults(unit, catalog, ids),
     )
+    moved = await database.run(lambda unit: bookings.move_faults(unit, catalog))
+    count += _tell("Refunds, payouts and transfers", [], moved)
     async with HttpClient() as client:
         for network in catalog.values():
             count += await _audit_network(

@@ -22,8 +22,8 @@ from gateway.core.url_logins import check_own_url
 from gateway.infra.cluster import database_url
 from gateway.infra.outbound import HttpClient
 from gateway.networks.evm import addresses, calls, gas
-from gateway.networks.evm.balances import read_balances
-from gateway.networks.json_rpc import RpcClient, RpcFault
+from gateway.networks.evm.balances import Unreadable, read_balances
+from gateway.networks.json_rpc import RpcClient
 from gateway.networks.network import Asset
 from gateway.networks.node import NodeError, without_secrets
 from gateway.stores.stores import load_store, store_ids
@@ -135,10 +135,8 @@ def _held(web3: Web3, url: str, listed: Sequence[Listed], tokens: Iterable[str])
             for token in (None, *tokens):
                 try:
                     found = await read_balances(RpcClient(client, url), token, holders, block_hash)
-                except RpcFault as fault:
-                    if token is None:
-                        raise
-                    raise Invalid("--token", f"{token} gives no balances here: {fault}") from None
+                except Unreadable:
+                    raise Invalid("--token", f"{token} gives no balances here") from None
                 for each, units in zip(listed, found, strict=True):
                     if units:
                         held.setdefault(each, {})[token] = units

@@ -70,6 +70,9 @@ class Records:
     async def next_to_reconcile(self, count, after=None):
         return await self.active_addresses(TIP)
 
+    async def was_verified(self):
+        return False
+
     async def own_wallets(self):
         return []
 

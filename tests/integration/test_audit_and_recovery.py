@@ -112,12 +112,11 @@ def test_the_audit_passes_and_names_each_thing_that_is_tampered_with(treasury, s
         "refund_hold": "UPDATE refund_hold SET amount = 1.5",
         "flow_event": "DELETE FROM flow_event WHERE sequence = 2",
     }
-    gateway.kill("worker")
-    with ExitStack() as stack:
+    # Either would mend some of it while the audit looks.
+    with gateway.killed("worker", "watch dev-a"), ExitStack() as stack:
         for table, change in faults.items():
             stack.enter_context(tampered(gateway, table, change))
         failed = treasury.audit()
-    gateway.start("worker")
     assert failed.returncode == 1
     for cause in (
         "and its entries add up to",
@@ -125,7 +124,7 @@ def test_the_audit_passes_and_names_each_thing_that_is_tampered_with(treasury, s
         f"{paid}: its sequence is",
         f"{in_ltc}: it is FILLED with only 40 confirmed",
         f"{paid}: its refunds are 0.5 ETH more than its confirmed money",
-        "books a sweep that the chain's records do not show",
+        f"{paid}: 2 ETH on dev-a is booked as swept, and the chain's records show 0.99999",
         "holds 0 ETH, and by our records 0.000000000000000001 ETH",
         "is recorded, and not on the chain",
     ):

@@ -14,7 +14,7 @@ from gateway.infra.outbound import HttpClient
 from gateway.networks.evm import addresses, calls
 from gateway.networks.evm.balances import read_table
 from gateway.networks.evm.calls import WHOLE_BALANCE
-from gateway.networks.json_rpc import RpcClient, RpcFault
+from gateway.networks.json_rpc import RpcClient
 from tests.support.anvil import running_chain
 from tests.support.faulty_node import FaultyNode
 from tests.support.shop import pay_and_confirm
@@ -103,8 +103,14 @@ def test_the_scanner_reads_balances_of_every_size_in_calls_that_the_node_takes(c
     with FaultyNode(chain.url) as node:
         node.on_call = with_little_gas
         assert read_on(node.url, [None, USDC, USDT], holders) == expected
-    with pytest.raises(RpcFault, match="revert"):
-        read_on(chain.url, [cold], holders[:1])
+
+
+@pytest.mark.parametrize("code", ["0x", "0x60006000fd", "0xfe"], ids=["none", "reverts", "burns"])
+def test_a_token_that_gives_no_balance_is_not_taken_for_empty_and_hides_no_other(chain, cold, code):
+    _, (broken, *holders) = fresh(cold, 301)
+    chain.rpc("anvil_setCode", broken, code)
+    mint(chain, USDT, holders[-1:], 7)
+    assert read_on(chain.url, [broken, USDT], holders) == [*299 * [[None, 0]], [None, 7]]
 
 
 def test_issued_addresses_never_change():

@@ -34,11 +34,13 @@ class Stale(NodeError):
 async def read_places(
     rpc: RpcClient, assets: Sequence[Asset], holders: Collection[str], at: At
 ) -> Balances:
+    """Without the places whose balance the token does not tell."""
     listed, tokens = list(holders), [asset.contract for asset in assets]
     return {
         (holder, asset.symbol): units
         for holder, row in zip(listed, await read_table(rpc, tokens, listed, at), strict=True)
         for asset, units in zip(assets, row, strict=True)
+        if units is not None
     }
 
 
@@ -59,14 +61,16 @@ class Past:
         self._trace_seconds = TRACE_SECONDS
         self._balances: defaultdict[int, Balances] = defaultdict(dict)
         self._forgotten: set[int] = set()
+        # Where a token gives no balance at the head. Those are left out at every height.
+        self.unreadable: set[Place] = set()
         self._blocks: dict[int, Block] = {}
         self._traced: set[int] = set()
         self._has_gone_by_number = False
 
     async def balances(self, height: int, places: Collection[Place]) -> Balances | None:
-        """None if the node has no state of that block."""
+        """None if the node has no state of that block, or a token then gave no balance."""
         known = self._balances[height]
-        missing = [place for place in places if place not in known]
+        missing = [place for place in places if place not in known and place not in self.unreadable]
         if missing and height not in self._forgotten:
             try:
                 known |= await self._read_balances(height, missing)
@@ -74,7 +78,11 @@ class Past:
                 if height == self.head.height:
                     raise
                 self._forgotten.add(height)
-        return None if missing and height in self._forgotten else known
+        missing = [place for place in missing if place not in known]
+        if height == self.head.height:
+            self.unreadable.update(missing)
+            return known
+        return None if missing else known
 
     async def at_head(self, places: Collection[Place]) -> Balances:
         return await self.balances(self.head.height, places) or {}

@@ -111,6 +111,12 @@ class Search:
         await self._take_all(self._gaps.logged_transfers(first, last, cold_wallets))
         await self._take_all(self._gaps.logged_coin_sweeps(first, last))
 
+    async def find_unreadable(self) -> None:
+        """Where a token gives no balance, only its logs can show what has come."""
+        if holders := {holder for holder, _ in self._past.unreadable}:
+            first = self._anchor + 1
+            await self._take_all(self._gaps.logged_transfers(first, self._head, holders))
+
     async def explain(self) -> None:
         """Goes on until every place agrees with the head, or has had all its looks."""
         places = await self._use_looks()
@@ -239,6 +245,7 @@ class Search:
     async def _watch_newly_swept(self) -> set[Place]:
         swept, self._newly_swept = self._newly_swept, set()
         await self.watch(swept)
+        await self._past.at_head(swept)
         return swept
 
     async def _take_all(self, found: AsyncIterator[list[int]]) -> None:
@@ -269,7 +276,11 @@ class Search:
         balances = await self._past.balances(height, places)
         if balances is None:
             return None
-        differences = {place: balances[place] - self._explained(place, height) for place in places}
+        differences = {
+            place: balances[place] - self._explained(place, height)
+            for place in places
+            if place not in self._past.unreadable
+        }
         return {place: units for place, units in differences.items() if units}
 
     def _explained(self, place: Place, height: int) -> int:

@@ -47,7 +47,7 @@ class EvmSource(Source):
         return self._reader.blocks_per_step
 
     async def verify(self) -> None:
-        await verify_node(self._rpc, self._network)
+        await verify_node(self._rpc, self._network, await self._records.was_verified())
 
     async def missing_methods(self) -> Sequence[str]:
         return await missing_methods(self._rpc, await self.head())

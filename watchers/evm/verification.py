@@ -26,7 +26,8 @@ TRIAL_CODE = bytes.fromhex("33ff")
 _NOT_OFFERED = re.compile(r"not (support|available|allowed|whitelist)|unsupported|disabled", re.I)
 
 
-async def verify_node(rpc: RpcClient, network: EvmNetwork) -> None:
+async def verify_node(rpc: RpcClient, network: EvmNetwork, was_verified: bool) -> None:
+    """Once the same settings have passed, a token that breaks must not stop the others."""
     chain_id = quantity(await rpc.call(Hex, "eth_chainId"))
     if chain_id != network.chain_id:
         raise WrongNode(f"it is on chain {chain_id}, but chain_id is {network.chain_id}")
@@ -48,7 +49,11 @@ async def verify_node(rpc: RpcClient, network: EvmNetwork) -> None:
 
     tokens = list(network.tokens.values())
     calls = [({"to": token.contract, "data": DECIMALS_SELECTOR}, "latest") for token in tokens]
-    for token, answer in zip(tokens, await rpc.each(Hex, "eth_call", calls), strict=True):
+    for token, answer in zip(tokens, await rpc.try_each(Hex, "eth_call", calls), strict=True):
+        if was_verified and (isinstance(answer, RpcFault) or answer == "0x"):
+            continue
+        if isinstance(answer, RpcFault):
+            raise answer
         if answer == "0x":
             raise WrongNode(
                 f"there is no token at {token.contract}, the contract of {token.symbol}"

@@ -50,8 +50,8 @@ class Watching:
         held = await read_places(self._rpc, self._assets, holders, "latest")
         symbols = {asset.key: asset.symbol for asset in self._assets}
         for entry in await self._records.entries(holders, tip.height):
-            if symbol := symbols.get(entry.asset_key):
-                held[entry.match_key, symbol] -= entry.units
+            if (place := (entry.match_key, symbols.get(entry.asset_key, ""))) in held:
+                held[place] -= entry.units
         return not self._is_old_news(held)
 
     def target(self, anchor: Anchor, head: Header) -> Header:
@@ -129,7 +129,9 @@ class Watching:
         places = _places({*holders, *(each.match_key for each in loose)}, self._assets)
         cold = _places({each.address for each in await self._records.own_wallets()}, self._assets)
         at_head = await past.at_head([*places, *cold])
+        cold = [place for place in cold if place in at_head]
         await search.watch(places)
+        await search.find_unreadable()
         if (at_anchor := await self._cold_balances_at(anchor, past, cold)) is None:
             await search.find_sweeps({wallet for wallet, _ in cold})
         search.watch_cold_wallets(at_anchor or {})

@@ -1,14 +1,7 @@
-"""The ledger against itself, and against each payment's money."""
+"""The ledger against itself, and against the flows that write to it."""
 
-from collections.abc import Collection, Iterator
-
-from gateway.clearing.settlements.facts import load_money
-from gateway.clearing.settlements.position import ASSET_RECEIVED, Position, position_of
-from gateway.core.money import plain
-from gateway.infra.database import Unit, as_json
+from gateway.infra.database import Unit
 from gateway.infra.events import FIRST_AFTER_A_RESTORE
-from gateway.ledger.posting import differences
-from gateway.networks.catalog import Catalog
 
 # Each gives a sentence for every fault that it finds.
 _LEDGER_CHECKS = (
@@ -36,6 +29,13 @@ _LEDGER_CHECKS = (
         AND (entry.debit, entry.credit, entry.amount)
             <> (before.credit, before.debit, before.amount)
     )
+    """,
+    """
+    SELECT format('Entry %%s has a value that its amount and rate do not give.', id)
+    FROM ledger_entry
+    -- The first release rounded it to the currency's places.
+    WHERE (fiat_value IS NULL) <> (rate IS NULL)
+       OR 2 * abs(fiat_value - amount * rate) > ('1e-' || scale(fiat_value))::numeric
     """,
     """
     SELECT format(
@@ -87,38 +87,3 @@ async def ledger_faults(unit: Unit) -> list[str]:
     # These read whole tables, which the sessions are otherwise told to avoid.
     await unit.execute("SET LOCAL enable_seqscan = on")
     return [fault for sql in _LEDGER_CHECKS for fault in await unit.column(str, sql)]
-
-
-async def booking_faults(unit: Unit, catalog: Catalog, payment_ids: Collection[str]) -> list[str]:
-    """What clearing has yet to take up is no fault."""
-    await unit.begin()
-    await unit.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-    pending = await unit.column(
-        str,
-        """
-        SELECT payment_id FROM money_change WHERE marked_at <= now()
-        UNION ALL
-        SELECT payment_id FROM flow
-        WHERE payment_id = ANY(ARRAY(SELECT json_array_elements_text(%(ids)s)))
-          AND state = %(state)s AND EXISTS (SELECT FROM work WHERE id = flow.id)
-        """,
-        ids=as_json(list(payment_ids)),
-        state=ASSET_RECEIVED,
-    )
-    payments, tips = await load_money(unit, set(payment_ids) - set(pending))
-    return [
-        f"{money.payment_id}: {fault}"
-        for money in payments
-        if not money.awaits_review
-        for fault in _unbooked(position_of(money, tips, catalog))
-    ]
-
-
-def _unbooked(position: Position) -> Iterator[str]:
-    for deposit in position.unsettled:
-        yield f"deposit {deposit.id} is confirmed, and has no settlement."
-    outdated, missing = differences(position.booked, position.postings)
-    for entry in outdated:
-        yield f"entry {entry.id} books a {entry.kind} that the chain's records do not show."
-    for posting in missing:
-        yield f"a {posting.kind} of {plain(posting.amount)} {posting.asset} is not booked."

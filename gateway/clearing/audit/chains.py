@@ -17,6 +17,7 @@ from gateway.core import clock
 from gateway.core.errors import Invalid
 from gateway.core.money import from_base_units, plain
 from gateway.infra.database import Database, as_json
+from gateway.networks.evm.balances import Unreadable
 from gateway.networks.evm.nodes import EvmNodes
 from gateway.networks.network import Asset, Network
 from gateway.networks.node import NodeError
@@ -61,25 +62,27 @@ async def named_block(
 
 async def audit_balances(database: Database, nodes: EvmNodes, block: Header) -> Report:
     network, report = nodes.network, Report(block)
-    totals, count, last = Counter[Asset](), 0, ""
+    totals, unread, count, last = Counter[Asset](), Counter[Asset](), 0, ""
     while keys := await _address_page(database, network, last):
         count, last = count + len(keys), keys[-1]
         for asset in network.assets.values():
-            actual = await nodes.balances(asset, keys, block.hash)
+            actual = await nodes.readable_balances(asset, keys, block.hash)
+            unread[asset] += len(keys) - len(actual)
             async with database.unit() as unit:
                 expected = await expected_balances(unit, network, asset, keys, block.height)
                 # The watcher comes by an old address only once a day.
-                differing = [
-                    k for k, has in zip(keys, actual, strict=True) if has != expected.get(k, 0)
-                ]
+                differing = [key for key, units in actual.items() if units != expected.get(key, 0)]
                 await look_again_at(unit, network, differing, clock.now())
-            totals[asset] += sum(actual)
+            totals[asset] += sum(actual.values())
             report.faults += [
-                f"{key} holds {_shown(units, asset)}, and by our records "
+                f"{key} holds {_shown(actual[key], asset)}, and by our records "
                 f"{_shown(expected.get(key, 0), asset)}."
-                for key, units in zip(keys, actual, strict=True)
-                if units != expected.get(key, 0)
+                for key in differing
             ]
+    report.faults += [
+        f"{asset.symbol} does not tell the balances of {missing} deposit addresses."
+        for asset, missing in (+unread).items()
+    ]
     held = ", ".join(_shown(units, asset) for asset, units in totals.items() if units)
     report.checked.append(f"{count} deposit addresses hold {held or 'nothing'}.")
     await _audit_own_wallets(database, nodes, report)
@@ -101,7 +104,13 @@ async def _audit_own_wallets(database: Database, nodes: EvmNodes, report: Report
             report.checked.append(f"The {name} {signer.address} has transactions to be booked.")
             continue
         for asset in funds.assets_of(signer, network):
-            (units,) = await nodes.balances(asset, [signer.address], block.hash)
+            try:
+                (units,) = await nodes.balances(asset, [signer.address], block.hash)
+            except Unreadable:
+                report.faults.append(
+                    f"{asset.symbol} does not tell the balance of the {name} {signer.address}."
+                )
+                continue
             surplus = from_base_units(units, asset.decimals) - booked[asset.symbol]
             line = f"The {name} {signer.address} holds {_shown(units, asset)}"
             if surplus < 0:

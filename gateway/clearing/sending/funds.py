@@ -68,12 +68,13 @@ class FundsWatch:
             self._due_height = None if was_waiting else tip.height
             self._checked_at = dict.fromkeys([signer.id for signer in wallets], now)
 
-    async def _has_news(self, unit: Unit, signer: Signer, held: dict[str, int]) -> bool:
+    async def _has_news(self, unit: Unit, signer: Signer, held: dict[str, int | None]) -> bool:
         network = self._nodes.network
         surpluses = [
-            from_base_units(held[asset.symbol], asset.decimals)
+            from_base_units(units, asset.decimals)
             - await balance(unit, signer.store_id, network.name, asset.symbol, account_of(signer))
             for asset in assets_of(signer, network)
+            if (units := held[asset.symbol]) is not None
         ]
         if signer.purpose == "gas":
             # A sweep's fee is booked with its confirmation, which needs no look of ours.
@@ -107,9 +108,10 @@ async def _check_funds(signing: Signing, nodes: EvmNodes, tip: Tip) -> None:
     units: dict[str, dict[str, int]] = {signer.id: {} for signer in wallets}
     for asset in network.assets.values():
         holders = [each for each in wallets if asset in assets_of(each, network)]
-        found = await nodes.balances(asset, [each.address for each in holders], block_hash)
-        for signer, held in zip(holders, found, strict=True):
-            units[signer.id][asset.symbol] = held
+        found = await nodes.readable_balances(asset, [each.address for each in holders], block_hash)
+        for signer in holders:
+            if signer.address in found:
+                units[signer.id][asset.symbol] = found[signer.address]
     for signer in wallets:
         if signer.purpose == "hot":
             await _check_hot_wallet(signing, nodes, signer, tip, units[signer.id])

@@ -164,8 +164,9 @@ class Sweeper:
         nonce = await nodes.nonce(signer.address, tip.hash)
         if await self._is_busy(signer, nonce):
             return BUSY
-        if not (held := await self._still_there(held, tip)):
-            return delays.GONE
+        held, unreadable = await self._still_there(held, tip)
+        if not held:
+            return unreadable or delays.GONE
         (coin_units,) = await nodes.balances(coin, [signer.address], tip.hash)
         look = _Look(signer, replace(terms, price=await nodes.gas_price()), nonce, coin_units)
         if not await nodes.has_code(FACTORY, tip.hash):
@@ -176,6 +177,7 @@ class Sweeper:
         for max_batch in sorted({each.max_batch for each in held}, key=_size, reverse=True):
             some = _candidates([each for each in held if each.max_batch == max_batch], prices)
             outcomes.append(await self._sweep_all(look, some, estimator, max_batch))
+        outcomes.append(unreadable)
         # Any other reason starts a pause, without which each round would ask the node again.
         found = sorted(filter(None, outcomes), key=lambda each: each.code == "below_threshold")
         return next(iter(found), None)
@@ -256,17 +258,21 @@ class Sweeper:
             state = await signers.lock_state(unit, signer.id, self._network.name)
             return await signers.first_free_nonce(unit, state, mined) > mined
 
-    async def _still_there(self, held: Sequence[Held], tip: Tip) -> list[Held]:
+    async def _still_there(self, held: Sequence[Held], tip: Tip) -> tuple[list[Held], Delay | None]:
         """Anyone may sweep, and the books learn of it only when that has confirmed."""
-        there = []
+        there, unreadable = [], None
         for symbol in {each.asset for each in held}:
             asset, some = self._network.assets[symbol], [h for h in held if h.asset == symbol]
-            found = await self._nodes.balances(asset, [each.address for each in some], tip.hash)
-            for each, units in zip(some, found, strict=True):
+            addresses = [each.address for each in some]
+            found = await self._nodes.readable_balances(asset, addresses, tip.hash)
+            for each in some:
+                if (units := found.get(each.address)) is None:
+                    unreadable = _would_revert(f"{symbol} does not tell its balances.")
+                    continue
                 each.units = units
                 each.amount = min(each.amount, from_base_units(units, asset.decimals))
                 there += [each] if units else []
-        return there
+        return there, unreadable
 
     async def _send(self, look: _Look, cost: Cost, batch: Sequence[Held]) -> None:
         fees = fees_for(self._network, cost, look.terms.price)

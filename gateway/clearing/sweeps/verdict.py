@@ -90,11 +90,11 @@ async def _not_moved(
     """Those that had the token before the sweep's block, and of which none left in it."""
     nodes, keys = signing.nodes[sweep.network], [each.match_key for each in held]
     tip: Tip = await signing.current_tip(nodes)
-    actual = dict(zip(keys, await nodes.balances(asset, keys, tip.hash), strict=True))
+    actual = await nodes.readable_balances(asset, keys, tip.hash)
     async with signing.database.unit() as unit:
         # Some tokens take a fee that they do not log.
         moved = await record_unlogged_outflows(unit, nodes.network, tip, asset, height, actual)
-        before = await expected_balances(unit, nodes.network, asset, keys, height - 1)
+        before = await expected_balances(unit, nodes.network, asset, list(actual), height - 1)
     return [
         (each, actual[each.match_key])
         for each in held

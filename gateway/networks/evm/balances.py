@@ -6,19 +6,25 @@ from collections.abc import Mapping, Sequence
 from gateway.networks.evm.addresses import shipped_code
 from gateway.networks.evm.fields import Hex
 from gateway.networks.json_rpc import RpcClient, RpcFault
+from gateway.networks.node import NodeError
 
 # Under Glamsterdam that takes 5 million gas, or 20 if none is zero. A refused call is halved.
 BALANCES_PER_CALL = 1500
 
 _SCANNER = "0x" + shipped_code("balance_scanner").hex()
 _COIN = "0x" + 40 * "0"
-_TOO_MUCH = re.compile(r"gas|size|too (large|big)", re.IGNORECASE)
+_TOO_MUCH = re.compile(r"gas|revert|size|too (large|big)", re.IGNORECASE)
 
 # A block's hash as EIP-1898 names it, or its number, or "latest".
 At = Mapping[str, str] | str
 # Each holder's balances, in the order of the tokens. With None for a token, of the coin.
-Table = list[list[int]]
+# A balance is None where the token gives none, which must not pass for an empty one.
+Table = list[list[int | None]]
 Tokens = Sequence[str | None]
+
+
+class Unreadable(NodeError):
+    """A token's `balanceOf` fails, as when its issuer has broken or retired it."""
 
 
 def holders_per_call(tokens: int) -> int:
@@ -29,7 +35,9 @@ async def read_balances(
     rpc: RpcClient, token: str | None, holders: Sequence[str], block_hash: str
 ) -> list[int]:
     table = await read_table(rpc, [token], holders, {"blockHash": block_hash})
-    return [units for (units,) in table]
+    if len(found := [units for (units,) in table if units is not None]) < len(table):
+        raise Unreadable(f"the token {token} does not tell its balances")
+    return found
 
 
 async def read_table(
@@ -59,12 +67,13 @@ def _decoded(answer: str, holders: int, tokens: int) -> Table:
     if len(answer) % 2:
         raise malformed
     data, count = bytes.fromhex(answer[2:]), holders * tokens
-    balances, at, end, last = [0] * count, 1, len(data) - 2, -1
+    balances: list[int | None] = [0] * count
+    at, end, last = 1, len(data) - 2, -1
     while at + 3 <= end:
         number, length = int.from_bytes(data[at : at + 2]), data[at + 2]
         if not last < number < count or length > 32:
             raise malformed
-        balances[number] = int.from_bytes(data[at + 3 : at + 3 + length])
+        balances[number] = int.from_bytes(data[at + 3 : at + 3 + length]) if length else None
         at, last = at + 3 + length, number
     if at != end or data[0] or int.from_bytes(data[end:]) != count:
         raise malformed

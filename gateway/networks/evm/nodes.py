@@ -128,6 +128,18 @@ class EvmNodes:
     async def balances(self, asset: Asset, holders: Sequence[str], block_hash: str) -> list[int]:
         return await self._ask(lambda rpc: read_balances(rpc, asset.contract, holders, block_hash))
 
+    async def readable_balances(
+        self, asset: Asset, holders: Sequence[str], block_hash: str
+    ) -> dict[str, int]:
+        """Without the holders whose balance the token does not tell."""
+        at = {"blockHash": block_hash}
+        table = await self._ask(lambda rpc: read_table(rpc, [asset.contract], holders, at))
+        return {
+            holder: units
+            for holder, (units,) in zip(holders, table, strict=True)
+            if units is not None
+        }
+
     async def latest_balances(self, holders: Sequence[str]) -> Table:
         """Of every asset, in one call."""
         tokens = [asset.contract for asset in self.network.assets.values()]
