@@ -25,8 +25,9 @@ async def unrecorded(
     sending = await sendings.load(unit, payout.sending_id)
     found = await outputs.at_address(unit, sending)
     recent = found.spare_since(sending)
-    if found.held_by(sending):
-        recent = [each for each in recent if repeats.is_near(sending, each)]
+    if own := found.held_by(sending):
+        # One of the very amount is a fee bump, or is booked as a repeat without being asked.
+        recent = [e for e in recent if e.units != own.units and repeats.is_near(sending, e)]
     offered = [each for each in recent if each.id not in found.holders][-MOST_OFFERED:]
     offered += [each for each in found.spare if each.tx_hash == looked_up and each not in offered]
     return [(o.tx_hash, from_base_units(o.units, network.coin.decimals)) for o in offered]
