@@ -1,11 +1,11 @@
 """A store's logo."""
 
-import asyncio
 import hashlib
 import io
 import re
 
 from gateway.core.errors import Invalid, NotFound
+from gateway.infra.aside import read_aside
 from gateway.infra.database import Unit
 
 MAX_LOGO_BYTES = 30_000
@@ -21,7 +21,7 @@ _SIGNATURES = {
 
 async def set_logo(unit: Unit, store_id: str, image: bytes | None) -> None:
     if image is not None:
-        await asyncio.to_thread(check_logo, image)
+        await read_aside(unit, lambda: check_logo(image))
     await unit.begin()
     await unit.execute("DELETE FROM store_logo WHERE store_id = %(id)s", id=store_id)
     if image is not None:

@@ -8,6 +8,13 @@ def press(page, name, role="button"):
         page.get_by_role(role, name=name).first.click()
 
 
+def agree(page, name):
+    """Presses a button, and then the one on the page that asks."""
+    press(page, name)
+    with page.expect_navigation():
+        page.locator("form:has(#facts) button.primary").click()
+
+
 def go(page, *names):
     for name in names:
         press(page, re.compile(rf"^\s*{name}\s*(\d+\+?)?\s*$"), "link")

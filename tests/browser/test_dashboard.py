@@ -157,3 +157,25 @@ def test_someone_is_invited_joins_and_sets_up_two_steps(demo, open_dashboard, op
     page.get_by_label("Code").fill(recovery_code)
     press(page, "Continue")
     expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+
+
+def test_a_payments_page_keeps_up_and_cancels_only_after_a_yes(demo, open_dashboard, shoot):
+    payment, page = demo.shop.quoted("40", invoice_id="1043"), open_dashboard(width=360)
+    page.goto(f"{page.url}/payments/{payment['reference_id']}")
+    page.get_by_text("Look for a missing transaction").click()
+    page.get_by_label("Transaction hash").fill(32 * "a")
+    pay_and_confirm(demo.chain("dev-a"), payment, "15")
+    expect(page.get_by_text("Partly paid").first).to_be_visible()
+    page.keyboard.type(32 * "a")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("was not found on Dev chain A")
+
+    press(page, "Cancel payment")
+    page.reload()
+    expect(page.locator("#facts")).to_contain_text("15.00 USD")
+    shoot(page, "dashboard-confirmation")
+    assert demo.shop.read(payment)["status"] == "PARTIALLY_FILLED"
+    page.get_by_role("button", name="Cancel the payment").dblclick()
+    expect(page.get_by_text("The payment is cancelled")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_text("has been sent and carried out since")).to_be_visible()

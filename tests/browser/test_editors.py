@@ -8,7 +8,7 @@ from lxml import etree
 from playwright.sync_api import expect
 
 from gateway.processes.vocabulary import NAMESPACE
-from tests.browser.steps import go, press, sign_in
+from tests.browser.steps import agree, go, press, sign_in
 from tests.support.dashboard import PASSWORD, add_person
 from tests.support.dmn import risk_table
 from tests.support.processes import Instance, process_shop
@@ -163,7 +163,7 @@ def test_the_editor_draws_publishes_and_runs_a_process(page, shop, shoot, shoot_
     press(page, "Publish")
 
     page.get_by_label("Variables").fill('{"amount": 5000}')
-    press(page, "Start")
+    agree(page, "Start")
     instance = Instance(shop, re.search(r"instances/(\w+)", page.url)[1])
     assert [field["name"] for field in instance.task(review)["form"]] == ["limit"]
     page.reload()
@@ -336,7 +336,7 @@ def test_a_table_is_typed_published_tried_and_compared(page, shop, shoot, shoot_
         shop.post("/decision/payout_risk/evaluate", inputs={"amount": amount})
     page.reload()
     shoot_both(page, "decision")
-    press(page, "Adopt B")
+    agree(page, "Adopt B")
     assert shop.post("/decision/payout_risk/evaluate", inputs={"amount": 101})["result"] == "high"
     go(page, "See all")
     page.locator("td .lead").first.click()
@@ -402,8 +402,8 @@ def test_a_case_is_opened_from_a_payment_and_worked_to_its_close(page, shop, sho
     press(page, "Mark reached")
     shoot_both(page, "case")
     page.get_by_label("How it ended").fill("Both were the buyer's.")
-    press(page, "Resolve case")
-    press(page, "Close case")
+    agree(page, "Resolve case")
+    agree(page, "Close case")
     (case,) = shop.items("/case", status="closed")
     case = shop.get(f"/case/{case['id']}")
     assert [(task["name"], task["status"]) for task in case["tasks"]] == [

@@ -4,8 +4,8 @@ from decimal import Decimal
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.steps import agree, go, press, sign_in
 from tests.browser.test_checkout import scan
-from tests.browser.test_dashboard import go, press, sign_in
 from tests.support.dashboard import PASSWORD, add_person
 from tests.support.shop import pay
 from tests.support.treasury import LITECOIN, new_address, running_treasury
@@ -113,7 +113,7 @@ def test_an_owner_funds_the_wallets_and_refunds_an_excess_through_a_claim_link(
     treasury.call("ODD", "thaw(address)", frozen["quote"]["address"])
     go(page, "Balances")
     shoot(page, "balances")
-    press(page, "Sweep now")
+    agree(page, "Sweep now")
     treasury.until_settled(shop, frozen)
     assert shop.read(overpaid)["status"] == "OVER_FILLED"
 

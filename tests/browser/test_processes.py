@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.steps import go, press, sign_in
+from tests.browser.steps import agree, go, press, sign_in
 from tests.support.processes import Process
 from tests.support.shop import pay_and_confirm
 from tests.support.treasury import new_address
@@ -55,7 +55,7 @@ def test_a_task_is_taken_and_decided_and_its_instance_shows_the_way(
     shoot(drawn(page, "review"), "process-instance")
     press(page, "Look at the deposit", "link")
     page.get_by_label("The address that sent it").fill(new_address())
-    press(page, "Harmless")
+    agree(page, "Harmless")
     waiting["large"].wait_for()
 
     go(page, "Processes")
@@ -84,7 +84,7 @@ def test_the_pages_fit_a_phone_in_the_dark(waiting, open_dashboard, shoot):
         )
 
 
-def test_the_demos_approver_signs_for_the_payout(demo, waiting, open_page):
+def test_the_demos_approver_signs_for_the_payout(demo, waiting, open_page, shoot):
     login, approver = demo.info["dashboard"], demo.info["approver"]
     task = waiting["payout"].task("review")
     page = open_page(login["url"], width=1280)
@@ -92,7 +92,12 @@ def test_the_demos_approver_signs_for_the_payout(demo, waiting, open_page):
     page.get_by_label("Code").fill(approver["codes"][0])
     press(page, "Continue")
     page.goto(f"{page.url}/tasks/{task['id']}")
-    page.get_by_label("Two-step code").fill(approver["codes"][1])
     press(page, "Approve")
+    expect(page.locator("#facts")).to_contain_text(re.compile("750 USDC.*Dev chain A.*0x", re.S))
+    page.get_by_label("Two-step code").fill(approver["codes"][1])
+    page.get_by_label("Two-step code").press("Enter")
+    shoot(page, "process-signing")
+    assert waiting["payout"].task("review")["id"] == task["id"]
+    press(page, "Complete the task")
     waiting["payout"].wait_for()
     assert demo.shop.get(f"/payout/{task['signs']}")["approved_by"] == approver["email"]

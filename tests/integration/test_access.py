@@ -369,7 +369,7 @@ def test_an_invitation_works_once_and_a_role_changes_at_once(gateway, shop, owne
     owner.submit(f"{path_of(person)}/role", role="viewer", password=PASSWORD)
     assert person.post("~/payments/new", amount="1").status_code == 403
     assert "needs an owner" in text_of(owner.post(f"{path_of(owner)}/remove", password=PASSWORD))
-    assert owner.post(f"{path_of(person)}/remove").status_code == 400
+    assert owner.agree(f"{path_of(person)}/remove").status_code == 400
     owner.submit(f"{path_of(person)}/remove", password=PASSWORD)
     assert f"Removed {person.email}" in owner.read("~/alerts")
     assert person.get("~").status_code == 404

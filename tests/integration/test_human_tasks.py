@@ -32,7 +32,7 @@ def started(shop, *inner, **settings):
 
 
 def act(person, task, action, **fields):
-    return person.post(f"~/tasks/{task.id}/{action}", **fields)
+    return person.agree(f"~/tasks/{task.id}/{action}", **fields)
 
 
 def test_of_several_who_take_a_task_at_once_one_wins(gateway, shop, people):

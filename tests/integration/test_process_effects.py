@@ -70,7 +70,7 @@ def sign(person, task, **fields):
     fields = {"decision": "approve", "code": person.codes[-1], **fields}
     if fields["code"] in person.codes:
         person.codes.pop()
-    return person.post(f"~/tasks/{task.id}/complete", **fields)
+    return person.agree(f"~/tasks/{task.id}/complete", **fields)
 
 
 def short_payment(treasury, shop):

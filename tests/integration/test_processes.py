@@ -32,7 +32,7 @@ def on_events(events, arrows="start -> a -> end", **settings):
 
 
 def upload(person, path, content):
-    return person.post(path, files={"file": ("p.bpmn", content)})
+    return person.agree(path, files={"file": ("p.bpmn", content)})
 
 
 def feed_is_read(gateway, shop):

@@ -78,12 +78,16 @@ class Person:
         assert reply.status_code == 200, reply.text
         return text_of(reply)
 
-    def submit(self, path, **fields):
+    def agree(self, path, **fields):
         """Sends a form, and agrees if it asks."""
         reply = self.post(path, **fields)
         if asks_to_confirm(reply):
             proofs = {name: fields[name] for name in ("password", "code") if name in fields}
-            reply = self.confirm(reply, **proofs)
+            return self.confirm(reply, **proofs)
+        return reply
+
+    def submit(self, path, **fields):
+        reply = self.agree(path, **fields)
         assert reply.status_code in (200, 303), text_of(reply)
         return reply
 

@@ -27,6 +27,12 @@ class Unswept(Struct):
     detail: str | None
 
 
+class Move(Struct):
+    amount: Decimal
+    asset: str
+    destination: str
+
+
 class GasWallet(Struct):
     store_id: str
     address: str
@@ -77,6 +83,24 @@ async def request_sweep(unit: Unit, store_id: str, network: Network) -> int:
         """
         UPDATE holding SET is_requested = true, is_new = true, is_stuck = false
         WHERE store_id = %(store_id)s AND network = %(network)s AND sweep_id IS NULL
+        """,
+        store_id=store_id,
+        network=network.name,
+    )
+
+
+async def requested_moves(unit: Unit, store_id: str, network: Network) -> list[Move]:
+    """Each address pays the wallet that the store had when it was issued."""
+    return await unit.rows(
+        Move,
+        """
+        SELECT sum(amount) AS amount, asset, destination
+        FROM holding
+        JOIN wallet ON wallet.id = wallet_id
+        WHERE holding.store_id = %(store_id)s AND network = %(network)s
+          AND is_requested AND sweep_id IS NULL
+        GROUP BY destination, asset
+        ORDER BY destination, asset
         """,
         store_id=store_id,
         network=network.name,

@@ -7,11 +7,20 @@ from gateway.clearing.payouts import hot_wallet, own_wallet
 from gateway.clearing.sending import signers
 from gateway.clearing.sweeps import report
 from gateway.clearing.sweeps.address_list import address_list
-from gateway.core.errors import Invalid
+from gateway.core.errors import Conflict, Invalid
+from gateway.core.money import readable
 from gateway.ledger.reading import newest_entries
 from gateway.web import inputs
 from gateway.web.dashboard.ledger_export import csv_of_ledger
-from gateway.web.dashboard.visit import PAGE_SIZE, Download, Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import (
+    PAGE_SIZE,
+    Confirmation,
+    Download,
+    Pages,
+    Redirect,
+    View,
+    Visit,
+)
 
 pages = Pages()
 
@@ -33,7 +42,18 @@ async def balance_page(visit: Visit) -> View:
 @pages.post("/balances/sweep", "operator", balance_page)
 async def sweep_now(visit: Visit) -> Redirect:
     network = visit.services.catalog.named(visit.required("network"))
-    await report.request_sweep(visit.unit, visit.store.id, network)
+    if not await report.request_sweep(visit.unit, visit.store.id, network):
+        raise Conflict("nothing_to_sweep", f"Nothing waits to be swept on {network.title}.")
+    moves = [
+        f"{readable(move.amount)} {move.asset} to {move.destination}"
+        for move in await report.requested_moves(visit.unit, visit.store.id, network)
+    ]
+    facts = {"Network": network.title, "Moves": "\n".join(moves)}
+    consequence = (
+        "The gas wallet pays the fee, even above your fee cap. "
+        "What is worth less than its fee stays."
+    )
+    visit.confirm(Confirmation("Sweep now?", facts, consequence, "Sweep it"))
     visit.audit(f"Asked for a sweep on {network.title}")
     return Redirect("/balances", "sweeping")
 

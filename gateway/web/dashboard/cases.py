@@ -3,7 +3,7 @@
 from gateway.processes.cases import reading
 from gateway.processes.cases.changing import MAX_TEXT, Casework
 from gateway.processes.teams import OPERATORS, team_names
-from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
 
 pages = Pages(needs_processes=True)
 
@@ -95,7 +95,13 @@ async def add_task(visit: Visit) -> Redirect:
 
 @pages.post("/cases/{id}/resolve", "operator", case_page)
 async def resolve_case(visit: Visit) -> Redirect:
-    await (await _work(visit)).resolve(visit.required("resolution", _MAX_TYPED))
+    work = await _work(visit)
+    case = await reading.find_case(visit.unit, visit.store.id, visit.id)
+    await work.resolve(visit.required("resolution", _MAX_TYPED))
+    if withdrawn := [task.name for task in case.tasks if task.status == "open"]:
+        facts = {"Case": case.title, "Open tasks": "\n".join(withdrawn)}
+        consequence = "Its open tasks are withdrawn, and reopening it does not bring them back."
+        visit.confirm(Confirmation("Resolve this case?", facts, consequence, "Resolve the case"))
     return _back(visit)
 
 
@@ -107,5 +113,10 @@ async def reopen_case(visit: Visit) -> Redirect:
 
 @pages.post("/cases/{id}/close", "operator", case_page)
 async def close_case(visit: Visit) -> Redirect:
-    await (await _work(visit)).close()
+    work = await _work(visit)
+    await work.close()
+    facts = {"Case": work.case.title, "Resolution": work.case.resolution or "None"}
+    visit.confirm(
+        Confirmation("Close this case?", facts, "It cannot change after that.", "Close the case")
+    )
     return _back(visit)

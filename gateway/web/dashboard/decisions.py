@@ -8,7 +8,16 @@ from gateway.processes.decisions import catalog, evaluations, experiments, feel
 from gateway.processes.decisions.catalog import DecisionObject
 from gateway.processes.decisions.evaluations import Variant
 from gateway.processes.decisions.model import Model
-from gateway.web.dashboard.visit import PAGE_SIZE, Download, Pages, Redirect, View, Visit, whole
+from gateway.web.dashboard.visit import (
+    PAGE_SIZE,
+    Confirmation,
+    Download,
+    Pages,
+    Redirect,
+    View,
+    Visit,
+    whole,
+)
 
 pages = Pages(needs_processes=True)
 
@@ -113,15 +122,32 @@ async def publish(visit: Visit, revision: int | None) -> DecisionObject:
 @pages.post("/decisions/{id}/restore", "owner", decision_page)
 async def restore_version(visit: Visit) -> Redirect:
     decision = await _decision(visit)
-    xml = await catalog.xml_of(visit.unit, decision.id, whole(visit.form, "version"))
+    version = whole(visit.form, "version")
+    xml = await catalog.xml_of(visit.unit, decision.id, version)
     revision = whole(visit.form, "revision")
     await catalog.save_draft(visit.unit, visit.store.id, decision.id, xml, revision, visit.now)
+    visit.confirm(
+        Confirmation(
+            "Replace the draft?",
+            {"Decision": decision.name, "With version": str(version)},
+            "What the draft has that no version has is lost.",
+            "Replace the draft",
+        )
+    )
     return Redirect(f"/decisions/{decision.id}", "saved")
 
 
 @pages.post("/decisions/{id}/delete", "owner", decision_page)
 async def delete_decision(visit: Visit) -> Redirect:
     decision = await catalog.delete_decision(visit.unit, visit.store.id, visit.id)
+    visit.confirm(
+        Confirmation(
+            "Delete this decision?",
+            {"Decision": decision.name, "Revision": str(decision.revision)},
+            "The draft is gone for good.",
+            "Delete the decision",
+        )
+    )
     visit.audit(f"Deleted the decision {decision.key}")
     return Redirect("/decisions", "removed")
 
@@ -162,6 +188,10 @@ async def adopt_variant(visit: Visit) -> Redirect:
     experiment = await experiments.adopt(
         visit.unit, visit.store.id, visit.id, variant, visit.account.email, visit.now
     )
+    version = experiment.version_b if variant == "B" else experiment.version_a
+    facts = {"Variant": variant, "Version": str(version)}
+    consequence = "The experiment ends, and this version decides for all."
+    visit.confirm(Confirmation("Adopt this variant?", facts, consequence, "Adopt it"))
     visit.audit(f"Adopted variant {variant} of experiment {experiment.id}")
     return Redirect(f"/decisions/{experiment.decision_id}", "adopted")
 

@@ -1,9 +1,11 @@
 """Webhook endpoints."""
 
+from datetime import datetime
+
 from gateway.core.errors import Invalid
 from gateway.infra.events import EVENT_TYPES
-from gateway.web.dashboard.visit import Pages, Redirect, Secret, View, Visit
-from gateway.webhooks.endpoints import MAX_ENDPOINTS, EndpointWithSecret
+from gateway.web.dashboard.visit import Confirmation, Pages, Redirect, Secret, View, Visit
+from gateway.webhooks.endpoints import MAX_ENDPOINTS, EndpointObject, EndpointWithSecret
 
 pages = Pages()
 
@@ -56,7 +58,13 @@ async def enable_endpoint(visit: Visit) -> Redirect:
 
 @pages.post("/webhooks/{id}/rotate", "owner", endpoint_list)
 async def rotate_secret(visit: Visit) -> Redirect:
-    rotated = await visit.services.endpoints.rotate(visit.unit, visit.store.id, visit.id, visit.now)
+    endpoints = visit.services.endpoints
+    # Or two tabs could both confirm a first rotation.
+    await visit.unit.lock(f"endpoints {visit.store.id}")
+    visit.confirm(
+        _question_of_rotating(await endpoints.find(visit.unit, visit.store.id, visit.id), visit.now)
+    )
+    rotated = await endpoints.rotate(visit.unit, visit.store.id, visit.id, visit.now)
     visit.audit(f"Rotated the secret of the webhook endpoint at {rotated.url}")
     if rotated.format == "coldtill":
         return _secret_of(rotated, "It has taken over already, so give it to your shop now.")
@@ -67,6 +75,14 @@ async def rotate_secret(visit: Visit) -> Redirect:
 @pages.post("/webhooks/{id}/delete", "owner", endpoint_list)
 async def delete_endpoint(visit: Visit) -> Redirect:
     endpoint = await visit.services.endpoints.find(visit.unit, visit.store.id, visit.id)
+    visit.confirm(
+        Confirmation(
+            "Delete this endpoint?",
+            {"Endpoint": endpoint.url},
+            "Its waiting deliveries are dropped, and it hears of no more payments.",
+            "Delete the endpoint",
+        )
+    )
     await visit.services.endpoints.delete(visit.unit, visit.store.id, visit.id, visit.now)
     visit.audit(f"Deleted the webhook endpoint at {endpoint.url}")
     return Redirect("/webhooks", "removed")
@@ -76,6 +92,24 @@ async def delete_endpoint(visit: Visit) -> Redirect:
 async def send_test(visit: Visit) -> Redirect:
     await visit.services.endpoints.send_test(visit.unit, visit.store, visit.id, visit.now)
     return Redirect(f"/deliveries?endpoint={visit.id}")
+
+
+def _question_of_rotating(endpoint: EndpointObject, now: datetime) -> Confirmation:
+    facts, ends = {"Endpoint": endpoint.url}, endpoint.old_secret_expires_at
+    if endpoint.format == "coldtill":
+        consequence = (
+            "The new secret takes over at once. Your shop refuses webhooks until it has it."
+        )
+    elif ends and ends > now:
+        facts["The secret before the present one"] = f"Signs until {ends:%Y-%m-%d %H:%M} UTC"
+        consequence = (
+            "That earlier secret stops at once, so make sure that your shop has the present one."
+        )
+    else:
+        consequence = (
+            "The present secret signs as well for a while. Give your shop the new one by then."
+        )
+    return Confirmation("Make a new secret?", facts, consequence, "Rotate the secret")
 
 
 def _secret_of(endpoint: EndpointWithSecret, advice: str) -> Redirect:

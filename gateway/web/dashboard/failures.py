@@ -2,7 +2,8 @@
 
 from gateway.clearing.engine import failures
 from gateway.clearing.engine.failures import FailureStatus
-from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+from gateway.web.dashboard.payout_facts import facts_of_payout
+from gateway.web.dashboard.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
 
 pages = Pages()
 
@@ -21,6 +22,14 @@ async def review(visit: Visit) -> View:
 @pages.post("/failures/{id}/retry", "operator", review)
 async def retry(visit: Visit) -> Redirect:
     failure = await failures.retry(visit.unit, visit.store.id, visit.id, visit.account.email)
+    facts = {"Step": failure.step, "It failed with": failure.message}
+    consequence = "The step runs again, and may repeat a call to another service."
+    is_payout = failure.kind in ("refund", "payout")
+    if payout_id := failure.flow_id if is_payout else failure.context.get("payout_id"):
+        payout = await visit.services.payouts.find(visit.unit, visit.store.id, payout_id)
+        facts = await facts_of_payout(visit, payout) | facts
+        consequence = "This can send the money. Make sure that it has not been paid in another way."
+    visit.confirm(Confirmation("Retry this step?", facts, consequence, "Retry it"))
     visit.audit(f"Retried step {failure.step} of {failure.flow_id}")
     return Redirect("/failures", "retrying")
 

@@ -11,7 +11,7 @@ from gateway.processes.instance_views import HistoryEntry
 from gateway.processes.moves import MAX_VISITS
 from gateway.processes.moving import InstanceStatus
 from gateway.web.dashboard.processes import Marks, actor_of
-from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit, whole
+from gateway.web.dashboard.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit, whole
 
 pages = Pages(needs_processes=True)
 
@@ -76,6 +76,10 @@ async def resume(visit: Visit) -> Redirect:
 async def cancel(visit: Visit) -> Redirect:
     reason = visit.required("reason")
     await instances.cancel(visit.unit, visit.store.id, visit.id, actor_of(visit), reason, visit.now)
+    instance = await instance_views.find_instance(visit.unit, visit.store.id, visit.id)
+    facts = {"Process": instance.process, "Started by": instance.started_by, "Why": reason}
+    consequence = "It cannot go on again. Its tasks are withdrawn, and what it has done stays done."
+    visit.confirm(Confirmation("Cancel this instance?", facts, consequence, "Cancel the instance"))
     visit.audit(f"Cancelled the instance {visit.id}: {reason}")
     return Redirect(f"/instances/{visit.id}")
 

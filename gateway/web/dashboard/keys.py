@@ -38,4 +38,4 @@ async def revoke_key(visit: Visit) -> Redirect:
     consequence = "Whatever uses it stops working, and it cannot be brought back."
     visit.confirm(Confirmation("Revoke this key?", facts, consequence, "Revoke the key"))
     visit.audit(f"Revoked the API key {key.name} ({key.id})")
-    return Redirect("/settings/keys", "removed")
+    return Redirect("/settings/keys", "revoked")

@@ -1,6 +1,6 @@
 """Payment links."""
 
-from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
 
 pages = Pages()
 
@@ -25,5 +25,13 @@ async def create_link(visit: Visit) -> Redirect:
 @pages.post("/links/{id}/deactivate", "operator", link_list)
 async def deactivate_link(visit: Visit) -> Redirect:
     link = await visit.services.links.deactivate(visit.unit, visit.store, visit.id)
+    visit.confirm(
+        Confirmation(
+            "Turn this link off?",
+            {"Title": link.title, "Link": link.url},
+            "It cannot be turned on again. Payments that it has made stay open.",
+            "Turn it off",
+        )
+    )
     visit.audit(f"Turned off the payment link {link.title}")
     return Redirect("/links", "saved")

@@ -5,6 +5,7 @@ from datetime import timedelta
 from gateway.chain import checks
 from gateway.clearing import timeline
 from gateway.core.errors import Invalid, NotFound
+from gateway.core.money import unmistakable
 from gateway.core.validation import convert
 from gateway.infra.event_feed import read_payment_feed
 from gateway.payments import listing
@@ -15,7 +16,15 @@ from gateway.payments.view import PaymentObject
 from gateway.web import inputs
 from gateway.web.dashboard.export import csv_of_payments
 from gateway.web.dashboard.timeline import timeline_of
-from gateway.web.dashboard.visit import PAGE_SIZE, Download, Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import (
+    PAGE_SIZE,
+    Confirmation,
+    Download,
+    Pages,
+    Redirect,
+    View,
+    Visit,
+)
 from gateway.webhooks.deliveries import list_deliveries
 
 pages = Pages()
@@ -64,8 +73,11 @@ async def payment_page(visit: Visit) -> View:
     )
     money = await load_refundable(unit, store_id, visit.id)
     states = await timeline.timeline_of(unit, money.payment)
+    check_id = visit.query.get("check")
     return View(
         "payment.html",
+        tx_check=check_id and await checks.find_check(unit, store_id, check_id),
+        has_webhooks_to_go=any(each.status in ("pending", "held") for each in deliveries),
         is_refundable=not money.payment.awaits_fast_money
         and any(amount > 0 for amount in money.left.values()),
         refunds=money.holds,
@@ -80,7 +92,17 @@ async def payment_page(visit: Visit) -> View:
 
 @pages.post("/payments/{id}/cancel", "operator", payment_page)
 async def cancel_payment(visit: Visit) -> Redirect:
+    payment = await _payment(visit)
     await visit.services.payments.cancel(visit.unit, visit.store.id, visit.id, visit.now)
+    facts = {
+        "Amount": f"{unmistakable(payment.amount)} {payment.currency}",
+        "Order": payment.invoice_id or payment.description or payment.reference_id,
+        "Paid so far": f"{unmistakable(payment.filled_amount)} {payment.currency}",
+    }
+    consequence = (
+        "It cannot be opened again. Money that has come, or still comes, opens a follow-up."
+    )
+    visit.confirm(Confirmation("Cancel this payment?", facts, consequence, "Cancel the payment"))
     visit.audit(f"Cancelled payment {visit.id}")
     return Redirect(f"/payments/{visit.id}", "cancelled")
 
@@ -90,11 +112,11 @@ async def check_transaction(visit: Visit) -> Redirect:
     await _payment(visit)
     network = visit.services.catalog.named(visit.required("network"))
     tx_hash = network.read_tx_hash(visit.required("tx_hash"))
-    await checks.request_check(
+    check = await checks.request_check(
         visit.unit, visit.store.id, network.name, tx_hash, visit.id, visit.now
     )
     visit.audit(f"Had transaction {tx_hash} checked")
-    return Redirect(f"/payments/{visit.id}", "checking")
+    return Redirect(f"/payments/{visit.id}?check={check.id}")
 
 
 async def _payment(visit: Visit) -> PaymentObject:

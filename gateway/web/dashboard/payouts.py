@@ -7,13 +7,14 @@ from gateway.clearing.payouts import hot_wallet, recording, repeats
 from gateway.clearing.payouts.model import Payout, Requester, load_payout
 from gateway.clearing.payouts.refund_terms import RefundOrder
 from gateway.clearing.payouts.service import PayoutOrder
-from gateway.clearing.payouts.view import PayoutObject, newest_payouts
+from gateway.clearing.payouts.view import newest_payouts
 from gateway.core.errors import Conflict
 from gateway.core.money import from_base_units, plain
 from gateway.core.validation import convert
 from gateway.payments.follow_ups import find_follow_up
 from gateway.payments.model import PAID
 from gateway.payments.refunds import load_refundable
+from gateway.web.dashboard.payout_facts import facts_of_payout, name_in_book
 from gateway.web.dashboard.visit import (
     PAGE_SIZE,
     Confirmation,
@@ -62,7 +63,7 @@ async def create_payout(visit: Visit) -> Redirect:
     order = convert(fields | {"amount": _amount(visit, fields)}, PayoutOrder)
     payouts = visit.services.payouts
     payout = await payouts.pay_out(visit.unit, visit.store, order, _requester(visit), visit.now)
-    facts = await _facts(visit, payout)
+    facts = await facts_of_payout(visit, payout)
     visit.confirm(Confirmation("Make this payout?", facts, _WHAT_FOLLOWS[payout.state], "Pay out"))
     visit.audit(f"Asked for {payout.summary}")
     return Redirect(f"/payouts/{payout.id}", "created")
@@ -107,7 +108,7 @@ async def payout_page(visit: Visit) -> View:
     return View(
         "money/payout.html",
         payout=payout,
-        payee=await _name_in_book(visit, payout),
+        payee=await name_in_book(visit, payout),
         history=await flows.history(unit, [payout.id]),
         is_in_review=bool(await failures.unresolved(unit, [payout.id, stored.sending_id])),
         is_doubted=stored.doubted_at_retry is not None,
@@ -121,7 +122,7 @@ async def payout_page(visit: Visit) -> View:
 async def approve(visit: Visit) -> Redirect:
     payouts, account_id = visit.services.payouts, visit.account.id
     payout = await payouts.approve(visit.unit, visit.store.id, visit.id, account_id, visit.now)
-    facts = await _facts(visit, payout) | {"Asked for by": payout.requested_by}
+    facts = await facts_of_payout(visit, payout) | {"Asked for by": payout.requested_by}
     question, follows = f"Approve this {payout.kind}?", _WHAT_FOLLOWS[payout.state]
     visit.confirm(Confirmation(question, facts, follows, "Approve", asks_code=True))
     visit.audit(f"Approved {payout.summary}")
@@ -140,7 +141,7 @@ async def cancel(visit: Visit) -> Redirect:
     follows = "The money that is set aside for it is released. It cannot be taken up again."
     if before.state == "AWAITING_WALLET":
         follows += f" Go on only if your wallet has not sent it. {before.detail or ''}"
-    facts, button = await _facts(visit, payout), f"{verb} {payout.kind}"
+    facts, button = await facts_of_payout(visit, payout), f"{verb} {payout.kind}"
     visit.confirm(Confirmation(f"{verb} this {payout.kind}?", facts, follows, button))
     visit.audit(f"Cancelled {payout.summary}: {why}")
     return Redirect(f"/payouts/{visit.id}", f"payout-{payout.failure_code}")
@@ -153,7 +154,7 @@ async def record_as_paid(visit: Visit) -> Redirect:
     (payout,) = await payouts.show(unit, [stored])
     network = visit.services.catalog.named(payout.network)
     tx_hash = network.read_tx_hash(visit.required("tx_hash"))
-    facts = await _facts(visit, payout) | {"Transaction": tx_hash}
+    facts = await facts_of_payout(visit, payout) | {"Transaction": tx_hash}
     follows = "If the chain bears that out, it is booked as paid and is not sent again."
     if stored.address and not network.is_swept:
         if (output := await recording.output_in(unit, stored, tx_hash)) is None:
@@ -179,7 +180,7 @@ async def disown(visit: Visit) -> Redirect:
     network, who = visit.services.catalog.named(payout.network), visit.account.email
     repeat_id = visit.required("payment")
     repeat = await repeats.disown(visit.unit, network, payout.id, repeat_id, who, visit.now)
-    facts = await _facts(visit, payout)
+    facts = await facts_of_payout(visit, payout)
     facts |= {"Amount": f"{plain(repeat.amount)} {payout.asset}", "Transaction": repeat.tx_hash}
     follows = "It is taken out of your books. Go on only if your wallet's history lacks it."
     visit.confirm(Confirmation("Did somebody else send this?", facts, follows, "Take it out"))
@@ -191,28 +192,11 @@ async def disown(visit: Visit) -> Redirect:
 async def renew_link(visit: Visit) -> Redirect:
     payouts = visit.services.payouts
     url = await payouts.renew_claim_url(visit.unit, visit.store.id, visit.id, _requester(visit))
-    facts = await _facts(visit, await payouts.find(visit.unit, visit.store.id, visit.id))
+    facts = await facts_of_payout(visit, await payouts.find(visit.unit, visit.store.id, visit.id))
     follows = "The link that the payer has now stops working."
     visit.confirm(Confirmation("Make a new claim link?", facts, follows, "Make a new link"))
     visit.audit(f"Made a new claim link for refund {visit.id}")
     return _claim_link(visit.id, url)
-
-
-async def _facts(visit: Visit, payout: PayoutObject) -> dict[str, str]:
-    """Its worth is left out, as a price that moves would void the confirmation."""
-    network, name = visit.services.catalog.get(payout.network), await _name_in_book(visit, payout)
-    return {
-        "Amount": f"{payout.amount} {payout.asset}",
-        "Network": network.title if network else payout.network,
-        "To": payout.address or "Whoever opens the claim link",
-        **({"Address book": name or "Not in it"} if payout.kind == "payout" else {}),
-    }
-
-
-async def _name_in_book(visit: Visit, payout: PayoutObject) -> str | None:
-    book = await hot_wallet.address_book(visit.unit, visit.store.id)
-    labels = {(each.network, each.address): each.label for each in book}
-    return labels.get((payout.network, payout.address or ""))
 
 
 async def _wallets_side(visit: Visit, payout: Payout) -> dict[str, object] | None:

@@ -4,7 +4,7 @@ import re
 
 from gateway.processes import credentials, screening, teams
 from gateway.stores.authority import workers_of
-from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
 from gateway.web.problems import MAX_BODY_BYTES
 
 pages = Pages(needs_processes=True)
@@ -35,6 +35,14 @@ async def save_team(visit: Visit) -> Redirect:
 @pages.post("/process-setup/teams/{id}/remove", "owner", setup_page)
 async def remove_team(visit: Visit) -> Redirect:
     team = await teams.remove_team(visit.unit, visit.store.id, visit.id)
+    visit.confirm(
+        Confirmation(
+            "Remove this team?",
+            {"Team": team.name},
+            "Only owners can then do the tasks that name it.",
+            "Remove the team",
+        )
+    )
     visit.audit(f"Removed the team {team.name}")
     return Redirect("/process-setup", "removed")
 
@@ -53,6 +61,14 @@ async def add_addresses(visit: Visit) -> Redirect:
 @pages.post("/process-setup/addresses/{id}/remove", "owner", setup_page)
 async def remove_address(visit: Visit) -> Redirect:
     removed = await screening.remove_address(visit.unit, visit.store.id, visit.id)
+    visit.confirm(
+        Confirmation(
+            "Take this address off the list?",
+            {"Address": removed.address, "Listed because": removed.reason},
+            "Screening lets it pass from now on.",
+            "Take it off",
+        )
+    )
     visit.audit(f"Took the address {removed.address} off the list")
     return Redirect("/process-setup", "removed")
 
@@ -70,5 +86,13 @@ async def save_credential(visit: Visit) -> Redirect:
 @pages.post("/process-setup/credentials/{id}/remove", "owner", setup_page)
 async def remove_credential(visit: Visit) -> Redirect:
     removed = await credentials.remove_credential(visit.unit, visit.store.id, visit.id)
+    visit.confirm(
+        Confirmation(
+            "Remove this credential?",
+            {"Service": removed.origin, "Header": removed.header},
+            "Calls to that service go without it, and the gateway keeps no copy.",
+            "Remove the credential",
+        )
+    )
     visit.audit(f"Removed a credential for {removed.origin}")
     return Redirect("/process-setup", "removed")

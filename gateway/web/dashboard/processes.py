@@ -5,8 +5,9 @@ from collections import defaultdict
 from gateway.core.errors import Invalid
 from gateway.processes import analytics, definitions, instances, library
 from gateway.processes.authority import Actor
+from gateway.processes.safe_xml import xml_text
 from gateway.web import inputs
-from gateway.web.dashboard.visit import Download, Pages, Redirect, View, Visit, whole
+from gateway.web.dashboard.visit import Confirmation, Download, Pages, Redirect, View, Visit, whole
 
 pages = Pages(needs_processes=True)
 
@@ -78,8 +79,14 @@ async def export_process(visit: Visit) -> Download:
 @pages.post("/processes/{id}/import", "owner", process_page, takes_upload=True)
 async def replace_draft(visit: Visit) -> Redirect:
     unit, store_id = visit.unit, visit.store.id
-    await definitions.find_definition(unit, store_id, visit.id)
-    saved = await definitions.save_draft(unit, store_id, visit.id, _file(visit), None, visit.now)
+    replaced = await definitions.find_definition(unit, store_id, visit.id)
+    # A browser does not send the file again with the confirmation, so it waits in the form.
+    xml = visit.form["xml"] if visit.confirmed else xml_text(_file(visit))
+    visit.form = {"xml": xml}
+    saved = await definitions.save_draft(unit, store_id, visit.id, xml, None, visit.now)
+    facts = {"Process": replaced.name, "Revision": str(replaced.revision), "With": saved.name}
+    consequence = "What the draft has that no version has is lost. Export it first to keep a copy."
+    visit.confirm(Confirmation("Replace the draft?", facts, consequence, "Replace the draft"))
     visit.audit(f"Changed the draft of the process {saved.name} ({saved.id})")
     return Redirect(f"/processes/{visit.id}", "saved")
 
@@ -97,6 +104,14 @@ async def publish(visit: Visit) -> Redirect:
 @pages.post("/processes/{id}/unpublish", "owner", process_page)
 async def unpublish(visit: Visit) -> Redirect:
     draft = await definitions.unpublish(visit.unit, visit.store.id, visit.id, visit.now)
+    visit.confirm(
+        Confirmation(
+            "Take this process back to draft?",
+            {"Process": draft.name},
+            "Events start no instances of it from now on. Those that have started go on.",
+            "Back to draft",
+        )
+    )
     visit.audit(f"Took the process {draft.name} back to draft")
     return Redirect(f"/processes/{visit.id}", "unpublished")
 
@@ -104,6 +119,14 @@ async def unpublish(visit: Visit) -> Redirect:
 @pages.post("/processes/{id}/delete", "owner", process_page)
 async def delete(visit: Visit) -> Redirect:
     deleted = await definitions.delete_definition(visit.unit, visit.store.id, visit.id)
+    visit.confirm(
+        Confirmation(
+            "Delete this process?",
+            {"Process": deleted.name, "Revision": str(deleted.revision)},
+            "The draft is gone for good.",
+            "Delete the process",
+        )
+    )
     visit.audit(f"Deleted the process {deleted.name}")
     return Redirect("/processes", "removed")
 
@@ -114,6 +137,14 @@ async def start(visit: Visit) -> Redirect:
     instance_id = await instances.start(
         visit.unit, visit.store.id, visit.id, variables, actor_of(visit), visit.now
     )
+    process = await definitions.find_definition(visit.unit, visit.store.id, visit.id)
+    facts = {
+        "Process": process.name,
+        "Version": str(process.version),
+        "Variables": visit.form.get("variables", "None"),
+    }
+    consequence = "Its steps act in your name, and can refund or pay out if it is drawn so."
+    visit.confirm(Confirmation("Start this process?", facts, consequence, "Start it"))
     return Redirect(f"/instances/{instance_id}", "started")
 
 

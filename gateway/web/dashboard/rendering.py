@@ -21,32 +21,34 @@ from gateway.web.problems import Problem
 
 DASHBOARD_STATIC = Path(__file__).parent / "static"
 
-# A link can carry only the name of a message, so nobody can put words on the page.
+# A link can carry only the name of a message, so nobody can put words on the page. Each says what
+# has happened, and so stays true. What is still to happen is for the page to show, as it stands.
 DONE = {
     "saved": "Saved.",
     "created": "Created.",
     "removed": "Removed.",
     "cancelled": "The payment is cancelled.",
-    "accepted": "Accepted as paid. The shop is being told.",
+    "accepted": "Accepted. The payment is now paid.",
     "closed": "The follow-up is closed.",
-    "resent": "It is being sent again.",
-    "all-resent": "The failed deliveries are being sent again.",
+    "resent": "It was put back in the queue. Its state and its attempts are below.",
+    "all-resent": "The failed deliveries were put back in the queue. Their states are below.",
     "some-resent": "The failed deliveries are queued again, but some are held. Each says why.",
     "none-resent": "There is no failed delivery that can be sent again.",
     "none-resent-since": "None that can be sent again has failed since that day.",
-    "checking": "The watcher is looking at that transaction. Any money it finds will show here.",
-    "wallet": "The wallet is saved. Its network is offered as soon as the watcher has checked it.",
+    "revoked": "The key is revoked.",
+    "wallet": "The wallet is saved. The overview shows whether its network takes payments.",
     "wallet-still-paid": "The wallet is saved. Some payments to the old one stay open, as a "
     "deposit is on its way or a network is not up to date. They are cancelled once that is over.",
     "decision-published": "Published. It decides from now on.",
-    "experiment-started": "The experiment is running.",
+    "experiment-started": "The experiment has started.",
     "adopted": "The experiment is over, and that variant decides for all.",
     "published": "Published. New instances start on this version.",
     "unpublished": "It is a draft again. The instances that have started go on.",
     "started": "The instance has started.",
     "taken": "The task is yours.",
     "task-done": "The task is done.",
-    "sweeping": "A sweep is being made of all that is worth more than its fee.",
+    "task-rejected": "The task is rejected.",
+    "sweeping": "The sweep was queued. Whatever is still unswept is listed below, with the reason.",
     "own_wallet_resumed": "Payouts are resumed.",
     "resumed": "Payouts are resumed. Any that were unsent are in Failure review.",
     "approved": "Approved.",
@@ -54,7 +56,7 @@ DONE = {
     "payout-rejected": "It is rejected.",
     "recorded": "The transaction is recorded.",
     "disowned": "That payment is out of your books.",
-    "retrying": "The step is being run again. The entry comes back if that fails.",
+    "retrying": "The step was queued again. Its entry stays here until it has succeeded.",
     "failure-closed": "The entry is closed. Nothing was moved.",
     "joined": "You are in the team. Sign in to go on.",
     "password": "Your password is changed, and you are signed out everywhere else.",

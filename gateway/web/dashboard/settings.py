@@ -7,7 +7,7 @@ from gateway.payments.allowances import review_waiting_payments, usd_at_risk
 from gateway.payments.orders import MAX_LIFETIME_SECONDS
 from gateway.stores import fast_limits, logos, store_settings
 from gateway.stores.stores import NewStore
-from gateway.web.dashboard.visit import Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import Confirmation, Pages, Redirect, View, Visit
 
 pages = Pages()
 
@@ -93,6 +93,14 @@ async def save_logo(visit: Visit) -> Redirect:
 
 @pages.post("/settings/logo/remove", "owner", settings_form)
 async def remove_logo(visit: Visit) -> Redirect:
+    visit.confirm(
+        Confirmation(
+            "Remove the logo?",
+            {"Store": visit.store.name},
+            "The gateway keeps no copy of it.",
+            "Remove the logo",
+        )
+    )
     await logos.set_logo(visit.unit, visit.store.id, None)
     visit.audit("Removed the logo")
     return Redirect("/settings", "removed")

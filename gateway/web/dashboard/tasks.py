@@ -5,12 +5,11 @@ from contextlib import suppress
 from gateway.core.errors import NotFound
 from gateway.core.money import read_typed
 from gateway.processes import tasks
-from gateway.processes.forms import read_answers
 from gateway.processes.task_actions import APPROVE, TaskActions
 from gateway.processes.teams import members_of_team, team_names
-from gateway.stores import two_step
+from gateway.web.dashboard.payout_facts import facts_of_payout
 from gateway.web.dashboard.processes import actor_of
-from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, View, Visit
+from gateway.web.dashboard.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
 
 pages = Pages(needs_processes=True)
 
@@ -62,13 +61,28 @@ async def complete(visit: Visit) -> Redirect:
     for field in task.form:
         if field.type == "number" and field.name in given:
             given[field.name] = f"{read_typed(field.name, given[field.name], signed=True):f}"
-    note = _note(visit)
-    if signs := bool(task.signs) and decision == APPROVE:
-        # First, as a code works only once.
-        read_answers(task.form, given)
-        code, vault = visit.required("code"), visit.services.vault
-        await two_step.check_code(unit, vault, visit.account, code, visit.address, visit.now)
+    note, signs = _note(visit), bool(task.signs) and decision == APPROVE
+    # The code is checked with the confirmation, without which none of this stands.
     await _actions(visit).complete(decision, given, note, code_was_checked=signs)
+    facts = {"Task": task.name} | ({"Decision": decision} if decision else {})
+    if payout_id := task.signs or task.about:
+        with suppress(NotFound):
+            payout = await visit.services.payouts.find(unit, visit.store.id, payout_id)
+            facts |= await facts_of_payout(visit, payout)
+    # With a prefix, so that no label from a diagram can stand in for a fact of ours.
+    facts |= {
+        f"Your answer: {field.label}": given.get(field.name, "Left empty") for field in task.form
+    }
+    consequence = (
+        "It is approved in your name, and may be sent at once."
+        if signs
+        else "Your answer cannot be changed, and what waits for it goes on at once."
+    )
+    visit.confirm(
+        Confirmation(
+            "Complete this task?", facts, consequence, "Complete the task", asks_code=signs
+        )
+    )
     return Redirect("/tasks", "task-done")
 
 
@@ -92,8 +106,18 @@ async def escalate(visit: Visit) -> Redirect:
 
 @pages.post("/tasks/{id}/reject", "operator", task_page)
 async def reject(visit: Visit) -> Redirect:
-    await _actions(visit).reject(visit.required("reason"))
-    return Redirect(f"/tasks/{visit.id}", "saved")
+    task = await tasks.find_task(visit.unit, visit.store.id, visit.id)
+    reason = visit.required("reason")
+    await _actions(visit).reject(reason)
+    visit.confirm(
+        Confirmation(
+            "Reject this task?",
+            {"Task": task.name, "Why": reason},
+            "It cannot be opened again. An instance whose diagram does not provide for this fails.",
+            "Reject the task",
+        )
+    )
+    return Redirect(f"/tasks/{visit.id}", "task-rejected")
 
 
 def _actions(visit: Visit) -> TaskActions:

@@ -4,7 +4,15 @@ from gateway.core.errors import Invalid
 from gateway.infra.alerts import raise_alert
 from gateway.stores import audit, team
 from gateway.stores.api_keys import working_keys
-from gateway.web.dashboard.visit import PAGE_SIZE, Pages, Redirect, Secret, View, Visit
+from gateway.web.dashboard.visit import (
+    PAGE_SIZE,
+    Confirmation,
+    Pages,
+    Redirect,
+    Secret,
+    View,
+    Visit,
+)
 
 pages = Pages()
 
@@ -49,8 +57,16 @@ async def change_role(visit: Visit) -> Redirect:
 
 @pages.post("/settings/team/{id}/remove", "owner", team_page)
 async def remove_member(visit: Visit) -> Redirect:
-    await visit.confirm_password()
     member = await team.change_member(visit.unit, visit.store.id, visit.id, None)
+    visit.confirm(
+        Confirmation(
+            "Remove them from the team?",
+            {"Member": member.email, "Role": member.role.capitalize()},
+            "They lose the store at once. API keys that they made go on working.",
+            "Remove from the team",
+            asks_password=True,
+        )
+    )
     await _announce(visit, member, f"Removed {member.email} from the team")
     if member.id == visit.account.id:
         visit.found_store = None
@@ -61,6 +77,14 @@ async def remove_member(visit: Visit) -> Redirect:
 @pages.post("/settings/invitations/{id}/remove", "owner", team_page)
 async def withdraw_invitation(visit: Visit) -> Redirect:
     invitation = await team.remove_invitation(visit.unit, visit.store.id, visit.id)
+    visit.confirm(
+        Confirmation(
+            "Withdraw this invitation?",
+            {"Invited": invitation.email, "Role": invitation.role.capitalize()},
+            "Its link stops working.",
+            "Withdraw it",
+        )
+    )
     visit.audit(f"Withdrew the invitation of {invitation.email}")
     return Redirect("/settings/team", "removed")
 

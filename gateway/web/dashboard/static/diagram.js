@@ -120,4 +120,6 @@ async function showViewer(frame) {
   fitFrame();
 }
 
-document.querySelectorAll(".viewer").forEach(showViewer);
+const showViewers = () => document.querySelectorAll(".viewer").forEach(showViewer);
+document.addEventListener("updated", showViewers);
+showViewers();

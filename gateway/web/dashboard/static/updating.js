@@ -6,7 +6,11 @@
   const edited = new WeakSet();
   let isPressed = false;
 
-  const contentOf = (page) => page.querySelector(".frame").innerHTML.replace(/name="once" value="\w+"/g, "");
+  function contentOf(page) {
+    for (const each of page.querySelectorAll("noscript")) each.remove();
+    return page.querySelector(".frame")?.innerHTML.replace(/name="once" value="\w+"/g, "");
+  }
+
   const nameOfControl = (control) =>
     [control.form && nameOfForm(control.form), control.name, control.type === "radio" && control.value].join();
   const nameOfFold = (fold) => {
@@ -44,7 +48,7 @@
   }
 
   async function keepUp() {
-    let shown = null;
+    let shown = contentOf(document);
     for (let turn = 0; document.querySelector("[data-waits]"); turn += 1) {
       await new Promise((resume) => setTimeout(resume, turn < 60 ? 2000 : 10_000));
       const fresh = !document.hidden && (await fetchPage().catch(() => null));
