@@ -1,11 +1,18 @@
+# Each worker keeps its tally on a volume of its own, so the ceilings hold for each of them.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: tillwatch-worker
 spec:
   replicas: 2
-  strategy:
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  serviceName: tillwatch-worker
+  podManagementPolicy: Parallel
+  volumeClaimTemplates:
+    - metadata: {name: tally}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 1Gi}
   selector:
     matchLabels: {app: tillwatch, role: worker}
   template:
@@ -17,6 +24,7 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
+        fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1
@@ -51,6 +59,7 @@ spec:
           securityContext: *confined
           volumeMounts:
             - {name: scratch, mountPath: /tmp}
+            - {name: tally, mountPath: /data/tally}
           ports:
             - {name: monitoring, containerPort: 9464}
           startupProbe:

@@ -11,6 +11,7 @@ from gateway.clearing.sending import moves, sendings
 from gateway.clearing.sending.funds import FundsWatch
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.sweeps.sweeper import Sweeper
+from gateway.clearing.withdrawals.succession import empty_retired_wallets
 from gateway.core import clock
 from gateway.infra.passing import will_pass
 from gateway.networks.network import Network
@@ -25,6 +26,7 @@ class _News(Struct):
     is_reorged: bool
     has_new_money: bool
     has_moves: bool
+    retired_wallets: int
     confirmed_height: int | None
 
 
@@ -35,6 +37,7 @@ class Treasurer:
         self._nodes = signing.nodes.get(network.name)
         self._funds = FundsWatch(signing, self._nodes) if self._nodes else None
         self._next_round_at = self._full_round_at = 0.0
+        self._retired_wallets = 0
 
     async def make_round(self) -> bool:
         try:
@@ -57,6 +60,7 @@ class Treasurer:
                            SELECT FROM holding WHERE network = %(name)s AND is_new
                        ) AS has_new_money,
                        EXISTS (SELECT {moves.DUE}) AS has_moves,
+                       (SELECT count(retired_at) FROM signer) AS retired_wallets,
                        (SELECT confirmed_height FROM tip WHERE network = %(name)s)
                 """,
                 name=self._network,
@@ -65,6 +69,8 @@ class Treasurer:
                 await sendings.reopen_undone(unit, self._network, clock.now())
             elif not self._settings.is_swept:
                 await repeats.book_next(unit, self._settings, clock.now())
+        if news.retired_wallets != self._retired_wallets:
+            self._retired_wallets, self._full_round_at = news.retired_wallets, 0.0
         now = time.monotonic()
         if self._nodes is None or self._funds is None or now < self._next_round_at:
             return
@@ -78,6 +84,8 @@ class Treasurer:
                 await sendings.look_again_at_unknown(unit, self._network)
         if is_full_round or news.has_moves or self._funds.is_due(news.confirmed_height):
             try:
+                if news.retired_wallets:
+                    await empty_retired_wallets(self._signing.database, self._nodes)
                 await self._funds.look(is_funded=news.has_moves)
             except NodeError as error:
                 # The watcher reports a node that is down.

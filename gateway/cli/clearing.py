@@ -9,10 +9,12 @@ from gateway.clearing.payouts.service import Payouts
 from gateway.clearing.sending import signers
 from gateway.clearing.sending.ceiling import Ceiling
 from gateway.clearing.sending.machine import Sendings
+from gateway.clearing.sending.retiring import retire_old_wallets
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.settlements import intake
 from gateway.clearing.settlements.machine import Settling
 from gateway.clearing.treasurer import Treasurer
+from gateway.clearing.withdrawals.machine import Withdrawing
 from gateway.cli.runtime import Runtime
 from gateway.core import clock
 from gateway.infra.outbound import HttpClient
@@ -44,6 +46,7 @@ class Clearing:
             Sendings(signing, catalog),
             Paying("refund", payouts, signing),
             Paying("payout", payouts, signing),
+            Withdrawing(signing),
         ]
         # By topic. Each says whether it has more to do.
         self.loops: dict[str, Loop] = {intake.TOPIC: partial(intake.take_in, database, catalog)}
@@ -60,6 +63,7 @@ class Clearing:
         await self._database.run(lambda unit: signers.check_signing_key(unit, self.vault))
 
     async def make_keys(self) -> None:
+        await self._database.run(lambda unit: retire_old_wallets(unit, self.vault, clock.now()))
         await self._database.run(
             lambda unit: signers.make_missing_keys(unit, self.vault, clock.now())
         )

@@ -20,6 +20,11 @@ def run_rotate_keys(config: Path | None, names: Sequence[KeyName]) -> None:
     settings, catalog = configure(config, "rotate-keys")
     with database_url(settings) as url:
         run_with(settings, catalog, url, partial(_rotate, names))
+    if "signing" in names:
+        click.echo(
+            "The gas and hot wallets get new addresses, and the worker moves their money there. "
+            "Balances shows both."
+        )
     click.echo(
         "\nNext:\n"
         "  1. Run tillwatch backup, and move the file away. No earlier backup has the new keys.\n"

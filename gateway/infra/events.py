@@ -62,6 +62,8 @@ EVENT_TYPES = (
     "alert.transaction_stuck",
     "alert.unmatched_money",
     "alert.wallet_changed",
+    "alert.wallet_replaced",
+    "alert.withdrawal_failed",
     "endpoint.test",
 )
 

@@ -138,6 +138,25 @@ def test_an_open_claim_page_says_that_its_refund_was_cancelled(treasury, open_pa
     shoot(payer, "claim-cancelled-german")
 
 
+def test_an_owner_takes_back_the_gas_and_sees_it_arrive_without_reloading(treasury, visit, shoot):
+    shop = treasury.add_store()
+    treasury.until_booked(shop, "ETH", gas_wallet=1)
+    page = visit(add_person(treasury.gateway, shop, signed_in=False))
+    go(page, "Balances")
+    page.get_by_label("Send to the cold wallet").select_option("gas:ETH")
+    page.get_by_label("Amount").fill("0.25")
+    page.get_by_label("Amount").press("Enter")
+    expect(page.locator("#facts")).to_contain_text(
+        re.compile(f"0.25 ETH from the gas wallet.*Dev chain A.*{shop.cold}", re.S)
+    )
+    shoot(page, "withdrawal-confirmation")
+    page.get_by_label("Your password").fill(PASSWORD)
+    page.get_by_role("button", name="Send it").dblclick()
+    treasury.mining_until(page.get_by_text(re.compile(r"Sent:\s+0.25 ETH")).count)
+    shoot(page, "balances-withdrawn")
+    assert (treasury.held_by(shop.cold, "ETH"), treasury.sent_by(shop.gas)) == (Decimal("0.25"), 1)
+
+
 def test_a_litecoin_payout_is_paid_by_scanning_its_code(treasury, visit, shoot):
     shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
     payment, payee = shop.quoted("100", LITECOIN, "LTC"), litecoin.rpc("getnewaddress")

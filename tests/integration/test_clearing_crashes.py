@@ -8,11 +8,13 @@ import sys
 from collections import Counter
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import partial
 
 import httpx
 import pytest
 
 from gateway.clearing.payouts.service import Payouts
+from gateway.clearing.withdrawals import asking
 from gateway.cli.clearing import Clearing
 from gateway.cli.runtime import Runtime
 from gateway.core import clock
@@ -73,7 +75,14 @@ def do_business(treasury, shops, marks=None):
             )
         )
 
+    async def withdraw(shop, unit):
+        network = treasury.gateway.catalog["dev-a"]
+        shares = {each.key: each for each in await asking.shares_on(unit, shop.store_id, network)}
+        part = asking.part_of(shares["hot:USDC"], Decimal(5))
+        await asking.withdraw(unit, network, [part], shop.cold, clock.now())
+
     for shop in shops:
+        treasury.run(partial(withdraw, shop))
         shop.payee, shop.ltc_payee = new_address(), litecoin.rpc("getnewaddress")
         shop.overpaid = treasury.pay(shop, "100", paid="150")
         shop.in_ltc = shop.quoted("100", LITECOIN, "LTC")
@@ -150,7 +159,7 @@ def test_a_crash_at_any_point_of_any_step_ends_like_a_clean_run(
     for shop in shops:
         shop.second = treasury.approver(shop)
     do_business(treasury, [clean])
-    assert outcome(treasury, clean)[:3] == ([150, 930, 70, 0], 1, 2)
+    assert outcome(treasury, clean)[:3] == ([155, 925, 70, 0], 1, 3)
     document, events = clean.get("/openapi.json"), clean.items("/event")
     for family in ("settlement", "refund", "payout"):
         schema = body_schema(document["webhooks"][family]["post"]["requestBody"])

@@ -1,12 +1,17 @@
 """The gas and hot wallets under the default ceilings, against a database that lies."""
 
 import json
+import os
+import re
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
 from gateway.networks.evm import calls
 from tests.integration.test_payouts import attempts, order, swallow_broadcasts
+from tests.support.dashboard import PASSWORD, add_person, facts_in, text_of
+from tests.support.faulty_node import Fault
 from tests.support.treasury import new_address, running_treasury
 from tests.support.waiting import eventually
 
@@ -79,3 +84,129 @@ def test_nothing_in_the_database_raises_or_resets_the_ceiling(treasury, shop):
     assert (treasury.held_by(thief, "USDC"), treasury.held_by(thief, "ETH")) == (Decimal(1900), 0)
     told = ceiling_alerts(treasury, shop)
     assert len(told) == 3 and all("signing.daily_ceiling_usd" in each for each in told)
+
+
+def test_another_wallets_transaction_does_not_pass_for_one_that_is_already_paid(treasury, shop):
+    key, sql = os.urandom(32), treasury.gateway.sql
+    thief = treasury.know(shop, calls.address_of_key(key))
+    treasury.give(thief, "ETH", "1")
+    call = calls.transfer(treasury.gateway.catalog["dev-a"].assets["USDC"], thief, 5000 * 10**6)
+    decoy = calls.sign(key, 31337, 0, call, 200_000, calls.Fees(10**11, 10**10))
+    treasury.chain.send_raw(decoy.raw)
+    payout = shop.post("/payout", **order(thief, "5000"))
+    wait_for_detail(shop, payout, "never fit")
+
+    sql("UPDATE signer SET address = %s WHERE address = %s", thief, shop.hot)
+    sql("UPDATE payout SET paid_by = %s WHERE id = %s", decoy.hash, payout["id"])
+    wait_for_detail(shop, payout, "is not its key's")
+    assert attempts(treasury, payout) == []
+
+
+def withdraw(owner, what, **more):
+    return owner.post("~/balances/withdraw", network="dev-a", what=what, **more)
+
+
+def shows(treasury, owner, words):
+    page = partial(owner.read, "~/balances")
+    treasury.mining_until(lambda: words in page(), page)
+
+
+def id_on(owner, button):
+    return re.search(rf'value="(\w+)">{button}<', owner.get("~/balances").text)[1]
+
+
+def entries(shop, *kinds):
+    found = [each for each in shop.items("/ledger-entry") if each["kind"] in kinds]
+    return sorted((e["asset"], e["credit"], e["debit"], e["amount"]) for e in found)
+
+
+def assert_books_equal_the_chain(treasury, shop):
+    for asset in ("ETH", "USDC"):
+        held = {"hot_wallet": shop.hot, "gas_wallet": shop.gas}
+        treasury.until_booked(shop, asset, **{k: treasury.held_by(held[k], asset) for k in held})
+
+
+def test_all_can_go_to_a_listed_cold_wallet_and_to_no_other(treasury, shop):
+    owner, sql = add_person(treasury.gateway, shop), treasury.gateway.sql
+    treasury.give(shop.gas, "USDC", "7")
+    treasury.until_booked(shop, "USDC", gas_wallet="7")
+    assert "more than the wallet's 10000" in text_of(withdraw(owner, "hot:USDC", amount="10001"))
+
+    # Whoever writes the store's cold wallet decides what the page offers.
+    asked = withdraw(owner, "hot:USDC")
+    assert facts_in(asked)["To"] == shop.cold
+    assert "is wrong" in text_of(owner.confirm(asked, password="a guess"))
+    assert sql("SELECT FROM withdrawal WHERE store_id = %s", shop.store_id) == []
+    owner.confirm(withdraw(owner, "hot:USDC"), password=PASSWORD)
+    shows(treasury, owner, f"add {shop.cold} to signing.cold_wallets")
+    assert "already being sent" in text_of(withdraw(owner, "everything"))
+    owner.submit("~/balances/call-off", id=id_on(owner, "Call it off"))
+    # Nor does it pass for a wallet's successor.
+    owner.confirm(withdraw(owner, "hot:USDC"), password=PASSWORD)
+    with treasury.gateway.killed("worker"):
+        sql("UPDATE withdrawal SET recipient = NULL WHERE is_open AND store_id = %s", shop.store_id)
+        sql("UPDATE work SET due_at = now()")
+    shows(treasury, owner, "leads to no successor")
+    assert treasury.sent_by(shop.hot) == 0
+
+    # What waits for a wallet that has been replaced since is not sent.
+    owner.confirm(withdraw(owner, "hot:USDC"), password=PASSWORD)
+    sql("UPDATE wallet SET destination = %s WHERE store_id = %s", LISTED, shop.store_id)
+    shows(treasury, owner, "cold wallet was changed first")
+    asked = eventually(lambda: LISTED in (page := withdraw(owner, "everything")).text and page)
+    assert facts_in(asked)["Amount"].splitlines() == [
+        "2 ETH, all that the hot wallet has, less fees",
+        "10000 USDC, all that the hot wallet has",
+        "1 ETH, all that the gas wallet has, less fees",
+        "7 USDC, all that the gas wallet has",
+    ]
+    owner.confirm(asked, password=PASSWORD)
+    for asset in ("USDC", "ETH"):
+        treasury.until_booked(shop, asset, hot_wallet=0, gas_wallet=0)
+        treasury.until_booked(shop, asset, cold_wallet=treasury.held_by(LISTED, asset))
+    assert_books_equal_the_chain(treasury, shop)
+    assert treasury.held_by(LISTED, "USDC") == 10_007
+    assert [each[:3] for each in entries(shop, "transfer", "payout")] == [
+        (asset, wallet, "cold_wallet")
+        for asset in ("ETH", "USDC")
+        for wallet in ("gas_wallet", "hot_wallet")
+    ]
+
+
+@pytest.mark.parametrize("is_too_late", [False, True])
+def test_a_cancelled_payout_ends_as_the_chain_has_it(treasury, shop, is_too_late):
+    owner, payee = add_person(treasury.gateway, shop), treasury.know(shop, new_address())
+    treasury.node.on_call = swallow_broadcasts
+    payout = shop.post("/payout", **order(payee, "10"))
+    (_, _, original), *_ = eventually(lambda: attempts(treasury, payout))
+    sending_id = id_on(owner, "Cancel it")
+    asked = owner.post("~/balances/cancel", id=sending_id)
+    assert {"10 USDC", "Dev chain A", payee.lower()} < set(facts_in(asked).values())
+    owner.confirm(asked, password=PASSWORD)
+    assert "already being cancelled" in text_of(owner.post("~/balances/cancel", id=sending_id))
+    shows(treasury, owner, "Its cancellation waits for a block")
+    assert treasury.books(shop, "USDC")["reserved"] == "10"
+
+    if is_too_late:
+        treasury.chain.send_raw(original)
+    treasury.node.mend()
+    ended = treasury.until_state(shop, payout, "SUCCESS" if is_too_late else "FAILED")
+    assert ended["failure_code"] == (None if is_too_late else "chain_cancelled")
+    with pytest.raises(Fault, match="nonce too low"):
+        treasury.node.ask("eth_sendRawTransaction", [original])
+    assert (treasury.held_by(payee, "USDC"), treasury.sent_by(shop.hot)) == (10 * is_too_late, 1)
+    assert len(entries(shop, "payout")) == is_too_late
+    assert len(entries(shop, "network_fee")) == 1
+    assert_books_equal_the_chain(treasury, shop)
+
+
+def test_a_cancelled_sweep_is_made_anew(treasury, shop):
+    owner = add_person(treasury.gateway, shop)
+    treasury.node.on_call = swallow_broadcasts
+    payment = treasury.pay(shop, "100")
+    shows(treasury, owner, "Cancel it")
+    owner.submit("~/balances/cancel", id=id_on(owner, "Cancel it"), password=PASSWORD)
+    shows(treasury, owner, "Its cancellation waits for a block")
+    treasury.node.mend()
+    treasury.until_settled(shop, payment)
+    assert (treasury.held_by(shop.cold, "USDC"), treasury.sent_by(shop.gas)) == (100, 2)

@@ -73,7 +73,7 @@ def main(config, database_url, marks, point_of):
     while True:
         for _ in range(2 - running):
             if os.fork() == 0:
-                run_role(Path(config), "worker", worker.work)
+                run_role(Path(config), "worker", worker.work, signs=True)
                 os._exit(0)
         os.wait()
         running = 1

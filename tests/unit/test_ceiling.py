@@ -95,7 +95,7 @@ def test_a_rollups_fee_counts_and_a_test_network_has_ceilings_of_its_own(worker)
 
 
 def test_what_the_chain_already_has_is_no_credit_for_another_payee(worker):
-    assert worker.refusal(0, usdc(500), is_harmless=True) is None
+    assert worker.refusal(0, usdc(500), is_on_chain=True) is None
     assert worker.refusal(0, usdc(500), 1) is None
     assert worker.refusal(0, usdc(500, WALLET))
 

@@ -58,8 +58,6 @@ class WalletMoves:
             store_id = signer.store_id if signer else stores.get(recipient, "")
             source = self._roles.get((store_id, sender))
             target: WalletRole = signer.role if signer else "deposit"
-            if target == "gas" and asset != self._network.coin.symbol:
-                continue
             # What a gas or hot wallet sends is booked with its sending.
             if quantity(amount) and (source == "cold" or (signer and source is None)):
                 units, is_own = quantity(amount), source == "cold"

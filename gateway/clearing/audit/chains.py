@@ -92,25 +92,27 @@ async def audit_balances(database: Database, nodes: EvmNodes, block: Header) -> 
 async def _audit_own_wallets(database: Database, nodes: EvmNodes, report: Report) -> None:
     network, block = nodes.network, report.block
     async with database.unit() as unit:
-        wallets = await signers.signers_on(unit, network)
-    for signer in wallets:
-        nonce, name = await nodes.nonce(signer.address, block.hash), f"{signer.purpose} wallet"
+        lines = await funds.lines_on(unit, network)
+    for wallets in lines:
+        signer, name = wallets[0], f"{wallets[0].purpose} wallet"
+        nonces = {each.id: await nodes.nonce(each.address, block.hash) for each in wallets}
         async with database.unit() as unit:
-            state = await signers.lock_state(unit, signer.id, network.name)
-            booked = await funds.booked_at(unit, network, signer, block.height, nonce)
-        if signer.purpose == "hot" and nonce > state.known_nonce:
+            state, *_ = [await signers.lock_state(unit, each, network.name) for each in nonces]
+            booked = await funds.booked_at(unit, network, signer, block.height, nonces)
+        if signer.purpose == "hot" and nonces[signer.id] > state.known_nonce:
             report.faults.append(f"The {name} {signer.address} has sent unknown transactions.")
         if booked is None:
             report.checked.append(f"The {name} {signer.address} has transactions to be booked.")
             continue
-        for asset in funds.assets_of(signer, network):
+        for asset in network.assets.values():
             try:
-                (units,) = await nodes.balances(asset, [signer.address], block.hash)
+                held = await nodes.balances(asset, [each.address for each in wallets], block.hash)
             except Unreadable:
                 report.faults.append(
                     f"{asset.symbol} does not tell the balance of the {name} {signer.address}."
                 )
                 continue
+            units = sum(held)
             surplus = from_base_units(units, asset.decimals) - booked[asset.symbol]
             line = f"The {name} {signer.address} holds {_shown(units, asset)}"
             if surplus < 0:

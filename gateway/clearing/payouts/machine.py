@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from typing import NamedTuple
 
 from gateway.clearing.engine import flows as engine
@@ -45,6 +46,7 @@ from gateway.clearing.sending.signing import (
     Signing,
     get_ready_to_sign,
 )
+from gateway.clearing.withdrawals.model import is_leaving
 from gateway.core import clock
 from gateway.core.errors import Conflict
 from gateway.core.money import ZERO, plain, to_base_units
@@ -127,7 +129,8 @@ class Paying(Machine):
         if signer is None or not signer.address or payout.address is None:
             return Wait(1, "It waits for the hot wallet's key.")
         asset = nodes.network.assets[payout.asset]
-        call = calls.transfer(asset, payout.address, to_base_units(payout.amount, asset.decimals))
+        units = to_base_units(payout.amount, asset.decimals)
+        call = calls.transfer(asset, payout.address, units)
         if payout.paid_by:
             return await self._adopt(flow, payout, signer, call, nodes)
         async with self._database.unit() as unit:
@@ -142,8 +145,13 @@ class Paying(Machine):
         last = self._shortages.get(flow.id)
         if last and last.booked == booked and clock.now() < last.until:
             return last.wait
-        await self._signing.ceiling.require_room(nodes.network, call)
+        await self._signing.ceiling.require_room(
+            nodes.network, calls.Transfer(asset, payout.address.lower(), units)
+        )
         tip = await self._signing.current_tip(nodes)
+        is_still_to_inherit = partial(self._signing.is_still_to_inherit, nodes, signer, tip=tip)
+        if await is_still_to_inherit(asset, units):
+            return _wait_for_inheritance(flow, nodes)
         nonces = (
             await nodes.nonce(signer.address, tip.hash),
             await nodes.nonce(signer.address, None),
@@ -162,6 +170,8 @@ class Paying(Machine):
         except WouldRevert as error:
             return Refuse("would_revert", f"The transfer would fail, so nothing was sent. {error}")
         except ShortOfGas as shortage:
+            if await is_still_to_inherit(nodes.network.coin, shortage.needs_units):
+                return _wait_for_inheritance(flow, nodes)
             async with self._database.unit() as unit:
                 await _alert_once(unit, flow, payout, "gas_low", str(shortage))
             wait, now = Wait(nodes.network.funds_check_seconds, str(shortage)), clock.now()
@@ -274,6 +284,12 @@ async def _alert_once(unit: Unit, flow: Flow, payout: Payout, kind: str, reason:
     )
 
 
+def _wait_for_inheritance(flow: Flow, nodes: EvmNodes) -> Wait:
+    waited = (clock.now() - flow.changed_at).total_seconds()
+    seconds = min(max(nodes.network.poll_seconds, waited / 4), LOOK_AGAIN_SECONDS)
+    return Wait(seconds, "It waits for the money to be moved from the earlier hot wallet.")
+
+
 async def _await_address(flow: Flow, _: Heartbeat) -> Result:
     return _patience(flow, "claim_expired", "the payer's address")
 
@@ -291,6 +307,8 @@ async def _hindrance(
     if state.frozen:
         reason = "Payouts are frozen until the hot wallet is reconciled with the chain."
         return Wait(nodes.network.funds_check_seconds, reason)
+    if await is_leaving(unit, state.signer_id, payout.network, payout.asset):
+        return Wait(nodes.network.poll_seconds, "It waits for a withdrawal from the hot wallet.")
     if payout.doubted_at_retry is not None and flow.retries <= payout.doubted_at_retry:
         return _DOUBTED
     if await checks.lacks_authority(unit, payout):

@@ -20,7 +20,7 @@ from gateway.core.money import from_base_units, plain, round_down, round_up, to_
 from gateway.infra.settings import Settings
 from gateway.networks.evm import calls
 from gateway.networks.evm.addresses import parse_address
-from gateway.networks.evm.calls import Call, Fees
+from gateway.networks.evm.calls import Call, Fees, Transfer
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.network import Asset
 from gateway.rates.own_prices import OwnPrices
@@ -39,6 +39,11 @@ _SETTINGS: dict[Pool, str] = {
 class Withheld(Exception):
     """The worker does not sign it now."""
 
+    def __init__(self, reason: str, pool: Pool | None = None) -> None:
+        super().__init__(reason)
+        # The one that has no room for it.
+        self.pool = pool
+
 
 class Unpriced(Withheld):
     """It passes by itself, or has an alert of its own."""
@@ -53,19 +58,19 @@ class Spending(Struct, frozen=True, kw_only=True):
     call: Call
     gas: int
     fees: Fees
-    # The call takes nothing more from the merchant: it pays a wallet that the worker has derived,
-    # or a node shows that the wallet has signed it before.
-    is_harmless: bool = False
-
-
-def cold_wallets_of(settings: Settings) -> set[str]:
-    return {parse_address("signing.cold_wallets", each) for each in settings.signing.cold_wallets}
+    # As the worker has derived it, if the wallet is an earlier signing key's.
+    successor: str | None = None
+    # A node shows that the wallet has signed this call with this nonce before.
+    is_on_chain: bool = False
 
 
 class Ceiling:
     def __init__(self, settings: Settings, prices: OwnPrices) -> None:
         self._prices = prices
-        self._cold_wallets = {each.lower() for each in cold_wallets_of(settings)}
+        self._cold_wallets = {
+            parse_address("signing.cold_wallets", each).lower()
+            for each in settings.signing.cold_wallets
+        }
         self._ceilings: dict[Pool, int] = {
             "payouts": to_base_units(settings.signing.daily_ceiling_usd, DECIMALS),
             "fees": to_base_units(settings.signing.daily_fee_ceiling_usd, DECIMALS),
@@ -80,34 +85,41 @@ class Ceiling:
             slot=f"{network.chain_id} {spending.wallet} {spending.nonce}",
             call=hashlib.sha256(msgspec.json.encode(call)).hexdigest(),
             livemode=network.livemode,
-            value=0 if spending.is_harmless else self._value_of(network, call),
-            fee=self._worth(network.coin, fee_units),
+            value=self._value_spent(network, spending),
+            fee=self.worth(network.coin, fee_units),
         )
         try:
             await self._in_tally(lambda: self._tally.charge(signature, clock.machine_now()))
         except NoRoom as lack:
-            raise Withheld(self._explain(lack)) from None
+            raise Withheld(self._explain(lack), lack.pool) from None
 
-    async def require_room(self, network: EvmNetwork, call: Call) -> None:
+    async def require_room(self, network: EvmNetwork, transfer: Transfer) -> None:
         """An early answer that leaves out the fee, so that waiting costs no calls to a node."""
-        value = self._value_of(network, call)
+        value = self._value_of(transfer)
         if value > (left := await self._left(network, "payouts")):
-            raise Withheld(self._explain(NoRoom("payouts", value, left)))
+            raise Withheld(self._explain(NoRoom("payouts", value, left)), "payouts")
 
     async def fee_units_left(self, network: EvmNetwork) -> int:
         left = from_base_units(await self._left(network, "fees"), DECIMALS)
         return to_base_units(left / self._price(network.coin), network.coin.decimals)
 
-    def _value_of(self, network: EvmNetwork, call: Call) -> int:
-        if calls.only_uses_gas(call):
+    def _value_spent(self, network: EvmNetwork, spending: Spending) -> int:
+        call = spending.call
+        if spending.is_on_chain or calls.only_uses_gas(call):
             return 0
         if (transfer := calls.read_transfer(call, network.coin, network.tokens)) is None:
             raise Withheld("The worker signs only sweeps, and transfers of the config's assets.")
+        if spending.successor and transfer.recipient == spending.successor.lower():
+            return 0
+        return self._value_of(transfer)
+
+    def _value_of(self, transfer: Transfer) -> int:
         if transfer.recipient in self._cold_wallets:
             return 0
-        return self._worth(transfer.asset, transfer.units)
+        return self.worth(transfer.asset, transfer.units)
 
-    def _worth(self, asset: Asset, units: int) -> int:
+    def worth(self, asset: Asset, units: int) -> int:
+        """In millionths of a dollar."""
         usd = from_base_units(units, asset.decimals) * self._price(asset)
         return math.ceil(usd.scaleb(DECIMALS))
 

@@ -28,14 +28,15 @@ from gateway.infra.alerts import raise_once
 from gateway.infra.database import Unit
 from gateway.networks.evm.calls import Call
 from gateway.networks.evm.gas import ROLLUP_FEE_ROOM
-from gateway.networks.evm.nodes import EvmNodes, Receipt
+from gateway.networks.evm.nodes import EvmNodes, Receipt, Transaction
 from gateway.networks.json_rpc import RpcFault
 from gateway.networks.node import NodeError
 
 CONFIRMED = "CONFIRMED"
+CONFIRMING = "It waits for confirmations."
 
 # How far above its first price a transaction is raised. A sweep had a fee cap to keep.
-MAX_RAISE = {"sweep": 2, "deployment": 2, "refund": 10, "payout": 10}
+MAX_RAISE = {"sweep": 2, "deployment": 2, "refund": 10, "payout": 10, "withdrawal": 10}
 # Fees may never come down again, and each later transaction waits behind this one.
 CEILING_DOUBLES_EVERY = timedelta(hours=6)
 # A node that lags or is in a reorg looks for a moment like one that has forgotten.
@@ -78,14 +79,15 @@ class Follower:
         hashes = [each for each in known if each]
         # Most looks end here, and need no fresh block from the watcher.
         if receipt := await self.nodes.receipt_of_any(hashes, must_exist=False):
-            return await self._mined(receipt, is_ours=True)
+            return await self._mined(receipt)
         tip = await self.signing.current_tip(self.nodes)
         is_nonce_used = await self.nodes.nonce(self.signer.address, tip.hash) > self.nonce
         receipt = await self.nodes.receipt_of_any(hashes, True) if is_nonce_used else None
         if receipt:
-            return await self._mined(receipt, is_ours=True)
+            return await self._mined(receipt)
         if clock.now() - self.sending.created_at > STUCK_AFTER:
-            await self._alert(f"A {self.sending.purpose} has had no receipt for an hour.")
+            stuck = f"A {self.sending.purpose} has had no receipt for an hour."
+            await self._alert(f"{stuck} An owner can cancel it under Balances.")
         if is_nonce_used:
             return await self._find_by_nonce(tip, heartbeat)
         return await self._send()
@@ -97,56 +99,74 @@ class Follower:
         blocks = receipt.height - (tip.confirmed_height if tip else 0)
         blocks = min(blocks, network.confirmations)
         seconds = max((blocks - 1) * network.block_seconds / 2, pause)
-        return Wait(min(seconds, LONGEST_WAIT_SECONDS), "It waits for confirmations.")
+        return Wait(min(seconds, LONGEST_WAIT_SECONDS), CONFIRMING)
 
     async def _send(self) -> Result:
-        attempt = self.attempts[-1]
+        # A wallet whose key is lost can only send again what it has signed.
+        network, can_sign = self.nodes.network, bool(self.signer.sealed_key)
+        is_cancelled = can_sign and self.sending.cancel_asked_at is not None
+        # Once an owner has cancelled it, the gateway never offers the call itself again.
+        offered = [each for each in self.attempts if each.is_cancellation == is_cancelled]
         try:
-            attempt = await self._raised() or attempt
+            if can_sign and (raised := await self._raised(offered)):
+                offered.append(raised)
         except Withheld as why:
-            await self.signing.hold_back(self.flow, self.nodes.network, why, "/balances")
+            waiting = await self.signing.hold_back(self.flow, network, why, "/balances")
+            if not offered:
+                return waiting
+        attempt = offered[-1]
         refusal = await self.nodes.broadcast(attempt.raw)
-        if refusal and attempt != self.attempts[0]:
+        if refusal and attempt != offered[0]:
             # The wallet may not cover the higher fee, and the node may have lost the first.
-            await self.nodes.broadcast(self.attempts[0].raw)
-        reason = "It waits for a block." + (f" The node says: {refusal}" if refusal else "")
-        network, waited = self.nodes.network, (clock.now() - attempt.signed_at).total_seconds()
+            await self.nodes.broadcast(offered[0].raw)
+        reason = f"{'Its cancellation' if is_cancelled else 'It'} waits for a block."
+        reason += f" The node says: {refusal}" if refusal else ""
+        waited = (clock.now() - attempt.signed_at).total_seconds()
         # Ever less often, as each look costs calls.
         seconds = max(network.poll_seconds + network.block_seconds / 2, waited / 4)
         return Wait(min(seconds, LONGEST_WAIT_SECONDS), reason)
 
-    async def _raised(self) -> Attempt | None:
-        network, first, last = self.nodes.network, self.attempts[0], self.attempts[-1]
-        # A wallet whose key is lost can only send again what it has signed.
-        if not self.signer.sealed_key:
+    async def _raised(self, offered: list[Attempt]) -> Attempt | None:
+        """The next attempt, if one is due. With none offered, it is the first cancellation."""
+        network, last, now = self.nodes.network, self.attempts[-1], clock.now()
+        if offered and now - last.signed_at < timedelta(seconds=network.bump_after_seconds):
             return None
-        if clock.now() - last.signed_at < timedelta(seconds=network.bump_after_seconds):
+        highest = highest_price(network, self.sending.gas or 1)
+        if offered:
+            first = offered[0]
+            doublings = min((now - first.signed_at) // CEILING_DOUBLES_EVERY, 30)
+            highest = min(first.fees.most * MAX_RAISE[self.sending.purpose] << doublings, highest)
+        else:
+            # It has to outbid one that may be at the highest price already.
+            highest = max(highest, last.fees.least_raised)
+        if (fees := last.fees.raised((await self.nodes.gas_price()).fees, highest)) is None:
             return None
-        doublings = min((clock.now() - first.signed_at) // CEILING_DOUBLES_EVERY, 30)
-        ceiling = first.fees.most * MAX_RAISE[self.sending.purpose] << doublings
-        ceiling = min(ceiling, highest_price(network, self.sending.gas or 1))
-        if (fees := last.fees.raised((await self.nodes.gas_price()).fees, ceiling)) is None:
-            return None
-        rollup_units = await self.nodes.rollup_units(self.call, self.sending.gas or 0)
+        cancellation = None
+        if self.sending.cancel_asked_at:
+            cancellation = await self.nodes.cost(self.signer.address, self._doing_nothing)
+            rollup_units = cancellation.rollup_units
+        else:
+            rollup_units = await self.nodes.rollup_units(self.call, self.sending.gas or 0)
         fees = replace(fees, rollup_units=rollup_units * ROLLUP_FEE_ROOM)
         await get_ready_to_sign()
         async with self.signing.database.unit() as unit:
             return await self.signing.add_attempt(
-                unit, self.signer, self.sending, last.number + 1, fees
+                unit, self.signer, self.sending, last.number + 1, fees, cancellation=cancellation
             )
 
-    async def _mined(self, receipt: Receipt, is_ours: bool) -> Result:
+    async def _mined(self, receipt: Receipt, shown: Transaction | None = None) -> Result:
         network, database, now = self.nodes.network, self.signing.database, clock.now()
         async with database.unit() as unit:
             tip = await load_tip(unit, network.name)
             if tip is None or receipt.height > tip.confirmed_height:
                 return self._wait_for_confirmations(unit, receipt, tip)
+        replaced = await self._replacement(receipt, shown)
         await our_block(database, self.nodes, receipt.height)
         async with self.signing.database.unit() as unit:
             block = await hold_block(unit, network.name, receipt.height)
             # Dealing with a reorg sets back all above it, so that has to come first.
             if await has_reorg_mark(unit, network.name):
-                return Wait(network.poll_seconds, "It waits for confirmations.")
+                return Wait(network.poll_seconds, CONFIRMING)
             # One below the blocks that are kept is taken on trust.
             is_forgotten = not block and receipt.height < await first_kept_height(
                 unit, network.name
@@ -159,16 +179,29 @@ class Follower:
                 block_time=block.time if block else now,
                 fee_units=receipt.fee_units,
             )
-            if is_ours and receipt.succeeded:
+            if not replaced and receipt.succeeded:
                 found.left_units, found.arrived_units = self._moved(receipt)
             await signers.lock_state(unit, self.signer.id, network.name)
             await sendings.confirm(unit, network, self.sending, found, now)
-        fault = None if receipt.succeeded else "chain_reverted"
-        if not is_ours:
-            fault = "chain_nonce_taken"
-        elif not fault and self.sending.units and not found.arrived_units:
+        fault = replaced or (None if receipt.succeeded else "chain_reverted")
+        if not fault and self.sending.units and not found.arrived_units:
             fault = "chain_not_transferred"
         return Advance(CONFIRMED, {"tx_hash": found.tx_hash, "fault": fault})
+
+    async def _replacement(self, receipt: Receipt, shown: Transaction | None) -> str | None:
+        """The fault, if what was mined with its nonce is not its own call."""
+        for attempt in self.attempts:
+            if attempt.hash == receipt.transaction_hash:
+                return "chain_cancelled" if attempt.is_cancellation else None
+        if (shown := shown or await self.nodes.transaction(receipt.transaction_hash)) is None:
+            raise NodeError("it has a receipt for a transaction that it cannot show")
+        if shown.makes(self.call):
+            return None
+        return "chain_cancelled" if shown.makes(self._doing_nothing) else "chain_nonce_taken"
+
+    @property
+    def _doing_nothing(self) -> Call:
+        return Call(self.signer.address)
 
     def _moved(self, receipt: Receipt) -> tuple[int, int]:
         """Tokens return true, false or nothing, so a payout is judged by their logs."""
@@ -190,7 +223,7 @@ class Follower:
             )
         if (receipt := await self.nodes.receipt_of_any([found.hash], must_exist=True)) is None:
             raise NodeError("it has no receipt for a transaction that it has in a block")
-        return await self._mined(receipt, is_ours=found.makes(self.call))
+        return await self._mined(receipt, found)
 
     async def _block_of_nonce(self, tip: Tip, heartbeat: Heartbeat) -> str | None:
         """Strides back and then bisects. None if the node has forgotten the state that far back."""
@@ -218,5 +251,6 @@ class Follower:
                 kind,
                 message,
                 clock.now(),
+                link="/balances",
                 network=network,
             )

@@ -1,8 +1,12 @@
-"""Holds the gas and hot wallets' balances against the books, and books what no block showed."""
+"""Holds the gas and hot wallets' balances against the books, and books what no block showed.
 
-from collections.abc import Sequence
+A wallet and the retired ones that it replaces share an account, so they are counted together.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
+from itertools import islice
 
 from gateway.chain.changes import has_reorg_mark
 from gateway.chain.model import Tip
@@ -20,7 +24,7 @@ from gateway.ledger.model import Account, Posting
 from gateway.ledger.posting import last_entries, restate, standing
 from gateway.ledger.reading import balance
 from gateway.networks.evm.nodes import EvmNodes
-from gateway.networks.network import Asset, Network
+from gateway.networks.network import Network
 
 # Pruned nodes keep the state of about this many blocks, which may not reach a confirmed one.
 STATE_DEPTH = 32
@@ -32,8 +36,23 @@ def account_of(signer: Signer) -> Account:
     return moves.ACCOUNTS[signer.purpose]
 
 
-def assets_of(signer: Signer, network: Network) -> Sequence[Asset]:
-    return [network.coin] if signer.purpose == "gas" else list(network.assets.values())
+async def lines_on(unit: Unit, network: Network) -> list[list[Signer]]:
+    """Each wallet that is in use, followed by those that it replaces."""
+    lines = {(s.store_id, s.purpose): [s] for s in await signers.signers_on(unit, network)}
+    for retired in await signers.signers_on(unit, network, retired=True):
+        lines.get((retired.store_id, retired.purpose), []).append(retired)
+    return list(lines.values())
+
+
+def _addresses(lines: Sequence[Sequence[Signer]]) -> list[str]:
+    return [signer.address for line in lines for signer in line]
+
+
+def _totals(lines: Sequence[Sequence[Signer]], units: Iterable[int | None]) -> list[int | None]:
+    """`units` are those of `_addresses`. A total is unknown if one of its parts is."""
+    rest = iter(units)
+    parts = [list(islice(rest, len(line))) for line in lines]
+    return [None if None in each else sum(filter(None, each)) for each in parts]
 
 
 class FundsWatch:
@@ -54,12 +73,14 @@ class FundsWatch:
         network, now = self._nodes.network, clock.now()
         was_waiting, self._due_height = self._due_height is not None, None
         async with self._signing.database.unit() as unit:
-            wallets = await signers.signers_on(unit, network)
-        table = await self._nodes.latest_balances([signer.address for signer in wallets])
+            lines = await lines_on(unit, network)
+        wallets = [line[0] for line in lines]
+        table = await self._nodes.latest_balances(_addresses(lines))
+        by_asset = [_totals(lines, column) for column in zip(*table, strict=True)]
         async with self._signing.database.unit() as unit:
             news = [
                 await self._has_news(unit, signer, dict(zip(network.assets, row, strict=True)))
-                for signer, row in zip(wallets, table, strict=True)
+                for signer, *row in zip(wallets, *by_asset, strict=True)
             ]
         if any(news) or is_funded:
             tip = await self._signing.current_tip(self._nodes)
@@ -73,13 +94,13 @@ class FundsWatch:
         surpluses = [
             from_base_units(units, asset.decimals)
             - await balance(unit, signer.store_id, network.name, asset.symbol, account_of(signer))
-            for asset in assets_of(signer, network)
+            for asset in network.assets.values()
             if (units := held[asset.symbol]) is not None
         ]
         if signer.purpose == "gas":
             # A sweep's fee is booked with its confirmation, which needs no look of ours.
-            return surpluses[0] > 0 or (
-                surpluses[0] < 0 and not await _has_unconfirmed(unit, signer, network)
+            return max(surpluses) > 0 or (
+                min(surpluses) < 0 and not await _has_unconfirmed(unit, signer, network)
             )
         state = await signers.state_of(unit, signer.id, network.name)
         age = clock.now() - self._checked_at.get(signer.id, clock.EPOCH)
@@ -100,38 +121,42 @@ async def _check_funds(signing: Signing, nodes: EvmNodes, tip: Tip) -> None:
         tip.confirmed_height if tip.height - tip.confirmed_height <= STATE_DEPTH else tip.height
     )
     async with signing.database.unit() as unit:
-        wallets = await signers.signers_on(unit, network)
+        lines = await lines_on(unit, network)
         funded = await _funded_stores(unit, network)
     if (block := await our_block(signing.database, nodes, height)) is None:
         return
     block_hash = block.hash
-    units: dict[str, dict[str, int]] = {signer.id: {} for signer in wallets}
+    units: dict[str, dict[str, int]] = {line[0].id: {} for line in lines}
     for asset in network.assets.values():
-        holders = [each for each in wallets if asset in assets_of(each, network)]
-        found = await nodes.readable_balances(asset, [each.address for each in holders], block_hash)
-        for signer in holders:
-            if signer.address in found:
-                units[signer.id][asset.symbol] = found[signer.address]
-    for signer in wallets:
+        found = await nodes.readable_balances(asset, _addresses(lines), block_hash)
+        totals = _totals(lines, map(found.get, _addresses(lines)))
+        for line, held in zip(lines, totals, strict=True):
+            if held is not None:
+                units[line[0].id][asset.symbol] = held
+    for signer, *earlier in lines:
         if signer.purpose == "hot":
-            await _check_hot_wallet(signing, nodes, signer, tip, units[signer.id])
+            await _check_hot_wallet(signing, nodes, signer, earlier, tip, units[signer.id])
         elif signer.store_id not in funded and not any(units[signer.id].values()):
             continue
         nonce = await nodes.nonce(signer.address, block_hash)
-        latest = Observation(height, block_hash, nonce, units[signer.id])
+        nonces = {each.id: await nodes.nonce(each.address, block_hash) for each in earlier}
+        latest = Observation(height, block_hash, nonce, units[signer.id], nonces)
         async with signing.database.unit() as unit:
             await _take_in(unit, network, signer, tip, latest)
 
 
 async def booked_at(
-    unit: Unit, network: Network, signer: Signer, height: int, nonce: int
+    unit: Unit, network: Network, signer: Signer, height: int, nonces: Mapping[str, int]
 ) -> dict[str, Decimal] | None:
-    """What the books give the wallet at that block. None while they trail its transactions."""
+    """What the books give the wallet at that block. None while they trail its transactions.
+
+    `nonces` are its own and its predecessors', by id. The caller has locked their states.
+    """
     others = await unit.rows(
         Sending,
         """
         SELECT * FROM sending
-        WHERE network = %(network)s AND signer_id = %(id)s
+        WHERE network = %(network)s AND signer_id = ANY(%(ids)s)
           AND (block_height IS NULL OR block_height > %(height)s)
           -- One that Failure review has given up on must not stop the books for good.
           AND (block_height IS NOT NULL OR (
@@ -139,10 +164,10 @@ async def booked_at(
           ) IS DISTINCT FROM 'closed')
         """,
         network=network.name,
-        id=signer.id,
+        ids=list(nonces),
         height=height,
     )
-    if any((each.nonce or 0) < nonce for each in others):
+    if any((each.nonce or 0) < nonces[each.signer_id or ""] for each in others):
         return None
     await moves.lock_moves(unit, network)
     store_id, account = signer.store_id, account_of(signer)
@@ -150,7 +175,7 @@ async def booked_at(
     booked = {
         asset.symbol: await balance(unit, store_id, network.name, asset.symbol, account)
         - since.get(asset.symbol, ZERO)
-        for asset in assets_of(signer, network)
+        for asset in network.assets.values()
     }
     later = await last_entries(unit, [subject for each in others for subject in each.subjects])
     for entry in standing(later).values():
@@ -165,12 +190,22 @@ async def _funded_stores(unit: Unit, network: Network) -> list[str]:
 
 
 async def _check_hot_wallet(
-    signing: Signing, nodes: EvmNodes, signer: Signer, tip: Tip, held: dict[str, int]
+    signing: Signing,
+    nodes: EvmNodes,
+    signer: Signer,
+    earlier: Sequence[Signer],
+    tip: Tip,
+    held: dict[str, int],
 ) -> None:
     nonces = await nodes.nonce(signer.address, tip.hash), await nodes.nonce(signer.address, None)
     usual_fee = await signing.usual_fee_units(nodes, signer, held, (await nodes.gas_price()).fees)
+    sent_by = [(each, await nodes.nonce(each.address, None)) for each in earlier]
     async with signing.database.unit() as unit:
         state = await signers.lock_state(unit, signer.id, tip.network)
+        # Only after a restore, or whoever has an old key could freeze payouts at will.
+        for old, count in sent_by if state.frozen == "restored" else ():
+            if count > (await signers.lock_state(unit, old.id, tip.network)).known_nonce:
+                await signers.freeze(unit, old, state, clock.now())
         await signers.freeze_if_used_elsewhere(unit, signer, state, nonces, clock.now())
         if state.frozen == "restored" and state.frozen_at and tip.synced_after(state.frozen_at):
             state.frozen = state.frozen_at = None
@@ -205,8 +240,11 @@ async def _book(
     is_reorging = await has_reorg_mark(unit, network.name)
     if block is None or block.hash != seen.block_hash or is_reorging:
         return
+    for signer_id in sorted(seen.earlier_nonces):
+        await signers.lock_state(unit, signer_id, network.name)
     await moves.book_moves(unit, network, now)
-    if (booked := await booked_at(unit, network, signer, seen.height, seen.nonce)) is None:
+    nonces = {signer.id: seen.nonce, **seen.earlier_nonces}
+    if (booked := await booked_at(unit, network, signer, seen.height, nonces)) is None:
         return
     state.funds_booked_to, account, postings = seen.height, account_of(signer), []
     for symbol in booked.keys() & seen.units.keys():
@@ -229,9 +267,18 @@ async def _book(
         # Coin leaves only with a nonce, which has its own check. A token can go by a permit.
         if change < 0 and asset.contract:
             message = (
-                f"{plain(-change)} {symbol} has left the hot wallet on {network.title} with no "
-                "payout of this gateway's."
+                f"{plain(-change)} {symbol} has left the {signer.purpose} wallet on "
+                f"{network.title} with no transaction of this gateway's."
             )
             store_id, kind = signer.store_id, "funds_missing"
-            raise_alert(unit, store_id, signer.livemode, kind, message, now, network=network.name)
+            raise_alert(
+                unit,
+                store_id,
+                signer.livemode,
+                kind,
+                message,
+                now,
+                link="/balances",
+                network=network.name,
+            )
     await restate(unit, {}, postings, now)

@@ -28,6 +28,7 @@ from gateway.networks.catalog import Catalog
 _FAULTS = {
     "chain_reverted": "The transaction was mined and failed. Only its fee was spent.",
     "chain_not_transferred": "The transaction was mined, and the token moved nothing.",
+    "chain_cancelled": "An owner cancelled it, and the cancellation was mined in its place.",
     "chain_nonce_taken": "Another transaction was mined in its place.",
 }
 
@@ -76,6 +77,19 @@ class Sendings(Machine):
         await engine.wake(
             unit, [each.data["payout_id"] for each in flows if "payout_id" in each.data]
         )
+        for flow in flows:
+            has_failed = flow.failure_code not in (None, "chain_cancelled")
+            if has_failed and flow.data["purpose"] == "withdrawal":
+                raise_alert(
+                    unit,
+                    flow.store_id,
+                    flow.livemode,
+                    "withdrawal_failed",
+                    f"Money could not be moved out of a gas or hot wallet. {flow.note}",
+                    now,
+                    link="/balances",
+                    network=flow.data["network"],
+                )
 
     async def _follow(self, flow: Flow, heartbeat: Heartbeat) -> Result:
         async with self._database.unit() as unit:

@@ -36,7 +36,7 @@ class Sending(Struct, kw_only=True):
     id: str
     store_id: str
     network: str
-    purpose: Literal["deployment", "sweep", "refund", "payout"]
+    purpose: Literal["deployment", "sweep", "refund", "payout", "withdrawal"]
     payout_id: str | None = None
     # In place of that, the payout that the merchant's wallet has paid once too often.
     repeats: str | None = None
@@ -54,6 +54,7 @@ class Sending(Struct, kw_only=True):
     block_height: int | None = None
     arrived_units: int | None = None
     created_at: datetime
+    cancel_asked_at: datetime | None = None
 
     @property
     def subjects(self) -> list[str]:

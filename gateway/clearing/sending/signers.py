@@ -27,6 +27,11 @@ class Signer(Struct):
     # Empty until a worker has made its key.
     address: str
     sealed_key: str
+    is_retired: bool = False
+
+    @property
+    def seal_owner(self) -> str:
+        return f"{self.store_id} {self.purpose}"
 
 
 class Observation(Struct):
@@ -35,7 +40,10 @@ class Observation(Struct):
     height: int
     block_hash: str
     nonce: int
+    # With what the wallets that it replaces held.
     units: dict[str, int]
+    # Of those wallets, by id.
+    earlier_nonces: dict[str, int] = {}
 
 
 class SignerState(Struct):
@@ -57,7 +65,7 @@ class _Keyless(Struct):
 
 
 _SIGNERS = """
-    SELECT signer.id, store_id, livemode, purpose,
+    SELECT signer.id, store_id, livemode, purpose, retired_at IS NOT NULL AS is_retired,
            coalesce(address, '') AS address, coalesce(sealed_key, '') AS sealed_key
     FROM signer JOIN store ON store.id = store_id
 """
@@ -73,9 +81,30 @@ async def load_signer(unit: Unit, signer_id: str) -> Signer:
     return signer
 
 
-async def signers_on(unit: Unit, network: Network) -> list[Signer]:
-    sql = f"{_SIGNERS} WHERE livemode = %(livemode)s AND address IS NOT NULL AND retired_at IS NULL"
-    return await unit.rows(Signer, sql, livemode=network.livemode)
+async def current_signers(unit: Unit) -> list[Signer]:
+    sql = f"{_SIGNERS} WHERE sealed_key IS NOT NULL AND retired_at IS NULL ORDER BY signer.id"
+    return await unit.rows(Signer, sql)
+
+
+async def signers_on(unit: Unit, network: Network, retired: bool = False) -> list[Signer]:
+    """Never one whose key is lost."""
+    sql = f"""
+        {_SIGNERS}
+        WHERE livemode = %(livemode)s AND sealed_key IS NOT NULL
+          AND (retired_at IS NOT NULL) = %(retired)s
+        ORDER BY signer.id
+    """
+    return await unit.rows(Signer, sql, livemode=network.livemode, retired=retired)
+
+
+async def predecessors_of(unit: Unit, signer: Signer) -> list[Signer]:
+    sql = f"""
+        {_SIGNERS}
+        WHERE store_id = %(id)s AND purpose = %(purpose)s
+          AND retired_at IS NOT NULL AND sealed_key IS NOT NULL
+        ORDER BY signer.id
+    """
+    return await unit.rows(Signer, sql, id=signer.store_id, purpose=signer.purpose)
 
 
 async def ask_for_hot_wallet(unit: Unit, store_id: str, now: datetime) -> None:
@@ -94,15 +123,16 @@ async def make_missing_keys(unit: Unit, vault: Vault, now: datetime) -> None:
         _Keyless,
         """
         SELECT id AS store_id, 'gas' AS purpose, address_secret FROM store
-        WHERE NOT EXISTS (SELECT FROM signer WHERE store_id = store.id AND purpose = 'gas')
+        WHERE NOT EXISTS (
+            SELECT FROM signer WHERE store_id = store.id AND purpose = 'gas' AND retired_at IS NULL
+        )
         UNION ALL
         SELECT store_id, purpose, address_secret
         FROM signer JOIN store ON store.id = store_id
         WHERE sealed_key IS NULL AND retired_at IS NULL
         """,
     ):
-        # Not random, so that a backup from before the wallet leads to the same key again.
-        key = vault.derive(f"{wanted.purpose} wallet {wanted.address_secret}")
+        key = wallet_key(vault, wanted.purpose, wanted.address_secret)
         await unit.execute(
             """
             INSERT INTO signer AS old (id, store_id, purpose, address, sealed_key)
@@ -119,12 +149,37 @@ async def make_missing_keys(unit: Unit, vault: Vault, now: datetime) -> None:
         )
 
 
+def wallet_key(vault: Vault, purpose: Purpose, address_secret: str) -> bytes:
+    """Not random, so that a backup from before the wallet leads to the same key again."""
+    return vault.derive(f"{purpose} wallet {address_secret}")
+
+
 def key_of(signer: Signer, vault: Vault) -> bytes:
-    return vault.unseal(signer.sealed_key, f"{signer.store_id} {signer.purpose}")
+    return vault.unseal(signer.sealed_key, signer.seal_owner)
+
+
+async def address_secret_of(unit: Unit, signer: Signer) -> str:
+    sql = "SELECT address_secret FROM store WHERE id = %(id)s"
+    return (await unit.column(str, sql, id=signer.store_id))[0]
+
+
+async def successor_of(unit: Unit, signer: Signer, vault: Vault) -> str | None:
+    """The address that the newest key gives an earlier key's wallet. The database cannot choose it.
+
+    The store's secret is believed only if an earlier key makes this very wallet from it.
+    """
+    *earlier, newest = vault.generations
+    if not earlier:
+        return None
+    secret = await address_secret_of(unit, signer)
+    if key_of(signer, vault) not in [wallet_key(each, signer.purpose, secret) for each in earlier]:
+        return None
+    return address_of_key(wallet_key(newest, signer.purpose, secret))
 
 
 async def check_signing_key(unit: Unit, vault: Vault) -> None:
-    for signer in await unit.rows(Signer, f"{_SIGNERS} WHERE sealed_key IS NOT NULL LIMIT 1"):
+    newest = f"{_SIGNERS} WHERE sealed_key IS NOT NULL ORDER BY signer.id DESC LIMIT 1"
+    for signer in await unit.rows(Signer, newest):
         try:
             key_of(signer, vault)
         except InvalidTag:
@@ -228,6 +283,12 @@ async def freeze_if_used_elsewhere(
     mined, with_waiting = nonces
     if max(mined, with_waiting) <= state.known_nonce:
         return
+    state.seen_nonce = max(state.seen_nonce, mined)
+    await freeze(unit, signer, state, now)
+
+
+async def freeze(unit: Unit, signer: Signer, state: SignerState, now: datetime) -> None:
+    """`signer` has sent the unknown transactions. `state` is its own, or its successor's."""
     if state.frozen != "unknown_transactions":
         message = (
             f"The hot wallet {signer.address} has sent transactions on {state.network} that this "
@@ -235,9 +296,17 @@ async def freeze_if_used_elsewhere(
             "Payouts there are frozen until an owner resumes them."
         )
         store_id, kind = signer.store_id, "payouts_frozen"
-        raise_alert(unit, store_id, signer.livemode, kind, message, now, network=state.network)
+        raise_alert(
+            unit,
+            store_id,
+            signer.livemode,
+            kind,
+            message,
+            now,
+            link="/balances",
+            network=state.network,
+        )
     state.frozen, state.frozen_at = "unknown_transactions", now
-    state.seen_nonce = max(state.seen_nonce, mined)
     await store_state(unit, state)
 
 
@@ -246,7 +315,8 @@ async def freeze_payouts(unit: Unit, now: datetime) -> None:
     await unit.execute(
         """
         UPDATE signer_state SET frozen = 'restored', frozen_at = %(now)s
-        WHERE frozen IS NULL AND signer_id IN (SELECT id FROM signer WHERE purpose = 'hot')
+        WHERE frozen IS NULL
+          AND signer_id IN (SELECT id FROM signer WHERE purpose = 'hot' AND retired_at IS NULL)
         """,
         now=now,
     )

@@ -40,6 +40,7 @@ WITHHELD_SECONDS = 60
 class Attempt(Signed, frozen=True):
     number: int
     signed_at: datetime
+    is_cancellation: bool
 
 
 class TooDear(NodeError):
@@ -49,6 +50,7 @@ class TooDear(NodeError):
 class ShortOfGas(Exception):
     def __init__(self, signer: Signer, nodes: EvmNodes, has_units: int, needs_units: int) -> None:
         network = nodes.network
+        self.needs_units = needs_units
 
         def shown(units: int) -> str:
             amount: Decimal = round_up(from_base_units(max(units, 0), network.coin.decimals), 6)
@@ -104,6 +106,17 @@ class Signing:
         fees = fees_for(network, cost, await nodes.gas_price())
         return Draft(signer, cost, fees, nonce, coin_units)
 
+    async def is_still_to_inherit(
+        self, nodes: EvmNodes, signer: Signer, asset: Asset, units: int, tip: Tip
+    ) -> bool:
+        """Whether the wallet lacks that much only until the ones that it replaces are emptied."""
+        async with self.database.unit() as unit:
+            earlier = await signers.predecessors_of(unit, signer)
+        if not earlier:
+            return False
+        held = await nodes.balances(asset, [each.address for each in (signer, *earlier)], tip.hash)
+        return held[0] < units <= sum(held)
+
     async def usual_fee_units(
         self, nodes: EvmNodes, signer: Signer, held: Mapping[str, int], fees: Fees
     ) -> int:
@@ -147,29 +160,41 @@ class Signing:
         number: int,
         fees: Fees,
         *,
+        cancellation: Cost | None = None,
         is_on_chain: bool = False,
     ) -> Attempt:
         """Every attempt has the same nonce, so at most one can be mined. Raises `Withheld`."""
         if sending.nonce is None or sending.call is None or sending.gas is None:
             raise ValueError("the gateway does not sign this")
         network, key = self.nodes[sending.network].network, signers.key_of(signer, self.vault)
+        if calls.address_of_key(key) != signer.address:
+            # Or another wallet's transaction could pass for one that this key has signed before.
+            raise Withheld(
+                f"The {signer.purpose} wallet's address in the database is not its key's. Someone "
+                "has changed it, so send nothing there."
+            )
         chain_id, call, gas = network.chain_id, sending.call, sending.gas
+        if cancellation:
+            call, gas = cancellation.call, cancellation.limit
         signed = calls.sign(key, chain_id, sending.nonce, call, gas, fees)
         # Here, as a fee bump signs whatever call the database has.
         spending = Spending(
-            wallet=calls.address_of_key(key),
+            wallet=signer.address,
             nonce=sending.nonce,
             call=call,
             gas=gas,
             fees=fees,
-            is_harmless=is_on_chain,
+            successor=await signers.successor_of(unit, signer, self.vault),
+            is_on_chain=is_on_chain,
         )
         await self.ceiling.charge(network, spending)
-        attempt = Attempt(signed.hash, signed.raw, fees, number, clock.now())
+        attempt = Attempt(signed.hash, signed.raw, fees, number, clock.now(), bool(cancellation))
         await unit.execute(
             """
-            INSERT INTO signed_transaction (sending_id, number, hash, raw, fees, signed_at)
-            SELECT %(id)s, number, hash, raw, fees, signed_at
+            INSERT INTO signed_transaction (
+                sending_id, number, hash, raw, fees, signed_at, is_cancellation
+            )
+            SELECT %(id)s, number, hash, raw, fees, signed_at, is_cancellation
             FROM json_populate_record(NULL::signed_transaction, %(attempt)s)
             """,
             id=sending.id,

@@ -1,6 +1,7 @@
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     CheckConstraint,
     ForeignKey,
     Index,
@@ -80,8 +81,9 @@ sending = Table(
     required("created_at", Moment),
     # The payout that the merchant's wallet has paid once too often.
     optional("repeats", Id),
+    optional("cancel_asked_at", Moment),
     Index("sending_repeating", "repeats", postgresql_where=text("repeats IS NOT NULL")),
-    one_of("purpose", "deployment", "sweep", "refund", "payout"),
+    one_of("purpose", "deployment", "sweep", "refund", "payout", "withdrawal"),
     CheckConstraint("num_nulls(signer_id, nonce, call, gas) IN (0, 4)", name="signed_or_not"),
     UniqueConstraint("signer_id", "network", "nonce"),
     UniqueConstraint("network", "output_id"),
@@ -103,4 +105,6 @@ signed_transaction = Table(
     required("raw", Text),
     required("fees", JSON),
     required("signed_at", Moment),
+    # It takes the nonce, and does nothing.
+    required("is_cancellation", Boolean, server_default="false"),
 )

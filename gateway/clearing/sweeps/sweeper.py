@@ -113,7 +113,7 @@ class Sweeper:
         if pause and pause.circumstances == circumstances and clock.now() < pause.until:
             return
         try:
-            delay = await self._sweep_wallet(signer, wallet)
+            delay = await self._sweep_unless_inheriting(signer, wallet)
         except ShortOfGas as shortage:
             delay = Delay("no_gas", str(shortage))
         except Withheld as why:
@@ -136,6 +136,16 @@ class Sweeper:
         gas = await balance(unit, signer.store_id, network.name, network.coin.symbol, "gas_wallet")
         limits = network.sweep_fee_cap, network.sweep_threshold_usd, network.max_gas_price
         return " ".join(map(str, (gas, *limits, sorted(network.assets))))
+
+    async def _sweep_unless_inheriting(self, signer: Signer, wallet: Wallet) -> Delay | None:
+        try:
+            return await self._sweep_wallet(signer, wallet)
+        except ShortOfGas as shortage:
+            nodes, coin, units = self._nodes, self._network.coin, shortage.needs_units
+            tip = await self._signing.current_tip(nodes)
+            if await self._signing.is_still_to_inherit(nodes, signer, coin, units, tip):
+                return BUSY
+            raise
 
     async def _sweep_wallet(self, signer: Signer, wallet: Wallet) -> Delay | None:
         network, nodes, coin = self._network, self._nodes, self._network.coin

@@ -47,10 +47,13 @@ class Fees(Struct, frozen=True):
     # In wei for the whole transaction: what is set aside for a rollup's own fee.
     rollup_units: int = 0
 
+    @property
+    def least_raised(self) -> int:
+        return self.most * 9 // 8 + 1
+
     def raised(self, going: "Fees", ceiling: int) -> "Fees | None":
         """None if the ceiling leaves no room: nodes take a replacement for a tenth more in both."""
-        least = self.most * 9 // 8 + 1
-        if least > ceiling:
+        if (least := self.least_raised) > ceiling:
             return None
         most = min(max(least, going.most), ceiling)
         if self.tip is None:

@@ -7,6 +7,8 @@ from gateway.networks.evm.calls import Call, Fees
 # State may change between the estimate and the block. What is not used is not paid for.
 MARGIN_PERCENT = 20
 MARGIN = 25_000
+# To an address with no code. It cannot vary.
+PLAIN_TRANSFER_GAS = 21_000
 # EIP-7825.
 MAX_TRANSACTION_GAS = 2**24
 # A transaction that takes much of a block waits long for one.
@@ -24,10 +26,11 @@ class Cost(Struct, frozen=True):
     rollup_units: int = 0
     # The part of the estimate that has to be there, and that the call cannot use.
     idle_gas: int = 0
+    has_margin: bool = True
 
     @property
     def limit(self) -> int:
-        return with_margin(self.estimate)
+        return with_margin(self.estimate) if self.has_margin else self.estimate
 
     def fee_units(self, gas_price: int) -> int:
         return max(self.estimate - self.idle_gas, 0) * gas_price + self.rollup_units

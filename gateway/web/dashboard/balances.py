@@ -1,15 +1,20 @@
 """Balances, what is unswept, and the ledger."""
 
 from datetime import timedelta
+from functools import partial
 
 from gateway.clearing.balances import describe_balances
 from gateway.clearing.payouts import hot_wallet, own_wallet
 from gateway.clearing.sending import signers
+from gateway.clearing.sending.cancelling import under_way
 from gateway.clearing.sweeps import report
 from gateway.clearing.sweeps.address_list import address_list
+from gateway.clearing.withdrawals.asking import cold_wallet_on, shares_on
+from gateway.clearing.withdrawals.view import latest_withdrawals
 from gateway.core.errors import Conflict, Invalid
-from gateway.core.money import readable
+from gateway.core.money import from_base_units, readable
 from gateway.ledger.reading import newest_entries
+from gateway.networks.catalog import Catalog
 from gateway.web import inputs
 from gateway.web.dashboard.ledger_export import csv_of_ledger
 from gateway.web.dashboard.visit import (
@@ -30,13 +35,26 @@ async def balance_page(visit: Visit) -> View:
     unit, store = visit.unit, visit.store
     hot = await signers.signer_of(unit, store.id, "hot")
     frozen = await signers.frozen_states(unit, hot.id) if hot else []
+    catalog = visit.services.catalog
+    swept = [network for network in catalog.values() if cold_wallet_on(store, network)]
     return View(
         "money/balances.html",
+        shares={each.name: await shares_on(unit, store.id, each) for each in swept},
+        under_way=await under_way(unit, store.id, list(catalog)),
+        withdrawals=await latest_withdrawals(unit, store.id, visit.now),
+        amount_of=partial(amount_of, catalog),
         balances=await describe_balances(unit, store, visit.services.catalog),
         unswept=await report.unswept(unit, store.id, visit.services.catalog),
         frozen={each.network: each.frozen for each in frozen},
         own_frozen=await own_wallet.freezes_of(unit, store.id),
     )
+
+
+def amount_of(catalog: Catalog, network: str, symbol: str, units: int) -> str:
+    if network not in catalog or symbol not in catalog[network].assets:
+        return f"{units} of the smallest units of {symbol}"
+    amount = from_base_units(units, catalog[network].assets[symbol].decimals)
+    return f"{readable(amount)} {symbol}"
 
 
 @pages.post("/balances/sweep", "operator", balance_page)

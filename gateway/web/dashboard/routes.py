@@ -33,6 +33,7 @@ from gateway.web.dashboard import (
     keys,
     links,
     overview,
+    own_wallets,
     payments,
     payout_settings,
     payouts,
@@ -68,7 +69,7 @@ COOKIE = "tillwatch"
 MAX_UPLOAD_BYTES = 10 * 2**20
 
 _PARTS = (signing_in, account, overview, payments, links, follow_ups, endpoints, deliveries)
-_MONEY = (alerts, balances, payouts, payout_settings, failures)
+_MONEY = (alerts, balances, own_wallets, payouts, payout_settings, failures)
 _SET_UP = (settings, wallets, keys, team)
 _PROCESSES = (processes, instances, tasks, decisions, editors, cases, process_setup, process_switch)
 PAGES = [each for part in (*_PARTS, *_MONEY, *_SET_UP, *_PROCESSES) for each in part.pages.all]

@@ -1,0 +1,1 @@
+"""Takes money out of the gas and hot wallets: to the cold wallet, or to their successors."""
