@@ -6,6 +6,7 @@ replays and duplicates take the same path as a plain payment. `docs/payments.md`
 
 import math
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +14,6 @@ from msgspec.structs import replace
 from gateway.core.errors import Conflict
 from gateway.core.money import ZERO
 from gateway.payments import fee_bumps
-from gateway.payments.concerns import Concern, new_concerns
 from gateway.payments.deposits import WATCHER_PATIENCE, deposits_of, orphan_deadline
 from gateway.payments.fast import confirm_fast
 from gateway.payments.model import (
@@ -54,7 +54,10 @@ class Replace(Struct, frozen=True):
 
 
 class Accept(Struct, frozen=True):
-    pass
+    # What is taken as payment in full. By default, all that is confirmed.
+    value: Decimal | None = None
+    # Deposits in a switched-off asset, which count from now on.
+    admitted: frozenset[str] = frozenset()
 
 
 Command = Choose | Cancel | Replace | Accept
@@ -63,7 +66,6 @@ Command = Choose | Cancel | Replace | Accept
 class Step(Struct, frozen=True):
     payment: Payment
     event: str | None
-    concerns: tuple[Concern, ...]
     # The networks that had not been read when it expired all the same.
     unread_networks: tuple[str, ...]
 
@@ -79,7 +81,6 @@ def evaluate(last: Payment, facts: Facts, now: datetime, command: Command | None
     if command is not None:
         payment = _obey(payment, command, facts, now)
 
-    concerns = new_concerns(last, payment)
     event = _event(last, payment)
     just_expired = last.is_open and payment.closed_reason == "expired"
     payment = replace(
@@ -94,7 +95,7 @@ def evaluate(last: Payment, facts: Facts, now: datetime, command: Command | None
         payment = replace(payment, sequence=last.sequence + 1, event_at=event_at)
     if payment != last:
         payment = replace(payment, version=last.version + 1)
-    return Step(payment, event, concerns, _unread_networks(payment, facts) if just_expired else ())
+    return Step(payment, event, _unread_networks(payment, facts) if just_expired else ())
 
 
 def _fill(payment: Payment, now: datetime) -> Payment:
@@ -161,7 +162,7 @@ def _obey(payment: Payment, command: Command, facts: Facts, now: datetime) -> Pa
         case Choose():
             return _choose(payment, command, now)
         case Accept():
-            return _accept(payment, now)
+            return _accept(payment, command, now)
         case Cancel() if payment.is_open:
             _refuse_while_money_may_be_coming(payment, facts, now)
             return _cancelled(payment, "merchant", now)
@@ -191,12 +192,18 @@ def _choose(payment: Payment, command: Choose, now: datetime) -> Payment:
     )
 
 
-def _accept(payment: Payment, now: datetime) -> Payment:
+def _accept(payment: Payment, command: Accept, now: datetime) -> Payment:
+    deposits = [
+        replace(each, excluded=None) if each.id in command.admitted else each
+        for each in payment.deposits
+    ]
+    payment = replace(payment, deposits=tuple(deposits))
+    value = command.value or payment.filled
     if payment.paid_floor is not None:
         raise Conflict("already_paid_once", "The payment has been reported as paid before.")
-    if not payment.filled:
+    if not value:
         raise Conflict("nothing_to_accept", "The payment has no confirmed money.")
-    if payment.has_fast_money:
+    if payment.has_fast_money or payment.filled < value:
         raise Conflict("not_final", "Its money does not have the full confirmations yet.")
     return replace(
         payment,
@@ -204,7 +211,7 @@ def _accept(payment: Payment, now: datetime) -> Payment:
         closed_reason=None,
         closed_at=payment.closed_at or now,
         paid_at=now,
-        paid_floor=min(payment.filled, payment.amount - payment.tolerance),
+        paid_floor=min(value, payment.amount - payment.tolerance),
     )
 
 

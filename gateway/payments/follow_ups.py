@@ -1,26 +1,39 @@
-"""Follow-ups: money that the merchant has to make a decision about."""
+"""Follow-ups: money that the merchant has to make a decision about. `concerns` has the rules."""
 
+import re
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Literal
+from decimal import Decimal
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from gateway.core.errors import NotFound
-from gateway.core.ids import new_id
-from gateway.core.money import round_down
+from gateway.core.errors import Invalid, NotFound
+from gateway.core.money import ZERO, parse_amount, to_base_units
 from gateway.infra import events
-from gateway.infra.database import Unit, Write
-from gateway.payments.concerns import Concern, imbalance
-from gateway.payments.model import FollowUpReason, Payment
+from gateway.infra.database import Unit, as_json
+from gateway.payments.concerns import REFUNDED, Resolution, follow_ups_of
+from gateway.payments.follow_up_alerts import alert_about
+from gateway.payments.model import FollowUp, FollowUpReason, FollowUpStatus, Hold, Payment
 from gateway.payments.view import Amount, amount_text
 
-FollowUpStatus = Literal["open", "accepted", "refunded", "closed"]
-
 COLUMNS = """
-    id, livemode, reference_id, reason, amount::text, currency, deposit_id, network, tx_hash,
-    status, created_at, resolved_at, resolved_by, note
+    id, livemode, reference_id, reason, amount::text, outstanding_amount::text,
+    missing_amount::text, can_accept, currency, deposit_id, network, tx_hash, status, created_at,
+    resolved_at, resolved_by, note
 """
+_AMOUNTS = ("amount", "outstanding_amount", "missing_amount")
+
+SeenAmount = Annotated[
+    Any,
+    Meta(
+        description="The follow-up's `amount` as you saw it. Money that has come since is left "
+        "out, and gets a new follow-up. By default, its amount when it opened or was last read.",
+        extra_json_schema={"type": ["string", "number", "null"]},
+        examples=["19.99"],
+    ),
+]
 
 
 class FollowUpObject(Struct):
@@ -28,9 +41,16 @@ class FollowUpObject(Struct):
     livemode: bool
     reference_id: str
     reason: FollowUpReason
-    amount: Amount
+    amount: Annotated[Amount, Meta(description="It grows with more money, while it is open.")]
+    outstanding_amount: Annotated[
+        Amount, Meta(description="What is neither refunded nor reserved for a refund.")
+    ]
+    missing_amount: Annotated[
+        Amount, Meta(description="What the order would lack if this were accepted.")
+    ]
+    can_accept: bool
     currency: str
-    deposit_id: str | None
+    deposit_id: Annotated[str | None, Meta(description="The first that it was about.")]
     network: str | None
     tx_hash: str | None
     status: FollowUpStatus
@@ -40,39 +60,37 @@ class FollowUpObject(Struct):
     note: str | None = None
 
 
-class Resolution(Struct, frozen=True):
-    status: Literal["accepted", "refunded", "closed"]
-    who: str
-    why: str
+class Records(Struct):
+    """What has been decided about a payment's money."""
+
+    follow_ups: list[FollowUp]
+    holds: list[Hold]
 
 
-_INSERT = Write(
-    "follow_ups",
-    """
-    new_follow_up AS (
-        INSERT INTO follow_up SELECT * FROM json_populate_recordset(NULL::follow_up, %(follow_ups)s)
+def read_seen_amount(given: SeenAmount) -> Decimal | None:
+    # Money worth under a cent of its currency shows as 0.00.
+    if given is None or re.fullmatch(r"0(\.0*)?", str(given)):
+        return None if given is None else ZERO
+    try:
+        return parse_amount(given, 18, "a follow-up's amount")
+    except Invalid as fault:
+        raise Invalid("seen_amount", fault.detail.removeprefix("amount: ")) from None
+
+
+async def load_records(unit: Unit, payment_id: str) -> Records:
+    (records,) = await unit.rows(
+        Records,
+        """
+        SELECT ARRAY(
+                   SELECT follow_up FROM follow_up WHERE reference_id = %(id)s ORDER BY id
+               ) AS follow_ups,
+               ARRAY(
+                   SELECT refund_hold FROM refund_hold WHERE payment_id = %(id)s ORDER BY id
+               ) AS holds
+        """,
+        id=payment_id,
     )
-    """,
-)
-
-
-def open_follow_up(unit: Unit, payment: Payment, concern: Concern, now: datetime) -> None:
-    deposit = concern.deposit
-    follow_up = FollowUpObject(
-        id=new_id("fup", now),
-        livemode=payment.livemode,
-        reference_id=payment.id,
-        reason=concern.reason,
-        amount=amount_text(round_down(concern.amount, payment.decimals), payment.currency),
-        currency=payment.currency,
-        deposit_id=deposit.id if deposit else None,
-        network=deposit.network if deposit else None,
-        tx_hash=deposit.tx_hash if deposit else None,
-        status="open",
-        created_at=now,
-    )
-    unit.add(_INSERT, {**asdict(follow_up), "store_id": payment.store_id})
-    _announce(unit, payment.store_id, "follow_up.opened", follow_up, now)
+    return records
 
 
 async def find_follow_up(unit: Unit, store_id: str, follow_up_id: str) -> FollowUpObject:
@@ -87,65 +105,88 @@ async def find_follow_up(unit: Unit, store_id: str, follow_up_id: str) -> Follow
     return follow_up
 
 
-async def resolve(
+async def note_shown(unit: Unit, follow_ups: Iterable[FollowUpObject]) -> None:
+    """They are being shown to someone who may decide, and who may not say what they saw."""
+    if amounts := {each.id: each.amount for each in follow_ups if each.status == "open"}:
+        await unit.execute(
+            """
+            WITH shown AS (
+                SELECT id, (%(amounts)s::jsonb ->> id)::numeric AS amount FROM follow_up
+                WHERE id = ANY(%(ids)s) AND shown_amount <> (%(amounts)s::jsonb ->> id)::numeric
+                ORDER BY id
+                FOR UPDATE
+            )
+            UPDATE follow_up SET shown_amount = shown.amount
+            FROM shown
+            WHERE follow_up.id = shown.id AND follow_up.id = ANY(%(ids)s)
+            """,
+            ids=list(amounts),
+            amounts=as_json(amounts),
+        )
+
+
+async def bring_up_to_date(
+    unit: Unit, payment: Payment, now: datetime, if_refunded: Resolution = REFUNDED
+) -> None:
+    """Called, under the payment's lock, by whatever changes its money or its refunds."""
+    records = await load_records(unit, payment.id)
+    follow_ups = follow_ups_of(payment, records.follow_ups, records.holds, now, if_refunded)
+    await store(unit, payment, records.follow_ups, follow_ups, now)
+
+
+async def store(
     unit: Unit,
-    store_id: str,
-    follow_up: FollowUpObject,
-    resolution: Resolution,
+    payment: Payment,
+    before: Sequence[FollowUp],
+    after: Sequence[FollowUp],
     now: datetime,
-) -> FollowUpObject:
-    """The caller holds the payment's lock. Acceptance settles all of its short and late money."""
-    resolved = await unit.rows(
-        FollowUpObject,
-        f"""
-        UPDATE follow_up
-        SET status = %(status)s, resolved_at = %(now)s, resolved_by = %(who)s, note = %(why)s
-        WHERE reference_id = %(reference_id)s AND status = 'open'
-          AND (id = %(id)s OR (%(status)s = 'accepted' AND reason IN ('short', 'late')))
-        RETURNING {COLUMNS}
-        """,
-        id=follow_up.id,
-        reference_id=follow_up.reference_id,
-        **asdict(resolution),
-        now=now,
-    )
-    for each in resolved:
-        _announce(unit, store_id, "follow_up.resolved", each, now)
-    return next(each for each in resolved if each.id == follow_up.id)
+) -> None:
+    """One at a time and in order, as a new one may take the place of one that ends."""
+    earlier = {each.id: each for each in before}
+    for follow_up in after:
+        if (last := earlier.get(follow_up.id)) == follow_up:
+            continue
+        shown = _shown(follow_up)
+        await unit.execute(
+            """
+            INSERT INTO follow_up SELECT * FROM json_populate_record(NULL::follow_up, %(row)s)
+            ON CONFLICT (id) DO UPDATE
+            SET amount = excluded.amount,
+                outstanding_amount = excluded.outstanding_amount,
+                missing_amount = excluded.missing_amount,
+                can_accept = excluded.can_accept,
+                settled = excluded.settled,
+                status = excluded.status,
+                resolved_at = excluded.resolved_at,
+                resolved_by = excluded.resolved_by,
+                note = excluded.note
+            """,
+            row=as_json(asdict(follow_up) | asdict(shown)),
+        )
+        is_open = follow_up.status == "open"
+        change = "opened" if last is None else "updated" if is_open else "resolved"
+        _announce(unit, payment, f"follow_up.{change}", shown, now)
+        # Again when it doubles, so that a cent hides no fortune and a trickle makes no flood.
+        if is_open and (last is None or _size(follow_up.amount) > _size(last.amount)):
+            alert_about(unit, payment, follow_up, now)
 
 
-async def withdraw(unit: Unit, payment: Payment, deposit_ids: list[str], now: datetime) -> None:
-    """Nobody must refund money that a reorg has taken. What is left over gets a new follow-up."""
-    withdrawn = await unit.rows(
-        FollowUpObject,
-        f"""
-        UPDATE follow_up
-        SET status = 'closed', resolved_at = %(now)s, resolved_by = 'gateway',
-            note = 'A reorg took away money that this was about.'
-        WHERE reference_id = %(reference_id)s AND status = 'open'
-          AND (deposit_id = ANY(%(deposit_ids)s) OR reason IN ('short', 'excess'))
-        RETURNING {COLUMNS}
-        """,
-        reference_id=payment.id,
-        deposit_ids=deposit_ids,
-        now=now,
-    )
-    for each in withdrawn:
-        _announce(unit, payment.store_id, "follow_up.resolved", each, now)
-    concern = imbalance(payment)
-    if concern and concern.reason in {each.reason for each in withdrawn}:
-        open_follow_up(unit, payment, concern, now)
+def _size(amount: Decimal) -> int:
+    return to_base_units(amount, 18).bit_length()
+
+
+def _shown(follow_up: FollowUp) -> FollowUpObject:
+    fields = {name: getattr(follow_up, name) for name in FollowUpObject.__struct_fields__}
+    for name in _AMOUNTS:
+        fields[name] = amount_text(fields[name], follow_up.currency)
+    return FollowUpObject(**fields)
 
 
 def _announce(
-    unit: Unit, store_id: str, event_type: str, follow_up: FollowUpObject, now: datetime
+    unit: Unit, payment: Payment, event_type: str, follow_up: FollowUpObject, now: datetime
 ) -> None:
     # Nested, as shops take a top-level `status` beside a `reference_id` for the payment's.
-    subject = {
-        "livemode": follow_up.livemode,
-        "reference_id": follow_up.reference_id,
-        "follow_up": follow_up,
-    }
-    event = events.new_event(store_id, event_type, subject, now)
-    event.payment_id = follow_up.reference_id
+    subject = {"livemode": payment.livemode, "reference_id": payment.id, "follow_up": follow_up}
+    event = events.new_event(payment.store_id, event_type, subject, now)
+    event.payment_id = payment.id
     events.append(unit, event)

@@ -30,6 +30,9 @@ DepositStatus = Literal["seen", "confirming", "confirmed", "orphaned"]
 # Why money that reached the address does not count.
 Exclusion = Literal["unsupported_network", "predates_payment", "asset_switched_off"]
 FollowUpReason = Literal["late", "short", "excess", "reversed", Exclusion]
+FollowUpStatus = Literal["open", "accepted", "refunded", "closed"]
+# A network and an asset.
+Place = tuple[str, str]
 # Whether a body with a paid status may go to the shop.
 Shipping = Literal["go", "hold", "stop"]
 
@@ -85,12 +88,21 @@ class Deposit(Struct, frozen=True, kw_only=True):
     usd_rate: Decimal | None
     # Set when it first confirms. Until then the rates are an estimate.
     rate_is_final: bool
-    # Its becoming final has been acted on, with a follow-up if it called for one.
+    # It has been final, and is not orphaned. Follow-ups go on counting it through a reorg.
     noted: bool
 
     @property
     def value(self) -> Decimal:
         return self.amount * (self.rate or ZERO)
+
+    @property
+    def place(self) -> Place:
+        return self.network, self.asset
+
+    @property
+    def is_the_payers(self) -> bool:
+        """What was at the address before the payment is not, and is never refunded."""
+        return self.excluded != "predates_payment"
 
     @property
     def is_dust(self) -> bool:
@@ -211,6 +223,54 @@ class Payment(Terms, frozen=True, kw_only=True):
 
     def latest_quote(self, asset: str) -> Quote | None:
         return next((quote for quote in reversed(self.quotes) if quote.asset == asset), None)
+
+
+class FollowUp(Struct, frozen=True, kw_only=True):
+    """As it is stored. Its amounts are in the payment's currency."""
+
+    id: str
+    store_id: str
+    livemode: bool
+    reference_id: str
+    reason: FollowUpReason
+    amount: Decimal
+    # What a decision covers if it does not say which amount it was made on.
+    shown_amount: Decimal
+    outstanding_amount: Decimal = ZERO
+    missing_amount: Decimal = ZERO
+    can_accept: bool = False
+    currency: str
+    deposit_id: str | None
+    network: str | None
+    tx_hash: str | None
+    status: FollowUpStatus = "open"
+    # Once it is resolved: how much of each deposit it was about, in the deposit's asset.
+    settled: dict[str, Decimal] = {}
+    created_at: datetime
+    resolved_at: datetime | None = None
+    resolved_by: str | None = None
+    note: str | None = None
+
+
+class Hold(Struct):
+    """Money that is refunded, or reserved for a refund."""
+
+    id: str
+    payment_id: str
+    network: str
+    asset: str
+    amount: Decimal
+    # The follow-up that it was asked for.
+    follow_up_id: str | None = None
+    is_paid: bool = False
+    # All the final money that the payment had there when it was asked for.
+    out_of: Decimal | None = None
+    # The follow-up's amount that was decided on.
+    seen_amount: Decimal | None = None
+
+    @property
+    def place(self) -> Place:
+        return self.network, self.asset
 
 
 class ValuedTransfer(Struct, frozen=True):

@@ -5,47 +5,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-
-from msgspec import Struct
+from functools import cached_property
 
 from gateway.core.errors import NotFound
 from gateway.core.money import ZERO, plain
 from gateway.infra.alerts import clear_others, raise_once
 from gateway.infra.database import Unit, as_json
 from gateway.payments import follow_ups, loading
-from gateway.payments.follow_ups import FollowUpObject, Resolution
-from gateway.payments.model import Deposit, Payment
-
-# A network and an asset.
-Place = tuple[str, str]
-
-
-class Hold(Struct):
-    """Money that is refunded, or reserved for a refund."""
-
-    id: str
-    payment_id: str
-    network: str
-    asset: str
-    amount: Decimal
-    # The follow-up that it is the whole answer to.
-    follow_up_id: str | None = None
-    is_paid: bool = False
+from gateway.payments.concerns import Resolution
+from gateway.payments.model import PAID, Deposit, FollowUp, Hold, Payment, Place
+from gateway.payments.shares import Share, shares_of, worth_left
 
 
 @dataclass(frozen=True)
 class Refundable:
     payment: Payment
     holds: Sequence[Hold]
+    follow_ups: Sequence[FollowUp] = ()
 
     @property
     def deposits(self) -> list[Deposit]:
-        """What was at the address before the payment is not the payer's."""
-        return [
-            each
-            for each in self.payment.deposits
-            if each.final and not each.is_dust and each.excluded != "predates_payment"
-        ]
+        deposits = self.payment.deposits
+        return [each for each in deposits if each.final and each.is_the_payers and not each.is_dust]
 
     @property
     def left(self) -> dict[Place, Decimal]:
@@ -69,18 +50,21 @@ class Refundable:
     def paid(self) -> "Refundable":
         return Refundable(self.payment, [each for each in self.holds if each.is_paid])
 
-    def rate(self, place: Place) -> Decimal:
-        """The best that the payer got there, so that no refund is worth more than it seems."""
-        rates = [d.rate for d in self.payment.deposits if (d.network, d.asset) == place and d.rate]
-        return max(rates, default=ZERO)
+    @cached_property
+    def shares(self) -> list[Share]:
+        return shares_of(self.payment, self.follow_ups, self.holds)
 
     @property
-    def kept_value(self) -> Decimal:
-        """The final money that fills the payment, less what goes back, in its currency."""
-        filling = {(each.network, each.asset) for each in self.payment.deposits if each.fills}
-        places = [((hold.network, hold.asset), hold.amount) for hold in self.holds]
-        going = sum([amount * self.rate(at) for at, amount in places if at in filling], ZERO)
-        return self.payment.filled_finally - going
+    def excess(self) -> Decimal:
+        """What a paid payment keeps above its amount, in its currency."""
+        kept = worth_left(each for each in self.shares if each.deposit.fills and each.deposit.final)
+        return max(kept - self.payment.amount, ZERO) if self.payment.status in PAID else ZERO
+
+    def follow_up(self, follow_up_id: str) -> FollowUp:
+        for each in self.follow_ups:
+            if each.id == follow_up_id:
+                return each
+        raise NotFound("follow-up of that payment")
 
 
 async def holds_of(unit: Unit, payment_id: str) -> list[Hold]:
@@ -92,7 +76,8 @@ async def holds_of(unit: Unit, payment_id: str) -> list[Hold]:
 async def load_refundable(unit: Unit, store_id: str, payment_id: str) -> Refundable:
     for shown in await loading.load_shown(unit, [payment_id]):
         if shown.payment.store_id == store_id:
-            return Refundable(shown.payment, await holds_of(unit, payment_id))
+            records = await follow_ups.load_records(unit, payment_id)
+            return Refundable(shown.payment, records.holds, records.follow_ups)
     raise NotFound("payment")
 
 
@@ -101,16 +86,19 @@ async def lock_refundable(unit: Unit, store_id: str, payment_id: str) -> Refunda
     return await load_refundable(unit, store_id, payment_id)
 
 
-async def set_aside(unit: Unit, hold: Hold) -> None:
+async def set_aside(unit: Unit, payment: Payment, hold: Hold, now: datetime) -> None:
     """The caller holds the payment's lock."""
     await unit.execute(
         "INSERT INTO refund_hold SELECT * FROM json_populate_record(NULL::refund_hold, %(hold)s)",
         hold=as_json(hold),
     )
+    await follow_ups.bring_up_to_date(unit, payment, now)
 
 
-async def release(unit: Unit, hold_id: str) -> None:
+async def release(unit: Unit, store_id: str, payment_id: str, hold_id: str, now: datetime) -> None:
+    payment = (await lock_refundable(unit, store_id, payment_id)).payment
     await unit.execute("DELETE FROM refund_hold WHERE id = %(id)s", id=hold_id)
+    await follow_ups.bring_up_to_date(unit, payment, now)
 
 
 async def resize(
@@ -120,7 +108,9 @@ async def resize(
     await loading.lock_payments(unit, [payment_id])
     sql = "UPDATE refund_hold SET amount = %(amount)s WHERE id = %(id)s AND amount <> %(amount)s"
     if await unit.execute(sql, id=hold_id, amount=amount):
-        await report_loss(unit, await load_refundable(unit, store_id, payment_id), now)
+        money = await load_refundable(unit, store_id, payment_id)
+        await report_loss(unit, money, now)
+        await follow_ups.bring_up_to_date(unit, money.payment, now)
 
 
 def loss_condition(payment_id: str, place: Place, amount: Decimal) -> str:
@@ -161,21 +151,9 @@ async def report_loss(unit: Unit, money: Refundable, now: datetime) -> None:
 async def note_paid(
     unit: Unit, store_id: str, payment_id: str, hold_id: str, who: str, now: datetime
 ) -> None:
-    """Resolves its follow-up, and once nothing is left of the payment, all about its money."""
     await loading.lock_payments(unit, [payment_id])
     await unit.execute("UPDATE refund_hold SET is_paid = true WHERE id = %(id)s", id=hold_id)
     paid = (await load_refundable(unit, store_id, payment_id)).paid
     await report_loss(unit, paid, now)
-    answered = {each.follow_up_id for each in paid.holds}
-    is_all_back = not any(amount > 0 for amount in paid.left.values())
-    for follow_up in await unit.rows(
-        FollowUpObject,
-        f"""
-        SELECT {follow_ups.COLUMNS} FROM follow_up WHERE reference_id = %(id)s AND status = 'open'
-        """,
-        id=payment_id,
-    ):
-        is_about_money = follow_up.reason not in ("reversed", "predates_payment")
-        if follow_up.id in answered or (is_all_back and is_about_money):
-            resolution = Resolution("refunded", who, f"Refund {hold_id}")
-            await follow_ups.resolve(unit, store_id, follow_up, resolution, now)
+    if_refunded = Resolution("refunded", who, f"Refund {hold_id}")
+    await follow_ups.bring_up_to_date(unit, paid.payment, now, if_refunded)

@@ -10,9 +10,10 @@ from gateway.core.ids import id_from
 from gateway.infra import events
 from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit, Write
+from gateway.networks.catalog import Catalog
 from gateway.payments.aggregator import Step
-from gateway.payments.concerns import lost_deposits
-from gateway.payments.follow_ups import open_follow_up, withdraw
+from gateway.payments.concerns import may_have_follow_ups
+from gateway.payments.follow_ups import bring_up_to_date
 from gateway.payments.model import PAID, Choice, Payment
 from gateway.payments.refunds import Refundable, holds_of, report_loss
 from gateway.payments.totals import note_change
@@ -98,6 +99,7 @@ _DEPOSITS = Write(
             status = excluded.status,
             final = excluded.final,
             late = excluded.late,
+            excluded = excluded.excluded,
             rate = excluded.rate,
             usd_rate = excluded.usd_rate,
             rate_is_final = excluded.rate_is_final,
@@ -117,9 +119,17 @@ async def save(
 ) -> PaymentObject:
     payment = step.payment
     shown = presenter.show(payment, tip_heights)
-    if payment.version == last.version:
-        return shown
+    if payment.version != last.version:
+        await _write(unit, last, step, shown, presenter.catalog, now)
+    if may_have_follow_ups(payment) or may_have_follow_ups(last):
+        await bring_up_to_date(unit, payment, now)
+    return shown
 
+
+async def _write(
+    unit: Unit, last: Payment, step: Step, shown: PaymentObject, catalog: Catalog, now: datetime
+) -> None:
+    payment = step.payment
     if last.version == 0:
         unit.add(_INSERT, payment)
     else:
@@ -129,7 +139,7 @@ async def save(
     unit.add(_DEPOSITS, *[deposit for deposit in payment.deposits if deposit not in unchanged])
 
     note_change(unit, last, payment)
-    tell_watchers(unit, presenter.catalog, last, payment, now)
+    tell_watchers(unit, catalog, last, payment, now)
 
     if step.event:
         # Raised again after a restore, a paid event has the ids that the shop knows it by.
@@ -141,12 +151,9 @@ async def save(
         event.brief = step.event == "payment.progress" and payment.is_open
         event.says_paid = payment.status in PAID
         events.append(unit, event)
-    if lost := lost_deposits(last, payment):
-        await withdraw(unit, payment, lost, now)
-    if not last.is_open and payment.deposits != last.deposits:
+    may_have_refunds = not last.is_open or may_have_follow_ups(last)
+    if may_have_refunds and payment.deposits != last.deposits:
         await report_loss(unit, Refundable(payment, await holds_of(unit, payment.id)), now)
-    for concern in step.concerns:
-        open_follow_up(unit, payment, concern, now)
     if step.unread_networks:
         message = (
             f"Payment {payment.id} expired although {', '.join(step.unread_networks)} could not "
@@ -154,4 +161,3 @@ async def save(
         )
         store, livemode = payment.store_id, payment.livemode
         raise_alert(unit, store, livemode, "expired_unchecked", message, now, payment_id=payment.id)
-    return shown

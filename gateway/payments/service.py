@@ -9,9 +9,8 @@ from gateway.infra.database import Unit
 from gateway.infra.events import DELIVERY
 from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
-from gateway.payments import follow_ups, loading
+from gateway.payments import concerns, follow_ups, loading
 from gateway.payments.aggregator import (
-    Accept,
     Cancel,
     Command,
     Replace,
@@ -19,13 +18,13 @@ from gateway.payments.aggregator import (
     refuse_unless_payable,
 )
 from gateway.payments.choosing import Chooser
+from gateway.payments.concerns import Resolution
 from gateway.payments.facts import gather_facts
-from gateway.payments.follow_ups import FollowUpObject, Resolution
+from gateway.payments.follow_ups import FollowUpObject
 from gateway.payments.loading import Case
 from gateway.payments.model import Facts, Payment
 from gateway.payments.offers import Offers
 from gateway.payments.orders import Order, draft_payment, tidy
-from gateway.payments.refunds import Refundable, holds_of
 from gateway.payments.saving import save
 from gateway.payments.view import PaymentObject, Presenter
 from gateway.stores.stores import Store
@@ -97,15 +96,13 @@ class Payments:
     ) -> FollowUpObject:
         payment_id = (await follow_ups.find_follow_up(unit, store_id, follow_up_id)).reference_id
         case, facts = await self._lock(unit, store_id, payment_id)
-        follow_up = await follow_ups.find_follow_up(unit, store_id, follow_up_id)
-        if follow_up.status != "open":
-            raise Conflict("already_resolved", f"The follow-up is already {follow_up.status}.")
-        if resolution.status == "accepted":
-            if follow_up.reason not in ("short", "late"):
-                raise Conflict("nothing_to_accept", "Only short or late money can be accepted.")
-            await self._refuse_if_refunded(unit, case.payment)
-            await self._apply(unit, case.payment, facts, now, Accept())
-        return await follow_ups.resolve(unit, store_id, follow_up, resolution, now)
+        payment, records = case.payment, await follow_ups.load_records(unit, payment_id)
+        stored, holds = records.follow_ups, records.holds
+        (follow_up,) = [each for each in stored if each.id == follow_up_id]
+        resolved, command = concerns.decide(payment, stored, holds, follow_up, resolution, now)
+        await follow_ups.store(unit, payment, stored, resolved, now)
+        await self._apply(unit, payment, facts, now, command)
+        return await follow_ups.find_follow_up(unit, store_id, follow_up_id)
 
     async def review(self, unit: Unit, ids: set[str], now: datetime) -> None:
         """Looks again at payments that the chain or the clock has touched."""
@@ -135,12 +132,6 @@ class Payments:
         if facts.allowance:
             facts.allowance.room_usd -= step.payment.at_risk_usd - last.at_risk_usd
         return await save(unit, last, step, self.presenter, heights, now)
-
-    async def _refuse_if_refunded(self, unit: Unit, payment: Payment) -> None:
-        """Unless what is left still pays it in full."""
-        money = Refundable(payment, await holds_of(unit, payment.id))
-        if money.kept_value < min(payment.filled_finally, payment.amount - payment.tolerance):
-            raise Conflict("money_refunded", "Its money is refunded, or reserved for a refund.")
 
     async def _lock_all(
         self, unit: Unit, ids: set[str], may_confirm_fast: bool = True

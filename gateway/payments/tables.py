@@ -158,6 +158,11 @@ follow_up = Table(
     optional("resolved_at", Moment),
     optional("resolved_by", Text),
     optional("note", Text),
+    required("shown_amount", Numeric, server_default="0"),
+    required("outstanding_amount", Numeric, server_default="0"),
+    required("missing_amount", Numeric, server_default="0"),
+    required("can_accept", Boolean, server_default="false"),
+    required("settled", JSON, server_default="{}"),
     one_of("status", "open", "accepted", "refunded", "closed"),
     CheckConstraint(
         "status = 'open' OR num_nulls(resolved_at, resolved_by, note) = 0", name="who_and_why"
@@ -165,6 +170,13 @@ follow_up = Table(
     Index("follow_up_of_store", "store_id", "id"),
     Index("follow_up_by_status", "store_id", "status", "id"),
     Index("follow_up_of_payment", "reference_id"),
+    Index(
+        "follow_up_one_open_per_reason",
+        "reason",
+        "reference_id",
+        unique=True,
+        postgresql_where=text("status = 'open'"),
+    ),
 )
 
 refund_hold = Table(
@@ -175,8 +187,10 @@ refund_hold = Table(
     required("network", Text),
     required("asset", Text),
     required("amount", Numeric),
-    optional("follow_up_id", Id, unique=True),
+    optional("follow_up_id", Id),
     required("is_paid", Boolean),
+    optional("out_of", Numeric),
+    optional("seen_amount", Numeric),
     CheckConstraint("amount > 0", name="positive"),
     Index("refund_hold_of_payment", "payment_id"),
 )

@@ -31,3 +31,12 @@ def as_variables(value: object, name: str = "") -> feel.Value:
 def from_object(shown: msgspec.Struct) -> feel.Value:
     """An object of the API, with the same fields."""
     return as_variables(msgspec.to_builtins(shown))
+
+
+def seen_amount(variables: str, follow_up_id: str) -> Decimal | None:
+    """The follow-up's amount as an instance has it, which its routing and its tasks went by."""
+    for value in feel.loads(variables).values():
+        if isinstance(value, dict) and value.get("id") == follow_up_id:
+            amount = value.get("amount")
+            return amount if isinstance(amount, Decimal) and amount > 0 else None
+    return None

@@ -13,9 +13,10 @@ from gateway.demo.run import free_port
 from gateway.infra import mail
 from gateway.infra.alerts import raise_alert
 from gateway.infra.settings import SmtpSettings
-from tests.support.dashboard import add_person
+from tests.support.dashboard import add_person, text_of
 from tests.support.gateway import Gateway, in_database, new_database, section_for
 from tests.support.mail import MailServer, write_certificate
+from tests.support.shop import pay_and_confirm
 from tests.support.waiting import eventually
 
 
@@ -136,6 +137,16 @@ def test_a_failing_endpoint_is_mailed_once_to_owners_and_operators(mailing):
     assert "hunter2" not in sent.get_content()
     (link,) = re.findall(rf"{mailing.url}/dashboard(\S+)", sent.get_content())
     assert "payment.created" in people[0].http.get(link).text
+
+
+def test_money_that_needs_a_decision_is_mailed_with_a_link_to_it(mailing, chain):
+    shop = mailing.add_store()
+    owner = add_person(mailing, shop)
+    pay_and_confirm(chain, shop.quoted("100", invoice_id="1042"), "130")
+    (sent,) = mails_to(mailing, owner, 1)
+    assert "Order 1042 got 30.00 USD more than the 100.00 USD that was due." in sent.get_content()
+    (link,) = re.findall(rf"{mailing.url}/dashboard(\S+)", sent.get_content())
+    assert "30.00 USD Excess" in text_of(owner.http.get(link))
 
 
 def test_a_flood_is_one_message_and_buries_nothing(mailing):

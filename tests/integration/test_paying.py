@@ -179,7 +179,6 @@ def test_what_is_not_money_for_this_store_never_counts(gateway, chain):
     chain.send({"to": impostor, "data": call_data("mint(address,uint256)", address, 10**8)})
     chain.pay(address, "USDC", Decimal(0))
     chain.pay(address, "ETH", Decimal(0))
-    chain.pay(address, "USDT", Decimal(100))
     too_much = call_data("transfer(address,uint256)", address, 10**30)
     failed = chain.send({"to": TOKENS["USDC"], "data": too_much, "gas": 100_000})
     assert chain.receipt(failed)["status"] == 0
@@ -191,6 +190,29 @@ def test_what_is_not_money_for_this_store_never_counts(gateway, chain):
     chain.mine(2)
     gateway.settle(chain)
     assert shop.read(payment) == payment
+
+
+def test_an_asset_that_is_switched_off_is_shown_and_fills_only_if_accepted(gateway, chain):
+    shop = gateway.add_store(assets=["USDC", "ETH"])
+    kept, cancelled = shop.quoted("100", invoice_id="1042"), shop.quoted("100")
+    pay(chain, cancelled, "100", "USDT")
+    pay_and_confirm(chain, kept, "100", "USDT")
+    told = shop.wait_for_deposits(kept, "confirmed")
+    assert (told["status"], told["filled_amount"]) == ("PENDING", "0.00")
+    assert shop.events(kept)[-2]["deposits"][0]["asset_switched_off"]
+    (follow_up,) = shop.items("/follow-up", reference_id=kept["reference_id"])
+    assert (follow_up["reason"], follow_up["amount"]) == ("asset_switched_off", "100.00")
+    (alert,) = [e for e in shop.items("/event") if e.get("follow_up_id") == follow_up["id"]]
+    assert alert["message"].startswith("Order 1042: 100.00 USD came in an asset")
+    assert alert["link"].endswith(f"/follow-ups/{follow_up['id']}")
+
+    gateway.sql("UPDATE store SET assets = NULL WHERE id = %s", shop.store_id)
+    assert shop.post(shop.path(cancelled, "/cancel"))["status"] == "CANCELLED"
+    assert shop.follow_ups(cancelled) == [("asset_switched_off", 100)]
+    shop.post(f"/follow-up/{follow_up['id']}/accept", note="A dollar is a dollar")
+    paid = shop.read(kept)
+    assert (paid["status"], paid["filled_amount"]) == ("FILLED", "100.00")
+    assert not paid["deposits"][0]["asset_switched_off"]
 
 
 def test_dust_is_booked_in_silence(gateway, shop, chain):

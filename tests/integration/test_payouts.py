@@ -575,12 +575,42 @@ def test_the_excess_goes_back_once_and_settles_its_follow_up(treasury, shop):
     )
     assert shop.post(f"/refund/{withdrawn['id']}/cancel")["failure_code"] == "cancelled"
     claim(withdrawn, payer)
+    assert shop.items("/follow-up")[0]["outstanding_amount"] == "24.00"
 
-    refund = shop.post("/refund", address=payer, **body)
-    treasury.until_state(shop, refund, "SUCCESS")
+    # A part from the payment's page, and the rest by the API, with no word of the follow-up.
+    person, form = add_person(treasury.gateway, shop), f"~/payments/{body['reference_id']}/refund"
+    assert "choose what to refund" in text_of(person.post(form, address=payer))
+    asked = person.post(form, address=payer, amount="10")
+    assert facts_in(asked).items() >= {("Amount", "10 USDC"), ("Network", "Dev chain A")}
+    assert (facts_in(asked)["To"], len(shop.items("/refund"))) == (payer, 1)
+    person.confirm(asked)
+    assert shop.items("/follow-up")[0]["outstanding_amount"] == "16.00"
+    shop.post("/refund", reference_id=body["reference_id"], address=payer, portion="excess")
+    for refund in shop.items("/refund")[:2]:
+        treasury.until_state(shop, refund, "SUCCESS")
+    assert "already refunded" in person.read(form, follow_up=follow_up["id"])
+    assert "already_resolved" in refusal(shop, "/refund", portion="full", **body)
     assert treasury.held_by(payer, "USDC") == 30
     assert shop.items("/follow-up")[0]["status"] == "refunded"
     assert shop.read(payment)["status"] == "OVER_FILLED"
+
+
+def test_a_refund_is_the_coins_that_came_however_the_price_has_moved(treasury, shop):
+    payment, payer = treasury.pay(shop, "100", "ETH", paid="0.065"), new_address()
+    treasury.until_settled(shop, payment, "CLEARING")
+    reference = {"reference_id": payment["reference_id"]}
+    (follow_up,) = shop.items("/follow-up", **reference)
+    try:
+        treasury.move_price("ETH", 2400)
+        refund = shop.post("/refund", follow_up_id=follow_up["id"], address=payer, **reference)
+        assert Decimal(refund["amount_in_usd"]) == 36
+        treasury.until_state(shop, refund, "SUCCESS")
+        assert treasury.held_by(payer, "ETH") == Decimal("0.015")
+        ended = shop.get(f"/follow-up/{follow_up['id']}")
+        assert (ended["status"], ended["amount"]) == ("refunded", "30.00")
+        assert "At most 0.05 ETH" in refusal(shop, "/refund", amount="0.051", **reference)
+    finally:
+        treasury.move_price("ETH", 2000)
 
 
 def test_a_refund_is_not_sent_once_a_reorg_has_taken_its_deposit(treasury, shop):

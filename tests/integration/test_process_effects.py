@@ -12,6 +12,7 @@ from decimal import Decimal
 import pyotp
 import pytest
 
+from gateway.demo.dev_chain import call_data
 from tests.support.bpmn import (
     diagram,
     element,
@@ -23,7 +24,7 @@ from tests.support.bpmn import (
     step,
     timer,
 )
-from tests.support.dashboard import PASSWORD, add_person, secret_in, text_of
+from tests.support.dashboard import PASSWORD, add_person, facts_in, secret_in, text_of
 from tests.support.gateway import clean_environment
 from tests.support.processes import Instance, publish, switch_on
 from tests.support.servers import Receiver
@@ -31,6 +32,7 @@ from tests.support.treasury import new_address, running_treasury
 from tests.support.vyper_code import ROOT
 from tests.support.waiting import eventually
 
+FLOOD = 2500
 ORDER = {"network": '"dev-a"', "asset": '"USDC"', "amount": "amount", "address": "address"}
 
 
@@ -253,6 +255,46 @@ def test_the_late_or_short_template_accepts_refunds_or_gives_way(treasury, shop,
     shop.post(f"/follow-up/{overtaken.task('operator_decides')['about']}/close", note="By hand")
     overtaken.wait_for("cancelled")
     assert overtaken.tasks(status="open") == []
+
+
+def test_the_late_or_short_template_goes_by_what_is_missing(treasury, shop, people, published):
+    process = published(template="late_or_short_payment")
+    far, near = treasury.pay(shop, "50000", paid="10"), treasury.pay(shop, "600", paid="580")
+    treasury.mining_until(lambda: shop.read(near)["status"] == "PARTIALLY_FILLED")
+    for payment in (far, near):
+        shop.post(shop.path(payment, "/cancel"))
+    small = process.instance_for(near).task("operator_decides")
+    assert small["instructions"].startswith("580 USD arrived short. 20 USD is missing.")
+    page = f"~/tasks/{process.instance_for(far).task('owner_decides')['id']}"
+    assert "49,990.00 USD is missing" in people[0].read(page)
+    asked = people[0].post(f"{page}/complete", decision="accept")
+    assert facts_in(asked)["Missing"] == "49,990.00 USD"
+    assert shop.read(far)["status"] == "CANCELLED"
+
+
+def test_a_flood_is_one_task_and_a_decision_covers_only_what_it_said(treasury, shop, published):
+    process, payment = published(template="late_or_short_payment"), shop.quoted("100")
+    address, chain = payment["quote"]["address"], treasury.chain
+    shop.post(shop.path(payment, "/cancel"))
+    batcher = chain.deploy("batcher")
+    treasury.give(batcher, "USDC", "25")
+    arguments = treasury.tokens["USDC"], FLOOD * [address], 10**4
+    data = call_data("pay_tokens(address,address[],uint256)", *arguments)
+    chain.send({"to": batcher, "data": data, "gas": 29_000_000})
+    (follow_up,) = treasury.mining_until(lambda: shop.follow_ups(payment))
+    assert follow_up == ("late", Decimal(FLOOD) / 100)
+    first = process.instance_for(payment)
+    assert len(shop.events(payment)) <= 5
+
+    treasury.give(address, "USDC", "700")
+    treasury.mining_until(lambda: shop.follow_ups(payment) == [("late", follow_up[1] + 700)])
+    assert len(process.instances(reference_id=payment["reference_id"])) == 1
+    alerts = treasury.events(shop, "alert.decision_needed")
+    assert [each["payment_id"] for each in alerts].count(payment["reference_id"]) == 2
+    first.at("operator_decides").post("complete", decision="close")
+    first.wait_for()
+    assert sorted(shop.follow_ups(payment)) == [follow_up, ("late", 700)]
+    eventually(lambda: len(process.instances(reference_id=payment["reference_id"])) == 2)
 
 
 def test_the_deposit_template_has_a_large_payments_sender_screened(treasury, shop, published):

@@ -48,7 +48,7 @@ def listed(shop, status):
 
 
 def test_a_deposit_dropped_after_the_fill_reverses_the_payment_for_good(shop, receiver, chain):
-    payment = shop.quoted("100")
+    payment = shop.quoted("100", invoice_id="1042")
     tx_hash = pay_and_confirm(chain, payment)
     receiver.wait_for("payment.filled", payment)
 
@@ -64,6 +64,9 @@ def test_a_deposit_dropped_after_the_fill_reverses_the_payment_for_good(shop, re
     reversal = receiver.wait_for("payment.reversed", payment)
     assert (reversal["status"], reversal["closed_reason"]) == ("CANCELLED", "reversed")
     assert shop.follow_ups(payment) == [("reversed", 100)]
+    (alert,) = [each for each in shop.items("/event") if each["event"] == "alert.payment_reversed"]
+    assert alert["message"].startswith("Order 1042 is no longer paid: a reorg took back 100.00 USD")
+    assert alert["link"].endswith(f"/follow-ups/{shop.items('/follow-up')[0]['id']}")
     shop.wait_for_delivery(payment, "payment.filled", "dropped")
     assert paid["id"] in listed(shop, "dropped")
     assert listed(shop, "held") == []
@@ -199,4 +202,4 @@ def test_follow_ups_never_speak_of_money_that_a_reorg_took(shop, chain):
     chain.send_raw(raw)
     chain.mine(2)
     shop.wait_for_deposits(payment, "confirmed", "confirmed")
-    assert still_open() == [("excess", "30.00"), ("excess", "20.00")]
+    assert still_open() == [("excess", "50.00")]

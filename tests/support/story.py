@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gateway.chain.model import Tip, Transfer
 from gateway.core.money import to_base_units
 from gateway.payments.aggregator import Choose, evaluate
+from gateway.payments.concerns import follow_ups_of, may_have_follow_ups
 from gateway.payments.model import (
     Allowance,
     Choice,
@@ -35,6 +36,7 @@ class Story:
         self.watcher_is_up = True
         self.transfers = {}
         self.steps = []
+        self.stored, self.holds = [], []
         self.payment = Payment(
             id="pay",
             store_id="store",
@@ -68,7 +70,7 @@ class Story:
 
     @property
     def follow_ups(self):
-        return [(each.reason, each.amount) for step in self.steps for each in step.concerns]
+        return [(each.reason, each.amount) for each in self.stored]
 
     @property
     def statuses(self):
@@ -76,7 +78,9 @@ class Story:
 
     def look(self, command=None):
         self.steps.append(evaluate(self.payment, self.facts, self.now, command))
-        self.payment = self.steps[-1].payment
+        last, self.payment = self.payment, self.steps[-1].payment
+        if may_have_follow_ups(self.payment) or may_have_follow_ups(last):
+            self.stored = follow_ups_of(self.payment, self.stored, self.holds, self.now)
         return self.payment
 
     def quote(self):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gateway.core.errors import Conflict
 from gateway.payments.aggregator import Accept, Cancel, Replace, evaluate
+from gateway.payments.concerns import follow_ups_of
 from gateway.payments.model import Allowance
 from gateway.payments.quoting import amount_to_send
 from tests.support.story import Story
@@ -82,7 +83,8 @@ def test_the_order_of_facts_does_not_matter(history, random):
 def test_evaluating_again_changes_nothing(history):
     for story in play(history):
         again = evaluate(story.payment, story.facts, story.now)
-        assert (again.payment, again.event, again.concerns) == (story.payment, None, ())
+        assert (again.payment, again.event) == (story.payment, None)
+        assert follow_ups_of(story.payment, story.stored, [], story.now) == story.stored
 
 
 @settings(max_examples=400)

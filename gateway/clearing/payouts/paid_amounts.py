@@ -8,6 +8,7 @@ from gateway.core.money import from_base_units
 from gateway.infra.database import Unit
 from gateway.networks.network import Network
 from gateway.payments import refunds
+from gateway.payments.model import Hold
 
 
 async def note_unconfirmed(
@@ -28,17 +29,17 @@ async def note_confirmed(
         await refunds.note_paid(unit, store_id, payment_id, sending.id, "your wallet", now)
 
 
-async def note_repeat(unit: Unit, network: Network, repeat: Sending) -> None:
+async def note_repeat(unit: Unit, network: Network, repeat: Sending, now: datetime) -> None:
     if repeat.payment_id:
-        await refunds.lock_refundable(unit, repeat.store_id, repeat.payment_id)
+        money = await refunds.lock_refundable(unit, repeat.store_id, repeat.payment_id)
         amount = _coins(network, repeat.units or 0)
-        hold = refunds.Hold(repeat.id, repeat.payment_id, network.name, network.coin.symbol, amount)
-        await refunds.set_aside(unit, hold)
+        hold = Hold(repeat.id, repeat.payment_id, network.name, network.coin.symbol, amount)
+        await refunds.set_aside(unit, money.payment, hold, now)
 
 
 async def note_withdrawn(unit: Unit, repeat: Sending, now: datetime) -> None:
     if repeat.payment_id:
-        await refunds.release(unit, repeat.id)
+        await refunds.release(unit, repeat.store_id, repeat.payment_id, repeat.id, now)
         money = await refunds.lock_refundable(unit, repeat.store_id, repeat.payment_id)
         await refunds.report_loss(unit, money, now)
 

@@ -155,7 +155,7 @@ async def open_repeat(
         created_at=now,
     )
     await outputs.await_output(unit, repeat, str(payout.address), flow.livemode)
-    await paid_amounts.note_repeat(unit, network, repeat)
+    await paid_amounts.note_repeat(unit, network, repeat, now)
     amount = plain(from_base_units(output.units, network.coin.decimals))
     what = "was paid although it was cancelled" if flow.state == FAILED else "was paid again"
     raise_alert(

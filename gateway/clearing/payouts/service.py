@@ -37,7 +37,6 @@ from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
 from gateway.payments import refunds
-from gateway.payments.follow_ups import find_follow_up
 from gateway.stores.authority import workers_of
 from gateway.stores.stores import Store
 from gateway.stores.team import members_of
@@ -84,12 +83,7 @@ class Payouts:
         self, unit: Unit, store: Store, order: RefundOrder, requester: Requester, now: datetime
     ) -> PayoutObject:
         money = await refunds.lock_refundable(unit, store.id, order.reference_id.strip())
-        follow_up = None
-        if order.follow_up_id:
-            follow_up = await find_follow_up(unit, store.id, order.follow_up_id.strip())
-            if follow_up.reference_id != money.payment.id:
-                raise NotFound("follow-up of that payment")
-        hold = hold_for(new_id(PREFIXES["refund"], now), order, money, follow_up, self._catalog)
+        hold = hold_for(new_id(PREFIXES["refund"], now), order, money, self._catalog)
         payout = Payout(
             id=hold.id,
             kind="refund",
@@ -108,7 +102,7 @@ class Payouts:
             await self._address(unit, payout, order.address)
         else:
             claim_url = self._new_claim_url(payout)
-        await refunds.set_aside(unit, hold)
+        await refunds.set_aside(unit, money.payment, hold, now)
         shown = await self._open(unit, store, payout, now)
         shown.claim_url = claim_url
         return shown
@@ -207,7 +201,7 @@ class Payouts:
         if flow.state in FINAL:
             await unit.execute("UPDATE payout SET is_open = false WHERE id = %(id)s", id=flow.id)
         if payout.payment_id and flow.state == FAILED:
-            await refunds.release(unit, payout.id)
+            await refunds.release(unit, payout.store_id, payout.payment_id, payout.id, now)
         if payout.payment_id and flow.state == SUCCESS:
             who = payout.requested_by
             await refunds.note_paid(unit, payout.store_id, payout.payment_id, payout.id, who, now)

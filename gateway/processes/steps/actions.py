@@ -4,7 +4,7 @@ from typing import Literal
 
 from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit
-from gateway.payments.follow_ups import Resolution
+from gateway.payments.concerns import Resolution
 from gateway.payments.service import Payments
 from gateway.processes import screening
 from gateway.processes.decisions import evaluations, feel
@@ -47,7 +47,8 @@ async def notify(unit: Unit, job: Job) -> None:
 async def resolve_follow_up(payments: Payments, unit: Unit, job: Job) -> feel.Value:
     actor, accepts = await job.borrow_authority(unit), job.text("resolution") == "accept"
     status: Literal["accepted", "closed"] = "accepted" if accepts else "closed"
-    resolution = Resolution(status, job.signature(actor), job.text("note"))
+    seen_amount = job.seen_amount(job.text("id"))
+    resolution = Resolution(status, job.signature(actor), job.text("note"), seen_amount)
     resolved = await payments.resolve_follow_up(
         unit, job.version.store_id, job.text("id"), resolution, job.now
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
 
 from gateway.clearing.engine.policy import StepError
@@ -11,6 +12,7 @@ from gateway.processes.decisions import feel
 from gateway.processes.decisions.feel.values import described
 from gateway.processes.moving import Instance
 from gateway.processes.tasks import Task
+from gateway.processes.variables import seen_amount
 from gateway.processes.versions import Version
 from gateway.stores import audit
 from gateway.stores.authority import workers_of
@@ -37,6 +39,9 @@ class Job:
 
     def optional_text(self, name: str) -> str | None:
         return None if self.arguments.get(name) is None else self.text(name) or None
+
+    def seen_amount(self, follow_up_id: str) -> Decimal | None:
+        return seen_amount(self.instance.variables, follow_up_id)
 
     @property
     def principals(self) -> list[Actor]:

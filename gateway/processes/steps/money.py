@@ -40,9 +40,11 @@ class Money:
         actor, store = await job.borrow_authority(unit), await load_store(unit, job.task.store_id)
         # Left out, the amount is all that there is. An expression that gives null must not be.
         amount = feel.to_text(job.arguments["amount"]) if "amount" in job.arguments else UNSET
+        follow_up_id = job.text("followUp") if "followUp" in job.arguments else None
         order = RefundOrder(
             reference_id=job.text("payment"),
-            follow_up_id=job.text("followUp") if "followUp" in job.arguments else None,
+            follow_up_id=follow_up_id,
+            seen_amount=job.seen_amount(follow_up_id) if follow_up_id else None,
             amount=amount,
             address=job.optional_text("address"),
             note=job.optional_text("note"),

@@ -3,8 +3,15 @@ from typing import Annotated
 from msgspec import Meta
 
 from gateway.payments import listing
-from gateway.payments.follow_ups import FollowUpObject, FollowUpStatus, Resolution, find_follow_up
-from gateway.payments.model import FollowUpReason
+from gateway.payments.concerns import Resolution
+from gateway.payments.follow_ups import (
+    FollowUpObject,
+    SeenAmount,
+    find_follow_up,
+    note_shown,
+    read_seen_amount,
+)
+from gateway.payments.model import FollowUpReason, FollowUpStatus
 from gateway.payments.unmatched import UnmatchedDepositObject, list_unmatched
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 
@@ -19,6 +26,7 @@ class FollowUpQuery(PageQuery):
 
 class Decision(Input):
     note: Annotated[str, Meta(max_length=2000, pattern=r"\S", description="Why, for the record.")]
+    seen_amount: SeenAmount = None
 
 
 @operations.add("GET", "/follow-up")
@@ -33,25 +41,29 @@ async def list_follow_ups(call: Call, query: FollowUpQuery) -> Page[FollowUpObje
         reason=query.reason,
         status=query.status,
     )
-    return page_of(found, query, lambda follow_up: follow_up.id)
+    page = page_of(found, query, lambda follow_up: follow_up.id)
+    await _note_shown(call, page.items)
+    return page
 
 
 @operations.add("GET", "/follow-up/{id}")
 async def get_follow_up(call: Call) -> FollowUpObject:
     """Read a follow-up."""
-    return await find_follow_up(call.unit, call.store.id, call.id)
+    follow_up = await find_follow_up(call.unit, call.store.id, call.id)
+    await _note_shown(call, [follow_up])
+    return follow_up
 
 
 @operations.add("POST", "/follow-up/{id}/accept")
 async def accept_follow_up(call: Call, body: Decision) -> FollowUpObject:
-    """Accept short or late money as payment in full. The payment becomes FILLED."""
-    return await _resolve(call, Resolution("accepted", call.key_id, body.note.strip()))
+    """Accept its money as payment in full. The payment becomes FILLED."""
+    return await _resolve(call, "accepted", body)
 
 
 @operations.add("POST", "/follow-up/{id}/close")
 async def close_follow_up(call: Call, body: Decision) -> FollowUpObject:
     """Close a follow-up, leaving the payment as it is."""
-    return await _resolve(call, Resolution("closed", call.key_id, body.note.strip()))
+    return await _resolve(call, "closed", body)
 
 
 class UnmatchedQuery(PageQuery):
@@ -69,7 +81,14 @@ async def list_unmatched_deposits(
     return page_of(found, query, lambda deposit: deposit.id)
 
 
-async def _resolve(call: Call, resolution: Resolution) -> FollowUpObject:
+async def _note_shown(call: Call, follow_ups: list[FollowUpObject]) -> None:
+    if call.scope == "full":
+        await note_shown(call.unit, follow_ups)
+
+
+async def _resolve(call: Call, status: FollowUpStatus, body: Decision) -> FollowUpObject:
+    seen_amount = read_seen_amount(body.seen_amount)
+    resolution = Resolution(status, call.key_id, body.note.strip(), seen_amount)
     call.audit(f"{resolution.status.capitalize()} follow-up {call.id}: {resolution.why}")
     payments = call.services.payments
     return await payments.resolve_follow_up(call.unit, call.store.id, call.id, resolution, call.now)

@@ -85,7 +85,9 @@ async def payment_page(visit: Visit) -> View:
         metadata=bytes(payment.metadata).decode(),
         timeline=timeline_of(events, deliveries, states, visit.services.catalog),
         is_cut_short=len(events) == MAX_EVENTS_SHOWN,
-        follow_ups=await listing.follow_ups(unit, store_id, None, PAGE_SIZE, reference_id=visit.id),
+        follow_ups=await listing.follow_ups(
+            unit, store_id, None, PAGE_SIZE, reference_id=visit.id, status="open"
+        ),
         networks=visit.services.payments.offers.networks_of(visit.store),
     )
 

@@ -7,13 +7,17 @@ from gateway.clearing.payouts import hot_wallet, recording, repeats
 from gateway.clearing.payouts.model import Payout, Requester, load_payout
 from gateway.clearing.payouts.refund_terms import RefundOrder
 from gateway.clearing.payouts.service import PayoutOrder
-from gateway.clearing.payouts.view import newest_payouts
-from gateway.core.errors import Conflict
+from gateway.clearing.payouts.view import PayoutObject, newest_payouts
+from gateway.core.errors import Conflict, Invalid
 from gateway.core.money import from_base_units, plain
 from gateway.core.validation import convert
-from gateway.payments.follow_ups import find_follow_up
+from gateway.payments.concerns import seen_shares
+from gateway.payments.follow_up_alerts import order_name
+from gateway.payments.follow_ups import read_seen_amount
 from gateway.payments.model import PAID
 from gateway.payments.refunds import load_refundable
+from gateway.payments.shares import rounded, worth_left
+from gateway.web.dashboard.follow_up_facts import left_by_place, sum_text
 from gateway.web.dashboard.payout_facts import facts_of_payout, name_in_book
 from gateway.web.dashboard.visit import (
     PAGE_SIZE,
@@ -29,6 +33,7 @@ from gateway.web.dashboard.visit import (
 pages = Pages()
 
 _WHAT_FOLLOWS = {
+    "AWAITING_ADDRESS": "You get a link for the payer, who gives the address that it goes to.",
     "APPROVED": "The hot wallet sends it as soon as its limits allow. It cannot be taken back.",
     "AWAITING_APPROVAL": "It is sent once a second person has approved it.",
     "AWAITING_WALLET": "You then pay it from your own wallet.",
@@ -72,28 +77,41 @@ async def create_payout(visit: Visit) -> Redirect:
 @pages.get("/payments/{id}/refund", "operator")
 async def refund_form(visit: Visit) -> View:
     money = await load_refundable(visit.unit, visit.store.id, visit.id)
-    follow_up_id = visit.form.get("follow_up_id") or visit.query.get("follow_up")
-    follow_up = follow_up_id and await find_follow_up(visit.unit, visit.store.id, follow_up_id)
-    payment = money.payment
+    payment, follow_up, seen_amount = money.payment, None, None
+    shares = [] if payment.is_open else money.shares
+    if follow_up_id := visit.form.get("follow_up_id") or visit.query.get("follow_up"):
+        follow_up = money.follow_up(follow_up_id)
+        seen = visit.form.get("seen_amount") or visit.query.get("seen")
+        seen_amount = min(read_seen_amount(seen) or follow_up.amount, follow_up.amount)
+        shares = seen_shares(payment, money.shares, follow_up, seen_amount)
+        shares = shares if follow_up.status == "open" else []
+    refundable = [each for each in shares if each.deposit.final and each.deposit.is_the_payers]
+    excess = rounded(money.excess, payment.decimals)
     return View(
         "money/new_refund.html",
         payment=payment,
         follow_up=follow_up,
-        left={place: amount.normalize() for place, amount in money.left.items() if amount > 0},
-        has_excess=payment.status in PAID and money.kept_value > payment.amount,
+        seen_amount=seen_amount,
+        has_grown=follow_up and seen_amount != follow_up.amount,
+        left=left_by_place(refundable, visit.services.catalog),
+        excess=excess and sum_text(excess, payment.currency),
     )
 
 
 @pages.post("/payments/{id}/refund", "operator", refund_form)
 async def create_refund(visit: Visit) -> Redirect:
     portion = visit.form.get("portion")
-    fields = _order(visit, "follow_up_id", "address", "note") | {"reference_id": visit.id}
+    fields = _order(visit, "follow_up_id", "seen_amount", "address", "note")
+    fields["reference_id"] = visit.id
+    if not visit.form.keys() & {"portion", "amount", "follow_up_id"}:
+        raise Invalid("how much", "choose what to refund")
     if portion == "part" or "amount" in visit.form:
         fields["amount"] = _amount(visit, fields)
     if portion not in (None, "part"):
         fields["portion"] = visit.required("portion")
     order, payouts = convert(fields, RefundOrder), visit.services.payouts
     refund = await payouts.refund(visit.unit, visit.store, order, _requester(visit), visit.now)
+    visit.confirm(await _refund_confirmation(visit, refund))
     visit.audit(f"Asked for {refund.summary}")
     if refund.claim_url:
         return _claim_link(refund.id, refund.claim_url)
@@ -212,6 +230,18 @@ async def _wallets_side(visit: Visit, payout: Payout) -> dict[str, object] | Non
         "unrecorded": await recording.unrecorded(unit, network, payout, looked_up),
         "repeats": await repeats.repeats_of(unit, network, payout.id),
     }
+
+
+async def _refund_confirmation(visit: Visit, refund: PayoutObject) -> Confirmation:
+    money = await load_refundable(visit.unit, visit.store.id, visit.id)
+    payment = money.payment
+    facts = await facts_of_payout(visit, refund) | {"For": order_name(payment)}
+    if payment.status in PAID:
+        kept = worth_left(each for each in money.shares if each.deposit.counts)
+        has = sum_text(rounded(kept, payment.decimals), payment.currency)
+        facts["The order keeps"] = f"{has} of {sum_text(payment.amount, payment.currency)}"
+    follows = _WHAT_FOLLOWS[refund.state]
+    return Confirmation("Make this refund?", facts, follows, f"Refund {facts['Amount']}")
 
 
 def _requester(visit: Visit) -> Requester:

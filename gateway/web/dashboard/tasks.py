@@ -4,9 +4,14 @@ from contextlib import suppress
 
 from gateway.core.errors import NotFound
 from gateway.core.money import read_typed
+from gateway.payments.follow_ups import find_follow_up
+from gateway.payments.model import FollowUp
+from gateway.payments.refunds import load_refundable
 from gateway.processes import tasks
 from gateway.processes.task_actions import APPROVE, TaskActions
 from gateway.processes.teams import members_of_team, team_names
+from gateway.processes.variables import seen_amount
+from gateway.web.dashboard.follow_up_facts import order_facts, sum_text
 from gateway.web.dashboard.payout_facts import facts_of_payout
 from gateway.web.dashboard.processes import actor_of
 from gateway.web.dashboard.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
@@ -44,7 +49,15 @@ async def task_page(visit: Visit) -> View:
         # As the gateway has it, whatever the diagram's instructions say.
         with suppress(NotFound):
             payout = await visit.services.payouts.find(unit, store_id, task.signs)
-    return View("processes/task.html", task=task, members=members, payout=payout)
+    follow_up, facts = await _follow_up_of(visit, task)
+    return View(
+        "processes/task.html",
+        task=task,
+        members=members,
+        payout=payout,
+        follow_up=follow_up,
+        facts=facts,
+    )
 
 
 @pages.post("/tasks/{id}/take", "operator", task_page)
@@ -69,6 +82,7 @@ async def complete(visit: Visit) -> Redirect:
         with suppress(NotFound):
             payout = await visit.services.payouts.find(unit, visit.store.id, payout_id)
             facts |= await facts_of_payout(visit, payout)
+    facts |= (await _follow_up_of(visit, task))[1]
     # With a prefix, so that no label from a diagram can stand in for a fact of ours.
     facts |= {
         f"Your answer: {field.label}": given.get(field.name, "Left empty") for field in task.form
@@ -118,6 +132,27 @@ async def reject(visit: Visit) -> Redirect:
         )
     )
     return Redirect(f"/tasks/{visit.id}", "task-rejected")
+
+
+async def _follow_up_of(
+    visit: Visit, task: tasks.TaskObject
+) -> tuple[FollowUp | None, dict[str, str]]:
+    """The open one that it is about, as the gateway has it, and the amounts that are at stake."""
+    unit, store_id = visit.unit, visit.store.id
+    try:
+        payment_id = (await find_follow_up(unit, store_id, task.about or "")).reference_id
+    except NotFound:
+        return None, {}
+    money = await load_refundable(unit, store_id, payment_id)
+    if (follow_up := money.follow_up(task.about or "")).status != "open":
+        return None, {}
+    sql = "SELECT variables FROM process_instance WHERE id = %(id)s"
+    (variables,) = await unit.column(str, sql, id=task.instance_id)
+    seen = min(seen_amount(variables, follow_up.id) or follow_up.shown_amount, follow_up.amount)
+    facts = order_facts(money.payment, follow_up, seen)
+    if since := follow_up.amount - seen:
+        facts["Come since"] = f"{sum_text(since, follow_up.currency)}, to be decided afterwards"
+    return follow_up, facts
 
 
 def _actions(visit: Visit) -> TaskActions:

@@ -148,5 +148,7 @@ def _of_follow_up(follow_up: Body, event: str) -> Line:
     )
     if event == "follow_up.opened":
         return Line("warn", f"Follow-up opened: {about}")
+    if event == "follow_up.updated":
+        return Line("", f"Follow-up: {about}, with {follow_up['outstanding_amount']} outstanding")
     by = f"Follow-up {follow_up['status']} by {follow_up['resolved_by']}"
     return Line("", f"{by}: {follow_up['note']}")

@@ -7,7 +7,7 @@ from ethereum.ercs import IERC20
 
 
 @external
-def pay_tokens(token: IERC20, receivers: DynArray[address, 1000], amount: uint256):
+def pay_tokens(token: IERC20, receivers: DynArray[address, 2500], amount: uint256):
     for receiver: address in receivers:
         assert extcall token.transfer(receiver, amount)
 
