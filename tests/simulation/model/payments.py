@@ -268,3 +268,17 @@ class Case:
         for one_of in needed:
             if not reasons & one_of:
                 yield f"{status} with {worth} of {self.order.amount}, and no follow-up {one_of}"
+
+        still_open = [each for each in follow_ups if each["status"] == "open"]
+        for reason, count in Counter(each["reason"] for each in still_open).items():
+            if count > 1:
+                yield f"it has {count} open follow-ups for {reason}"
+        offered = sum(
+            Decimal(each["outstanding_amount"])
+            for each in still_open
+            if each["reason"] in ("short", "late", "excess")
+        )
+        # Only an acceptance lets a paid order do with less.
+        needs = self.least if status in PAID and "accept" not in self.order.asked else 0
+        if offered > max(worth - needs, 0) + CENT:
+            yield f"its follow-ups offer {offered} back, of {worth} for {self.order.amount}"
