@@ -24,6 +24,15 @@ def decided_by(event: feel.Variables) -> list[str]:
     return [] if subject.get("state") == AWAITING_APPROVAL else [subject["id"]]
 
 
+async def catch_up(unit: Unit, store_id: str, now: datetime) -> None:
+    """With the follow-ups that were resolved while processes were off, and read no events."""
+    sql = """
+        SELECT about FROM process_task AS task JOIN follow_up ON follow_up.id = about
+        WHERE task.store_id = %(store_id)s AND task.status = 'open' AND follow_up.status <> 'open'
+    """
+    await withdraw_tasks_about(unit, store_id, await unit.column(str, sql, store_id=store_id), now)
+
+
 async def withdraw_tasks_about(unit: Unit, store_id: str, ids: list[str], now: datetime) -> None:
     """An error boundary can catch that. Without one, the instance has lost its purpose."""
     sql = """

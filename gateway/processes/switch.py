@@ -7,7 +7,7 @@ on, and the events of the time between are passed over.
 from datetime import datetime
 
 from gateway.infra.database import Unit
-from gateway.processes import subscriptions, tasks
+from gateway.processes import overtaking, subscriptions, tasks
 from gateway.processes.instances import set_held
 
 
@@ -31,5 +31,7 @@ async def set_switch(unit: Unit, store_id: str, is_on: bool, now: datetime) -> b
     )
     await set_held(unit, changed, not is_on)
     await tasks.hold_for_cases(unit, store_id, not is_on)
+    if is_on:
+        await overtaking.catch_up(unit, store_id, now)
     await subscriptions.follow_feed_if_needed(unit, store_id, now)
     return True

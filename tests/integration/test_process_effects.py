@@ -12,7 +12,9 @@ from decimal import Decimal
 import pyotp
 import pytest
 
+from gateway.core.clock import now
 from gateway.demo.dev_chain import call_data
+from gateway.processes.switch import set_switch
 from tests.support.bpmn import (
     diagram,
     element,
@@ -25,7 +27,7 @@ from tests.support.bpmn import (
     timer,
 )
 from tests.support.dashboard import PASSWORD, add_person, facts_in, secret_in, text_of
-from tests.support.gateway import clean_environment
+from tests.support.gateway import clean_environment, in_database
 from tests.support.processes import Instance, publish, switch_on
 from tests.support.servers import Receiver
 from tests.support.treasury import new_address, running_treasury
@@ -234,11 +236,11 @@ def test_the_payout_template_screens_and_then_asks_a_second_person(
 
 def test_the_late_or_short_template_accepts_refunds_or_gives_way(treasury, shop, people, published):
     process = published(template="late_or_short_payment")
-    payments = [treasury.pay(shop, "10", paid="4") for _ in range(3)]
+    payments = [treasury.pay(shop, "10", paid="4") for _ in range(4)]
     treasury.mining_until(lambda: shop.read(payments[-1])["status"] == "PARTIALLY_FILLED")
     for payment in payments:
         shop.post(shop.path(payment, "/cancel"))
-    accepted, refunded, overtaken = map(process.instance_for, payments)
+    accepted, refunded, overtaken, missed = map(process.instance_for, payments)
 
     accepted.at("operator_decides").post("complete", decision="accept")
     accepted.wait_for()
@@ -255,6 +257,14 @@ def test_the_late_or_short_template_accepts_refunds_or_gives_way(treasury, shop,
     shop.post(f"/follow-up/{overtaken.task('operator_decides')['about']}/close", note="By hand")
     overtaken.wait_for("cancelled")
     assert overtaken.tasks(status="open") == []
+
+    # Also where it is closed while processes are off, and read no events.
+    gateway, about = treasury.gateway, missed.task("operator_decides")["about"]
+    in_database(gateway.database_url, lambda unit: set_switch(unit, shop.store_id, False, now()))
+    shop.post(f"/follow-up/{about}/close", note="By hand")
+    in_database(gateway.database_url, lambda unit: set_switch(unit, shop.store_id, True, now()))
+    switch_on(gateway, shop)
+    missed.wait_for("cancelled")
 
 
 def test_the_late_or_short_template_goes_by_what_is_missing(treasury, shop, people, published):
