@@ -206,10 +206,6 @@ class Payment(Terms, frozen=True, kw_only=True):
         return any(each.fills or not each.noted for each in waiting)
 
     @property
-    def filled_finally(self) -> Decimal:
-        return sum([each.value for each in self.deposits if each.fills and each.final], ZERO)
-
-    @property
     def filled(self) -> Decimal:
         return sum([deposit.value for deposit in self.deposits if deposit.fills], ZERO)
 

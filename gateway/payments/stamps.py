@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from gateway.infra.database import Unit, as_json
 from gateway.payments.loading import Shown
-from gateway.payments.refunds import Hold
+from gateway.payments.model import Hold
 
 
 class _Stamp(Struct):

@@ -15,8 +15,8 @@ from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, NotFound, Unavailable
 from gateway.infra.cache import BriefCache
 from gateway.infra.database import Unit
+from gateway.payments.follow_ups import Records, load_records
 from gateway.payments.loading import Shown, load_shown
-from gateway.payments.refunds import holds_of
 from gateway.stores.stores import Store, load_store
 from gateway.web import inputs
 from gateway.web.checkout_view import checkout_view, payment_options
@@ -41,8 +41,10 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
         query, now = inputs.form_fields(request.scope["query_string"]), clock.now()
         async with services.database.unit() as unit:
             shown, store = await find(unit, request.path_params["reference_id"])
-            holds = await holds_of(unit, shown.payment.id) if shown.payment.deposits else []
-            checkout = checkout_view(payments.presenter, shown, holds, store, now)
+            records = Records([], [])
+            if shown.payment.deposits:
+                records = await load_records(unit, shown.payment.id)
+            checkout = checkout_view(payments.presenter, shown, records, store, now)
             # A page with no script has no stream. In a quote's first minutes, none is needed.
             if shown.payment.is_open and now - shown.payment.event_at > YOUNG_FOR / 2:
                 await note_open_checkouts(unit, [shown.payment.id], now)

@@ -2,7 +2,6 @@
 
 import math
 import secrets
-from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 from urllib.parse import quote as escape
@@ -11,16 +10,17 @@ from checkout_ui import model
 from gateway.clearing.payouts.view import PayoutObject
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.errors import Unavailable
-from gateway.core.money import ZERO, plain, round_down
+from gateway.core.money import ZERO, plain
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
 from gateway.payments.allowances import usd_at_risk
+from gateway.payments.follow_ups import Records
 from gateway.payments.links import Link
 from gateway.payments.loading import Shown
-from gateway.payments.model import Payment
+from gateway.payments.model import Hold, Payment
 from gateway.payments.offers import Offers
 from gateway.payments.quoting import is_over, quote_in_force
-from gateway.payments.refunds import Hold, Refundable
+from gateway.payments.shares import Share, rounded, shares_of, worth, worth_left
 from gateway.payments.stamps import stamp_of
 from gateway.payments.view import DepositObject, Presenter, QuoteObject, amount_text
 from gateway.stores.stores import Store
@@ -41,7 +41,7 @@ _REFUND_FAILURES = {
 
 
 def checkout_view(
-    presenter: Presenter, shown: Shown, holds: Sequence[Hold], store: Store, now: datetime
+    presenter: Presenter, shown: Shown, records: Records, store: Store, now: datetime
 ) -> model.Checkout:
     payment, catalog = presenter.show(shown.payment, shown.tip_heights), presenter.catalog
     waits = {
@@ -49,8 +49,9 @@ def checkout_view(
         for each in shown.payment.deposits
         if each.network in catalog
     }
-    money = Refundable(shown.payment, holds)
-    emptied = {place for place, left in money.left.items() if left <= 0}
+    holds, shares = records.holds, shares_of(shown.payment, records.follow_ups, records.holds)
+    going_back = {each.deposit.id for each in shares if each.deposit.final}
+    going_back -= {each.deposit.id for each in shares if each.left}
     return model.Checkout(
         reference_id=payment.reference_id,
         stamp=stamp_of(shown, holds),
@@ -66,12 +67,12 @@ def checkout_view(
         return_url=payment.return_url,
         quote=_quote(payment.quote, catalog, now),
         deposits=[
-            _deposit(each, waits.get(each.id), (each.network, each.asset) in emptied, catalog)
+            _deposit(each, waits.get(each.id), each.id in going_back, catalog)
             for each in payment.deposits
             if not each.dust
         ],
         refunds=[_repayment(each, catalog) for each in sorted(holds, key=lambda hold: hold.id)],
-        excess=_excess(money),
+        excess=_excess(shown.payment, shares),
         is_covered_in_time=_is_covered_in_time(shown.payment),
     )
 
@@ -139,11 +140,11 @@ def _refund_situation(refund: PayoutObject) -> str:
     return _REFUND_STATES.get(refund.state, "coming")
 
 
-def _excess(money: Refundable) -> model.Money | None:
-    payment = money.payment
-    going_back = payment.filled_finally - money.kept_value
+def _excess(payment: Payment, shares: list[Share]) -> model.Money | None:
+    counting = [each for each in shares if each.deposit.counts]
+    going_back = worth(counting) - worth_left(counting)
     kept = payment.filled + payment.confirming - going_back
-    excess = round_down(kept - payment.amount, payment.decimals)
+    excess = rounded(kept - payment.amount, payment.decimals)
     if not excess or not is_over(payment, kept):
         return None
     return _money(amount_text(excess, payment.currency), payment.currency)
@@ -193,7 +194,7 @@ def _quote(quote: QuoteObject | None, catalog: Catalog, now: datetime) -> model.
 
 
 def _deposit(
-    deposit: DepositObject, wait: model.Wait | None, is_place_emptied: bool, catalog: Catalog
+    deposit: DepositObject, wait: model.Wait | None, is_refunded: bool, catalog: Catalog
 ) -> model.Deposit:
     network = catalog.get(deposit.network)
     explorer = network.explorer_tx_url if network else None
@@ -206,7 +207,7 @@ def _deposit(
         explorer_url=explorer + deposit.tx_hash if explorer and deposit.tx_hash else None,
         tx_hash=deposit.tx_hash,
         counts=not deposit.asset_switched_off,
-        is_refunded=deposit.final and is_place_emptied,
+        is_refunded=is_refunded,
     )
 
 

@@ -14,8 +14,9 @@ from checkout_ui.model import Checkout, NetworkOption
 from checkout_ui.qr import qr_code
 from gateway.networks.catalog import Catalog
 from gateway.payments.aggregator import Accept, Cancel, Replace
+from gateway.payments.follow_ups import Records
 from gateway.payments.loading import Shown
-from gateway.payments.refunds import Hold
+from gateway.payments.model import Hold
 from gateway.payments.view import Presenter
 from gateway.web.checkout_view import checkout_view
 from tests.support.story import Story
@@ -85,6 +86,7 @@ replace, pay 100                | REPLACED         | late                | same 
 
 _NETWORK = {"family": "evm", "chain_id": 99, "rpc_url": "http://127.0.0.1:1", "confirmations": 3}
 _SECTION = _NETWORK | {"coin": "COIN", "title": "Net", "block_seconds": 12, "livemode": False}
+_PRESENTER = Presenter("", Catalog({"net": _SECTION}))
 _STORE = SimpleNamespace(name="Tea", livemode=True, logo_digest=None, colour=None, support=None)
 _COMMANDS = {"cancel": Cancel(), "replace": Replace(), "accept": Accept()}
 
@@ -146,9 +148,14 @@ def _with_quote(story, quote):
     return replace(payment, quotes=tuple(replace(q, expires_at=ends) for q in payment.quotes))
 
 
+def checkout_of(story, payment, holds):
+    shown = Shown(payment, {"net": story.height})
+    return checkout_view(_PRESENTER, shown, Records(story.stored, holds), _STORE, story.now)
+
+
 @cache
 def cells():
-    presenter, found = Presenter("", Catalog({"net": _SECTION})), []
+    found = []
     for row in TABLE.strip().splitlines():
         history, status, *columns = (each.strip() for each in row.split("|"))
         story = _play(history)
@@ -156,8 +163,7 @@ def cells():
         for refunds, holds, column in _refunds(story.payment):
             view, *notes = columns[column].replace("same", columns[0]).split()
             for quote, request in ASKS.items():
-                shown = Shown(_with_quote(story, quote), {"net": story.height})
-                page = checkout_view(presenter, shown, holds, _STORE, story.now)
+                page = checkout_of(story, _with_quote(story, quote), holds)
                 page.options = {"COIN": [NetworkOption("net", "Net", 36)]}
                 page.qr_code = _any_code()
                 name = f"{history}; {refunds}; {quote}"

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from checkout_ui.situation import situation_of
 from gateway.clearing.payouts.refund_terms import RefundOrder, hold_for
 from gateway.core.errors import Conflict, Refusal
 from gateway.demo.dev_chain import TOKENS, DevChain
@@ -16,6 +17,7 @@ from gateway.payments.aggregator import Cancel
 from gateway.payments.concerns import Resolution, decide, follow_ups_of
 from gateway.payments.refunds import Refundable
 from gateway.payments.shares import rounded
+from tests.support.situations import checkout_of
 from tests.support.story import Story
 
 SECTION = DevChain("net", "Net", 31337, 1).config_section(confirmations=3, block_seconds=1)
@@ -30,6 +32,10 @@ class Desk(Story):
     @property
     def states(self):
         return [(f.reason, f.status, f.amount, f.outstanding_amount) for f in self.stored]
+
+    @property
+    def checkout(self):
+        return checkout_of(self, self.payment, self.holds)
 
     def open(self, reason=None):
         return next(f for f in self.stored if f.status == "open" and reason in (None, f.reason))
@@ -219,6 +225,33 @@ def test_each_deposit_goes_back_at_the_rate_that_it_came_at(price):
     assert desk.open().amount == 10 + 10 * desk.price
     assert desk.refund(portion="excess") == 20
     assert desk.stored[0].status == "refunded"
+
+
+def test_the_checkout_tells_of_the_excess_that_the_follow_up_has_left():
+    desk = paid_with("100")
+    desk.price = Decimal("0.7")
+    desk.wait(minutes=30)
+    desk.pay("100")
+    desk.refund(amount="40")
+    assert Decimal(desk.checkout.excess.amount) == desk.open().outstanding_amount == 42
+    desk.refund(desk.open())
+    assert situation_of(desk.checkout)[:2] == ("paid", ())
+
+
+def test_the_checkout_stops_speaking_of_the_very_money_that_went_back():
+    desk = cancelled_with(before=["60"])
+    desk.wait(minutes=61)
+    desk.pay("40")
+    assert situation_of(desk.checkout).view == "late"
+    desk.refund(desk.open("late"))
+    assert situation_of(desk.checkout)[:2] == ("closed", ("money_left",))
+
+    desk = Desk()
+    desk.mine(desk.send("100", is_switched_off=True))
+    desk.pay("100")
+    assert situation_of(desk.checkout)[:2] == ("paid", ("not_accepted",))
+    desk.refund(desk.open())
+    assert situation_of(desk.checkout)[:2] == ("paid", ())
 
 
 def test_a_switched_off_asset_fills_only_once_it_is_accepted():
