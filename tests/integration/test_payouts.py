@@ -458,7 +458,8 @@ def test_a_refund_follows_what_the_wallet_paid_and_the_audit_holds_it_against_th
         return refund, treasury.until_state(shop, refund, "SUCCESS", litecoin)
 
     first, less = paid_with("0.4", amount="0.5")
-    assert (less["amount"], less["asked_amount"], less["amount_in_usd"]) == ("0.4", "0.5", "40.00")
+    assert (less["amount"], less["asked_amount"]) == ("0.4", "0.5")
+    assert Decimal(less["amount_in_usd"]) == Decimal(first["amount_in_usd"]) * 4 / 5
     assert alerts_about(treasury, shop, first) == ["payout_waiting", "payout_waiting"]
     rest, more = paid_with("0.6001")
     assert (rest["amount"], more["amount"]) == ("0.6", "0.6001")
