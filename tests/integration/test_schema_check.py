@@ -22,7 +22,7 @@ FATAL = {
     "ALTER TABLE alert ALTER is_read DROP DEFAULT": "It should be: boolean NOT NULL DEFAULT false",
     "ALTER TABLE alert ALTER store_id TYPE text": "It should be: text COLLATE C NOT NULL",
     "ALTER TABLE alert ADD note text NOT NULL": "column alert.note is not Tillwatch's",
-    "ALTER TABLE alert DROP kind, ADD kind text NOT NULL": "columns of alert should be in this",
+    "ALTER TABLE alert DROP also_tell, ADD also_tell text": "columns of alert should be in this",
     "ALTER TABLE alert SET UNLOGGED": "The table alert is: unlogged.",
     "ALTER TABLE alert DROP CONSTRAINT alert_pk": "It should be: PRIMARY KEY (id)",
     "ALTER TABLE rate DROP CONSTRAINT rate_positive, "
