@@ -81,6 +81,7 @@ URGENT_ALERTS = (
     "refund_uncovered",
     "team_changed",
     "wallet_changed",
+    "wallet_replaced",
 )
 # An order waits for these, or is about to be shipped unpaid.
 ORDER_EVENTS = ("payment.filled", "payment.over_filled", "payment.reversed")

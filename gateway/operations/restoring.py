@@ -16,6 +16,7 @@ from psycopg.sql import SQL, Identifier
 from gateway.chain.tips import ask_first_reading_from
 from gateway.clearing.payouts import own_wallet
 from gateway.clearing.sending.signers import freeze_payouts
+from gateway.clearing.withdrawals.asking import call_off_after_restore
 from gateway.core.errors import SetupError
 from gateway.infra import alerts
 from gateway.infra.database import Unit
@@ -139,6 +140,7 @@ async def resume(
     paid_on = [network.name for network in catalog.values() if network.scope in scopes]
     await ask_first_reading_from(unit, paid_on, as_of)
     await freeze_payouts(unit, now)
+    await call_off_after_restore(unit, now)
     for skip in skips:
         if skip.network and not skip.network.is_swept:
             await own_wallet.freeze(unit, skip.store, skip.network, as_of, now)

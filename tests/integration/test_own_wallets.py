@@ -8,6 +8,9 @@ from functools import partial
 
 import pytest
 
+from gateway.clearing.sending import signers
+from gateway.clearing.withdrawals.model import Order, open_withdrawal
+from gateway.core import clock
 from gateway.networks.evm import calls
 from tests.integration.test_payouts import attempts, order, swallow_broadcasts
 from tests.support.dashboard import PASSWORD, add_person, facts_in, text_of
@@ -16,6 +19,10 @@ from tests.support.treasury import new_address, running_treasury
 from tests.support.waiting import eventually
 
 LISTED = new_address()
+CANCELLATIONS = """
+    SELECT FROM signed_transaction JOIN sending ON id = sending_id
+    WHERE payout_id = %s AND is_cancellation
+"""
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +139,7 @@ def test_all_can_go_to_a_listed_cold_wallet_and_to_no_other(treasury, shop):
     treasury.until_booked(shop, "USDC", gas_wallet="7")
     assert "more than the wallet's 10000" in text_of(withdraw(owner, "hot:USDC", amount="10001"))
 
-    # Whoever writes the store's cold wallet decides what the page offers.
+    # The store's own cold wallet is not listed.
     asked = withdraw(owner, "hot:USDC")
     assert facts_in(asked)["To"] == shop.cold
     assert "is wrong" in text_of(owner.confirm(asked, password="a guess"))
@@ -210,3 +217,48 @@ def test_a_cancelled_sweep_is_made_anew(treasury, shop):
     treasury.node.mend()
     treasury.until_settled(shop, payment)
     assert (treasury.held_by(shop.cold, "USDC"), treasury.sent_by(shop.gas)) == (100, 2)
+
+
+def test_a_cold_wallet_that_is_written_into_the_database_is_a_stranger(treasury, shop):
+    thief = new_address()
+    treasury.gateway.sql(
+        "UPDATE wallet SET destination = %s WHERE store_id = %s", thief, shop.store_id
+    )
+    hot = treasury.run(lambda unit: signers.signer_of(unit, shop.store_id, "hot"))
+    everything = Order(network="dev-a", asset="USDC", recipient=thief)
+    treasury.run(lambda unit: open_withdrawal(unit, hot, everything, clock.now()))
+    (told,) = eventually(lambda: ceiling_alerts(treasury, shop))
+    assert "It needs 10000" in told and treasury.sent_by(shop.hot) == 0
+
+
+def test_forged_cancellations_burn_no_more_than_the_ceiling_on_fees(treasury, shop):
+    payee = treasury.know(shop, new_address())
+    # A cancellation has to outbid the last attempt. After this one it may cost about 200 USD.
+    forgery = """
+        WITH asked AS (
+            UPDATE sending SET cancel_asked_at = now() WHERE payout_id = %s RETURNING id
+        )
+        INSERT INTO signed_transaction (sending_id, number, hash, raw, fees, signed_at)
+        SELECT id, 1000, hash, raw, %s, signed_at
+        FROM asked JOIN signed_transaction ON sending_id = id AND number = 1
+    """
+
+    def cancel_a_payout():
+        treasury.node.on_call = swallow_broadcasts
+        payout = shop.post("/payout", **order(payee, "1"))
+        eventually(lambda: attempts(treasury, payout))
+        dear = json.dumps({"most": 2 * 10**12, "tip": 2 * 10**12})
+        treasury.gateway.sql(forgery, payout["id"], dear)
+        return payout
+
+    for _ in range(2):
+        payout = cancel_a_payout()
+        eventually(partial(treasury.gateway.sql, CANCELLATIONS, payout["id"]))
+        treasury.node.mend()
+        assert treasury.until_state(shop, payout, "FAILED")["failure_code"] == "chain_cancelled"
+    third = cancel_a_payout()
+    (told,) = eventually(lambda: ceiling_alerts(treasury, shop))
+    assert "signing.daily_fee_ceiling_usd" in told
+    assert treasury.gateway.sql(CANCELLATIONS, third["id"]) == []
+    assert 100 < (2 - treasury.held_by(shop.hot, "ETH")) * 2000 <= 500
+    assert_books_equal_the_chain(treasury, shop)

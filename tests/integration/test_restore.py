@@ -12,7 +12,10 @@ import pytest
 import uvloop
 
 from gateway.chain.model import Header
+from gateway.clearing.sending import signers
+from gateway.clearing.withdrawals.model import Order, open_withdrawal
 from gateway.cli.backup import run_backup
+from gateway.core import clock
 from gateway.core.clock import EPOCH
 from gateway.core.errors import Invalid, SetupError
 from gateway.demo.dev_chain import TOKENS
@@ -72,6 +75,10 @@ def lost(tmp_path_factory, cluster):
             pay(litecoin, refunded := shop.quoted("1", LITECOIN, "LTC", currency="LTC"))
             treasury.until_settled(shop, refunded, chain=litecoin)
             refund = shop.post("/refund", reference_id=refunded["reference_id"], amount="0.5")
+            # It waits, as its asset is not in the config.
+            hot = treasury.run(lambda unit: signers.signer_of(unit, shop.store_id, "hot"))
+            waiting = Order(network="dev-a", asset="GONE", units=1, recipient=shop.cold)
+            treasury.run(lambda unit: open_withdrawal(unit, hot, waiting, clock.now()))
             succeeded(tillwatch(folder, "backup", "backup.zip"))
 
             # The first has a number that the web process had reserved before the backup.
@@ -211,6 +218,11 @@ def test_payouts_stay_frozen_as_the_hot_wallet_has_sent_one_since(restored):
     metrics = metrics_at(restored.gateway.settings["monitoring"]["port"])
     assert metrics["payouts_frozen", "dev-a", shop.store_id] == 1
     assert 0.9 < metrics["gas_balance", "dev-a", shop.store_id] <= 1
+
+
+def test_a_withdrawal_that_may_have_gone_since_is_called_off(restored):
+    ended = "SELECT is_open, failure_code FROM withdrawal JOIN flow USING (id)"
+    assert restored.gateway.sql(ended) == [(False, "cancelled")]
 
 
 def test_a_litecoin_refund_is_not_offered_again_until_an_owner_has_looked(restored):

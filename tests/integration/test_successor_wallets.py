@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 
+from gateway.clearing.sending import signers
 from gateway.networks.evm import calls
 from tests.integration.test_own_wallets import (
     assert_books_equal_the_chain,
@@ -31,6 +32,8 @@ def test_the_money_follows_through_kills_and_only_to_what_the_worker_derives(tre
     gateway, thief = treasury.gateway, new_address()
     shop = treasury.add_store(hot={"ETH": "2", "USDC": "5000"})
     payee, old_hot, old_gas = treasury.know(shop, new_address()), shop.hot, shop.gas
+    first = treasury.run(lambda unit: signers.signer_of(unit, shop.store_id, "hot"))
+    old_key = signers.key_of(first, treasury.vault("signing"))
     treasury.node.on_call = swallow_broadcasts
     in_flight = shop.post("/payout", **order(payee, "100"))
     eventually(lambda: attempts(treasury, in_flight))
@@ -72,6 +75,17 @@ def test_the_money_follows_through_kills_and_only_to_what_the_worker_derives(tre
     assert [each["event"] for each in treasury.events(shop, "alert.")] == 2 * [
         "alert.wallet_replaced"
     ]
+
+    # What the old wallet paid in a time that a restore has lost can be recorded as paid.
+    lost = shop.post("/payout", **order(payee, "0.2", "ETH"))
+    paid = calls.sign(
+        old_key, 31337, 3, calls.Call(payee, value=2 * 10**17), 21_000, calls.Fees(10**10, 10**10)
+    )
+    with gateway.killed("worker"):
+        treasury.give(old_hot, "ETH", "0.20021")
+        treasury.chain.send_raw(paid.raw)
+        gateway.sql("UPDATE payout SET paid_by = %s WHERE id = %s", paid.hash, lost["id"])
+    assert treasury.until_state(shop, lost, "SUCCESS")["tx_hash"] == paid.hash
 
     # A cold wallet that only the database names gets what the ceiling leaves, and no more.
     owner = add_person(gateway, shop)

@@ -155,10 +155,17 @@ async def resume(
     await _wake_open_payouts(unit, store.id)
 
 
-def make_known(unit: Unit, store: Store, actor: audit.Actor, change: str, now: datetime) -> None:
+def make_known(
+    unit: Unit,
+    store: Store,
+    actor: audit.Actor,
+    change: str,
+    now: datetime,
+    link: str = "/settings/payouts",
+) -> None:
     """These are what a thief would change, so they are never changed in silence."""
     audit.record(unit, store.id, actor, change[0].upper() + change[1:], now)
-    message, link = f"{actor.name} {change}.", "/settings/payouts"
+    message = f"{actor.name} {change}."
     raise_alert(unit, store.id, store.livemode, "payouts_changed", message, now, link=link)
 
 

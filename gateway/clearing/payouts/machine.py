@@ -204,6 +204,10 @@ class Paying(Machine):
     ) -> Result:
         """Someone says that a lost gateway has paid it, and names the transaction."""
         found = await nodes.transaction(str(payout.paid_by))
+        async with self._database.unit() as unit:
+            earlier = await signers.predecessors_of(unit, signer)
+        # The signing key may have been rotated since.
+        signer = next((s for s in earlier if found and found.is_from(s.address)), signer)
         nonce = found.nonce_of(signer.address) if found and found.makes(call) else None
         await get_ready_to_sign()
         async with self._database.unit() as unit:

@@ -87,7 +87,9 @@ class Follower:
             return await self._mined(receipt)
         if clock.now() - self.sending.created_at > STUCK_AFTER:
             stuck = f"A {self.sending.purpose} has had no receipt for an hour."
-            await self._alert(f"{stuck} An owner can cancel it under Balances.")
+            if self.signer.sealed_key and not (is_nonce_used or self.sending.tx_hash):
+                stuck += " An owner can cancel it under Balances."
+            await self._alert(stuck)
         if is_nonce_used:
             return await self._find_by_nonce(tip, heartbeat)
         return await self._send()
@@ -104,7 +106,8 @@ class Follower:
     async def _send(self) -> Result:
         # A wallet whose key is lost can only send again what it has signed.
         network, can_sign = self.nodes.network, bool(self.signer.sealed_key)
-        is_cancelled = can_sign and self.sending.cancel_asked_at is not None
+        can_cancel = can_sign or any(each.is_cancellation for each in self.attempts)
+        is_cancelled = can_cancel and self.sending.cancel_asked_at is not None
         # Once an owner has cancelled it, the gateway never offers the call itself again.
         offered = [each for each in self.attempts if each.is_cancellation == is_cancelled]
         try:

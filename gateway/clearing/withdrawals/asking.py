@@ -79,9 +79,24 @@ async def call_off(
     asked = await model.find_withdrawal(unit, store_id, withdrawal_id)
     if asked is None or asked.recipient is None:
         raise NotFound("withdrawal")
-    (flow,) = (await flows.lock(unit, [asked.id])).values()
-    if flow.state != model.REQUESTED or flow.commitment != "none":
+    if not await _end_unsigned(unit, [asked.id], "It was called off.", now):
         raise Conflict("already_sent", "It no longer waits to be signed.")
-    await flows.move(unit, flow, Refuse("cancelled", "It was called off."), now)
-    await model.close_withdrawals(unit, [asked.id])
     return asked
+
+
+async def call_off_after_restore(unit: Unit, now: datetime) -> None:
+    ids = await unit.column(
+        str, "SELECT id FROM withdrawal WHERE is_open AND recipient IS NOT NULL"
+    )
+    note = "A restore called it off, as it may have been sent since the backup."
+    await _end_unsigned(unit, ids, note, now)
+
+
+async def _end_unsigned(unit: Unit, ids: list[str], note: str, now: datetime) -> list[str]:
+    ended = []
+    for flow in (await flows.lock(unit, ids)).values():
+        if flow.state == model.REQUESTED and flow.commitment == "none":
+            await flows.move(unit, flow, Refuse("cancelled", note), now)
+            ended.append(flow.id)
+    await model.close_withdrawals(unit, ended)
+    return ended

@@ -94,9 +94,12 @@ class Transaction(Struct):
     value: Quantity = "0x0"
     gas: Quantity = "0x0"
 
+    def is_from(self, sender: str) -> bool:
+        return self.sender.lower() == sender.lower()
+
     def nonce_of(self, sender: str) -> int | None:
         """None if it is another's."""
-        return int(self.nonce, 16) if self.nonce and self.sender.lower() == sender.lower() else None
+        return int(self.nonce, 16) if self.nonce and self.is_from(sender) else None
 
     def makes(self, call: Call) -> bool:
         made = (self.to or "").lower(), self.input, int(self.value, 16)

@@ -41,7 +41,7 @@ async def withdraw(visit: Visit) -> Redirect:
         )
     )
     change = f"asked to send {'; '.join(amounts)} to {cold_wallet} on {network.title}"
-    make_known(visit.unit, visit.store, visit.actor, change, visit.now)
+    make_known(visit.unit, visit.store, visit.actor, change, visit.now, "/balances")
     return Redirect("/balances", "withdrawing")
 
 
@@ -116,6 +116,6 @@ async def cancel_transaction(visit: Visit) -> Redirect:
         )
     )
     change = f"asked to cancel the {sending.purpose} with nonce {sending.nonce} on {title}"
-    make_known(visit.unit, visit.store, visit.actor, change, visit.now)
     page = f"/payouts/{sending.payout_id}" if sending.payout_id else "/balances"
+    make_known(visit.unit, visit.store, visit.actor, change, visit.now, page)
     return Redirect(page, "cancelling")
