@@ -186,8 +186,8 @@ def test_a_litecoin_payout_is_paid_by_scanning_its_code(treasury, visit, shoot):
     expect(page.locator("#facts")).to_contain_text(re.compile(f"0.4 LTC.*Litecoin.*{payee}", re.S))
     shoot(page, "payout-question")
     assert shop.items("/payout") == []
-    with page.expect_navigation():
-        page.get_by_role("button", name="Pay out").dblclick()
+    page.get_by_role("button", name="Pay out").dblclick()
+    expect(page.get_by_text("Pay it from your wallet")).to_be_visible()
     page.reload()
     (payout,) = shop.items("/payout")
 
