@@ -68,7 +68,6 @@ def open_dashboard(demo, open_page):
         login = demo.info["dashboard"]
         page = open_page(login["url"], **{"width": 1280, **options})
         sign_in(page, login["email"].upper(), login["password"])
-        page.on("dialog", lambda dialog: dialog.accept())
         return page
 
     return open_dashboard

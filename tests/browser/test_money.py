@@ -23,7 +23,6 @@ def visit(treasury, open_page):
     def visit(person, **options):
         page = open_page(f"{treasury.gateway.url}/dashboard", **{"width": 1280, **options})
         sign_in(page, person.email, PASSWORD)
-        page.on("dialog", lambda dialog: dialog.accept())
         return page
 
     return visit

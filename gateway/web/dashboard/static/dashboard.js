@@ -30,7 +30,7 @@ function nameOfForm(form) {
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post") return;
-  if (form.ariaBusy === "true" || (form.dataset.confirm && !confirm(form.dataset.confirm))) {
+  if (form.ariaBusy === "true") {
     event.preventDefault();
     return;
   }
