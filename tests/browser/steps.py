@@ -3,15 +3,21 @@
 import re
 
 
+def next_page(page):
+    """Not any navigation, as a form that is sent first notes its key in the history."""
+    page.wait_for_load_state()
+    return page.expect_event("load")
+
+
 def press(page, name, role="button"):
-    with page.expect_navigation():
+    with page.expect_navigation() if role == "link" else next_page(page):
         page.get_by_role(role, name=name).first.click()
 
 
 def agree(page, name):
     """Presses a button, and then the one on the page that asks."""
     press(page, name)
-    with page.expect_navigation():
+    with next_page(page):
         page.locator("form:has(#facts) button.primary").click()
 
 

@@ -180,8 +180,7 @@ def test_a_litecoin_payout_is_paid_by_scanning_its_code(treasury, visit, shoot):
     expect(page.get_by_role("alert")).to_contain_text("has 1 LTC available")
     shoot(page, "payout-refused")
     page.get_by_label("Amount").fill("0.4")
-    with page.expect_navigation():
-        page.get_by_label("Amount").press("Enter")
+    page.get_by_label("Amount").press("Enter")
     expect(page.locator("#facts")).to_contain_text(re.compile(f"0.4 LTC.*Litecoin.*{payee}", re.S))
     shoot(page, "payout-question")
     assert shop.items("/payout") == []
