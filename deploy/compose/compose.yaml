@@ -1,4 +1,4 @@
-# One machine: the gateway, PostgreSQL, and Caddy for TLS. See docs/operations.md.
+# One machine: the gateway, PostgreSQL, and Caddy for TLS. See docs/guides/operations.md.
 services:
   gateway:
     build:

@@ -1,4 +1,4 @@
-# Each role in pods of its own, on an outside PostgreSQL. See docs/operations.md.
+# Each role in pods of its own, on an outside PostgreSQL. See docs/guides/operations.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: tillwatch

@@ -1,4 +1,4 @@
-"""Decides which readings make a price. `docs/prices.md` gives the rules in a table."""
+"""Decides which readings make a price. `docs/reference/prices.md` gives the rules in a table."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta

@@ -15,7 +15,7 @@ from gateway.demo.run import free_port
 from tests.support.vyper_code import ROOT
 from tests.support.waiting import eventually
 
-PAGE = (ROOT / "docs/integrating.md").read_text()
+PAGE = (ROOT / "docs/guides/integrating.md").read_text()
 
 
 def listings(language):

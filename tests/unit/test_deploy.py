@@ -17,7 +17,7 @@ def text_of(*patterns):
 
 
 def test_every_variable_is_a_setting():
-    names = set(re.findall(r"TILLWATCH_\w+", text_of("deploy/**/*", "docs/operations.md")))
+    names = set(re.findall(r"TILLWATCH_\w+", text_of("deploy/**/*", "docs/guides/operations.md")))
     assert len(names) > 10
     assert {name[10:].split("__")[0].lower() for name in names} <= set(Settings.__struct_fields__)
     fitting = {"URL": "https://pay.example.com", "FORMAT": "json", "PROXIES": '["10.0.0.0/8"]'}
@@ -33,7 +33,7 @@ def test_every_command_line_is_understood():
         tillwatch.commands[name].make_context(name, arguments)
 
 
-@pytest.mark.parametrize("name", ["deploy/prometheus/alerts.yaml", "docs/operations.md"])
+@pytest.mark.parametrize("name", ["deploy/prometheus/alerts.yaml", "docs/reference/monitoring.md"])
 def test_every_metric_that_is_named_exists(name):
     named = set(re.findall(r"\btillwatch_(\w+?)(?:_count)?\b", text_of(name)))
     assert named - set(GAUGES) == {"request_seconds"}

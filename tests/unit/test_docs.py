@@ -21,7 +21,42 @@ from tests.support.vyper_code import ROOT
 
 
 def page(name):
-    return (ROOT / "docs" / name).read_text()
+    (path,) = (ROOT / "docs").rglob(name)
+    return path.read_text()
+
+
+def prose(path):
+    return re.sub(r"```.*?```", "", path.read_text(), flags=re.DOTALL)
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def links(path):
+    """The file and the anchor of each link and picture that stays within the repository."""
+    for target in re.findall(r'(?:\]\(|src=")([^)":]+)[)"]', prose(path)):
+        name, _, anchor = target.partition("#")
+        yield (path.parent / name).resolve() if name else path, anchor
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = [
+        f"{path.name}: {target.name}#{anchor}"
+        for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")]
+        for target, anchor in links(path)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+
+
+def test_every_page_that_the_source_cites_exists():
+    patterns = ("gateway/**/*.py", "watchers/**/*.py", "deploy/**/*.yaml", "deploy/**/*.example")
+    source = "".join(path.read_text() for each in patterns for path in ROOT.glob(each))
+    cited = set(re.findall(r"\bdocs/[\w/-]+\.md", source))
+    assert cited
+    assert [name for name in cited if not (ROOT / name).exists()] == []
 
 
 def test_the_receiver_shown_is_the_sample_shops():

@@ -98,7 +98,7 @@ async def _judge_watcher(patient: Patient, network: Network) -> Finding:
     async with patient.database.unit() as unit:
         tip, fault = await load_tip(unit, name), await load_fault(unit, name)
     if fault and fault.halted:
-        remedy = 'See "When a network halts" in docs/networks.md.'
+        remedy = 'See "When a network halts" in docs/guides/networks.md.'
         return Finding("fault", name, f"The watcher has halted: {fault.message}.", remedy)
     if tip and not is_lagging(network, tip, clock.now()):
         return Finding("ok", name, f"The watcher has read up to block {tip.height}.")

@@ -1,4 +1,4 @@
-"""A subset of FEEL on Decimal. docs/decisions.md describes it."""
+"""A subset of FEEL on Decimal. docs/reference/feel.md describes it."""
 
 from gateway.processes.decisions.feel.compiler import Expression, expression, unary_tests
 from gateway.processes.decisions.feel.functions import to_number
