@@ -28,8 +28,13 @@ def check_money(store, shown, witnesses):
     yield from _check_patience(store, shown, witnesses)
     yield from _check_payouts(store, shown, witnesses)
     yield from _check_refunds(store, shown, witnesses)
+    follow_ups = {(each["id"], each["reference_id"], each["reason"]) for each in shown.follow_ups}
     for event in shown.events:
         family, _, kind = event["event"].partition(".")
+        if kind in ("decision_needed", "payment_reversed") and (
+            (event["follow_up_id"], event["payment_id"], event["reason"]) in follow_ups
+        ):
+            continue
         if kind == "nodes_disagree" and _may_have_disagreed(store, event, witnesses):
             continue
         if family == "alert" and kind not in (*EXPECTED_ALERTS, "refund_uncovered"):
