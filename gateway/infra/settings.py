@@ -1,4 +1,4 @@
-"""The typed settings. `settings_file` reads them; `docs/reference/configuration.md` explains them."""
+"""The typed settings. `settings_file` reads them; `docs/reference/configuration.md` lists them."""
 
 from decimal import Decimal
 from ipaddress import ip_network

@@ -1,7 +1,7 @@
 """The one rule that moves a payment from its last state to its next. No I/O.
 
 Nothing is added to a running total: each evaluation starts from all the facts, so reorgs,
-replays and duplicates take the same path as a plain payment. `docs/guides/payments.md` has the rules.
+replays and duplicates take a plain payment's path. `docs/guides/payments.md` has the rules.
 """
 
 import math

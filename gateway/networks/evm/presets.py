@@ -1,4 +1,4 @@
-"""Networks that need only an `rpc_url`. `docs/guides/networks.md` gives the reasons for the defaults."""
+"""Networks that need only an `rpc_url`. `docs/guides/networks.md` explains the defaults."""
 
 from typing import Any
 
