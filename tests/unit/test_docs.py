@@ -76,4 +76,4 @@ def test_every_call_event_and_setting_is_documented():
     assert [
         key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", page("configuration.md"))
     ] == []
-    assert FACTORY in page("addresses.md")
+    assert FACTORY in page("internals.md")
