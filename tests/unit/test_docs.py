@@ -68,7 +68,8 @@ def test_every_call_event_and_setting_is_documented():
     assert [
         each.path for each in OPERATIONS if f"{each.method} {each.path}`" not in page("api.md")
     ] == []
-    assert [name for name in EVENT_TYPES if f"`{name}`" not in page("webhooks.md")] == []
+    events = page("webhooks.md") + page("alerts.md")
+    assert [name for name in EVENT_TYPES if f"`{name}`" not in events] == []
     sections = (Settings, WebSettings, WebhookSettings, RateSettings, EvmSettings, BitcoinSettings)
     sections += (CheckoutSettings, SigningSettings, SmtpSettings)
     sections += (DashboardSettings, MonitoringSettings, RetentionSettings)
