@@ -73,3 +73,9 @@ async def record_reconciled(unit: Unit, network: str, last_key: str) -> None:
     """An empty key starts the next round."""
     sql = "UPDATE tip SET reconciled_key = %(key)s WHERE network = %(network)s"
     await unit.execute(sql, network=network, key=last_key)
+
+
+def page_about(payment_id: str) -> str:
+    """Where the dashboard shows the money at an address, for an alert's link."""
+    is_unmatched = payment_id.startswith(UNMATCHED)
+    return "/follow-ups/unmatched" if is_unmatched else f"/payments/{payment_id}"

@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gateway.chain.addresses import page_about
 from gateway.chain.changes import change_and_mark
 from gateway.infra import alerts
 from gateway.infra.database import Unit, as_json
@@ -143,6 +144,7 @@ async def report_contradiction(
             "nodes_disagree",
             message,
             now,
+            link=page_about(each.payment_id),
             network=network.name,
             payment_id=each.payment_id,
         )

@@ -12,6 +12,8 @@ from gateway.infra.database import Unit, Write
 log = logging.getLogger(__name__)
 
 SHOWN_OF_A_KIND = 3
+# The link to the store's first page, which shows how each network is.
+OVERVIEW = ""
 
 
 class Alert(Struct):
@@ -47,7 +49,7 @@ def raise_alert(
     message: str,
     now: datetime,
     *,
-    link: str = "",
+    link: str,
     **about: str,
 ) -> Alert:
     """`link` is a path in the store's dashboard, such as `/balances`."""
@@ -69,7 +71,7 @@ async def raise_once(
     message: str,
     now: datetime,
     *,
-    link: str = "",
+    link: str,
     **about: str,
 ) -> None:
     """Says nothing if the store has been told of the condition since it was last cleared."""

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from gateway.chain.model import is_lagging
 from gateway.chain.tips import load_fault, load_tip
-from gateway.infra.alerts import clear, raise_once
+from gateway.infra.alerts import OVERVIEW, clear, raise_once
 from gateway.infra.database import Unit
 from gateway.networks.network import Network
 from gateway.stores.stores import load_store, store_ids
@@ -48,5 +48,13 @@ async def _tell_stores(
         store = await load_store(unit, store_id)
         if any(network in wallet.confirmed_on for wallet in store.wallets):
             await raise_once(
-                unit, condition, store_id, store.livemode, kind, message, now, network=network
+                unit,
+                condition,
+                store_id,
+                store.livemode,
+                kind,
+                message,
+                now,
+                link=OVERVIEW,
+                network=network,
             )

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from gateway.core.currencies import FIAT_DECIMALS
-from gateway.infra.alerts import clear, mark_standing, raise_alert
+from gateway.infra.alerts import OVERVIEW, clear, mark_standing, raise_alert
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
 from gateway.payments.offers import Offers
@@ -31,7 +31,16 @@ async def report_missing_prices(
                 "New quotes that need one are refused; those already given still hold."
             )
             symbols = ",".join(missing)
-            raise_alert(unit, store_id, store.livemode, "no_rate", message, now, symbols=symbols)
+            raise_alert(
+                unit,
+                store_id,
+                store.livemode,
+                "no_rate",
+                message,
+                now,
+                link=OVERVIEW,
+                symbols=symbols,
+            )
 
 
 def _condition(symbol: str) -> str:

@@ -141,6 +141,7 @@ async def report_loss(unit: Unit, money: Refundable, now: datetime) -> None:
             "Your wallet paid too much, or a deep reorg took a deposit. Unless the money comes "
             "back, that is your loss in all.",
             now,
+            link=f"/payments/{payment.id}",
             payment_id=payment.id,
             network=network,
             asset=asset,

@@ -106,5 +106,13 @@ async def _set_aside(unit: Unit, payment_id: str) -> None:
         kind, store_id = "payment_stuck", owner.store_id
         condition = f"{kind}:{payment_id}"
         await raise_once(
-            unit, condition, store_id, owner.livemode, kind, message, now, payment_id=payment_id
+            unit,
+            condition,
+            store_id,
+            owner.livemode,
+            kind,
+            message,
+            now,
+            link=f"/payments/{payment_id}",
+            payment_id=payment_id,
         )

@@ -160,4 +160,13 @@ async def _write(
             "be read for 24 hours. Money sent in time would show up as a follow-up."
         )
         store, livemode = payment.store_id, payment.livemode
-        raise_alert(unit, store, livemode, "expired_unchecked", message, now, payment_id=payment.id)
+        raise_alert(
+            unit,
+            store,
+            livemode,
+            "expired_unchecked",
+            message,
+            now,
+            link=f"/payments/{payment.id}",
+            payment_id=payment.id,
+        )

@@ -113,7 +113,16 @@ async def report_unmatched(unit: Unit, catalog: Catalog, now: datetime) -> None:
                 "It is listed under Follow-ups, as unmatched."
             )
             kind = "unmatched_money"
-            raise_alert(unit, store.id, store.livemode, kind, message, now, network=network.name)
+            raise_alert(
+                unit,
+                store.id,
+                store.livemode,
+                kind,
+                message,
+                now,
+                link="/follow-ups/unmatched",
+                network=network.name,
+            )
 
 
 def unmatched_condition(network: str) -> str:

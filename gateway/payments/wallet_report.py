@@ -70,7 +70,14 @@ async def watch_gap_limits(unit: Unit, catalog: Catalog, now: datetime) -> None:
                 )
                 condition = f"gap_limit:{wallet.id}:{enough}"
                 await raise_once(
-                    unit, condition, store_id, store.livemode, "gap_limit", message, now
+                    unit,
+                    condition,
+                    store_id,
+                    store.livemode,
+                    "gap_limit",
+                    message,
+                    now,
+                    link="/settings/wallets",
                 )
 
 

@@ -36,4 +36,13 @@ async def contained(
         livemode = (await load_store(unit, store_id)).livemode
         message = f"The gateway could not {what}; see its log."
         about = {"instance_id": instance_id} if instance_id else {}
-        raise_alert(unit, store_id, livemode, "process_failed", message, now, **about)
+        raise_alert(
+            unit,
+            store_id,
+            livemode,
+            "process_failed",
+            message,
+            now,
+            link=f"/instances/{instance_id}" if instance_id else "/processes",
+            **about,
+        )

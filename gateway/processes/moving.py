@@ -223,5 +223,6 @@ def _apply(unit: Unit, instance: Instance, version: Version, move: Move, now: da
             "process_failed",
             message,
             now,
+            link=f"/instances/{instance.id}",
             instance_id=instance.id,
         )

@@ -155,7 +155,14 @@ def escalate(
     _record(unit, task, LogEntry(now, by, f"escalated it to {task.team}", note))
     message = f'The task "{task.name}" was escalated to {task.team}. {note or ""}'.strip()
     raise_alert(
-        unit, task.store_id, livemode, "process_task_escalated", message, now, task_id=task.id
+        unit,
+        task.store_id,
+        livemode,
+        "process_task_escalated",
+        message,
+        now,
+        link=f"/tasks/{task.id}",
+        task_id=task.id,
     )
 
 

@@ -100,7 +100,9 @@ async def change_wallet(
         f"{actor.name} set the wallet for {names}. It shows as "
         f"{choice.networks[0].addresses_to_check(choice.destination)[0]}. Check that it is yours."
     )
-    raise_alert(unit, store.id, store.livemode, "wallet_changed", message, now)
+    raise_alert(
+        unit, store.id, store.livemode, "wallet_changed", message, now, link="/settings/wallets"
+    )
     return store.replaced_by(choice.networks[0], choice.destination)
 
 

@@ -372,6 +372,7 @@ def test_an_invitation_works_once_and_a_role_changes_at_once(gateway, shop, owne
     assert owner.agree(f"{path_of(person)}/remove").status_code == 400
     owner.submit(f"{path_of(person)}/remove", password=PASSWORD)
     assert f"Removed {person.email}" in owner.read("~/alerts")
+    assert {page for _, page in shop.alerts("team_changed")} == {"/settings/team"}
     assert person.get("~").status_code == 404
     log = owner.read("~/settings/audit")
     assert all(

@@ -142,11 +142,20 @@ def test_a_failing_endpoint_is_mailed_once_to_owners_and_operators(mailing):
 def test_money_that_needs_a_decision_is_mailed_with_a_link_to_it(mailing, chain):
     shop = mailing.add_store()
     owner = add_person(mailing, shop)
-    pay_and_confirm(chain, shop.quoted("100", invoice_id="1042"), "130")
+    payment = shop.quoted("100", invoice_id="1042")
+    tx_hash = pay_and_confirm(chain, payment, "130")
     (sent,) = mails_to(mailing, owner, 1)
     assert "Order 1042 got 30.00 USD more than the 100.00 USD that was due." in sent.get_content()
     (link,) = re.findall(rf"{mailing.url}/dashboard(\S+)", sent.get_content())
     assert "30.00 USD Excess" in text_of(owner.http.get(link))
+
+    chain.drop(tx_hash)
+    shop.wait_for_deposits(payment, "seen")
+    chain.mine()
+    sent = mails_to(mailing, owner, 2)[1]
+    assert sent["Subject"] == "Test Shop: payment reversed"
+    (link,) = re.findall(rf"{mailing.url}/dashboard(\S+)", sent.get_content())
+    assert "Reversed" in text_of(owner.http.get(link))
 
 
 def test_a_flood_is_one_message_and_buries_nothing(mailing):

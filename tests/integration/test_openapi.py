@@ -184,7 +184,9 @@ def test_real_webhooks_and_listed_events_fit_the_document(gateway, shop, receive
         shop.post(f"/webhook-endpoint/{receiver.endpoint_id}/test")
 
         async def alert(unit):
-            raise_alert(unit, shop.store_id, False, "no_rate", "None", clock.now(), symbols="A,B")
+            raise_alert(
+                unit, shop.store_id, False, "no_rate", "None", clock.now(), link="", symbols="A,B"
+            )
 
         in_database(gateway.database_url, alert)
         eventually(lambda: {each["status"] for each in shop.items("/delivery")} == {"delivered"})

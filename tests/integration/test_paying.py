@@ -103,6 +103,8 @@ def test_money_after_expiry_is_late_until_the_merchant_accepts_it(shop, receiver
 
     (follow_up,) = shop.items("/follow-up")
     assert (follow_up["reason"], follow_up["status"]) == ("late", "open")
+    told = f"Payment {payment['reference_id']}: 100.00 USD came late."
+    assert shop.alerts("decision_needed") == [(told, f"/follow-ups/{follow_up['id']}")]
     accepted = shop.post(f"/follow-up/{follow_up['id']}/accept", note="A regular customer")
     assert (accepted["status"], accepted["note"]) == ("accepted", "A regular customer")
     assert accepted["resolved_by"].startswith("key_")
@@ -119,6 +121,8 @@ def test_cancelling_a_short_payment_opens_a_follow_up_that_can_be_closed(shop, c
     assert shop.follow_ups(payment) == [("short", 30)]
 
     (follow_up,) = shop.items("/follow-up", status="open")
+    told = f"Payment {payment['reference_id']} closed with only 30.00 USD of 100.00 USD."
+    assert shop.alerts("decision_needed") == [(told, f"/follow-ups/{follow_up['id']}")]
     shop.post(f"/follow-up/{follow_up['id']}/close", note="Refunded by hand")
     assert shop.items("/follow-up", status="open") == []
     assert shop.read(payment)["status"] == "CANCELLED"
@@ -271,7 +275,8 @@ def test_a_payment_that_cannot_be_judged_holds_up_no_other(shared_gateway, chain
         pay_and_confirm(chain, sound)
         eventually(lambda: shop.network("dev-a")["height"] == chain.height)
     shop.wait_for(sound, "FILLED")
-    eventually(lambda: "alert.payment_stuck" in [each["event"] for each in shop.items("/event")])
+    ((_, page),) = eventually(lambda: shop.alerts("payment_stuck"))
+    assert page == f"/payments/{broken['reference_id']}"
 
     mend = "UPDATE payment SET choice = NULL, review_at = now() WHERE id = %s"
     shared_gateway.sql(mend, broken["reference_id"])

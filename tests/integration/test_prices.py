@@ -210,7 +210,9 @@ def test_a_standing_alert_is_raised_once_until_it_is_cleared(database_url):
 
             async def count_after_a_race():
                 def complain(unit):
-                    return raise_once(unit, "down", store, False, "no_rate", "It is down.", now)
+                    return raise_once(
+                        unit, "down", store, False, "no_rate", "It is down.", now, link=""
+                    )
 
                 await asyncio.gather(*(database.run(complain) for _ in range(4)))
                 return await database.run(lambda unit: unit.execute("SELECT FROM event"))

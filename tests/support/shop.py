@@ -71,6 +71,11 @@ class Shop:
     def event_names(self, payment):
         return [event["event"] for event in self.events(payment) if "sequence" in event]
 
+    def alerts(self, kind):
+        """Each one's message, and the page that it links to."""
+        found = (each for each in self.items("/event") if each["event"] == f"alert.{kind}")
+        return [(each["message"], each["link"].partition(self.store_id)[2]) for each in found]
+
     def follow_ups(self, payment):
         found = self.items("/follow-up", reference_id=payment["reference_id"])
         return sorted((each["reason"], Decimal(each["amount"])) for each in found)

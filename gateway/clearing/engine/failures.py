@@ -69,7 +69,16 @@ async def send_to_review(
     if stored_id == failure_id:
         message = f"A {flow.kind.replace('_', ' ')} is in Failure review: {error.message}"
         store_id, kind = flow.store_id, "step_failed"
-        raise_alert(unit, store_id, flow.livemode, kind, message, now, failure_id=failure_id)
+        raise_alert(
+            unit,
+            store_id,
+            flow.livemode,
+            kind,
+            message,
+            now,
+            link="/failures",
+            failure_id=failure_id,
+        )
 
 
 async def unresolved(unit: Unit, flow_ids: list[str]) -> Mapping[str, Failure]:

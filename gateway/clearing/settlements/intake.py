@@ -2,6 +2,7 @@
 
 import logging
 
+from gateway.chain.addresses import page_about
 from gateway.chain.changes import put_back_money_change, take_money_changes
 from gateway.clearing.engine.flows import FLOW
 from gateway.clearing.settlements.books import update_books, wake_settlements
@@ -70,5 +71,13 @@ async def _set_aside(unit: Unit, payment_id: str) -> None:
         livemode, kind = (await load_store(unit, store_id)).livemode, "payment_stuck"
         condition, now = f"unbooked:{payment_id}", clock.now()
         await raise_once(
-            unit, condition, store_id, livemode, kind, message, now, payment_id=payment_id
+            unit,
+            condition,
+            store_id,
+            livemode,
+            kind,
+            message,
+            now,
+            link=page_about(payment_id),
+            payment_id=payment_id,
         )

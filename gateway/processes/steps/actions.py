@@ -40,7 +40,14 @@ async def notify(unit: Unit, job: Job) -> None:
     store_id, livemode = job.version.store_id, job.version.livemode
     message = " ".join(job.text("message").split()) or job.task.name
     raise_alert(
-        unit, store_id, livemode, "process_notice", message, job.now, instance_id=job.instance.id
+        unit,
+        store_id,
+        livemode,
+        "process_notice",
+        message,
+        job.now,
+        link=f"/instances/{job.instance.id}",
+        instance_id=job.instance.id,
     )
 
 

@@ -104,7 +104,15 @@ async def _announce(visit: Visit, member: team.Member, action: str) -> None:
     keys = await working_keys(visit.unit, store.id)
     if theirs := [key.name for key in keys if key.created_by == member.email]:
         message += f" The API keys that they made still work: {', '.join(theirs)}."
-    alert = raise_alert(visit.unit, store.id, store.livemode, "team_changed", message, visit.now)
+    alert = raise_alert(
+        visit.unit,
+        store.id,
+        store.livemode,
+        "team_changed",
+        message,
+        visit.now,
+        link="/settings/team",
+    )
     alert.also_tell = member.email if member.role != "viewer" else None
 
 
