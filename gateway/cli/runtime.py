@@ -18,6 +18,7 @@ from gateway.cli.configuration import configure
 from gateway.cli.custody import leave_environments_key
 from gateway.core.errors import SetupError
 from gateway.infra.cluster import database_url
+from gateway.infra.confinement import confined
 from gateway.infra.connections import Connection
 from gateway.infra.database import OUTAGE, Database, first_line
 from gateway.infra.schema_version import check_schema
@@ -124,7 +125,9 @@ def run_role(
     gc.freeze()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     with database_url(settings) as url:
-        run_with(settings, catalog, url, until_signalled)
+        run_with(
+            settings, catalog, url if settings.database_url else confined(url), until_signalled
+        )
 
 
 def _on_stop_signal(stop: Callable[[], object], hurry: Callable[[], object] = lambda: None) -> None:

@@ -19,6 +19,7 @@ from gateway.clearing.sending.signers import freeze_payouts
 from gateway.clearing.withdrawals.asking import call_off_after_restore
 from gateway.core.errors import SetupError
 from gateway.infra import alerts
+from gateway.infra.confinement import ROLES_LOGIN
 from gateway.infra.database import Unit
 from gateway.infra.event_feed import restart_pollers
 from gateway.infra.schema import whole_schema
@@ -35,9 +36,9 @@ Connection = psycopg.Connection[Any]
 
 def require_stopped(connection: Connection) -> None:
     """A running web process would go on issuing address numbers that it holds in memory."""
-    others = """
+    others = f"""
         SELECT FROM pg_stat_activity
-        WHERE datname = current_database() AND usename = current_user
+        WHERE datname = current_database() AND usename IN (current_user, '{ROLES_LOGIN}')
           AND backend_type = 'client backend' AND pid <> pg_backend_pid()
     """
     # A connection that has just been closed is listed for a moment.

@@ -9,13 +9,17 @@ import sysconfig
 
 import httpx
 import psutil
+import psycopg
 import pytest
 import tomlkit
 
+from gateway.core.errors import SetupError
 from gateway.demo.run import free_port
 from gateway.demo.setup import FIXED_RATES
 from gateway.infra.cluster import PrivateCluster
+from gateway.infra.confinement import ROLES_LOGIN
 from gateway.operations.recovery_key import public_half
+from gateway.operations.restoring import require_stopped
 from tests.support.commands import family_of, in_background, is_alive, running_demo, tillwatch
 from tests.support.gateway import section_for
 from tests.support.shop import Shop, pay, pay_and_confirm
@@ -87,6 +91,14 @@ def test_from_init_to_a_paid_payment_through_every_kind_of_kill(tmp_path, chain)
         create_when_up(shop)
         shop.wait_for(payment, "FILLED")
         assert shop.event_names(payment).count("payment.filled") == 1
+        with cluster.in_use(guarded=False) as url, psycopg.connect(url, autocommit=True) as admin:
+            others = """
+                SELECT DISTINCT usename FROM pg_stat_activity
+                WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
+            """
+            assert admin.execute(others).fetchall() == [(ROLES_LOGIN,)]
+            with pytest.raises(SetupError, match="in use"):
+                require_stopped(admin)
         family = family_of(serve, data_dir)
         serve.send_signal(signal.SIGINT)
         assert serve.wait() == 0

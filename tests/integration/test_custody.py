@@ -4,9 +4,11 @@ import secrets
 import subprocess
 
 import psutil
+import psycopg
 import pytest
 
 from gateway.cli.supervisor import tillwatch_command
+from gateway.infra.confinement import confined
 from gateway.infra.settings_file import load_settings
 from tests.support.gateway import Gateway, clean_environment, section_for
 from tests.support.memory import roles_with_key
@@ -28,6 +30,20 @@ def test_the_files_key_is_masked_however_it_is_written(tmp_path, line):
     assert load_settings(config, {}).signing_key.strip() == KEY
     masked = load_settings(config, {}, with_signing_key=False)
     assert (set(masked.signing_key), masked.lease_seconds) == ({"*"}, 3)
+
+
+def test_no_sql_of_a_role_reaches_a_file_or_the_superuser(database_url):
+    with psycopg.connect(confined(database_url), autocommit=True) as connection:
+        connection.execute("INSERT INTO backup (taken_at) VALUES (now())")
+        for sql in (
+            "SELECT pg_read_file('PG_VERSION')",
+            "COPY backup TO PROGRAM 'true'",
+            "SET ROLE tillwatch",
+            "UPDATE pg_authid SET rolsuper = true WHERE false",
+            "CREATE FUNCTION planted() RETURNS int RETURN 1",
+        ):
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                connection.execute(sql)
 
 
 def test_under_serve_the_worker_alone_has_it_and_so_has_the_next(tmp_path, database_url, chain):
