@@ -61,8 +61,11 @@ def keep_public_half(settings: Settings, key: str) -> None:
 
 def characters_of(written: str) -> str:
     """What follows the prefix, without spaces, dashes and the comments of `age-keygen`."""
-    bare = re.sub(r"(?m)^#.*|[^A-Z0-9]", "", written.upper())
-    return re.sub(r"^.*AGESECRETKEY[1IL]", "", bare)
+    text = re.sub(r"(?m)^#.*", "", written.upper())
+    # One that was pasted whole may have other words after it, as in what `init` prints.
+    if whole := re.findall(rf"{PREFIX}([A-Z0-9]{{{LENGTH}}})\b", text):
+        return str(whole[-1])
+    return re.sub(r"^.*AGESECRETKEY[1IL]", "", re.sub("[^A-Z0-9]", "", text))
 
 
 def read_recovery_key(written: str) -> str:

@@ -16,7 +16,7 @@ BARE = KEY.removeprefix(PREFIX)
     "written",
     [
         f" {KEY.lower()}\r\n",
-        f"  Recovery key  {KEY}",
+        f"  Recovery key  {KEY}\n\nKeep it away from this machine.",
         f'"{KEY}"',
         BARE,
         "-".join(textwrap.wrap(BARE.title(), 4)),
