@@ -4,13 +4,14 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, TypeVar
 
 import click
 
 from gateway.core.errors import Refusal, SetupError
+from gateway.core.money import read_typed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -71,12 +72,7 @@ def config_path() -> Path | None:
 
 
 def number(text: str) -> Decimal:
-    try:
-        if (parsed := Decimal(text.strip().removesuffix("%"))).is_finite():
-            return parsed
-    except InvalidOperation:
-        pass
-    raise ValueError(f"{text!r} is not a number such as 0.5")
+    return read_typed("tolerance", text, "%")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from checkout_ui.languages import LANGUAGES
 from checkout_ui.model import Money
 from checkout_ui.reader import for_wallets, reader_for
+from gateway.cli.main import init
 from gateway.core.errors import Invalid
 from gateway.core.money import TwoReadings, plain, read_typed, readable, unmistakable
 
@@ -46,6 +47,13 @@ def test_an_amount_with_two_readings_is_refused_with_a_way_to_type_each(typed, t
     with pytest.raises(TwoReadings, match=f"Type {thousands} if .* or {fraction} if"):
         read_typed("amount", typed, "€")
     assert read_typed("amount", thousands) == 1000 * read_typed("amount", fraction)
+
+
+def test_the_options_of_init_are_read_in_the_same_way():
+    given = init.make_context("init", ["--tolerance-percent", "0,5 %"]).params
+    assert given["tolerance_percent"] == Decimal("0.5")
+    with pytest.raises(TwoReadings):
+        init.make_context("init", ["--tolerance-cap", "1.500"])
 
 
 def test_what_is_no_amount_is_refused():
