@@ -29,3 +29,14 @@ def test_the_roles_start_without_the_heavy_libraries():
     heavy = {"alembic", "eth_account", "pydantic", "SpiffWorkflow", "sqlalchemy", "web3"}
     assert "psycopg" in loaded
     assert not loaded & heavy
+
+
+def test_a_deeply_nested_reply_does_not_kill_a_process_that_has_signed():
+    script = """if True:
+        import json
+        from gateway.networks.evm import calls
+        calls.load_libraries()
+        json.loads(200_000 * "[")
+    """
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "RecursionError" in finished.stderr

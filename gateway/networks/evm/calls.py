@@ -5,6 +5,7 @@ eth-abi and eth-account are imported on first use, which spares an idle worker t
 
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
@@ -15,6 +16,8 @@ from msgspec import Struct
 
 from gateway.networks.evm import addresses
 from gateway.networks.network import Asset
+
+_RECURSION_LIMIT = sys.getrecursionlimit()
 
 WHOLE_BALANCE = 2**256 - 1
 # The factory's limits.
@@ -77,6 +80,8 @@ class Transfer(Struct, frozen=True):
 def load_libraries() -> None:
     """It takes a second, so a server calls it from a thread before the first signature."""
     import_module("eth_account")
+    # Its py_ecc lifts the limit so far that a deeply nested reply would kill the process.
+    sys.setrecursionlimit(_RECURSION_LIMIT)
 
 
 def deployment() -> Call:

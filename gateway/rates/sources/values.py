@@ -1,28 +1,18 @@
 """Reads values out of replies. A bad one gives None, so that it costs only its own pair."""
 
 import json
-import re
 from datetime import datetime, timedelta
 from decimal import Decimal, InvalidOperation
-from itertools import accumulate
 from typing import Any
 
 from gateway.core.clock import unix_microseconds
 
 STALE_AFTER = timedelta(minutes=5)
 WIDEST_SPREAD = Decimal("0.02")
-DEEPEST_NESTING = 20
-
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|([][{}])', re.DOTALL)
 
 
 def parse_json(body: bytes) -> Any:
-    text = body.decode()
-    # Ethereum's libraries lift the recursion limit so far that deep nesting kills the process.
-    steps = (1 if each in "[{" else -1 for each in _STRING_OR_BRACKET.findall(text) if each)
-    if any(depth > DEEPEST_NESTING for depth in accumulate(steps)):
-        raise ValueError("nested too deeply")
-    return json.loads(text, parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal)
+    return json.loads(body, parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal)
 
 
 def positive(document: Any, *path: str | int) -> Decimal | None:
