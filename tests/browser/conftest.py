@@ -10,7 +10,10 @@ from tests.browser.steps import sign_in
 from tests.support.commands import running_demo
 from tests.support.waiting import PATIENCE_SECONDS
 
+SCREENSHOT_DIR = os.environ.get("SCREENSHOT_DIR")
 CHROMIUM_NAMES = (
+    # It draws no windows, and so takes much less of the processor.
+    "chromium-headless-shell",
     "chromium",
     "chromium-browser",
     "google-chrome",
@@ -46,8 +49,12 @@ def open_page(browser):
     contexts, faults = [], []
 
     def open_page(url, width=460, **options):
-        viewport = {"width": width, "height": 800}
-        contexts.append(browser.new_context(viewport=viewport, device_scale_factor=2, **options))
+        screen = {
+            "viewport": {"width": width, "height": 800},
+            "device_scale_factor": 2 if SCREENSHOT_DIR else 1,
+            "reduced_motion": "reduce",
+        }
+        contexts.append(browser.new_context(**screen, **options))
         page = contexts[-1].new_page()
         page.on("pageerror", faults.append)
         page.on(
@@ -78,8 +85,8 @@ def shoot():
     """Checks a page with axe, and saves a screenshot if $SCREENSHOT_DIR is set."""
 
     def shoot(page, name):
-        if folder := os.environ.get("SCREENSHOT_DIR"):
-            page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
+        if SCREENSHOT_DIR:
+            page.screenshot(path=Path(SCREENSHOT_DIR, f"{name}.png"), full_page=True)
         assert page.locator("html").evaluate("page => page.scrollWidth <= innerWidth")
         violations = Axe().run(page).response["violations"]
         grave = [each for each in violations if each["impact"] in ("serious", "critical")]

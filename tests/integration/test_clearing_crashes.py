@@ -122,6 +122,10 @@ def do_business(treasury, shops, marks=None):
         treasury.until_settled(shop, shop.overpaid)
         for payout in (*shop.signed, *shop.awaited):
             treasury.until_state(shop, payout, "SUCCESS")
+        treasury.mining_until(
+            lambda shop=shop: treasury.books(shop, "USDC")["hot_wallet"] == "925",
+            lambda: treasury.gateway.sql("SELECT * FROM flow WHERE kind = 'withdrawal'"),
+        )
         for wallet, address in (("gas_wallet", shop.gas), ("hot_wallet", shop.hot)):
             treasury.until_booked(shop, "ETH", **{wallet: treasury.held_by(address, "ETH")})
 

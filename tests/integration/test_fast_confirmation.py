@@ -137,7 +137,7 @@ def test_an_owner_sets_the_limit_and_it_holds_for_money_on_its_way(gateway, shop
     shop.wait_for_deposits(payment, "confirming")
 
     assert operator.post("~/settings/fast", fast_up_to_usd="20").status_code == 403
-    for limit, cap, cause in [("20", "5", "at least the limit"), ("1,5", "", "amount in USD")]:
+    for limit, cap, cause in [("20", "5", "at least the limit"), ("1,500", "", "could mean")]:
         refused = owner.post("~/settings/fast", fast_up_to_usd=limit, fast_cap_usd=cap)
         assert refused.status_code == 400 and cause in text_of(refused)
     owner.submit("~/settings/fast", fast_up_to_usd=" 20 USD")
