@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gateway.infra.cluster import PrivateCluster
+from gateway.networks.evm import calls
 from tests.support.anvil import running_chain
 from tests.support.gateway import Gateway, new_database, section_for
 from tests.support.servers import Receiver
@@ -15,6 +16,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 Gateway.forks_roles = True
+# It puts back the recursion limit, which importing web3 has lifted.
+calls.load_libraries()
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,8 @@ from msgspec import Struct
 from gateway.networks.evm import addresses
 from gateway.networks.network import Asset
 
-_RECURSION_LIMIT = sys.getrecursionlimit()
+# Python's default.
+_RECURSION_LIMIT = 1000
 
 WHOLE_BALANCE = 2**256 - 1
 # The factory's limits.
