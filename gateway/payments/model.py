@@ -263,6 +263,8 @@ class Hold(Struct):
     out_of: Decimal | None = None
     # The follow-up's amount that was decided on.
     seen_amount: Decimal | None = None
+    # How much of the payment's amount was to be left after it.
+    order_keeps: Decimal | None = None
 
     @property
     def place(self) -> Place:

@@ -14,7 +14,7 @@ from gateway.infra.database import Unit, as_json
 from gateway.payments import follow_ups, loading
 from gateway.payments.concerns import Resolution
 from gateway.payments.model import PAID, Deposit, FollowUp, Hold, Payment, Place
-from gateway.payments.shares import Share, shares_of, worth_left
+from gateway.payments.shares import Share, rounded, shares_of, worth, worth_left
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,21 @@ class Refundable:
         """What a paid payment keeps above its amount, in its currency."""
         kept = worth_left(each for each in self.shares if each.deposit.fills and each.deposit.final)
         return max(kept - self.payment.amount, ZERO) if self.payment.status in PAID else ZERO
+
+    @property
+    def order_keeps(self) -> Decimal:
+        """How much of the payment's amount its final money covers, after all its refunds."""
+        counting = [each for each in self.shares if each.deposit.counts]
+        kept = worth_left(counting) - worth(each for each in counting if not each.deposit.final)
+        return rounded(min(max(kept, ZERO), self.payment.amount), self.payment.decimals)
+
+    def backs_refunds_at(self, place: Place) -> bool:
+        """The money is there, and the order keeps no less than someone has agreed to.
+
+        After a reorg or a second payment, a refund of an excess could be of the order's own money.
+        """
+        agreed = [hold.order_keeps for hold in self.holds if hold.order_keeps is not None]
+        return self.left.get(place, ZERO) >= 0 and self.order_keeps >= min(agreed, default=ZERO)
 
     def follow_up(self, follow_up_id: str) -> FollowUp:
         for each in self.follow_ups:

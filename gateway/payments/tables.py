@@ -191,6 +191,7 @@ refund_hold = Table(
     required("is_paid", Boolean),
     optional("out_of", Numeric),
     optional("seen_amount", Numeric),
+    optional("order_keeps", Numeric),
     CheckConstraint("amount > 0", name="positive"),
     Index("refund_hold_of_payment", "payment_id"),
 )

@@ -614,12 +614,14 @@ def test_a_refund_is_the_coins_that_came_however_the_price_has_moved(treasury, s
         treasury.move_price("ETH", 2000)
 
 
-def test_a_refund_is_not_sent_once_a_reorg_has_taken_its_deposit(treasury, shop):
+@pytest.mark.parametrize(("portion", "left"), [("full", "0.00"), ("excess", "100.00")])
+def test_a_refund_is_not_sent_once_a_reorg_has_taken_its_deposit(treasury, shop, portion, left):
     payment = treasury.pay(shop, "100")
-    treasury.until_settled(shop, payment, "CLEARING")
-    refund = shop.post("/refund", reference_id=payment["reference_id"])
-    treasury.chain.drop(payment["tx_hash"])
-    shop.wait_until(payment, lambda now: now["filled_amount"] == "0.00")
+    second = treasury.give(payment["quote"]["address"], "USDC", "100")
+    treasury.mining_until(lambda: shop.follow_ups(payment) == [("excess", 100)])
+    refund = shop.post("/refund", reference_id=payment["reference_id"], portion=portion)
+    treasury.chain.drop(payment["tx_hash"] if portion == "full" else second)
+    treasury.mining_until(lambda: shop.read(payment)["filled_amount"] == left)
     claim(refund, new_address())
     assert treasury.until_state(shop, refund, "FAILED")["failure_code"] == "deposit_reversed"
     assert treasury.sent_by(shop.hot) == 0

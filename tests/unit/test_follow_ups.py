@@ -15,6 +15,7 @@ from gateway.demo.dev_chain import TOKENS, DevChain
 from gateway.networks.catalog import Catalog
 from gateway.payments.aggregator import Cancel
 from gateway.payments.concerns import Resolution, decide, follow_ups_of
+from gateway.payments.model import Hold
 from gateway.payments.refunds import Refundable
 from gateway.payments.shares import rounded
 from tests.support.situations import checkout_of
@@ -36,6 +37,10 @@ class Desk(Story):
     @property
     def checkout(self):
         return checkout_of(self, self.payment, self.holds)
+
+    @property
+    def backs_refunds(self):
+        return Refundable(self.payment, self.holds, self.stored).backs_refunds_at(("net", "COIN"))
 
     def open(self, reason=None):
         return next(f for f in self.stored if f.status == "open" and reason in (None, f.reason))
@@ -197,6 +202,35 @@ def test_a_reorg_holds_a_refund_up_and_then_takes_its_share():
         desk.ask_refund(desk.open())
     desk.mine(blocks=4)
     assert desk.states == [("excess", "open", 20, 20)]
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_waiting_refund_of_an_excess_falls_with_either_deposit(lost):
+    desk = paid_with("100", "100")
+    desk.ask_refund(desk.open())
+    assert desk.backs_refunds
+    desk.unmine(desk.names[lost], known=False)
+    assert not desk.backs_refunds
+    desk.mine(blocks=4)
+    assert desk.payment.is_paid and not desk.backs_refunds
+
+
+def test_a_waiting_refund_of_an_excess_falls_once_the_wallet_has_paid_a_cancelled_one():
+    desk = paid_with("130")
+    desk.ask_refund(portion="excess")
+    desk.holds.append(Hold("txn_1", "pay", "net", "COIN", Decimal(30)))
+    assert not desk.backs_refunds
+
+
+def test_a_waiting_refund_stands_when_the_order_is_refunded_on_purpose_or_accepted():
+    desk = paid_with("130")
+    desk.ask_refund(desk.open())
+    assert desk.refund(portion="full") == 100 and desk.backs_refunds
+
+    desk = cancelled_with(after=["150"])
+    desk.ask_refund(amount="50")
+    desk.decide("accepted", desk.open())
+    assert desk.payment.is_paid and desk.backs_refunds
 
 
 def test_late_money_that_has_come_to_pay_the_order_is_no_longer_offered_back():

@@ -337,7 +337,7 @@ async def _unless_backed(unit: Unit, payout: Payout) -> Wait | Refuse | None:
     ):
         return Wait(1)
     money = await load_refundable(unit, payout.store_id, payout.payment_id)
-    if money.left.get((payout.network, payout.asset), ZERO) >= 0:
+    if money.backs_refunds_at((payout.network, payout.asset)):
         return None
     if any(not each.final and each.status != "orphaned" for each in money.payment.deposits):
         return Wait(3, "A reorg has taken the deposit's block. It waits for the outcome.")

@@ -75,7 +75,7 @@ def hold_for(refund_id: str, order: RefundOrder, money: Refundable, catalog: Cat
     if amount > most:
         limit = f"At most {readable(most)} {asset.symbol} can be refunded"
         raise Conflict("refund_too_large", f"{limit}{' for that follow-up' if follow_up else ''}.")
-    return Hold(
+    hold = Hold(
         refund_id,
         payment.id,
         *place,
@@ -84,6 +84,8 @@ def hold_for(refund_id: str, order: RefundOrder, money: Refundable, catalog: Cat
         out_of=sum([each.amount for each in money.deposits if each.place == place], ZERO),
         seen_amount=seen_amount,
     )
+    hold.order_keeps = Refundable(payment, [*money.holds, hold], money.follow_ups).order_keeps
+    return hold
 
 
 def _refuse_if_too_soon(money: Refundable, follow_up: FollowUp | None) -> None:

@@ -155,6 +155,9 @@ async def open_repeat(
         created_at=now,
     )
     await outputs.await_output(unit, repeat, str(payout.address), flow.livemode)
+    # Another refund of the same money must stop asking to be paid.
+    others = "SELECT id FROM payout WHERE payment_id = %(id)s AND is_open"
+    await flows.wake(unit, await unit.column(str, others, id=payout.payment_id))
     await paid_amounts.note_repeat(unit, network, repeat, now)
     amount = plain(from_base_units(output.units, network.coin.decimals))
     what = "was paid although it was cancelled" if flow.state == FAILED else "was paid again"
