@@ -72,7 +72,7 @@ async def store_transfers(unit: Unit, network: Network, block: Block, now: datet
     await transfers.store(unit, network, missed, None, kept.read_at if kept else now)
     await balances.record_outflows(unit, network, [block])
     # Coin that passed through a sweep in an old block may be on record as a deposit.
-    moves = [each for each in block.wallet_moves if each.target != "cold"]
+    moves = [each for each in block.wallet_moves if each.target != "cold" or each.signed_as]
     await own_wallets.record_moves(unit, network, [Block(header, wallet_moves=moves)])
 
 

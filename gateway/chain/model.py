@@ -82,6 +82,8 @@ class WalletMove(Struct, frozen=True):
     recipient: str
     asset: str
     units: int
+    # The gas or hot wallet that sent it, and its nonce. Only a restore leaves that no sending.
+    signed_as: tuple[str, int] | None = None
 
 
 class Block(Struct, frozen=True):

@@ -68,6 +68,8 @@ async def record_moves(unit: Unit, network: Network, blocks: Sequence[Block]) ->
     rows: dict[str, dict[str, Any]] = {}
     for block in blocks:
         for move in block.wallet_moves:
+            if move.signed_as and await _has_sending(unit, network, *move.signed_as):
+                continue
             source = "cold" if move.is_from_cold_wallet else "outside"
             # Like a transfer's, it is the same on any branch.
             what = network.name, move.tx_hash, move.recipient, move.asset, move.units, source
@@ -84,6 +86,7 @@ async def record_moves(unit: Unit, network: Network, blocks: Sequence[Block]) ->
                     "tx_hash": move.tx_hash,
                     "block_height": block.header.height,
                     "block_time": block.header.time,
+                    "was_funding": True if move.signed_as else None,
                 },
             )
             row["amount"] += from_base_units(move.units, network.assets[move.asset].decimals)
@@ -92,10 +95,10 @@ async def record_moves(unit: Unit, network: Network, blocks: Sequence[Block]) ->
             """
             INSERT INTO wallet_move AS old (
                 id, network, store_id, is_from_cold_wallet, target, asset, amount, tx_hash,
-                block_height, block_time
+                block_height, block_time, was_funding
             )
             SELECT id, %(network)s, store_id, is_from_cold_wallet, target, asset, amount, tx_hash,
-                   block_height, block_time
+                   block_height, block_time, was_funding
             FROM json_populate_recordset(NULL::wallet_move, %(rows)s)
             ON CONFLICT (id) DO UPDATE
             SET block_height = excluded.block_height, block_time = excluded.block_time
@@ -104,3 +107,23 @@ async def record_moves(unit: Unit, network: Network, blocks: Sequence[Block]) ->
             network=network.name,
             rows=as_json(list(rows.values())),
         )
+
+
+async def withdraw_move(unit: Unit, network: str, tx_hash: str) -> None:
+    """A sending now accounts for it. It leaves the books as one does that has lost its block."""
+    await unit.execute(
+        """
+        UPDATE wallet_move SET block_height = NULL
+        WHERE network = %(network)s AND tx_hash = %(tx_hash)s AND target = 'cold'
+        """,
+        network=network,
+        tx_hash=tx_hash,
+    )
+
+
+async def _has_sending(unit: Unit, network: Network, address: str, nonce: int) -> bool:
+    sql = """
+        SELECT FROM signer JOIN sending ON signer_id = signer.id
+        WHERE lower(address) = %(address)s AND network = %(network)s AND nonce = %(nonce)s
+    """
+    return bool(await unit.execute(sql, address=address, network=network.name, nonce=nonce))

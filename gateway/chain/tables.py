@@ -179,7 +179,7 @@ wallet_move = Table(
     optional("block_height", BigInteger),
     required("block_time", Moment),
     required("is_booked", Boolean, server_default="false"),
-    # It was found only after the wallet's balance had been booked as funding.
+    # The gas or hot wallet's side of it is booked from its balance, as funding.
     optional("was_funding", Boolean),
     one_of("target", "cold", "gas", "hot", "deposit"),
     Index("wallet_move_by_height", "network", "block_height"),

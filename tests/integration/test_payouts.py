@@ -332,8 +332,10 @@ def test_unknown_transactions_freeze_payouts_and_the_unsent_ones_then_need_a_loo
     treasury.run(lambda unit: signers.freeze_payouts(unit, clock.now()))
     eventually(lambda: not treasury.books(shop, "ETH")["payouts_frozen"])
 
-    paid = shop.post("/payout", **order(payee, "0.2", "ETH"))
-    lost = send_as_hot_wallet(treasury, shop, calls.Call(payee, value=2 * 10**17), nonce=0)
+    paid = shop.post("/payout", **order(shop.cold, "0.2", "ETH"))
+    lost = send_as_hot_wallet(treasury, shop, calls.Call(shop.cold, value=2 * 10**17), nonce=0)
+    # That is booked from the chain, and must not count again once it is recorded.
+    treasury.until_booked(shop, "ETH", cold_wallet="0.2")
     for each, approver in (payout, person), (paid, treasury.approver(shop)):
         approver.submit(f"~/payouts/{each['id']}/approve", code=approver.totp.now())
     eventually(lambda: "frozen" in shop.get(f"/payout/{payout['id']}")["detail"])
@@ -353,13 +355,14 @@ def test_unknown_transactions_freeze_payouts_and_the_unsent_ones_then_need_a_loo
 
     ((failure_id, *_),) = treasury.failures(shop)
     person.submit(f"~/failures/{failure_id}/close", reason="Too soon")
-    assert treasury.held_by(payee, "ETH") == Decimal("0.2")
+    assert treasury.held_by(payee, "ETH") == 0
     question = person.post(f"~/failures/{failure_id}/retry")
     assert {"0.1 ETH", "Dev chain A", payee} <= set(facts_in(question).values())
     person.confirm(question)
     treasury.until_state(shop, payout, "SUCCESS")
-    assert (treasury.held_by(payee, "ETH"), treasury.failures(shop)) == (Decimal("0.3"), [])
-    treasury.until_booked(shop, "ETH", hot_wallet=treasury.held_by(shop.hot, "ETH"))
+    assert (treasury.held_by(payee, "ETH"), treasury.failures(shop)) == (Decimal("0.1"), [])
+    hot = treasury.held_by(shop.hot, "ETH")
+    treasury.until_booked(shop, "ETH", hot_wallet=hot, cold_wallet="0.2")
 
 
 def test_of_two_full_refunds_of_a_short_payment_one_is_made_to_the_payers_address(treasury):

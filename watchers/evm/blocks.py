@@ -111,7 +111,8 @@ class BlockReader:
             {each.recipient for each in everything} | {each.sender for each in everything}
         )
         wallets = WalletMoves(network, self._rpc, self._records, await self._records.own_wallets())
-        for block_hash, movement in await self._succeeded(in_coin, ours | wallets.signer_addresses):
+        wanted = ours | wallets.signer_addresses, wallets.withdrawals_in(busy)
+        for block_hash, movement in await self._succeeded(in_coin, *wanted):
             moved[block_hash].append(movement)
 
         entries = len(everything) + sum(len(block.transactions) for block in busy)
@@ -127,13 +128,13 @@ class BlockReader:
         return examined
 
     async def _succeeded(
-        self, in_coin: dict[str, list[Movement]], ours: set[str]
+        self, in_coin: dict[str, list[Movement]], ours: set[str], withdrawals: set[str]
     ) -> list[tuple[str, Movement]]:
         to_us = [
             (block_hash, each)
             for block_hash in (in_coin if ours else ())
             for each in in_coin[block_hash]
-            if each.recipient in ours and quantity(each.amount)
+            if (each.recipient in ours or each.tx_hash in withdrawals) and quantity(each.amount)
         ]
         calls = [(movement.tx_hash,) for _, movement in to_us]
         receipts = await self._rpc.each(Receipt, "eth_getTransactionReceipt", calls)

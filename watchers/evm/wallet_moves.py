@@ -1,4 +1,4 @@
-"""Finds what a block brings to the gas and hot wallets, and what a cold wallet sends to ours."""
+"""Finds what a block brings to the gas and hot wallets, and what moves between a store's own."""
 
 import re
 from collections import Counter
@@ -50,7 +50,37 @@ class WalletMoves:
         paid_by_cold = {each.recipient for each in to_us if each.sender in self._cold} & ours
         owners = await self._records.owners_of(paid_by_cold)
         stores = {each.match_key: each.store_id for each in owners}
-        return list(self._moves(to_us, stores))
+        return [*self._moves(to_us, stores), *self._withdrawn(block, moved)]
+
+    def withdrawals_in(self, blocks: Iterable[FullBlock]) -> set[str]:
+        """The hashes of the gas and hot wallets' transactions to a cold wallet."""
+        return {
+            tx.hash
+            for block in blocks
+            for tx in block.transactions
+            if (tx.to or "").lower() in self._cold and (tx.sender or "").lower() in self._signers
+        }
+
+    def _withdrawn(self, block: FullBlock, moved: Sequence[Movement]) -> Iterator[WalletMove]:
+        to_cold = [each for each in moved if each.recipient in self._cold and quantity(each.amount)]
+        transactions = {tx.hash: tx for tx in block.transactions} if to_cold else {}
+        for tx_hash, sender, recipient, asset, amount in to_cold:
+            tx = transactions.get(tx_hash)
+            if tx is None or (signer := self._signers.get((tx.sender or "").lower())) is None:
+                continue
+            # A sweep is the gas wallet's transaction too, but of a deposit address's money.
+            is_its_own = sender == signer.address if sender else (tx.to or "").lower() == recipient
+            if is_its_own and (signer.store_id, recipient) in self._roles:
+                yield WalletMove(
+                    _checked(tx_hash),
+                    signer.store_id,
+                    is_from_cold_wallet=False,
+                    target="cold",
+                    recipient=recipient,
+                    asset=asset,
+                    units=quantity(amount),
+                    signed_as=(signer.address, quantity(tx.nonce)),
+                )
 
     def _moves(self, to_us: Iterable[Movement], stores: Mapping[str, str]) -> Iterator[WalletMove]:
         for tx_hash, sender, recipient, asset, amount in to_us:

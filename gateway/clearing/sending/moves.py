@@ -109,11 +109,12 @@ async def booked_after(
 def _posting(network: Network, move: _Move) -> Posting | None:
     kind: Kind
     credit: Account
+    debit = ACCOUNTS[move.target]
     if move.is_from_cold_wallet:
-        kind, credit = "transfer", "cold_wallet"
-    elif move.was_funding:
+        kind, credit, debit = "transfer", "cold_wallet", "funding" if move.was_funding else debit
+    elif move.was_funding and move.target != "cold":
         return None
-    elif move.target == "cold":
+    elif move.target == "cold" and not move.was_funding:
         kind, credit = "receipt", "other_receipts"
     else:
         kind, credit = "funding", "funding"
@@ -125,7 +126,7 @@ def _posting(network: Network, move: _Move) -> Posting | None:
         asset=move.asset,
         amount=move.amount,
         credit=credit,
-        debit="funding" if move.was_funding else ACCOUNTS[move.target],
+        debit=debit,
         occurred_at=move.block_time,
         tx_hash=move.tx_hash,
     )

@@ -9,6 +9,7 @@ from decimal import Decimal
 from msgspec import Struct
 
 from gateway.chain.model import Tip, is_lagging
+from gateway.chain.own_wallets import withdraw_move
 from gateway.clearing.engine.model import Flow, Wait
 from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.blocks import fresh_tip
@@ -150,6 +151,7 @@ class Signing:
     async def adopt(self, unit: Unit, signer: Signer, sending: Sending) -> None:
         """Takes over what a lost gateway sent. It is signed anew, in case a reorg takes it."""
         await sendings.open_sending(unit, sending, signer.livemode)
+        await withdraw_move(unit, sending.network, str(sending.tx_hash))
         await self.add_attempt(unit, signer, sending, 1, Fees(GWEI, GWEI), is_on_chain=True)
 
     async def add_attempt(
