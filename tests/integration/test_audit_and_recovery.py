@@ -62,7 +62,10 @@ def test_each_row_has_its_rate_and_the_opening_balance_plus_movements_is_the_cha
         ["1", "2200", "fixed", "2200.00", "EUR", "0"],
         ["0.25", "2200", "fixed", "550.00", "EUR", "0"],
     ]
-    assert rows["network_fee"]["fee"] == rows["network_fee"]["amount"]
+    fee = rows["network_fee"]
+    assert fee["fee"] == fee["amount"]
+    # Not rounded, or fees of under half a cent would add up to nothing.
+    assert Decimal(fee["fiat_value"]) == Decimal(fee["amount"]) * Decimal(fee["rate"])
 
     (sweep,) = [each for each in shop.items("/ledger-entry") if each["kind"] == "sweep"]
     on_chain = sum(treasury.held_by(each, "ETH") for each in (shop.cold, shop.hot, shop.gas))

@@ -112,7 +112,8 @@ def test_a_follow_up_records_who_decided_and_why(gateway, shop, chain):
     operator.submit(f"~/payments/{payment['reference_id']}/cancel")
     path = f"~/follow-ups/{shop.items('/follow-up')[0]['id']}"
     assert "Reason: is required" in text_of(operator.post(path, accept="yes", reason=" "))
-    operator.submit(path, accept="yes", reason="<b>Close enough</b>")
+    accepted = operator.submit(path, accept="yes", reason="<b>Close enough</b>")
+    assert "Accepted. The payment is now paid." in text_of(operator.follow(accepted))
     assert shop.read(payment)["status"] == "FILLED"
     assert f"Accepted by {operator.email}" in operator.read("~/follow-ups", status="accepted")
     assert "<b>Close" not in operator.get("~/follow-ups", status="accepted").text

@@ -192,6 +192,7 @@ def test_a_cancelled_payout_ends_as_the_chain_has_it(treasury, shop, is_too_late
     owner.confirm(asked, password=PASSWORD)
     assert "already being cancelled" in text_of(owner.post("~/balances/cancel", id=sending_id))
     shows(treasury, owner, "Its cancellation waits for a block")
+    assert "Payout of 10 USDC from the hot wallet" in owner.read("~/balances")
     assert treasury.books(shop, "USDC")["reserved"] == "10"
 
     if is_too_late:

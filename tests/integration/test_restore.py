@@ -5,6 +5,7 @@ import subprocess
 import zipfile
 from datetime import timedelta
 from decimal import Decimal
+from functools import partial
 from types import SimpleNamespace
 
 import psycopg
@@ -29,7 +30,7 @@ from gateway.operations.restoring import holds_a_gateway
 from gateway.operations.skipping import networks_skipped_too_little
 from tests.support.anvil import running_chain
 from tests.support.commands import TILLWATCH, in_background, tillwatch
-from tests.support.dashboard import PASSWORD, add_person
+from tests.support.dashboard import PASSWORD, add_person, text_of
 from tests.support.gateway import (
     RECOVERY_KEY,
     Gateway,
@@ -66,7 +67,7 @@ def lost(tmp_path_factory, cluster):
         networks = {"dev-a": section_for(chain, **sweeping), LITECOIN: section_for(litecoin)}
         with Gateway(folder, new_database(cluster), networks) as gateway:
             treasury = Treasury(gateway, chain, None, litecoin, TOKENS)
-            shop = treasury.add_store(hot={"ETH": "1"})
+            shop = treasury.add_store(hot={"ETH": "1", "USDC": "30"})
             viewer = add_person(gateway, shop, "viewer")
             payout = {"network": "dev-a", "asset": "ETH", "amount": "0.1"}
             payout["address"] = treasury.know(shop, new_address())
@@ -87,6 +88,12 @@ def lost(tmp_path_factory, cluster):
             pay(chain, on_evm[0])
             treasury.until_state(shop, shop.post("/payout", **payout), "SUCCESS")
             treasury.until_settled(shop, on_evm[0])
+            gas = treasury.run(lambda unit: signers.signer_of(unit, shop.store_id, "gas"))
+            for wallet, asset, units in (gas, "ETH", 10**17), (hot, "USDC", 20 * 10**6):
+                order = Order(network="dev-a", asset=asset, units=units, recipient=shop.cold)
+                treasury.run(partial(open_withdrawal, signer=wallet, order=order, now=clock.now()))
+            treasury.until_booked(shop, "ETH", cold_wallet="0.1")
+            treasury.until_booked(shop, "USDC", cold_wallet=720)
             in_use = tillwatch(folder, "restore", "backup.zip", "--replace")
         for payment in on_litecoin:
             pay(litecoin, payment)
@@ -204,8 +211,10 @@ def test_money_since_the_backup_is_shown_as_unmatched(restored):
 
 def test_all_of_it_reaches_the_cold_wallet_and_the_books_once(restored):
     treasury, shop = restored.treasury, restored.shop
-    for asset, amount in {"USDC": 1700, "ETH": 1}.items():
-        treasury.until_booked(shop, asset, cold_wallet=amount, unswept=0)
+    # With what was withdrawn from the gas and hot wallets since the backup.
+    for asset, amount in {"USDC": 1720, "ETH": Decimal("1.1")}.items():
+        hot = treasury.held_by(shop.hot, asset)
+        treasury.until_booked(shop, asset, cold_wallet=amount, unswept=0, hot_wallet=hot)
         assert treasury.held_by(shop.cold, asset) == amount
 
 
@@ -217,7 +226,7 @@ def test_payouts_stay_frozen_as_the_hot_wallet_has_sent_one_since(restored):
     assert restored.treasury.held_by(restored.payout["address"], "ETH") == Decimal("0.1")
     metrics = metrics_at(restored.gateway.settings["monitoring"]["port"])
     assert metrics["payouts_frozen", "dev-a", shop.store_id] == 1
-    assert 0.9 < metrics["gas_balance", "dev-a", shop.store_id] <= 1
+    assert 0.8 < metrics["gas_balance", "dev-a", shop.store_id] <= 1
 
 
 def test_a_withdrawal_that_may_have_gone_since_is_called_off(restored):
@@ -244,6 +253,8 @@ def test_a_litecoin_refund_is_not_offered_again_until_an_owner_has_looked(restor
     gateway.sql("UPDATE wallet_freeze SET frozen_at = frozen_at - interval '1 day'")
     owner.submit("~/balances/resume", **form)
     eventually(lambda: shop.get(f"/refund/{refund['id']}")["uri"])
+    asked = owner.post(f"~/payments/{refund['reference_id']}/refund", portion="full")
+    assert "may lack a refund" in text_of(asked)
     assert shop.post("/refund", **again)["amount"] == "0.5"
 
 

@@ -87,7 +87,9 @@ def _confirmation(
     if kept := left_by_place(shares, visit.services.catalog):
         facts["You keep"] = "\n".join(kept.values())
     if after.follow_up(follow_up.id).status == "closed":
-        consequence = "Nothing is refunded, and the payment stays as it is. It cannot be reopened."
+        consequence = "This refunds nothing, and the payment stays as it is. It cannot be reopened."
+        if any(each.reserved for each in shares):
+            consequence += " The refund that is under way goes on."
         return Confirmation("Close this follow-up?", facts, consequence, "Close the follow-up")
 
     accepted = [each for each in after.follow_ups if each.status == "accepted"]

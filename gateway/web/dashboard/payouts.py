@@ -241,6 +241,12 @@ async def _refund_confirmation(visit: Visit, refund: PayoutObject) -> Confirmati
         has = sum_text(rounded(kept, payment.decimals), payment.currency)
         facts["The order keeps"] = f"{has} of {sum_text(payment.amount, payment.currency)}"
     follows = _WHAT_FOLLOWS[refund.state]
+    sql = "SELECT FROM installation WHERE restored_at > %(created_at)s"
+    if await visit.unit.execute(sql, created_at=payment.created_at):
+        follows += (
+            " This payment was restored from a backup, which may lack a refund of it. Look in your"
+            " wallet's history first."
+        )
     return Confirmation("Make this refund?", facts, follows, f"Refund {facts['Amount']}")
 
 
