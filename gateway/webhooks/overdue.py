@@ -44,8 +44,11 @@ async def overdue_deliveries(unit: Unit, settings: WebhookSettings) -> list[Over
                endpoint.id AS endpoint_id, endpoint.store_id, store.livemode, endpoint.url,
                is_about_orders, count(*) AS count,
                (array_agg(delivery.id ORDER BY delivery.created_at, delivery.id))[1] AS oldest_id,
-               (failing_since < now() - %(patience)s * interval '1 second') IS TRUE
-                   AS is_endpoint_down
+               (failing_since < greatest(
+                   now() - %(patience)s * interval '1 second',
+                   -- An outage that began with this delivery is told a moment later.
+                   min(delivery.created_at) + interval '10 seconds'
+               )) IS TRUE AS is_endpoint_down
         FROM work
         JOIN delivery ON delivery.id = work.id
         JOIN endpoint ON endpoint.id = delivery.endpoint_id

@@ -24,10 +24,12 @@ async def unrecorded(
     """The hashes and amounts of what has reached its address, and may be its payment."""
     sending = await sendings.load(unit, payout.sending_id)
     found = await outputs.at_address(unit, sending)
-    recent = found.spare_since(sending)
-    if own := found.held_by(sending):
-        # One of the very amount is a fee bump, or is booked as a repeat without being asked.
-        recent = [e for e in recent if e.units != own.units and repeats.is_near(sending, e)]
+    own = found.held_by(sending)
+    # One of the very amount is taken up without being asked, as its payment or as a repeat.
+    amounts = sending.units, own and own.units
+    recent = [each for each in found.spare_since(sending) if each.units not in amounts]
+    if own:
+        recent = [each for each in recent if repeats.is_near(sending, each)]
     offered = [each for each in recent if each.id not in found.holders][-MOST_OFFERED:]
     offered += [each for each in found.spare if each.tx_hash == looked_up and each not in offered]
     return [(o.tx_hash, from_base_units(o.units, network.coin.decimals)) for o in offered]
