@@ -1,3 +1,4 @@
+import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -19,10 +20,23 @@ Gateway.forks_roles = True
 # It puts back the recursion limit, which importing web3 has lifted.
 calls.load_libraries()
 
+# The longest go first, so that no worker is left running alone at the end.
+_LONGEST = ("test_torture", "test_payouts", "test_clearing_crashes", "test_commands")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(
+        key=lambda item: (item.path.parent.name != "browser", item.path.stem not in _LONGEST)
+    )
+
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     with PrivateCluster(tmp_path_factory.mktemp("cluster")).in_use() as url:
+        # The tests kill processes and never the machine, so nothing depends on the disk.
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("ALTER SYSTEM SET fsync = off")
+            connection.execute("SELECT pg_reload_conf()")
         yield url
 
 

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from tests.support.commands import tillwatch
+from tests.support.commands import TILLWATCH
 
 SHOW_MODULES = "import sys, {}; print(*sys.modules)"
 
@@ -18,7 +18,8 @@ def loaded_by(*modules):
 
 
 def test_help_imports_no_library_but_click(tmp_path):
-    finished = tillwatch(tmp_path, "--help", PYTHONVERBOSE="1")
+    command = [sys.executable, "-v", TILLWATCH, "--help"]
+    finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "serve" in finished.stdout
     lines = [line for line in finished.stderr.splitlines() if line.startswith("import '")]
     assert packages(line.split("'")[1] for line in lines) - loaded_by("click") == {"gateway"}

@@ -6,9 +6,10 @@ import secrets
 from functools import cache
 
 import httpx
+from argon2 import PasswordHasher
 
 from gateway.core import clock
-from gateway.stores.accounts import create_account, hash_password
+from gateway.stores.accounts import create_account
 from gateway.stores.team import add_member
 from tests.support.gateway import in_database
 
@@ -17,7 +18,8 @@ PASSWORD = "correct horse battery"
 
 @cache
 def password_hash():
-    return hash_password(PASSWORD)
+    """At the least cost that Argon2 allows, as the tests sign in hundreds of times."""
+    return PasswordHasher(time_cost=1, memory_cost=8, parallelism=1).hash(PASSWORD)
 
 
 class Person:
