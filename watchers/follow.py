@@ -207,7 +207,6 @@ class Follower:
         gone = [each.id for each, has in zip(paid, answers[len(askable) :], strict=True) if not has]
         async with self._database.unit() as unit:
             if gone:
-                await unit.begin()
                 await awaited.record_unknown(unit, tip.network, gone, clock.now())
             await store_synced(unit, self._network, tip, as_of, known, clock.now())
 

@@ -201,7 +201,6 @@ class SecondOpinions:
         for held in question.held:
             outcomes[self._outcome(question, held)].append(held)
         async with self._database.unit() as unit:
-            await unit.begin()
             if held_up := outcomes["contradicted"]:
                 await opinions.record_opinion(unit, name, held_up, "contradicts", "fast")
                 question.contradicted_at = question.contradicted_at or time.monotonic()

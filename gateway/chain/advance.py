@@ -38,7 +38,6 @@ async def store_advance(
     )
     if new == old:
         return old
-    await unit.begin()
     await _move_cursor(unit, old, new)
     if anchor_height < old.height:
         await _undo_after(unit, network.name, anchor_height, now)
@@ -67,8 +66,6 @@ async def store_synced(
     now: datetime,
 ) -> None:
     """All that a healthy node had at `as_of` is stored. `known` covers the loose transfers."""
-    if known:
-        await unit.begin()
     synced = await unit.execute(
         """
         WITH mended AS (DELETE FROM network_fault WHERE network = %(network)s)
@@ -92,7 +89,6 @@ async def store_synced(
 
 async def start_at(unit: Unit, network: Network, header: Header, now: datetime) -> Tip:
     """Starts a network's chain, or starts it again. The header's own block is taken as read."""
-    await unit.begin()
     (tip,) = await unit.rows(
         Tip,
         """

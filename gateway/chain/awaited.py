@@ -164,7 +164,6 @@ async def outputs_paying(unit: Unit, network: str, match_key: str) -> list[Outpu
 
 async def hold_in_block(unit: Unit, network: str, output: Output) -> bool:
     """False if a reorg has moved it. None can do so before the unit ends."""
-    await unit.begin()
     held = await unit.execute(
         """
         SELECT FROM seen_output

@@ -13,7 +13,6 @@ MANY_TRANSFERS = 100
 
 async def take_changed_payments(unit: Unit, count: int, *, large: bool) -> list[str]:
     """Either those with very many transfers, or the rest. The marks come back if the unit fails."""
-    await unit.begin()
     return await unit.column(
         str,
         f"""
@@ -35,7 +34,6 @@ async def take_changed_payments(unit: Unit, count: int, *, large: bool) -> list[
 
 
 async def drop_marks(unit: Unit, payment_id: str) -> None:
-    await unit.begin()
     await unit.execute("DELETE FROM chain_change WHERE payment_id = %(id)s", id=payment_id)
 
 
@@ -65,7 +63,6 @@ async def pass_on_marks(unit: Unit, payment_ids: Collection[str]) -> None:
 
 
 async def take_money_changes(unit: Unit, older_than_seconds: float, count: int) -> list[str]:
-    await unit.begin()
     return await unit.column(
         str,
         """
@@ -99,6 +96,5 @@ async def has_reorg_mark(unit: Unit, network: str) -> bool:
 
 async def take_reorg_mark(unit: Unit, network: str) -> int | None:
     """The height of the last block that all reorgs since the last call have left alone."""
-    await unit.begin()
     sql = "DELETE FROM reorg_mark WHERE network = %(network)s RETURNING height"
     return next(iter(await unit.column(int, sql, network=network)), None)

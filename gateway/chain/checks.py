@@ -43,7 +43,6 @@ async def request_check(
     block_height: int | None = None,
 ) -> CheckObject:
     check_id = new_id("chk", now)
-    await unit.begin()
     # Each costs calls to a node, which the operator may pay for.
     accepted = await unit.execute(
         """

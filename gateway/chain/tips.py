@@ -13,7 +13,6 @@ async def load_tip(unit: Unit, network: str) -> Tip | None:
 
 
 async def hold_cursor(unit: Unit, tip: Tip) -> None:
-    await unit.begin()
     held = await unit.execute(
         "SELECT FROM tip WHERE network = %(network)s AND hash = %(hash)s FOR UPDATE",
         network=tip.network,
@@ -25,7 +24,6 @@ async def hold_cursor(unit: Unit, tip: Tip) -> None:
 
 async def hold_block(unit: Unit, network: str, height: int) -> Header | None:
     """Our block at that height, which no reorg can undo before the unit ends."""
-    await unit.begin()
     sql = "SELECT * FROM block WHERE network = %(network)s AND height = %(height)s FOR SHARE"
     return await unit.row(Header, sql, network=network, height=height)
 
@@ -64,7 +62,6 @@ async def keep_ancestor(
     unit: Unit, network: str, ancestor: Header, ours: Header, now: datetime
 ) -> None:
     """Unless a reorg has taken our block by now."""
-    await unit.begin()
     await unit.execute("SELECT FROM tip WHERE network = %(network)s FOR SHARE", network=network)
     if await kept_from(unit, network, ours.height) == ours:
         await keep_in_window(unit, network, ancestor, now)

@@ -24,7 +24,6 @@ def run_reset_password(config: Path | None, email: str, no_two_step: bool) -> No
             account = await find_account(unit, email)
             if account is None:
                 raise Invalid("EMAIL", "nobody signs in with this address")
-            await unit.begin()
             await set_password(unit, account.id, hash_password(password))
             await end_other_sign_ins(unit, account.id)
             for subject in (password_subject(account.email), two_step.code_subject(account.id)):

@@ -83,8 +83,6 @@ async def mark_standing(
     unit: Unit, conditions: Collection[str], store_id: str, now: datetime
 ) -> list[str]:
     """Returns those that are news to the store, so that one alert can cover several."""
-    # The mark and its alert have to be stored together or not at all.
-    await unit.begin()
     return await unit.column(
         str,
         """

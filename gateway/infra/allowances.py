@@ -16,7 +16,6 @@ class _Use(Struct):
 
 async def spend(unit: Unit, key: str, most: int, period: timedelta, now: datetime) -> None:
     """Counts only if the unit commits, so work that is refused uses up nobody's allowance."""
-    await unit.begin()
     (use,) = await unit.rows_after(
         """
         spent AS (

@@ -1,17 +1,19 @@
 """PostgreSQL access.
 
-Round trips are the cost, so a `Unit` gathers its writes and sends them as one statement,
-and opens a transaction only when it needs to hold a lock. Rows travel as JSON in both
-directions: msgspec turns them into typed structs much faster than a row factory would.
+A request or a job is one `Unit`, which is all or nothing. Round trips are the cost, so it opens its
+transaction only at the first statement that writes or locks, and needs none if all of its writes
+are gathered, as those go in one statement. Rows travel as JSON in both directions: msgspec turns
+them into typed structs much faster than a row factory would.
 
 Setting that statement up costs PostgreSQL more than its rows do, so units that only insert, and
 that end at the same time, share one statement and one commit.
 """
 
 import asyncio
+import re
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, TypeVar
@@ -38,6 +40,9 @@ WAIT_FOR_TURN_SECONDS = 1
 WAIT_FOR_CONNECTION_SECONDS = 3
 WAIT_FOR_ANSWER_SECONDS = 10
 
+_QUERY = re.compile(r"[\s(]*(SELECT|WITH)\b", re.IGNORECASE)
+_WRITE_OR_LOCK = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE|SHARE)\b|_xact_lock", re.IGNORECASE)
+
 _encode = msgspec.json.Encoder().encode
 
 
@@ -61,8 +66,7 @@ class Unit:
     def __init__(self, connection: Connection, pool: Pool | None = None) -> None:
         self._pool = pool
         self._held: Connection | None = connection
-        # It has a named lock or a savepoint, which the server's word on writes does not cover.
-        self._is_tied = False
+        self._is_apart = False
         self._writes: dict[Write, list[object]] = {}
         self.wakes: set[str] = set()
         # Called only if it is certain that nothing was committed.
@@ -82,27 +86,39 @@ class Unit:
     def in_transaction(self) -> bool:
         return self._connection.pgconn.transaction_status != TransactionStatus.IDLE
 
-    async def begin(self) -> None:
-        """From here on, locks are held and statements are undone together."""
-        if not self.in_transaction:
+    async def _begin(self) -> None:
+        if not self.in_transaction and not self._is_apart:
             await self._connection.execute("BEGIN")
+
+    async def _send(self, sql: str, params: Mapping[str, object]) -> psycopg.AsyncCursor[Any]:
+        if not _only_reads(sql):
+            await self._begin()
+        return await self._connection.execute(sql, params)
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Each statement of the block commits by itself, and stands even if the unit fails."""
+        if self.in_transaction:
+            raise RuntimeError("the unit has written or locked already")
+        self._is_apart = True
+        try:
+            yield
+        finally:
+            self._is_apart = False
 
     async def lock(self, name: str) -> None:
         """Holds a named lock until the unit ends."""
-        await self.begin()
-        self._is_tied = True
         await self.execute("SELECT pg_advisory_xact_lock(hashtextextended(%(name)s, 0))", name=name)
 
     async def execute(self, sql: str, /, **params: object) -> int:
-        cursor = await self._connection.execute(sql, params)
-        return cursor.rowcount
+        return (await self._send(sql, params)).rowcount
 
     async def rows(self, shape: type[T], sql: str, /, **params: object) -> list[T]:
         return await self.rows_after("", shape, sql, **params)
 
     async def rows_after(self, cte: str, shape: type[T], sql: str, /, **params: object) -> list[T]:
         """`sql` may read from `cte`, which may write: PostgreSQL does not let those nest."""
-        cursor = await self._connection.execute(_as_json(cte, sql), params)
+        cursor = await self._send(_as_json(cte, sql), params)
         (document,) = await cursor.fetchone() or (None,)
         return _decoder(shape).decode(document) if document else []
 
@@ -111,7 +127,7 @@ class Unit:
         return rows[0] if rows else None
 
     async def column(self, shape: type[T], sql: str, /, **params: object) -> list[T]:
-        cursor = await self._connection.execute(sql, params)
+        cursor = await self._send(sql, params)
         return [row[0] for row in await cursor.fetchall()]
 
     def add(self, write: Write, *rows: object) -> None:
@@ -132,6 +148,11 @@ class Unit:
     async def flush(self) -> None:
         """Writes what was added so far. One statement's writes happen in no set order."""
         if self._writes:
+            await self._begin()
+            await self._send_gathered()
+
+    async def _send_gathered(self) -> None:
+        if self._writes:
             writes, self._writes = self._writes, {}
             params = {write.name: as_json(rows) for write, rows in writes.items()}
             await self._connection.execute(_combined(tuple(writes)), params)
@@ -139,9 +160,8 @@ class Unit:
     @asynccontextmanager
     async def savepoint(self) -> AsyncIterator[None]:
         """If the block fails, only its own work is undone."""
-        await self.begin()
+        await self._begin()
         await self.flush()
-        self._is_tied = True
         async with self._connection.transaction():
             try:
                 yield
@@ -152,21 +172,15 @@ class Unit:
     @asynccontextmanager
     async def disconnected(self) -> AsyncIterator[None]:
         """Lends the connection to others for the block, unless the unit has written or locked."""
-        had_begun = self.in_transaction
-        has_written = "SELECT WHERE pg_current_xact_id_if_assigned() IS NOT NULL"
-        if not self._pool or self._is_tied or (had_begun and await self.execute(has_written)):
+        if not self._pool or self.in_transaction:
             yield
             return
-        if had_begun:
-            await self._connection.execute("ROLLBACK")
         await self.release()
         try:
             yield
         finally:
             if not _cancellations():
                 self._held = await self._pool.getconn()
-                if had_begun:
-                    await self.begin()
 
     async def release(self) -> None:
         connection, self._held = self._held, None
@@ -174,16 +188,15 @@ class Unit:
             await self._pool.putconn(connection)
 
     async def commit(self) -> None:
-        await self.flush()
+        await self._send_gathered()
         if self._connection.pgconn.transaction_status == TransactionStatus.INERROR:
             # PostgreSQL would answer COMMIT with a rollback, and no error.
             raise errors.InFailedSqlTransaction("a statement of this unit has failed")
         if self.in_transaction:
             await self._connection.execute("COMMIT")
-        self._is_tied = False
 
     async def discard(self) -> None:
-        self._writes, self._is_tied = {}, False
+        self._writes = {}
         if self.in_transaction:
             await self._connection.execute("ROLLBACK")
         while self.if_discarded:
@@ -192,6 +205,11 @@ class Unit:
 
 def as_json(value: object) -> str:
     return _encode(value).decode()
+
+
+@lru_cache(maxsize=1024)
+def _only_reads(sql: str) -> bool:
+    return bool(_QUERY.match(sql)) and not _WRITE_OR_LOCK.search(sql)
 
 
 @lru_cache(maxsize=512)

@@ -75,7 +75,6 @@ async def storage_fault(unit: Unit) -> StorageFault | None:
     """
     if await unit.execute("SELECT WHERE current_setting('transaction_read_only')::bool"):
         return "read_only"
-    await unit.begin()
     try:
         await unit.execute("SET LOCAL work_mem = '64kB'")
         await unit.execute("SELECT count(*) FROM unnest(array_fill(repeat('x', 1000), '{256}'))")

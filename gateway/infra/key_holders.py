@@ -51,7 +51,8 @@ async def follow_keys(
             async with database.session() as connection:
                 await connection.execute(f"LISTEN {CHANNEL}")
                 while True:
-                    await take_up(Unit(connection))
+                    with (unit := Unit(connection)).apart():
+                        await take_up(unit)
                     async for _ in connection.notifies(stop_after=1):
                         pass
         except OUTAGE:

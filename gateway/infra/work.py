@@ -78,7 +78,6 @@ class Lease:
 
     async def settle(self, unit: Unit, verdicts: Sequence[Verdict]) -> set[str]:
         """Applies the verdicts whose lease is still ours, and returns their ids."""
-        await unit.begin()
         settled = await unit.column(
             str,
             """

@@ -23,7 +23,6 @@ Send nothing more to the old ones. What they hold is out of reach without the ol
 
 async def give_up_what_is_lost(unit: Unit, vaults: Vaults, now: datetime) -> list[str]:
     """Says what has to be set up again. What the keys do open stays as it is."""
-    await unit.begin()
     (check,) = await unit.column(str, "SELECT key_check FROM installation")
     losses = []
     if not vaults["secret"].opens(check, INSTALLATION):

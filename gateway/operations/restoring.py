@@ -112,7 +112,6 @@ class Resumed(Struct):
 async def finish_restore(
     unit: Unit, catalog: Catalog, counts: Mapping[str, int], now: datetime
 ) -> Resumed:
-    await unit.begin()
     reached = await unit.rows(
         _Reached,
         "SELECT counter_id, max(next_index) AS next_index FROM unfinished_restore GROUP BY 1",
@@ -129,7 +128,6 @@ async def resume(
     now: datetime,
 ) -> Resumed:
     """For data that is older than the chain, however it was put back."""
-    await unit.begin()
     (as_of,) = await unit.column(
         datetime,
         """

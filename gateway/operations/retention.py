@@ -18,8 +18,8 @@ PRICE_STEPS_PER_RUN = 24
 
 async def apply_retention(database: Database, settings: RetentionSettings) -> None:
     now = clock.now()
-    async with database.unit() as unit:
-        for _ in range(BATCHES_PER_RUN):
+    for _ in range(BATCHES_PER_RUN):
+        async with database.unit() as unit:
             if await _forget_attempts(unit, now - timedelta(days=settings.attempt_days)) < BATCH:
                 break
     for _ in range(PRICE_STEPS_PER_RUN):

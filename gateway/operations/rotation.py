@@ -100,7 +100,6 @@ async def _wait_for_all(database: Database, is_ready: Callable[[KeyHolder], bool
 
 
 async def _put_in_force(unit: Unit, vaults: Vaults) -> None:
-    await unit.begin()
     for name, vault in vaults.items():
         await unit.execute(
             """
@@ -118,7 +117,6 @@ async def _put_in_force(unit: Unit, vaults: Vaults) -> None:
 
 
 async def _record_as_finished(unit: Unit, vaults: Vaults) -> None:
-    await unit.begin()
     for name in vaults:
         await unit.execute(
             """

@@ -108,7 +108,6 @@ class Links:
 
     async def deactivate(self, unit: Unit, store: Store, link_id: str) -> LinkObject:
         """Payments that it has already made stay open."""
-        await unit.begin()
         await unit.execute(
             "UPDATE payment_link SET active = false WHERE id = %(id)s AND store_id = %(store_id)s",
             id=link_id,

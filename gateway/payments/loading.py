@@ -62,7 +62,6 @@ async def load_shown(unit: Unit, ids: Sequence[str]) -> list[Shown]:
 
 
 async def lock_payments(unit: Unit, ids: Collection[str]) -> None:
-    await unit.begin()
     await unit.execute(
         """
         SELECT FROM payment

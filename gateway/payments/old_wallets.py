@@ -55,7 +55,6 @@ async def look_again(database: Database, payments: Payments) -> None:
 
 
 async def _look(unit: Unit, payments: Payments, wallet_id: str, actor: audit.Actor) -> Tally:
-    await unit.begin()
     sql = "SELECT store_id FROM wallet WHERE id = %(id)s AND NOT active FOR NO KEY UPDATE"
     if not (still_replaced := await unit.column(str, sql, id=wallet_id)):
         return Tally()

@@ -150,7 +150,6 @@ async def _start(
 
 
 async def fire_timers(unit: Unit, now: datetime) -> int:
-    await unit.begin()
     due = await unit.rows(
         _Timer,
         """
@@ -194,7 +193,6 @@ async def _fire(unit: Unit, timer: _Timer, now: datetime) -> None:
 
 
 async def pass_deadlines(unit: Unit, now: datetime) -> int:
-    await unit.begin()
     late = await unit.rows(
         _LateTask,
         """

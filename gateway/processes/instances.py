@@ -97,7 +97,6 @@ async def set_held(unit: Unit, instance_ids: list[str], is_held: bool) -> None:
 
 async def _require_switch(unit: Unit, store_id: str) -> None:
     """The caller's copy of the store may be a second old. The lock makes the switch wait."""
-    await unit.begin()
     sql = "SELECT has_processes FROM store WHERE id = %(id)s FOR SHARE"
     if await unit.column(bool, sql, id=store_id) != [True]:
         raise NotFound("process")

@@ -107,7 +107,6 @@ class _TaskRows(Struct):
 
 async def lock_instance(unit: Unit, store_id: str, instance_id: str) -> tuple[Instance, Version]:
     """Nothing moves an instance, or ends one of its tasks, without holding it."""
-    await unit.begin()
     sql = "SELECT * FROM process_instance WHERE id = %(id)s FOR UPDATE"
     instance = await unit.row(Instance, sql, id=instance_id)
     if instance is None or instance.store_id != store_id:
@@ -119,7 +118,6 @@ async def lock_with_task(
     unit: Unit, store_id: str, task_id: str
 ) -> tuple[Instance, Version, Task] | None:
     """None unless it is a task of one of the store's instances."""
-    await unit.begin()
     sql = """
         SELECT instance, task
         FROM process_instance AS instance, process_task AS task

@@ -180,7 +180,6 @@ async def find_task(unit: Unit, store_id: str, task_id: str) -> TaskObject:
 
 async def lock_task(unit: Unit, store_id: str, task_id: str) -> Task:
     """Whoever also needs its instance locks that first."""
-    await unit.begin()
     sql = "SELECT * FROM process_task WHERE id = %(id)s AND store_id = %(store_id)s FOR UPDATE"
     if task := await unit.row(Task, sql, id=task_id, store_id=store_id):
         return task
@@ -214,7 +213,6 @@ async def open_task(
         created_at=now,
     )
     unit.add(OPEN, task)
-    await unit.begin()
     await unit.flush()
     return task.id
 

@@ -17,7 +17,7 @@ class AddressNumbers:
     async def take(self, unit: Unit, counter_id: str, gapless: bool) -> int:
         """Where gaps do no harm, a process reserves a run, which spares most requests a write."""
         if gapless:
-            await unit.begin()
+            return await _advance(unit, counter_id, 1)
         reserved = self._reserved[counter_id]
         if reserved:
             number = reserved.popleft()
@@ -34,7 +34,8 @@ class AddressNumbers:
         # Those that run out together are served by the first one's write.
         async with self._reserving[counter_id]:
             if not reserved:
-                first = await _advance(unit, counter_id, RESERVED_AT_ONCE)
+                with unit.apart():
+                    first = await _advance(unit, counter_id, RESERVED_AT_ONCE)
                 reserved.extend(range(first, first + RESERVED_AT_ONCE))
             return reserved.popleft()
 

@@ -22,7 +22,6 @@ _SIGNATURES = {
 async def set_logo(unit: Unit, store_id: str, image: bytes | None) -> None:
     if image is not None:
         await read_aside(unit, lambda: check_logo(image))
-    await unit.begin()
     await unit.execute("DELETE FROM store_logo WHERE store_id = %(id)s", id=store_id)
     if image is not None:
         sql = "INSERT INTO store_logo VALUES (%(id)s, %(image)s)"

@@ -141,7 +141,6 @@ class NewStore(Struct):
 
 async def create_store(unit: Unit, store: NewStore, now: datetime) -> str:
     store_id = new_id("sto", now)
-    await unit.begin()
     await unit.execute(
         """
         INSERT INTO store (

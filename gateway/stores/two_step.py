@@ -53,7 +53,6 @@ async def turn_on(
 
 
 async def turn_off(unit: Unit, account_id: str) -> None:
-    await unit.begin()
     await unit.execute(
         """
         WITH codes AS (DELETE FROM recovery_code WHERE account_id = %(id)s)
@@ -82,7 +81,6 @@ async def check_code(
     if not was_unused:
         raise _wrong()
     await forgive_guesses(unit, code_subject(account.id), None)
-    await unit.begin()
     return not step
 
 

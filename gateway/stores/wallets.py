@@ -47,7 +47,6 @@ async def confirm_wallet(
             f"and this is a {kinds[store.livemode]} store",
         )
     where = {"store_id": store.id, "scope": network.scope}
-    await unit.begin()
     await unit.execute(
         "UPDATE wallet SET active = false WHERE store_id = %(store_id)s AND scope = %(scope)s",
         **where,

@@ -59,7 +59,7 @@ def coldtill_router(services: Services) -> Router:
 
 
 # 200, as that passes both a check for 200 and a check for any 2xx.
-@operations.add("POST", "/payment", 200, is_lean=True)
+@operations.add("POST", "/payment", 200)
 async def create_payment(call: Call, body: NewPayment) -> dict[str, str]:
     customer_id = _text(body.customer_id)
     is_guest = isinstance(customer_id, str) and _GUEST.fullmatch(customer_id)

@@ -153,7 +153,6 @@ async def find_delivery(unit: Unit, store_id: str, delivery_id: str) -> Delivery
 async def resend(unit: Unit, store_id: str, delivery_id: str) -> DeliveryObject:
     """The same id and the same bytes. One that had ended starts its schedule afresh."""
     await find_delivery(unit, store_id, delivery_id)
-    await unit.begin()
     sql = f"SELECT {LANE_OF_DELIVERY} FROM delivery WHERE id = %(id)s"
     (lane,) = await unit.column(str, sql, id=delivery_id)
     await run_now(unit, DELIVERY, {delivery_id: lane})
@@ -173,7 +172,6 @@ async def resend_failed(unit: Unit, store_id: str, since: datetime | None) -> Re
     `since` goes by the last attempt, which may be days after the event.
     """
     unit.wakes.add(DELIVERY)
-    await unit.begin()
     (resent,) = await unit.rows_after(
         f"""
         refused AS (

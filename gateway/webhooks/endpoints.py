@@ -126,7 +126,6 @@ class Endpoints:
         webhook_format: Format | None,
     ) -> EndpointObject:
         """What is None stays as it is. Waiting deliveries go to the new URL, and at once."""
-        await unit.begin()
         endpoint = await _one(
             unit,
             f"""
@@ -149,7 +148,6 @@ class Endpoints:
 
     async def enable(self, unit: Unit, store_id: str, endpoint_id: str) -> EndpointObject:
         """All that waits for it goes out."""
-        await unit.begin()
         sql = f"""
             UPDATE endpoint SET disabled_at = NULL, gone_since = NULL
             WHERE {_OF_STORE}
@@ -169,7 +167,6 @@ class Endpoints:
         self, unit: Unit, store_id: str, endpoint_id: str, now: datetime
     ) -> EndpointWithSecret:
         secret = new_secret()
-        await unit.begin()
         endpoint = await _one(
             unit,
             f"""

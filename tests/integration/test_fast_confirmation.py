@@ -67,7 +67,6 @@ def test_a_tip_that_jumps_marks_a_payment_once_and_only_for_a_store_with_a_limit
         old, new = [Tip("dev-a", height + depth - 1, "", -1) for depth in (old_depth, new_depth)]
 
         async def mark(unit):
-            await unit.begin()
             network = SimpleNamespace(fast_confirmations=blocks)
             await mark_confirmed(unit, network, old, new, old.height)
             sql = "DELETE FROM chain_change WHERE payment_id = %(id)s"

@@ -225,7 +225,6 @@ def test_a_logo_is_decoded_off_the_loop_and_without_a_connection(gateway, shop, 
             seen.append((threading.current_thread() is loop, unit._held))
 
         monkeypatch.setattr(logos, "check_logo", look)
-        await unit.begin()
         await logos.set_logo(unit, shop.store_id, b"picture")
         return seen
 

@@ -67,7 +67,7 @@ def test_the_database_itself_refuses_a_second_paid_event(gateway):
 
 def test_a_unit_that_swallowed_an_error_does_not_pass_for_committed(gateway):
     async def careless(unit):
-        await unit.begin()
+        await unit.lock("careless")
         with suppress(errors.DivisionByZero):
             await unit.execute("SELECT 1 / 0")
 

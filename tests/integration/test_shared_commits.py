@@ -45,6 +45,47 @@ def run(cluster, scenario):
     return uvloop.run(main())
 
 
+@pytest.mark.parametrize(
+    ("sql", "begins"),
+    [
+        ("SELECT text AS updated_at FROM note", False),
+        ("WITH known AS (SELECT FROM note) SELECT FROM known", False),
+        ("SELECT FROM note FOR KEY SHARE", True),
+        ("SELECT FROM note FOR NO KEY UPDATE", True),
+        ("WITH new AS (insert INTO note VALUES ('a')) SELECT", True),
+        ("INSERT INTO note VALUES ('a')", True),
+        ("COMMENT ON TABLE note IS 'Anything that is not known to be a query'", True),
+    ],
+)
+def test_a_unit_begins_at_its_first_write_or_lock_and_a_failure_undoes_all(
+    cluster, connection, sql, begins
+):
+    async def fail(unit):
+        await unit.execute(sql)
+        assert unit.in_transaction == begins
+        unit.add(INSERT, "flushed")
+        await unit.flush()
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        run(cluster, lambda database: database.run(fail))
+    assert commits(connection) == []
+
+
+def test_what_a_unit_does_apart_outlasts_its_failure(cluster, connection):
+    async def fail(unit):
+        unit.add(INSERT, "gathered")
+        with unit.apart():
+            await unit.execute("INSERT INTO note VALUES ('apart')")
+        await unit.execute("INSERT INTO note VALUES ('later')")
+        with unit.apart():
+            pass
+
+    with pytest.raises(RuntimeError):
+        run(cluster, lambda database: database.run(fail))
+    assert commits(connection) == [["apart"]]
+
+
 def test_units_that_end_together_share_one_commit(cluster, connection):
     run(cluster, lambda database: asyncio.gather(*[write(database, note) for note in "abc"]))
     assert commits(connection) == [["a", "b", "c"]]

@@ -83,7 +83,7 @@ def test_long_work_lends_its_connection_unless_it_holds_a_lock(database_url, has
     began, may_end = threading.Event(), threading.Event()
 
     async def slow(unit):
-        await (unit.lock("held") if has_locked else unit.begin())
+        await (unit.lock("held") if has_locked else unit.execute("SELECT"))
         await read_aside(unit, lambda: began.set() or may_end.wait())
         await unit.execute("INSERT INTO allowance VALUES ('undone', 1, now())")
         raise KeyError

@@ -195,7 +195,6 @@ async def move_faults(unit: Unit, catalog: Catalog) -> list[str]:
         name: {symbol: f"1e-{asset.decimals}" for symbol, asset in network.assets.items()}
         for name, network in catalog.items()
     }
-    await unit.begin()
     # It reads whole tables, which the sessions are otherwise told to avoid.
     await unit.execute("SET LOCAL enable_seqscan = on")
     return await unit.column(str, _MOVES, units=as_json(units))

@@ -83,7 +83,6 @@ _LEDGER_CHECKS = (
 
 
 async def ledger_faults(unit: Unit) -> list[str]:
-    await unit.begin()
     # These read whole tables, which the sessions are otherwise told to avoid.
     await unit.execute("SET LOCAL enable_seqscan = on")
     return [fault for sql in _LEDGER_CHECKS for fault in await unit.column(str, sql)]

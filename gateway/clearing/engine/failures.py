@@ -133,7 +133,6 @@ async def _settle(
     why: str | None,
     now: datetime | None,
 ) -> Failure:
-    await unit.begin()
     sql = "SELECT * FROM failure WHERE id = %(id)s AND store_id = %(store_id)s FOR UPDATE"
     failure = await unit.row(Failure, sql, id=failure_id, store_id=store_id)
     if failure is None:

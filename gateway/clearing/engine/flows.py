@@ -46,7 +46,6 @@ async def load(unit: Unit, ids: Collection[str]) -> dict[str, Flow]:
 
 
 async def lock(unit: Unit, ids: Collection[str]) -> dict[str, Flow]:
-    await unit.begin()
     return await _read(unit, ids, "FOR NO KEY UPDATE")
 
 

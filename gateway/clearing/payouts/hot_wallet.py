@@ -122,7 +122,6 @@ async def add_payee(
 async def remove_payee(
     unit: Unit, store: Store, payee_id: str, actor: audit.Actor, now: datetime
 ) -> KnownPayee:
-    await unit.begin()
     sql = "DELETE FROM payee WHERE id = %(id)s AND store_id = %(store_id)s RETURNING *"
     if (payee := await unit.row(KnownPayee, sql, id=payee_id, store_id=store.id)) is None:
         raise NotFound("entry")

@@ -57,7 +57,6 @@ async def look_up(
     unit: Unit, payout: Payout, tx_hash: str, block_height: int | None, now: datetime
 ) -> checks.CheckObject:
     """Has the watcher fetch a transaction that was made while it did not watch the address."""
-    await unit.begin()
     await awaited.watch_at_least_until(unit, payout.sending_id, now + outputs.WATCHED_AFTERWARDS)
     store_id, network = payout.store_id, payout.network
     return await checks.request_check(unit, store_id, network, tx_hash, None, now, block_height)

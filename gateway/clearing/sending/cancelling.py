@@ -53,7 +53,6 @@ async def under_way(unit: Unit, store_id: str, networks: list[str]) -> list[Unde
 
 async def ask_to_cancel(unit: Unit, sending: UnderWay, now: datetime) -> None:
     """It settles nothing. The chain takes the one transaction or the other."""
-    await unit.begin()
     if sending.is_mined:
         raise Conflict("already_mined", "It has been mined, so it cannot be cancelled.")
     if not sending.has_key:

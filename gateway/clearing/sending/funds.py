@@ -217,7 +217,6 @@ async def _take_in(
     unit: Unit, network: Network, signer: Signer, tip: Tip, latest: Observation
 ) -> None:
     """An observation is kept until its block is confirmed, and is booked then."""
-    await unit.begin()
     state = await signers.lock_state(unit, signer.id, network.name)
     kept = state.observation
     for observation in (kept, latest):

@@ -34,7 +34,6 @@ async def retire_old_wallets(unit: Unit, vault: Vault, now: datetime) -> None:
 async def _retire(
     unit: Unit, signer: Signer, between: list[Vault], newest: Vault, now: datetime
 ) -> None:
-    await unit.begin()
     sql = "UPDATE signer SET retired_at = %(now)s WHERE id = %(id)s AND retired_at IS NULL"
     if not await unit.execute(sql, id=signer.id, now=now):
         return

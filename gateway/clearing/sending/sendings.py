@@ -92,7 +92,6 @@ async def has_nonce(unit: Unit, state: SignerState, nonce: int) -> bool:
 
 
 async def open_sending(unit: Unit, sending: Sending, livemode: bool) -> None:
-    await unit.begin()
     await unit.execute(
         "INSERT INTO sending SELECT * FROM json_populate_record(NULL::sending, %(sending)s)",
         sending=as_json(sending),

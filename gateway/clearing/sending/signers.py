@@ -227,7 +227,6 @@ async def give_up_lost_wallets(unit: Unit, vault: Vault, now: datetime) -> list[
 
 async def lock_state(unit: Unit, signer_id: str, network: str) -> SignerState:
     """Held by whatever allots the wallet a nonce, or books its money."""
-    await unit.begin()
     where = {"id": signer_id, "network": network}
     await unit.execute(
         """

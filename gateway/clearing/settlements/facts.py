@@ -76,7 +76,6 @@ class _Loaded(Struct):
 
 
 async def lock_money(unit: Unit, payment_ids: Collection[str]) -> None:
-    await unit.begin()
     await unit.execute(
         """
         SELECT FROM deposit_address

@@ -106,7 +106,6 @@ class Sweeper:
                 return
             wallet = (await load_store(unit, waiting.store_id)).wallet(waiting.wallet_id)
             circumstances = await self._circumstances(unit, signer)
-            await unit.begin()
             if await self._set_new(unit, wallet, False) and pause and not is_busy:
                 await delays.end_pause(unit, wallet.id, name)
                 pause = None

@@ -46,7 +46,6 @@ async def open_withdrawal(unit: Unit, signer: Signer, order: Order, now: datetim
         sending_id=sendings.id_for(withdrawal_id),
         created_at=now,
     )
-    await unit.begin()
     if not await unit.execute(
         """
         INSERT INTO withdrawal SELECT * FROM json_populate_record(NULL::withdrawal, %(row)s)

@@ -83,7 +83,6 @@ class Casework:
         now: datetime,
     ) -> "Casework":
         case_id = new_id("cas", now)
-        await unit.begin()
         await unit.execute(
             """
             INSERT INTO case_file (id, store_id, title, status, created_at, updated_at)

@@ -90,7 +90,6 @@ async def create_decision(
         source = Path(__file__).with_name("blank.dmn").read_text().format(name=quoteattr(name))
     read_definitions(source)
     xml = xml_text(source)
-    await unit.begin()
     if not await unit.execute(
         """
         INSERT INTO decision

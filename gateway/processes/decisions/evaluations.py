@@ -198,7 +198,6 @@ async def list_evaluations(
 
 
 async def report_outcome(unit: Unit, store_id: str, evaluation_id: str, outcome: str) -> Evaluation:
-    await unit.begin()
     await unit.execute(
         "UPDATE evaluation SET outcome = %(outcome)s WHERE id = %(id)s AND store_id = %(store_id)s",
         outcome=" ".join(outcome.lower().split()),

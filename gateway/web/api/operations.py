@@ -69,8 +69,6 @@ class Operation:
     max_body_bytes: int = MAX_BODY_BYTES
     # It moves money, so a caller that could not safely repeat it is refused.
     demands_key: bool = False
-    # It opens a transaction itself if it needs one, which the busiest calls mostly do not.
-    is_lean: bool = False
 
     @property
     def resource(self) -> str:
@@ -94,7 +92,6 @@ class Operations(list[Operation]):
         max_body_bytes: int = MAX_BODY_BYTES,
         *,
         demands_key: bool = False,
-        is_lean: bool = False,
     ) -> Callable[[HandlerT], HandlerT]:
         """The handler takes a `Call`, then its input as `body` or `query` if it has any."""
 
@@ -112,7 +109,6 @@ class Operations(list[Operation]):
                     self._needs_processes,
                     max_body_bytes,
                     demands_key,
-                    is_lean,
                 )
             )
             return handler

@@ -28,7 +28,7 @@ class PaymentQuery(PageQuery):
     created_before: Moment | None = None
 
 
-@operations.add("POST", "/payment", 201, is_lean=True)
+@operations.add("POST", "/payment", 201)
 async def create_payment(call: Call, body: Order) -> PaymentObject:
     """Create a payment. It replaces the customer's open one, if there is one."""
     return await call.services.payments.create(call.unit, call.store, body, call.now)
@@ -42,7 +42,7 @@ async def get_payment(call: Call) -> PaymentObject:
     raise NotFound("payment")
 
 
-@operations.add("POST", "/payment/reference/{reference_id}/quote", is_lean=True)
+@operations.add("POST", "/payment/reference/{reference_id}/quote")
 async def quote_payment(call: Call, body: QuoteRequest) -> PaymentObject:
     """Choose a network and an asset, as the payer does on the checkout."""
     payments = call.services.payments

@@ -150,9 +150,6 @@ class _Exchange:
         self._tried = True
 
         call = Call(self._services, unit, caller.store, caller.key_id, now, object_id, caller.scope)
-        if repeatable and not operation.is_lean:
-            # Or a handler's statement would commit by itself, ahead of the answer.
-            await unit.begin()
         try:
             given = convert(fields, operation.input or Input, from_text=True)
             result = await operation.handler(*((call, given) if operation.input else (call,)))

@@ -83,7 +83,6 @@ async def change_endpoint(call: Call, body: EndpointChange) -> EndpointObject:
 @operations.add("DELETE", "/webhook-endpoint/{id}", 204)
 async def delete_endpoint(call: Call) -> None:
     """Delete an endpoint. Its waiting deliveries are dropped."""
-    await call.unit.begin()
     call.audit(f"Deleted webhook endpoint {call.id}")
     await call.services.endpoints.delete(call.unit, call.store.id, call.id, call.now)
 

@@ -163,8 +163,6 @@ class _Exchange:
             form_page = self._address_of(_PAGE_OF[self._page.form_on], visit)
             submission = Submission(visit, answers, self._path, form_page)
             return self._redirect(await submission.carry_out(self._page.handler))
-        if self._page.method == "POST":
-            await unit.begin()
         return await self._show(self._page.handler, visit, answers)
 
     def _visit(self, unit: Unit) -> Visit:

@@ -71,7 +71,6 @@ async def save_fast_limits(visit: Visit) -> Redirect:
     cap = None
     if up_to and "fast_cap_usd" in form:
         cap = fast_limits.read_usd("fast cap", form["fast_cap_usd"])
-    await visit.unit.begin()
     await fast_limits.set_fast_limits(visit.unit, store.id, up_to, cap)
     await review_waiting_payments(visit.unit, store.id)
     if up_to:

@@ -73,7 +73,6 @@ async def join(visit: Visit) -> Redirect:
     email = invitation.email
     if await accounts.find_account(unit, email):
         account_id = (await accounts.check_password(unit, email, password, visit.address, now)).id
-        await unit.begin()
     else:
         if password != visit.form.get("repeated"):
             raise Invalid("password", "is not the same in both fields")
@@ -88,7 +87,6 @@ async def join(visit: Visit) -> Redirect:
 
 async def _sign_in(visit: Visit, account: accounts.Account, awaits_code: bool) -> Redirect:
     unit, now, onward = visit.unit, visit.now, _onward(visit)
-    await unit.begin()
     token = await sign_ins.start_sign_in(
         unit, account.id, awaits_code, visit.address, visit.browser, now
     )

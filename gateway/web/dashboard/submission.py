@@ -47,7 +47,6 @@ class Submission:
         await self._read_confirmation()
         if repeat := await self._repeat():
             return repeat
-        await visit.unit.begin()
         visit.settle = self._spend
         try:
             await self._check_proofs()

@@ -148,7 +148,6 @@ class Visit:
             await check_password(self.unit, self.account.email, password, self.address, self.now)
         except Unauthorized:
             raise Invalid("password", "is wrong") from None
-        await self.unit.begin()
 
     def paged(self, found: Sequence[T], cursor: Callable[[T], str]) -> dict[str, Any]:
         """`found` was asked for with one more than a page."""
