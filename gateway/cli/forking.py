@@ -7,6 +7,7 @@ a role needs: a third less memory in all, and a restart that has little to impor
 import ctypes
 import gc
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -19,7 +20,6 @@ from typing import NoReturn
 
 from setproctitle import setproctitle
 
-from gateway.cli.main import main
 from gateway.cli.supervisor import STOP_SIGNALS
 
 _PR_SET_PDEATHSIG = 1
@@ -71,7 +71,7 @@ def _run(arguments: Sequence[str], descriptors: Sequence[int], parent: int) -> N
         _part_from(parent, descriptors)
         setproctitle(" ".join(["tillwatch", *arguments]))
         sys.argv[1:] = arguments
-        main()
+        runpy.run_module("gateway", run_name="__main__")
     except SystemExit as leaving:
         if isinstance(leaving.code, str):
             print(leaving.code, file=sys.stderr)

@@ -18,11 +18,9 @@ from gateway.cli.questions import ask, explain, until_right
 from gateway.cli.recovery_key import make_recovery_key
 from gateway.cli.runtime import Runtime, run_with
 from gateway.cli.wallet import all_stores, the_store
-from gateway.core import clock
 from gateway.core.errors import SetupError
 from gateway.core.url_logins import with_password_escaped
 from gateway.infra.cluster import database_url
-from gateway.infra.database import Unit
 from gateway.infra.migrate import upgrade_schema
 from gateway.infra.private_files import new_private_file
 from gateway.infra.schema_version import check_reachable
@@ -31,11 +29,10 @@ from gateway.infra.settings import Settings
 from gateway.infra.settings_file import base_url, load_settings
 from gateway.networks.catalog import Catalog
 from gateway.operations import recovery_key
-from gateway.stores.accounts import clean_email, create_account, hash_password
-from gateway.stores.api_keys import NewKey, create_api_key
+from gateway.stores.accounts import clean_email, hash_password
 from gateway.stores.fast_limits import FAST_RISK, read_usd, set_fast_limits
-from gateway.stores.stores import NewStore, Store, create_store, load_store, store_ids
-from gateway.stores.team import add_member
+from gateway.stores.first_store import create_first_store
+from gateway.stores.stores import NewStore, Store, load_store, store_ids
 
 
 @dataclass(frozen=True)
@@ -142,18 +139,6 @@ def _ask_for_fast_limit() -> Decimal:
 
 async def _set_fast_limit(store: Store, usd: Decimal, runtime: Runtime) -> None:
     await runtime.database.run(lambda unit: set_fast_limits(unit, store.id, usd, None))
-
-
-async def create_first_store(
-    unit: Unit, store: NewStore, email: str, password_hash: str
-) -> tuple[str, str]:
-    """Returns the store's id and its API key."""
-    now = clock.now()
-    store_id = await create_store(unit, store, now)
-    await add_member(unit, store_id, await create_account(unit, email, password_hash, now), "owner")
-    return store_id, await create_api_key(
-        unit, store_id, store.livemode, NewKey("First key", "full", email), now
-    )
 
 
 def _ask(option: str, question: str, clean: Callable[[str], str]) -> str:

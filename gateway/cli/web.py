@@ -14,9 +14,10 @@ from gateway.core.errors import SetupError
 from gateway.infra.database import Database
 from gateway.infra.health import READINESS, Health, installation_tag
 from gateway.infra.key_holders import follow_keys
+from gateway.infra.load_shedding import Admission
 from gateway.payments.service import Payments
 from gateway.web.app import create_app, create_dashboard_app
-from gateway.web.crowding import Door
+from gateway.web.crowding import admitting
 from gateway.web.front import Front, Observer, log_request
 from gateway.web.server import serve_http
 from gateway.web.services import Services
@@ -30,7 +31,7 @@ async def serve_web(runtime: Runtime) -> None:
     for listener in (settings.web, settings.dashboard):
         if listener:
             await _refuse_anothers_port(runtime.database, listener.host, listener.port)
-    runtime.database.shed_load()
+    admission = Admission(runtime.database.shed_load())
     services = Services(
         settings,
         runtime.database,
@@ -48,7 +49,7 @@ async def serve_web(runtime: Runtime) -> None:
 
     async def serve(app: Litestar, url: str, host: str, port: int) -> None:
         log.info("Serving %s on %s port %d", url, host, port)
-        front = Front(Door(app, runtime.database), health, observers)
+        front = Front(admitting(app, admission), health, observers)
         await serve_http(app, host, port, front)
 
     try:

@@ -13,7 +13,6 @@ from gateway.chain.tips import request_restart
 from gateway.clearing.payouts import hot_wallet
 from gateway.clearing.sending import signers
 from gateway.cli.configuration import configure
-from gateway.cli.init import create_first_store
 from gateway.cli.runtime import Runtime, run_with
 from gateway.core import clock
 from gateway.demo.state import STATE_FILE, DemoState, read_state, write_json
@@ -28,6 +27,7 @@ from gateway.processes.definitions import publish
 from gateway.processes.switch import set_switch
 from gateway.stores import two_step
 from gateway.stores.accounts import create_account, hash_password
+from gateway.stores.first_store import create_first_store
 from gateway.stores.stores import NewStore, Store, load_store, store_ids
 from gateway.stores.team import add_member, members_of
 from gateway.stores.wallets import confirm_wallet

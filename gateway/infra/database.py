@@ -24,8 +24,10 @@ from psycopg import errors
 from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool, PoolTimeout, TooManyRequests
 
+from gateway.infra import load_shedding
 from gateway.infra.bunches import Bunches
 from gateway.infra.connections import OPTIONS, Connection
+from gateway.infra.load_shedding import Turns
 
 T = TypeVar("T")
 Pool = AsyncConnectionPool[Connection]
@@ -33,12 +35,6 @@ Pool = AsyncConnectionPool[Connection]
 WAKE_CHANNEL = "tillwatch"
 WAKE_SPACING_SECONDS = 0.02
 RACE_ATTEMPTS = 10
-# Few enough that a turn of the event loop stays short, however many are waiting.
-MAX_REQUESTS_UNDER_WAY = 100
-# Refusing at once would let clients that retry at once use up the process.
-WAIT_FOR_TURN_SECONDS = 1
-WAIT_FOR_CONNECTION_SECONDS = 3
-WAIT_FOR_ANSWER_SECONDS = 10
 
 _QUERY = re.compile(r"[\s(]*(SELECT|WITH)\b", re.IGNORECASE)
 _WRITE_OR_LOCK = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE|SHARE)\b|_xact_lock", re.IGNORECASE)
@@ -250,7 +246,7 @@ class Database:
             reconnect_timeout=2,
             open=False,
         )
-        self._turns = asyncio.Semaphore(sys.maxsize)
+        self._turns = Turns(sys.maxsize)
         self._shared_commits = Bunches(self._try_together)
         self._wakes: set[str] = set()
         self._waker: asyncio.Task[None] | None = None
@@ -264,20 +260,17 @@ class Database:
             await self._waker
         await self._pool.close()
 
-    def shed_load(self) -> None:
+    def shed_load(self) -> Turns:
         """For a process with callers, who are better told to try again than kept waiting."""
-        self._turns = asyncio.Semaphore(MAX_REQUESTS_UNDER_WAY)
-        self._pool.timeout = WAIT_FOR_CONNECTION_SECONDS
-        Connection.patience_seconds = WAIT_FOR_ANSWER_SECONDS
-
-    @property
-    def has_queue(self) -> bool:
-        return self._turns.locked()
+        self._turns = Turns(load_shedding.MAX_REQUESTS_UNDER_WAY)
+        self._pool.timeout = load_shedding.WAIT_FOR_CONNECTION_SECONDS
+        Connection.patience_seconds = load_shedding.WAIT_FOR_ANSWER_SECONDS
+        return self._turns
 
     @asynccontextmanager
     async def unit(self) -> AsyncIterator[Unit]:
         turns = self._turns
-        await (_wait_for(turns) if turns.locked() else turns.acquire())
+        await turns.take()
         try:
             async with self._connected() as unit:
                 yield unit
@@ -377,14 +370,6 @@ OUTAGE = (
     PoolTimeout,
     TooManyRequests,
 )
-
-
-async def _wait_for(turns: asyncio.Semaphore) -> None:
-    try:
-        async with asyncio.timeout(WAIT_FOR_TURN_SECONDS):
-            await turns.acquire()
-    except TimeoutError:
-        raise TooManyRequests(f"{MAX_REQUESTS_UNDER_WAY} requests are under way") from None
 
 
 def _cancellations() -> int:

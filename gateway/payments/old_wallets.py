@@ -6,7 +6,7 @@ looking, until none of its payments is open or the wallet is put back.
 """
 
 import asyncio
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from msgspec import Struct
 
@@ -15,7 +15,7 @@ from gateway.infra.cache import LIFETIME_SECONDS
 from gateway.infra.database import Database, Unit
 from gateway.payments.loading import open_payments_paying
 from gateway.payments.service import Payments
-from gateway.stores import audit
+from gateway.stores import audit, wallets
 
 LOOK_AGAIN_AFTER = timedelta(seconds=5)
 
@@ -32,12 +32,12 @@ async def cancel_payments_of(
 ) -> Tally:
     """Commits the unit half-way, with the mark."""
     first = await _look(unit, payments, wallet_id, actor)
-    await _mark(unit, wallet_id, clock.now() + LOOK_AGAIN_AFTER)
+    await wallets.cancel_payments_at(unit, wallet_id, clock.now() + LOOK_AGAIN_AFTER)
     await unit.commit()
     await asyncio.sleep(2 * LIFETIME_SECONDS)
     second = await _look(unit, payments, wallet_id, actor)
     if second.still_open:
-        await _mark(unit, wallet_id, clock.now() + LOOK_AGAIN_AFTER)
+        await wallets.cancel_payments_at(unit, wallet_id, clock.now() + LOOK_AGAIN_AFTER)
     return Tally(first.cancelled + second.cancelled, second.still_open)
 
 
@@ -46,12 +46,12 @@ async def look_again(database: Database, payments: Payments) -> None:
     began = clock.now()
     while True:
         async with database.unit() as unit:
-            due = await _postpone_next(unit, began)
+            due = await wallets.take_next_to_cancel(unit, began, began + LOOK_AGAIN_AFTER)
         if not due:
             return
         async with database.unit() as unit:
             if not (await _look(unit, payments, due[0], _WORKER)).still_open:
-                await _mark(unit, due[0], None)
+                await wallets.cancel_payments_at(unit, due[0], None)
 
 
 async def _look(unit: Unit, payments: Payments, wallet_id: str, actor: audit.Actor) -> Tally:
@@ -65,27 +65,3 @@ async def _look(unit: Unit, payments: Payments, wallet_id: str, actor: audit.Act
         action = f"Cancelled {tally.cancelled} open payments of a replaced wallet"
         audit.record(unit, store_id, actor, action, now)
     return tally
-
-
-async def _mark(unit: Unit, wallet_id: str, moment: datetime | None) -> None:
-    sql = "UPDATE wallet SET cancel_payments_at = %(moment)s WHERE id = %(id)s"
-    await unit.execute(sql, id=wallet_id, moment=moment)
-
-
-async def _postpone_next(unit: Unit, now: datetime) -> list[str]:
-    """Before the look, so that a wallet whose look fails holds up no other."""
-    return await unit.column(
-        str,
-        """
-        UPDATE wallet SET cancel_payments_at = %(later)s
-        WHERE id = (
-            SELECT id FROM wallet WHERE cancel_payments_at <= %(now)s
-            ORDER BY cancel_payments_at
-            LIMIT 1
-            FOR NO KEY UPDATE SKIP LOCKED
-        )
-        RETURNING id
-        """,
-        now=now,
-        later=now + LOOK_AGAIN_AFTER,
-    )

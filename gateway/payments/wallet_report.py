@@ -7,6 +7,7 @@ from msgspec import Struct
 from gateway.infra.alerts import raise_once
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
+from gateway.stores.address_numbers import note_measured_gap
 from gateway.stores.stores import Store, load_store, store_ids
 
 # Most wallets stop looking after this many unused addresses in a row.
@@ -121,12 +122,5 @@ async def _note_measured(
         each.index for each in strides if each.issued_at and each.issued_at < now - SETTLES_AFTER
     ]
     if old:
-        await unit.execute(
-            """
-            UPDATE address_counter SET measured_to = %(index)s, measured_gap = %(gap)s
-            WHERE id = %(id)s AND measured_to < %(index)s
-            """,
-            id=counter_id,
-            index=old[-1],
-            gap=max(each.length for each in strides if each.index <= old[-1]),
-        )
+        gap = max(each.length for each in strides if each.index <= old[-1])
+        await note_measured_gap(unit, counter_id, old[-1], gap)

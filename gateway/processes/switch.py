@@ -9,13 +9,13 @@ from datetime import datetime
 from gateway.infra.database import Unit
 from gateway.processes import overtaking, subscriptions, tasks
 from gateway.processes.instances import set_held
+from gateway.stores.store_settings import switch_processes
 
 
 async def set_switch(unit: Unit, store_id: str, is_on: bool, now: datetime) -> bool:
     """False if it was so already."""
     await subscriptions.lock(unit, store_id)
-    sql = "UPDATE store SET has_processes = %(on)s WHERE id = %(id)s AND has_processes <> %(on)s"
-    if not await unit.execute(sql, id=store_id, on=is_on):
+    if not await switch_processes(unit, store_id, is_on):
         return False
     changed = await unit.column(
         str,

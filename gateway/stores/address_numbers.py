@@ -52,3 +52,16 @@ async def _advance(unit: Unit, counter_id: str, count: int) -> int:
         count=count,
     )
     return first
+
+
+async def note_measured_gap(unit: Unit, counter_id: str, index: int, gap: int) -> None:
+    """The longest run of unpaid addresses up to `index`, which then need not be read again."""
+    await unit.execute(
+        """
+        UPDATE address_counter SET measured_to = %(index)s, measured_gap = %(gap)s
+        WHERE id = %(id)s AND measured_to < %(index)s
+        """,
+        id=counter_id,
+        index=index,
+        gap=gap,
+    )

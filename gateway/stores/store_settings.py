@@ -78,3 +78,9 @@ async def update_store(unit: Unit, store_id: str, terms: NewStore, rest: Present
         **asdict(terms),
         **asdict(rest),
     )
+
+
+async def switch_processes(unit: Unit, store_id: str, is_on: bool) -> bool:
+    """False if it was so already."""
+    sql = "UPDATE store SET has_processes = %(on)s WHERE id = %(id)s AND has_processes <> %(on)s"
+    return bool(await unit.execute(sql, id=store_id, on=is_on))

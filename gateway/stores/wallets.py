@@ -172,3 +172,28 @@ async def record_checks(
         checks=as_json(is_contract),
         now=now,
     )
+
+
+async def cancel_payments_at(unit: Unit, wallet_id: str, moment: datetime | None) -> None:
+    """When the worker next looks for open payments that would pay this replaced wallet."""
+    sql = "UPDATE wallet SET cancel_payments_at = %(moment)s WHERE id = %(id)s"
+    await unit.execute(sql, id=wallet_id, moment=moment)
+
+
+async def take_next_to_cancel(unit: Unit, now: datetime, later: datetime) -> list[str]:
+    """It falls due again `later`, so that a wallet whose look fails holds up no other."""
+    return await unit.column(
+        str,
+        """
+        UPDATE wallet SET cancel_payments_at = %(later)s
+        WHERE id = (
+            SELECT id FROM wallet WHERE cancel_payments_at <= %(now)s
+            ORDER BY cancel_payments_at
+            LIMIT 1
+            FOR NO KEY UPDATE SKIP LOCKED
+        )
+        RETURNING id
+        """,
+        now=now,
+        later=later,
+    )

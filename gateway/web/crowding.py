@@ -1,48 +1,34 @@
-"""Keeps a crowd of API calls outside the application, where waiting and refusing cost little.
+"""Answers the API calls that are not admitted, before the application has spent time on them."""
 
-The database layer refuses what has waited too long, but by then a call has cost half as much as
-serving it would. Thousands of those would leave no time to serve any.
-"""
-
-import asyncio
 from typing import Any
 
 import msgspec
 from psycopg_pool import TooManyRequests
 
-from gateway.infra.database import WAIT_FOR_TURN_SECONDS, Database
+from gateway.infra.load_shedding import Admission
 from gateway.web.api.routes import PREFIX
 from gateway.web.front import Application
 from gateway.web.problems import MEDIA_TYPE, describe
 
-MAX_CALLS_INSIDE = 500
-LOOKS = 4
 
-
-class Door:
-    def __init__(self, app: Application, database: Database) -> None:
-        self._app = app
-        self._database = database
-        self._inside = 0
-
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+def admitting(app: Application, admission: Admission) -> Application:
+    async def answer(scope: Any, receive: Any, send: Any) -> None:
         if not scope["path"].startswith(PREFIX):
-            return await self._app(scope, receive, send)
-        looks = 0
-        # Slow uploads alone can fill it, and must not shut others out.
-        while self._inside >= MAX_CALLS_INSIDE and self._database.has_queue:
-            if (looks := looks + 1) > LOOKS:
-                return await _refuse(send)
-            await asyncio.sleep(WAIT_FOR_TURN_SECONDS / LOOKS)
-        self._inside += 1
+            return await app(scope, receive, send)
         try:
-            return await self._app(scope, receive, send)
+            await admission.enter()
+        except TooManyRequests as error:
+            return await _refuse(send, error)
+        try:
+            return await app(scope, receive, send)
         finally:
-            self._inside -= 1
+            admission.leave()
+
+    return answer
 
 
-async def _refuse(send: Any) -> None:
-    problem, named = describe(TooManyRequests(f"{MAX_CALLS_INSIDE} API calls are under way"))
+async def _refuse(send: Any, error: TooManyRequests) -> None:
+    problem, named = describe(error)
     named["Content-Type"] = MEDIA_TYPE
     headers = [(name.lower().encode(), value.encode()) for name, value in named.items()]
     await send({"type": "http.response.start", "status": problem.status, "headers": headers})

@@ -7,7 +7,7 @@ import aiohttp
 import psycopg
 import uvloop
 
-from gateway.infra.database import MAX_REQUESTS_UNDER_WAY
+from gateway.infra.load_shedding import MAX_REQUESTS_UNDER_WAY
 
 TOO_MANY = 40
 

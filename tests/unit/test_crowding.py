@@ -2,13 +2,14 @@ import asyncio
 import json
 from types import SimpleNamespace
 
-from gateway.web import crowding
-from gateway.web.crowding import MAX_CALLS_INSIDE, Door
+from gateway.infra import load_shedding
+from gateway.infra.load_shedding import MAX_CALLS_ADMITTED, Admission
+from gateway.web.crowding import admitting
 
 
 def test_only_api_calls_wait_outside_and_only_while_the_database_has_a_queue(monkeypatch):
-    monkeypatch.setattr(crowding, "WAIT_FOR_TURN_SECONDS", 0.01)
-    database, sent = SimpleNamespace(has_queue=True), []
+    monkeypatch.setattr(load_shedding, "WAIT_FOR_TURN_SECONDS", 0.01)
+    turns, sent = SimpleNamespace(has_queue=True, locked=lambda: turns.has_queue), []
 
     async def send(message):
         sent.append(message)
@@ -18,26 +19,26 @@ def test_only_api_calls_wait_outside_and_only_while_the_database_has_a_queue(mon
         sent.append("served")
 
     async def crowd():
-        door, held, free = Door(app, database), asyncio.Event(), asyncio.Event()
+        door, held, free = admitting(app, Admission(turns)), asyncio.Event(), asyncio.Event()
         free.set()
 
         def call(path="/api/v1/payment", released=free):
             return asyncio.create_task(door({"path": path, "released": released}, None, send))
 
-        inside = [call(released=held) for _ in range(MAX_CALLS_INSIDE)]
+        inside = [call(released=held) for _ in range(MAX_CALLS_ADMITTED)]
         await call()
         start, body = sent
         assert (start["status"], dict(start["headers"])[b"retry-after"]) == (503, b"1")
         assert json.loads(body["body"])["code"] == "unavailable"
         await call("/pay/pay_1")
-        database.has_queue = False
+        turns.has_queue = False
         await call()
         assert sent[2:] == ["served", "served"]
 
-        database.has_queue, waiting = True, call()
+        turns.has_queue, waiting = True, call()
         await asyncio.sleep(0)
         held.set()
         await asyncio.gather(waiting, *inside)
-        assert sent[4:] == (MAX_CALLS_INSIDE + 1) * ["served"]
+        assert sent[4:] == (MAX_CALLS_ADMITTED + 1) * ["served"]
 
     asyncio.run(crowd())
