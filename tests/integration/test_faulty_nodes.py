@@ -250,6 +250,8 @@ def test_a_fork_below_the_window_halts_the_network_until_it_is_resynced(gateway,
     kept, lost, found = shop.quoted(), shop.quoted(), shop.quoted()
     pay(chain, kept)
     fork_height = chain.height_of(pay(chain, lost))
+    # The blocks before it are dropped only by a later poll than the one that stored it.
+    shop.wait_for_deposits(lost, "confirming")
     chain.mine(60)
     shop.wait_for(lost, "FILLED")
     gateway.settle(chain)
