@@ -8,11 +8,11 @@ from gateway.clearing.payouts.machine import Paying
 from gateway.clearing.payouts.service import Payouts
 from gateway.clearing.sending import signers
 from gateway.clearing.sending.ceiling import Ceiling
-from gateway.clearing.sending.machine import Sendings
 from gateway.clearing.sending.retiring import retire_old_wallets
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.settlements import intake
 from gateway.clearing.settlements.machine import Settling
+from gateway.clearing.transactions import Sendings
 from gateway.clearing.treasurer import Treasurer
 from gateway.clearing.withdrawals.machine import Withdrawing
 from gateway.cli.runtime import Runtime

@@ -20,7 +20,7 @@ from gateway.clearing.engine.model import (
     Wait,
 )
 from gateway.clearing.engine.policy import StepError
-from gateway.clearing.payouts import checks, hot_wallet
+from gateway.clearing.payouts import checks, hot_wallet, outputs
 from gateway.clearing.payouts.model import (
     APPROVED,
     AWAITING_ADDRESS,
@@ -36,7 +36,7 @@ from gateway.clearing.payouts.model import (
     sending_id_of,
 )
 from gateway.clearing.payouts.service import Payouts, sending_for
-from gateway.clearing.sending import outputs, sendings, signers
+from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.ceiling import Withheld
 from gateway.clearing.sending.signers import Signer
 from gateway.clearing.sending.signing import (

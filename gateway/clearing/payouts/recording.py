@@ -7,9 +7,9 @@ from gateway.chain import awaited, checks
 from gateway.chain.awaited import Output
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import FAILED
-from gateway.clearing.payouts import repeats
+from gateway.clearing.payouts import outputs, repeats
 from gateway.clearing.payouts.model import Payout
-from gateway.clearing.sending import outputs, sendings
+from gateway.clearing.sending import sendings
 from gateway.core.errors import Conflict
 from gateway.core.money import from_base_units
 from gateway.infra.database import Unit

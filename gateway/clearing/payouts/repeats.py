@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from gateway.chain.awaited import Output
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import FAILED, Flow
-from gateway.clearing.payouts import paid_amounts
+from gateway.clearing.payouts import outputs, paid_amounts
 from gateway.clearing.payouts.model import load_payout
-from gateway.clearing.sending import outputs
 from gateway.clearing.sending.sendings import Sending
 from gateway.core.errors import Conflict
 from gateway.core.ids import new_id

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.clearing.announcing import announce
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import FAILED, FINAL, SUCCESS, Advance, Flow, Refuse
-from gateway.clearing.payouts import checks, recording, view
+from gateway.clearing.payouts import checks, outputs, recording, view
 from gateway.clearing.payouts.model import (
     APPROVED,
     AWAITING_ADDRESS,
@@ -25,7 +25,7 @@ from gateway.clearing.payouts.model import (
 )
 from gateway.clearing.payouts.refund_terms import AssetAmount, Note, RefundOrder, hold_for
 from gateway.clearing.payouts.view import PayoutObject
-from gateway.clearing.sending import outputs, sendings
+from gateway.clearing.sending import sendings
 from gateway.clearing.sending.sendings import Sending
 from gateway.core import clock
 from gateway.core.errors import Conflict, Forbidden, NotFound

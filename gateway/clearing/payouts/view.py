@@ -10,7 +10,7 @@ from gateway.chain.model import is_lagging
 from gateway.chain.tips import load_tip
 from gateway.clearing.engine import flows
 from gateway.clearing.engine.model import SUCCESS, Flow
-from gateway.clearing.payouts import checks, own_wallet
+from gateway.clearing.payouts import checks, outputs, own_wallet
 from gateway.clearing.payouts.model import (
     AWAITING_WALLET,
     PREFIXES,
@@ -19,7 +19,7 @@ from gateway.clearing.payouts.model import (
     Payout,
     PayoutState,
 )
-from gateway.clearing.sending import outputs, sendings
+from gateway.clearing.sending import sendings
 from gateway.core import clock
 from gateway.core.money import plain
 from gateway.core.validation import convert

@@ -16,7 +16,8 @@ from gateway.clearing.engine.model import (
     Step,
     Wait,
 )
-from gateway.clearing.sending import outputs, sendings
+from gateway.clearing.payouts import outputs
+from gateway.clearing.sending import sendings
 from gateway.clearing.sending.following import CONFIRMED, PATIENCE, Follower
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.sweeps.verdict import judge_sweep
