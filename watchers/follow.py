@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from gateway.chain import awaited, forks, tips
 from gateway.chain.advance import Advance, store_advance, store_synced
 from gateway.chain.loose import link_to_inferred, loose_transfers
-from gateway.chain.model import Header, Tip
+from gateway.chain.model import Tip
 from gateway.core import clock
 from gateway.infra.database import Database
-from gateway.networks.network import Network
+from gateway.networks.network import Header, Network
 from gateway.networks.node import NodeError
 from gateway.stores.wallets import record_checks, wallets_to_check
 from watchers.nodes import Halt, Node

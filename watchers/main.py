@@ -2,30 +2,22 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from importlib import import_module
 
-from gateway.chain.model import Examined, Header
+from gateway.chain.model import Examined
 from gateway.chain.usage import keep_recording_calls
 from gateway.chain.watchlist import Watchlist
 from gateway.infra.database import Database
 from gateway.infra.outbound import HttpClient
 from gateway.infra.settings import Settings
-from gateway.networks.bitcoin.network import BitcoinNetwork
-from gateway.networks.evm.network import EvmNetwork
-from gateway.networks.json_rpc import RpcClient
-from gateway.networks.network import Network
+from gateway.networks.network import Header, Network
 from gateway.networks.node import NodeError
-from watchers.bitcoin.core import CoreSource
-from watchers.bitcoin.esplora import EsploraSource
-from watchers.evm.new_heads import wake_on_new_heads
-from watchers.evm.source import EvmSource
 from watchers.leadership import lead
 from watchers.nodes import Node, Nodes
 from watchers.opinions import SecondOpinions
 from watchers.records import Records
-from watchers.source import Forgotten, Source
+from watchers.source import Forgotten, Makers, Source
 from watchers.watcher import Watcher
 
 EXAMINE_SECONDS = 20
@@ -34,17 +26,7 @@ MEASURE_SECONDS = 600
 
 
 def nodes_of(database: Database, network: Network, client: HttpClient) -> list[Node]:
-    makers: dict[str, Callable[[Records], Source]] = {}
-    match network:
-        case EvmNetwork():
-            for url in network.rpc_urls:
-                rpc = RpcClient(client, url, tally=network.calls)
-                makers[url] = partial(EvmSource, network, rpc)
-        case BitcoinNetwork():
-            for url in network.rpc_urls:
-                makers[url] = partial(CoreSource, network, client, url)
-            for url in network.esplora_urls:
-                makers[url] = partial(EsploraSource, network, client, url)
+    makers: Makers = import_module(network.sources).sources_of(network, client)
     watchlist, nodes = Watchlist(database, network.scope), []
     for number, (url, make) in enumerate(makers.items(), 1):
         # A new password makes no new node, and must not be guessable from the database.
@@ -104,8 +86,7 @@ async def watch(settings: Settings, database: Database, network: Network) -> Non
 
         async def follow() -> None:
             async with asyncio.TaskGroup() as tasks:
-                if isinstance(network, EvmNetwork) and network.ws_url:
-                    tasks.create_task(wake_on_new_heads(network.ws_url, watcher.wake))
+                tasks.create_task(nodes[0].source.listen(watcher.wake))
                 tasks.create_task(opinions.run())
                 tasks.create_task(keep_recording_calls(database, {network.name: network}))
                 await watcher.run()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from gateway.chain.model import Header
+from gateway.networks.network import Header
 from gateway.networks.node import NodeError, NodeTimeout, QuotaExhausted, Throttled, WrongNode
 from watchers.source import Source
 

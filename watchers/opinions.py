@@ -12,11 +12,10 @@ from enum import Enum, auto
 from typing import NoReturn
 
 from gateway.chain import opinions, transfers
-from gateway.chain.model import Header
 from gateway.chain.opinions import Held, HeldFrom
 from gateway.core import clock
 from gateway.infra.database import Database, LostRace
-from gateway.networks.network import Network
+from gateway.networks.network import Header, Network
 from gateway.networks.node import NodeError
 from watchers.nodes import Node
 from watchers.source import Forgotten, is_woken

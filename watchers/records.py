@@ -10,12 +10,12 @@ from gateway.chain.addresses import Watched
 from gateway.chain.balances import Entry, entries_of
 from gateway.chain.demand import Demand, load_demand
 from gateway.chain.loose import ASK_ABOUT_FOR
-from gateway.chain.model import Block, Header, Sighting, Tip
+from gateway.chain.model import Block, Sighting, Tip
 from gateway.chain.own_wallets import Owner, OwnWallet, own_wallets, owners_of
 from gateway.chain.watchlist import Watchlist
 from gateway.core import clock
 from gateway.infra.database import Database, LostRace, as_json
-from gateway.networks.network import Network, Payee
+from gateway.networks.network import Header, Network, Payee
 from gateway.payments.network_alerts import report_unreadable_gap
 from gateway.stores.wallets import wallets_to_check
 

@@ -2,16 +2,18 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
 from gateway.chain import forks
 from gateway.chain.loose import Loose
-from gateway.chain.model import Block, Header, Tip
+from gateway.chain.model import Block, Tip
 from gateway.chain.opinions import Held
+from gateway.networks.network import Header
 from gateway.networks.node import NodeError
+from watchers.records import Records
 
 BLOCKS_PER_STEP = 8
 
@@ -81,6 +83,10 @@ class Source(ABC):
         if not self.has_backlog:
             await is_woken(wake, max(poll_seconds, self.min_poll_seconds))
 
+    async def listen(self, wake: asyncio.Event) -> None:
+        """Sets `wake` whenever the network tells of news, if it can."""
+        return
+
     async def headers_at(self, heights: Sequence[int]) -> Sequence[Header]:
         """They come in order."""
         return await linked_headers(self, heights[0], heights[-1])
@@ -127,6 +133,10 @@ class Source(ABC):
     async def reconcile(self, tip: Tip) -> None:
         """Checks the next few of all addresses ever issued for money that was missed."""
         return
+
+
+# By the node's URL.
+Makers = Mapping[str, Callable[[Records], Source]]
 
 
 async def is_woken(wake: asyncio.Event, seconds: float | None) -> bool:

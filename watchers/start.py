@@ -5,10 +5,10 @@ from datetime import datetime
 
 from gateway.chain import tips
 from gateway.chain.advance import start_at
-from gateway.chain.model import Header, Tip
+from gateway.chain.model import Tip
 from gateway.core import clock
 from gateway.infra.database import Database
-from gateway.networks.network import Network
+from gateway.networks.network import Header, Network
 from gateway.payments.deposits import BLOCK_CLOCK_ERROR
 from watchers.nodes import Halt
 from watchers.source import Forgotten, Source, linked_headers

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from gateway.chain import awaited, backfill, balances, loose, own_wallets, transfers
 from gateway.chain.changes import change_and_mark
-from gateway.chain.model import Block, Header, Tip
+from gateway.chain.model import Block, Tip
 from gateway.infra.database import LostRace, Unit, as_json
-from gateway.networks.network import Network
+from gateway.networks.network import Header, Network
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from datetime import datetime
 from msgspec import Struct
 
 from gateway.chain.loose import Loose
-from gateway.chain.model import Header, Sighting
+from gateway.chain.model import Sighting
 from gateway.infra.database import Unit, as_json
-from gateway.networks.network import Payee
+from gateway.networks.network import Header, Payee
 
 
 class Output(Struct):

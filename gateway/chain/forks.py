@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from gateway.chain.model import Header
+from gateway.networks.network import Header
 
 
 def is_linked(headers: Sequence[Header]) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.networks.network import Network
+from gateway.networks.network import Header, Network
 
 # In a spend that is an unconfirmed ancestor's, this sets off the hash of that ancestor.
 SPENT_BY = " by "
@@ -15,13 +15,6 @@ SPENT_BY = " by "
 UNSEEN = "unseen"
 
 WalletRole = Literal["cold", "gas", "hot", "deposit"]
-
-
-class Header(Struct, frozen=True):
-    height: int
-    hash: str
-    parent_hash: str
-    time: datetime
 
 
 class Examined(Struct, frozen=True):

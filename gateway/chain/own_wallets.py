@@ -12,7 +12,7 @@ from gateway.networks.network import Network
 
 
 class OwnWallet(Struct, frozen=True):
-    # In lower case.
+    # As a watcher finds it.
     address: str
     role: WalletRole
     store_id: str
@@ -34,13 +34,13 @@ async def own_wallets(unit: Unit, network: Network) -> list[OwnWallet]:
         """
         SELECT own.address, own.role, own.store_id, store.livemode
         FROM (
-            SELECT lower(destination) AS address, 'cold' AS role, store_id FROM wallet
+            SELECT watched_as AS address, 'cold' AS role, store_id FROM wallet
             WHERE scope = %(scope)s AND NOT EXISTS (
                 SELECT FROM deposit_address
-                WHERE scope = wallet.scope AND match_key = lower(destination) COLLATE "C"
+                WHERE scope = wallet.scope AND match_key = wallet.watched_as
             )
             UNION ALL
-            SELECT lower(address), purpose, store_id FROM signer WHERE address IS NOT NULL
+            SELECT watched_as, purpose, store_id FROM signer WHERE address IS NOT NULL
         ) AS own
         JOIN store ON store.id = own.store_id
         ORDER BY own.store_id
@@ -53,7 +53,7 @@ async def owners_of(unit: Unit, network: Network, match_keys: Collection[str]) -
     return await unit.rows(
         Owner,
         """
-        SELECT match_key, store_id, lower(destination) AS cold_wallet
+        SELECT match_key, store_id, wallet.watched_as AS cold_wallet
         FROM deposit_address AS address JOIN wallet ON wallet.id = wallet_id
         WHERE address.scope = %(scope)s
           AND match_key = ANY(ARRAY(SELECT json_array_elements_text(%(keys)s)))
@@ -121,9 +121,9 @@ async def withdraw_move(unit: Unit, network: str, tx_hash: str) -> None:
     )
 
 
-async def _has_sending(unit: Unit, network: Network, address: str, nonce: int) -> bool:
+async def _has_sending(unit: Unit, network: Network, address: str, serial: int) -> bool:
     sql = """
         SELECT FROM signer JOIN sending ON signer_id = signer.id
-        WHERE lower(address) = %(address)s AND network = %(network)s AND nonce = %(nonce)s
+        WHERE watched_as = %(address)s AND network = %(network)s AND serial = %(serial)s
     """
-    return bool(await unit.execute(sql, address=address, network=network.name, nonce=nonce))
+    return bool(await unit.execute(sql, address=address, network=network.name, serial=serial))

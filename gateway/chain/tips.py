@@ -4,8 +4,9 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.chain.model import Header, Tip
+from gateway.chain.model import Tip
 from gateway.infra.database import LostRace, Unit, as_json
+from gateway.networks.network import Header
 
 
 async def load_tip(unit: Unit, network: str) -> Tip | None:

@@ -34,8 +34,8 @@ class Treasurer:
     def __init__(self, signing: Signing, network: Network) -> None:
         self._signing = signing
         self._network, self._settings = network.name, network
-        self._nodes = signing.nodes.get(network.name)
-        self._funds = FundsWatch(signing, self._nodes) if self._nodes else None
+        self._treasury = signing.treasuries.get(network.name)
+        self._funds = FundsWatch(signing, self._treasury) if self._treasury else None
         self._next_round_at = self._full_round_at = 0.0
         self._retired_wallets = 0
 
@@ -72,9 +72,9 @@ class Treasurer:
         if news.retired_wallets != self._retired_wallets:
             self._retired_wallets, self._full_round_at = news.retired_wallets, 0.0
         now = time.monotonic()
-        if self._nodes is None or self._funds is None or now < self._next_round_at:
+        if self._treasury is None or self._funds is None or now < self._next_round_at:
             return
-        network, is_full_round = self._nodes.network, now >= self._full_round_at
+        network, is_full_round = self._treasury.network, now >= self._full_round_at
         if news.has_moves:
             async with self._signing.database.unit() as unit:
                 await moves.book_moves(unit, network, clock.now())
@@ -85,7 +85,7 @@ class Treasurer:
         if is_full_round or news.has_moves or self._funds.is_due(news.confirmed_height):
             try:
                 if news.retired_wallets:
-                    await empty_retired_wallets(self._signing.database, self._nodes)
+                    await empty_retired_wallets(self._signing.database, self._treasury)
                 await self._funds.look(is_funded=news.has_moves)
             except NodeError as error:
                 # The watcher reports a node that is down.
@@ -93,6 +93,6 @@ class Treasurer:
         if is_full_round or news.has_new_money or news.has_moves:
             # Money that confirms within one block's time goes into one batch.
             self._next_round_at = now + network.block_seconds
-            await Sweeper(self._signing, self._nodes).sweep(
+            await Sweeper(self._signing, self._treasury).sweep(
                 only_new=not (is_full_round or news.has_moves)
             )

@@ -21,10 +21,9 @@ from gateway.infra.cluster import database_url
 from gateway.infra.database import Database, Unit
 from gateway.infra.outbound import HttpClient
 from gateway.networks.catalog import Catalog
-from gateway.networks.evm.network import EvmNetwork
-from gateway.networks.evm.nodes import EvmNodes
 from gateway.networks.network import Network
 from gateway.networks.node import NodeError
+from gateway.networks.treasury import SweptNetwork
 from gateway.payments.service import Payments
 
 BATCH = 500
@@ -111,11 +110,11 @@ async def _audit_network(
     database: Database, client: HttpClient, network: Network, height: int | None, depth: int
 ) -> int:
     async def look() -> chains.Report | None:
-        nodes = EvmNodes(network, client) if isinstance(network, EvmNetwork) else None
-        if (block := await chains.named_block(database, network, nodes, height)) is None:
+        treasury = network.treasury(client) if isinstance(network, SweptNetwork) else None
+        if (block := await chains.named_block(database, network, treasury, height)) is None:
             return None
-        if nodes:
-            return await chains.audit_balances(database, nodes, block)
+        if treasury:
+            return await chains.audit_balances(database, treasury, block)
         # The watchers import the gateway, and never the other way round.
         (watchers,) = entry_points(group="tillwatch.roles", name="watch")
         source = await import_module(watchers.module).working_source(database, network, client)

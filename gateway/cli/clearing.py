@@ -19,9 +19,8 @@ from gateway.cli.runtime import Runtime
 from gateway.core import clock
 from gateway.infra.outbound import HttpClient
 from gateway.infra.secrets import Vault
-from gateway.networks.evm.network import EvmNetwork
-from gateway.networks.evm.nodes import EvmNodes
 from gateway.networks.network import Network
+from gateway.networks.treasury import SweptNetwork, Treasury
 from gateway.rates.own_prices import OwnPrices
 from gateway.rates.plan import make_plan
 
@@ -38,8 +37,8 @@ class Clearing:
         self._database = database
         self.vault = Vault.open(settings, "signing")
         self._client = client
-        self._nodes: dict[str, EvmNodes] = {}
-        self._signing = signing = Signing(database, self.vault, self._nodes, ceiling)
+        self._treasuries: dict[str, Treasury] = {}
+        self._signing = signing = Signing(database, self.vault, self._treasuries, ceiling)
         self.payouts = payouts = Payouts(settings, catalog)
         self.machines: list[Machine] = [
             Settling(database, catalog),
@@ -55,8 +54,8 @@ class Clearing:
         catalog.on_added(self._add_network)
 
     def _add_network(self, network: Network) -> None:
-        if isinstance(network, EvmNetwork):
-            self._nodes[network.name] = EvmNodes(network, self._client)
+        if isinstance(network, SweptNetwork):
+            self._treasuries[network.name] = network.treasury(self._client)
         self.loops[treasurer_topic(network)] = Treasurer(self._signing, network).make_round
 
     async def check_key(self) -> None:

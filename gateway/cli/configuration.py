@@ -11,7 +11,7 @@ from gateway.infra.logs import configure_logging
 from gateway.infra.settings import Settings
 from gateway.infra.settings_file import load_settings
 from gateway.networks.catalog import Catalog
-from gateway.networks.evm.addresses import parse_address
+from gateway.networks.families import SWEPT
 from gateway.rates.plan import make_plan
 
 _handed_down: dict[Path | None, Settings] = {}
@@ -31,7 +31,7 @@ def configure(
 def checked_catalog(settings: Settings) -> Catalog:
     AddressPolicy(settings.webhooks.allow, "webhooks.allow")
     for address in settings.signing.cold_wallets:
-        parse_address("signing.cold_wallets", address)
+        SWEPT.read_address("signing.cold_wallets", address)
     catalog = Catalog(settings.networks)
     make_plan(settings.rates, catalog.asset_decimals)
     return catalog

@@ -301,7 +301,7 @@ def audit(blocks: tuple[str, ...], depth: int) -> None:
 )
 def export_addresses(file: BinaryIO, ahead: int) -> None:
     """Write the list of EVM deposit addresses that `recover` takes."""
-    from gateway.cli.recover import run_export
+    from gateway.cli.export_addresses import run_export
 
     run_export(config_path(), file, ahead)
 
@@ -330,9 +330,9 @@ def export_addresses(file: BinaryIO, ahead: int) -> None:
 @click.option("--dry-run", is_flag=True, help="Only show what the addresses hold.")
 def recover(listed: TextIO, **options: Any) -> None:
     """Sweep the addresses in LIST to their cold wallets, with no gateway and no database."""
-    from gateway.cli.recover import RecoverOptions, run_recover
+    from gateway.networks.families import SWEPT
 
-    run_recover(listed, RecoverOptions(**options))
+    SWEPT.recover(listed, **options)
 
 
 @tillwatch.command()

@@ -1,7 +1,6 @@
 """The questions about a network, its nodes and its wallet. Each answer is checked at once."""
 
 import re
-from pathlib import Path
 
 import click
 
@@ -16,7 +15,6 @@ from gateway.cli.network_setup import (
 from gateway.cli.questions import ask, explain, until_right
 from gateway.cli.wallet import all_stores, confirm_first_address, text_or_file, the_store
 from gateway.core.errors import Invalid, Refusal
-from gateway.networks.bitcoin.keys import SCRIPT_TYPES
 from gateway.networks.catalog import NODE_KEYS, PRESETS, Catalog, preset_name
 from gateway.networks.network import Network
 from gateway.stores.stores import Store
@@ -83,7 +81,7 @@ def ask_about_network(
     setup: NetworkSetup, store: Store, name: str, section: NetworkSection
 ) -> None:
     """The network is saved before its wallet is asked for, so that Ctrl-C does not lose it."""
-    is_swept = setup.build(name, _NO_NODE | section).is_swept
+    network = setup.build(name, _NO_NODE | section)
     if any(preset_name(name, section) in public for public in NODE_KEYS.values()):
         explain(
             'Answer "public" for free endpoints that need no account. They promise nothing, and '
@@ -91,7 +89,7 @@ def ask_about_network(
         )
 
     def attempt() -> NetworkSection:
-        if nodes := _ask_for_evm_nodes() if is_swept else _ask_for_bitcoin_nodes():
+        if nodes := network.ask_for_nodes(_ask_for_urls, ask):
             setup.check_nodes(name, section | nodes)
         return nodes
 
@@ -101,27 +99,10 @@ def ask_about_network(
         click.echo(f"{name} was not added.")
 
 
-def _ask_for_evm_nodes() -> NetworkSection:
-    urls = _ask_for_urls("RPC URLs (not shown; Enter to go back)")
-    return {"rpc_url": one_or_list(urls)} if urls else {}
-
-
-def _ask_for_bitcoin_nodes() -> NetworkSection:
-    urls = _ask_for_urls("RPC URLs of Core (not shown; Enter for Esplora instead)")
-    if not urls:
-        urls = _ask_for_urls("Esplora URLs (not shown; Enter to go back)")
-        return {"esplora_url": one_or_list(urls)} if urls else {}
-    nodes = {"rpc_url": one_or_list(urls)}
-    lacks_login = any("://" in url and "@" not in url for url in urls)
-    if lacks_login and (cookie := ask("The node's .cookie file (Enter if it needs none)")):
-        nodes["cookie_file"] = str(Path(cookie).expanduser().absolute())
-    return nodes
-
-
-def _ask_for_urls(question: str) -> list[str]:
+def _ask_for_urls(question: str) -> str | list[str]:
     """Also as a list is written in the config."""
     words = re.split(r"\s+|,(?=[\"']|https?:|public)", ask(question, hidden=True))
-    return list(dict.fromkeys(filter(None, (each.strip("[]\"',") for each in words))))
+    return one_or_list(list(dict.fromkeys(filter(None, (each.strip("[]\"',") for each in words)))))
 
 
 def ask_for_wallet(setup: NetworkSetup, store: Store, network: Network) -> None:
@@ -140,7 +121,7 @@ def ask_for_wallet(setup: NetworkSetup, store: Store, network: Network) -> None:
 
 
 def _ask_for_destination(network: Network) -> str | None:
-    what = "address" if network.is_swept else "xpub, descriptor or export file"
+    what = network.wallet_name
     if not (text := ask(f"Your wallet's {what} on {network.title} (Enter for later)")):
         return None
     text = text_or_file(text)
@@ -158,6 +139,6 @@ def _ask_for_script_type(network: Network, text: str) -> str | None:
         except Refusal:
             return False
 
-    if fits(None) or not (choices := list(filter(fits, SCRIPT_TYPES))):
+    if fits(None) or not (choices := list(filter(fits, network.script_types()))):
         return None
     return str(click.prompt("Its script type", type=click.Choice(choices, case_sensitive=False)))

@@ -6,19 +6,21 @@ from typing import Any
 
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.errors import Invalid
-from gateway.networks.bitcoin.network import BITCOIN_PRESETS, PUBLIC_ESPLORA_URLS, BitcoinNetwork
-from gateway.networks.evm.network import EvmNetwork
-from gateway.networks.evm.presets import EVM_PRESETS, PUBLIC_RPC_URLS
+from gateway.networks.families import FAMILIES
 from gateway.networks.network import Network
 
-FAMILIES: dict[str, Callable[[str, Mapping[str, Any]], Network]] = {
-    EvmNetwork.family: EvmNetwork.from_section,
-    BitcoinNetwork.family: BitcoinNetwork.from_section,
-}
-PRESETS = {**EVM_PRESETS, **BITCOIN_PRESETS}
+PRESETS = {name: each for family in FAMILIES.values() for name, each in family.presets.items()}
 NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,39}")
 # The settings that list a network's nodes, and what "public" adds to each, by preset.
-NODE_KEYS = {"rpc_url": PUBLIC_RPC_URLS, "esplora_url": PUBLIC_ESPLORA_URLS}
+NODE_KEYS = {
+    key: {
+        preset: urls
+        for each in FAMILIES.values()
+        for preset, urls in each.public_nodes.get(key, {}).items()
+    }
+    for family in FAMILIES.values()
+    for key in family.public_nodes
+}
 
 
 class Catalog(Mapping[str, Network]):
@@ -90,7 +92,7 @@ def _build(name: str, section: Mapping[str, Any]) -> Network:
     family = FAMILIES.get(str(section["family"]).strip().lower())
     if family is None:
         raise Invalid(f"{where}.family", f"must be one of: {', '.join(FAMILIES)}")
-    return family(name, section)
+    return family.from_section(name, section)
 
 
 def _with_public_nodes(name: str, section: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,12 +5,12 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from msgspec import Meta, Struct
 
@@ -58,11 +58,22 @@ class Asset:
     contract: str | None = None
     # Nodes do not pass on a transfer of less.
     least_units: int = 1
+    # The contract as a watcher finds it, if that is another spelling.
+    match_key: str | None = None
 
     @property
     def key(self) -> str:
         """What it is on its network. The symbol is only the operator's name for it."""
-        return self.contract.lower() if self.contract else "coin"
+        return self.match_key or self.contract or "coin"
+
+
+class Header(Struct, frozen=True):
+    """A place in a network's history: a block, or where there are none, a step of its feed."""
+
+    height: int
+    hash: str
+    parent_hash: str
+    time: datetime
 
 
 class Derived(Struct):
@@ -103,7 +114,16 @@ def _usual_poll_seconds(block_seconds: float) -> float:
 
 
 class Network(ABC):
+    """One subclass is a family. It has to be light to import, as every process does."""
+
     family: ClassVar[str]
+    # The module whose `sources_of` its watcher calls. No other role loads it.
+    sources: ClassVar[str]
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # The settings that list a network's nodes, and what "public" adds to each, by preset.
+    public_nodes: ClassVar[Mapping[str, Mapping[str, Sequence[str]]]] = {"rpc_url": {}}
+    # What the merchant is asked for.
+    wallet_name: ClassVar[str] = "address"
     # Whether a wallet misses money that follows a run of unused addresses.
     needs_gapless_addresses: ClassVar[bool]
     # Whether blocks come at set times, so that a head's time says how far a node has got.
@@ -178,6 +198,32 @@ class Network(ABC):
         """Of the settings that a watcher checks against its node before the network is offered."""
         assets = sorted((asset.key, asset.decimals) for asset in self.assets.values())
         return hashlib.sha256(f"{self.chain_key} {assets}".encode()).hexdigest()[:16]
+
+    @classmethod
+    @abstractmethod
+    def from_section(cls, name: str, section: Mapping[str, Any]) -> Self: ...
+
+    @staticmethod
+    def ask_for_nodes(
+        ask_for_urls: Callable[[str], str | list[str]], ask: Callable[[str], str]
+    ) -> dict[str, Any]:
+        """The settings that the operator's answers give, or none if they went back."""
+        urls = ask_for_urls("RPC URLs (not shown; Enter to go back)")
+        return {"rpc_url": urls} if urls else {}
+
+    @staticmethod
+    def match_key_of(wallet: str) -> str:
+        """The spelling in which a watcher finds one of the store's own wallets."""
+        return wallet
+
+    @staticmethod
+    def respell(word: str) -> Sequence[str]:
+        """How else an address or a hash that a person searches for may be stored."""
+        return ()
+
+    def script_types(self) -> Collection[str]:
+        """The choices, where a wallet's text can leave its kind of address open."""
+        return ()
 
     @abstractmethod
     def read_wallet(self, text: str, script_type: str | None = None) -> str:

@@ -110,6 +110,8 @@ wallet = Table(
     required("counter_id", Id, ForeignKey("address_counter.id")),
     # When the worker next looks for open payments to this replaced wallet, to cancel them.
     optional("cancel_payments_at", Moment),
+    # The destination, as a watcher finds it.
+    required("watched_as", Id),
     UniqueConstraint("store_id", "scope", "destination"),
     Index("wallet_one_active", "store_id", "scope", unique=True, postgresql_where=text("active")),
 )

@@ -59,8 +59,11 @@ async def confirm_wallet(
             ON CONFLICT (id) DO UPDATE SET next_index = greatest(old.next_index, %(start_index)s)
         ),
         chosen AS (
-            INSERT INTO wallet (id, store_id, scope, destination, counter_id, active)
-            VALUES (%(id)s, %(store_id)s, %(scope)s, %(destination)s, %(counter_id)s, true)
+            INSERT INTO wallet (id, store_id, scope, destination, watched_as, counter_id, active)
+            VALUES (
+                %(id)s, %(store_id)s, %(scope)s, %(destination)s, %(watched_as)s, %(counter_id)s,
+                true
+            )
             ON CONFLICT (store_id, scope, destination) DO UPDATE
             SET active = true, cancel_payments_at = NULL
             RETURNING id
@@ -71,6 +74,7 @@ async def confirm_wallet(
         """,
         id=new_id("wal", now),
         destination=destination,
+        watched_as=network.match_key_of(destination),
         counter_id=_counter_id(store, network, destination),
         start_index=start_index,
         network=network.name,

@@ -15,13 +15,14 @@ from bitcoin.core.script import CScript, CScriptWitness
 
 from gateway.chain.addresses import Watched
 from gateway.chain.loose import Loose
-from gateway.chain.model import Header, Tip
+from gateway.chain.model import Tip
 from gateway.core import clock
 from gateway.infra.outbound import Reply
 from gateway.networks import json_rpc
 from gateway.networks.catalog import Catalog
 from gateway.networks.evm.addresses import TRANSFER_TOPIC
 from gateway.networks.evm.nodes import EvmNodes
+from gateway.networks.network import Header
 from gateway.networks.node import NodeError
 from watchers.bitcoin import wire
 from watchers.bitcoin.core import CoreSource

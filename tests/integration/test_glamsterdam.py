@@ -4,22 +4,18 @@ import io
 import os
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
-from types import SimpleNamespace
 
 import pytest
 import uvloop
 
-from gateway.clearing.sending.signers import Signer
-from gateway.clearing.sending.signing import Signing, fees_for
-from gateway.clearing.sweeps.estimates import Held, SweepEstimator
 from gateway.clearing.sweeps.plan import Batch, Candidate, Terms, plan_batch
-from gateway.cli.recover import RecoverOptions, run_recover
 from gateway.demo.dev_chain import call_data
 from gateway.infra.outbound import HttpClient
 from gateway.networks.evm import addresses, balances, calls
 from gateway.networks.evm.gas import MAX_BATCH_GAS
 from gateway.networks.evm.network import EvmNetwork
-from gateway.networks.evm.nodes import EvmNodes
+from gateway.networks.evm.recovering import RecoverOptions, run_recover
+from gateway.networks.treasury import Sweepable, Transfer
 from tests.support.glamsterdam import BASE_FEE, BLOCK_HASH, CHAIN_ID, running_glamsterdam
 from tests.support.treasury import new_address
 
@@ -46,11 +42,8 @@ class Stage:
             salt = os.urandom(32)
             address = addresses.deposit_address(self.cold, salt)
             self.mint(address, usd)
-            ids = {"payment_id": address, "store_id": "sto", "wallet_id": "wal", "network": "next"}
-            place = {"address": address, "salt": "0x" + salt.hex(), "max_batch": None}
-            self.held.append(
-                Held(asset="USDC", amount=Decimal(usd), units=usd * 10**6, **ids, **place)
-            )
+            usdc = self.network.assets["USDC"]
+            self.held.append(Sweepable(address, {"salt": "0x" + salt.hex()}, usdc, usd * 10**6))
 
     def usd_at(self, address):
         call = {"to": self.token, "data": call_data("balanceOf(address)", address)}
@@ -59,7 +52,7 @@ class Stage:
     def with_nodes(self, work):
         async def run():
             async with HttpClient() as client:
-                return await work(EvmNodes(self.network, client))
+                return await work(self.network.treasury(client))
 
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(uvloop.run, run()).result()
@@ -70,16 +63,23 @@ class Stage:
         async def sweep(nodes):
             terms = Terms(
                 coin="ETH",
-                usd_per_wei=USD_PER_WEI,
+                usd_per_unit=USD_PER_WEI,
                 threshold_usd=Decimal(0),
                 fee_cap=Decimal("0.02"),
-                price=await nodes.gas_price(),
+                limits=nodes.sweep_limits,
                 spare_units=10**18,
             )
-            estimator, sweeps = SweepEstimator(nodes, SENDER, self.cold, self.held), []
-            left = [Candidate(each.payment_id, {"USDC": each.amount}, False) for each in self.held]
+            sweeping, sweeps = await nodes.sweeping(SENDER, self.cold), []
+            held = {each.address: each for each in self.held}
+
+            def estimator(some):
+                return sweeping.estimate([held[each.payment_id] for each in some])
+
+            left = [
+                Candidate(at, {"USDC": Decimal(e.units) / 10**6}, False) for at, e in held.items()
+            ]
             while left and isinstance(plan := await plan_batch(left, terms, estimator), Batch):
-                fee = (await send(nodes, plan.cost)).fee_units * USD_PER_WEI
+                fee = (await send(nodes, plan.cost.draft())).fee_units * USD_PER_WEI
                 sweeps.append((sum(each.value for each in plan.candidates), fee))
                 left = [each for each in left if each not in plan.candidates]
             return sweeps, plan.code if left else None
@@ -87,9 +87,8 @@ class Stage:
         return self.with_nodes(sweep)
 
 
-async def send(nodes, cost):
-    fees = fees_for(nodes.network, cost, await nodes.gas_price())
-    signed = calls.sign(KEY, CHAIN_ID, await nodes.nonce(SENDER, None), cost.call, cost.limit, fees)
+async def send(nodes, draft):
+    signed, _ = nodes.sign(KEY, await nodes.count_sent(SENDER, None), draft)
     assert await nodes.broadcast(signed.raw) is None
     receipt = await nodes.receipt_of_any([signed.hash], must_exist=True)
     assert receipt.succeeded
@@ -99,7 +98,8 @@ async def send(nodes, cost):
 @pytest.fixture(scope="module")
 def node(chain):
     async def deploy(nodes):
-        return await send(nodes, await nodes.cost(SENDER, calls.deployment()))
+        sweeping = await nodes.sweeping(SENDER, new_address())
+        return await send(nodes, (await sweeping.deployment(BLOCK_HASH)).draft())
 
     with running_glamsterdam(chain) as running:
         running.rpc("dev_setBalance", SENDER, hex(10**20))
@@ -165,13 +165,11 @@ def test_a_token_that_writes_much_is_given_the_gas_that_it_needs(stage):
 def test_a_payout_to_a_new_address_goes_even_with_a_limit_set_for_the_old_prices(node, symbol):
     stage, payee = Stage(node, max_payout_gas=100_000), new_address()
     stage.mint(SENDER, 5)
-    asset, signer = stage.network.assets[symbol], Signer("sgn", "sto", False, "hot", SENDER, "")
+    asset = stage.network.assets[symbol]
 
     async def pay(nodes):
-        call, tip = calls.transfer(asset, payee, 10**6), SimpleNamespace(hash=BLOCK_HASH)
-        draft = await Signing(None, None, {}, None).draft_payout(nodes, signer, asset, call, tip, 0)
-        assert draft.cost.estimate > 100_000
-        await send(nodes, draft.cost)
+        assert await nodes.estimate_gas(SENDER, calls.transfer(asset, payee, 10**6)) > 100_000
+        await send(nodes, await nodes.draft_payout(SENDER, Transfer(asset, payee, 10**6)))
         return await nodes.balances(asset, [payee], BLOCK_HASH)
 
     assert stage.with_nodes(pay) == [10**6]
@@ -201,7 +199,7 @@ def test_an_op_stack_chain_is_known_by_its_oracle_whose_fees_a_wallet_must_cover
 def test_recover_splits_its_batches_and_estimates_a_tokens_gas(stage):
     stage.node.send({"to": stage.token, "data": call_data("set_writes(uint256)", 10)})
     stage.deposit(1, count=12)
-    lines = [f"{each.address},{stage.cold},{each.salt},no" for each in stage.held]
+    lines = [f"{each.address},{stage.cold},{each.derivation['salt']},no" for each in stage.held]
     options = RecoverOptions(stage.node.url, [stage.token], [], io.StringIO(KEY.hex()), None, False)
     with ThreadPoolExecutor(1) as thread:
         thread.submit(run_recover, lines, options).result()

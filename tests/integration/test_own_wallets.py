@@ -82,7 +82,8 @@ def test_nothing_in_the_database_raises_or_resets_the_ceiling(treasury, shop):
     eventually(lambda: len(attempts(treasury, small)) > 1)
     usdc = treasury.gateway.catalog["dev-a"].assets["USDC"]
     call = {"to": usdc.contract, "data": calls.transfer(usdc, thief, 8000 * 10**6).data, "value": 0}
-    sql("UPDATE sending SET call = %s WHERE payout_id = %s", json.dumps(call), small["id"])
+    forge = "UPDATE sending SET call = (call::jsonb || %s)::json WHERE payout_id = %s"
+    sql(forge, json.dumps(call), small["id"])
     eventually(lambda: len(ceiling_alerts(treasury, shop)) == 3)
     treasury.node.mend()
 

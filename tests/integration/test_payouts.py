@@ -68,7 +68,7 @@ def claim(refund, address):
 
 def attempts(treasury, payout):
     sql = """
-        SELECT nonce, hash, raw FROM sending JOIN signed_transaction ON sending_id = sending.id
+        SELECT serial, hash, raw FROM sending JOIN signed_transaction ON sending_id = sending.id
         WHERE payout_id = %s ORDER BY number
     """
     return treasury.gateway.sql(sql, payout["id"])
@@ -342,7 +342,7 @@ def test_unknown_transactions_freeze_payouts_and_the_unsent_ones_then_need_a_loo
     assert "payouts_frozen" in refusal(shop, "/payout", **order(payee))
     assert len(treasury.events(shop, "alert.payouts_frozen")) == 1
 
-    mined = "SELECT seen_nonce FROM signer_state JOIN signer ON id = signer_id WHERE address = %s"
+    mined = "SELECT seen_serial FROM signer_state JOIN signer ON id = signer_id WHERE address = %s"
     eventually(lambda: treasury.gateway.sql(mined, shop.hot) == [(1,)])
     person.submit("~/balances/resume", network="dev-a", password=PASSWORD)
     eventually(

@@ -12,7 +12,6 @@ import psycopg
 import pytest
 import uvloop
 
-from gateway.chain.model import Header
 from gateway.clearing.sending import signers
 from gateway.clearing.withdrawals.model import Order, open_withdrawal
 from gateway.cli.backup import run_backup
@@ -23,6 +22,7 @@ from gateway.demo.dev_chain import TOKENS
 from gateway.demo.run import free_port
 from gateway.infra.cluster import PrivateCluster
 from gateway.infra.settings_file import load_settings
+from gateway.networks.network import Header
 from gateway.operations.archive import DUMP, SEALED_FILES, read_archive, seal_files
 from gateway.operations.backups import take_backup
 from gateway.operations.recovery_key import public_half

@@ -65,8 +65,8 @@ BUGS = {
     "a-fee-bump-takes-the-next-nonce": Bug(
         "paid out once",
         "gateway/clearing/sending/signing.py",
-        "calls.sign(key, chain_id, sending.nonce,",
-        "calls.sign(key, chain_id, sending.nonce + (number > 1 and bool(sending.payout_id)),",
+        "treasury.sign(key, sending.serial,",
+        "treasury.sign(key, sending.serial + (number > 1 and bool(sending.payout_id)),",
     ),
     "the-head-passes-for-the-tag": Bug(
         "confirmed means confirmed",

@@ -9,10 +9,14 @@ from gateway.networks.evm import calls
 
 OTHERS = (
     "gateway.networks.bitcoin.wallet_text",
+    "gateway.networks.evm.recovering",
+    "gateway.networks.evm.treasury",
     "gateway.operations.monitoring",
     "gateway.processes.engine",
     "gateway.web.dashboard.routes",
     "lark",
+    "watchers.bitcoin.sources",
+    "watchers.evm.source",
     "watchers.main",
 )
 

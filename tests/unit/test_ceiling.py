@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from gateway.clearing.sending.ceiling import Ceiling, Spending, Unpriced, Withheld
+from gateway.clearing.sending.ceiling import Ceiling, Unpriced, Withheld
 from gateway.cli.configuration import checked_catalog
 from gateway.core import clock
 from gateway.core.errors import Invalid
@@ -14,6 +14,7 @@ from gateway.infra.settings import RateSettings, Settings, SigningSettings
 from gateway.infra.settings_file import load_settings
 from gateway.networks.catalog import Catalog
 from gateway.networks.evm import addresses, calls
+from gateway.networks.evm.treasury import spending_of
 from gateway.rates.model import Reading
 from gateway.rates.own_prices import OwnPrices
 from gateway.rates.plan import make_plan
@@ -36,9 +37,9 @@ class Worker:
 
     def refusal(self, nonce, call, fee_usd=0, network=BASE, rollup_usd=0, **more):
         fees = calls.Fees(fee_usd * 10**10, None, rollup_usd * 10**15)
-        spending = Spending(wallet=WALLET, nonce=nonce, call=call, gas=10**5, fees=fees, **more)
+        spending = spending_of(network, WALLET, nonce, call, 10**5, fees)
         try:
-            return asyncio.run(self.ceiling.charge(network, spending))
+            return asyncio.run(self.ceiling.charge(network, spending, **more))
         except Withheld as why:
             return why
 
@@ -132,7 +133,7 @@ def test_the_workers_of_one_host_share_it(tmp_path):
         ceilings = [Worker(tmp_path).ceiling for _ in range(8)]
         fees = calls.Fees(0, None)
         charges = [
-            each.charge(BASE, Spending(wallet=WALLET, nonce=n, call=usdc(30), gas=1, fees=fees))
+            each.charge(BASE, spending_of(BASE, WALLET, n, usdc(30), 1, fees))
             for n, each in enumerate(ceilings)
         ]
         return await asyncio.gather(*charges, return_exceptions=True)

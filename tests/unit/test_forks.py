@@ -3,8 +3,8 @@
 import pytest
 
 from gateway.chain.forks import is_linked, last_shared_height
-from gateway.chain.model import Header
 from gateway.core.clock import EPOCH
+from gateway.networks.network import Header
 
 
 def headers(letters, first=0):

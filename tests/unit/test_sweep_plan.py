@@ -7,8 +7,11 @@ from msgspec import convert
 
 from gateway.clearing.sweeps.plan import Batch, Candidate, Failing, Terms, plan_batch
 from gateway.networks.evm.calls import MAX_ADDRESSES, MAX_TOKENS, Call, Fees
+from gateway.networks.evm.drafts import estimate_of
 from gateway.networks.evm.gas import MAX_BATCH_GAS, MAX_TRANSACTION_GAS, Cost
-from gateway.networks.evm.nodes import GasPrice, Receipt, WouldRevert
+from gateway.networks.evm.nodes import GasPrice, Receipt
+from gateway.networks.evm.treasury import EvmTreasury
+from gateway.networks.treasury import WouldRevert
 
 BATCH_GAS = 75_000
 ADDRESS_GAS = 50_000
@@ -21,10 +24,10 @@ def plan(candidates, usd_per_gas, address_gas=ADDRESS_GAS, rollup_units=0, faili
         gas = BATCH_GAS + address_gas * len(some)
         if gas > MAX_TRANSACTION_GAS or any(each.payment_id in failing for each in some):
             raise WouldRevert("execution reverted")
-        return Cost(Call("0x"), gas, rollup_units)
+        return estimate_of(None, Cost(Call("0x"), gas, rollup_units), GasPrice(1, Fees(1, 0)))
 
     usual = {"coin": "A", "threshold_usd": 0, "fee_cap": Decimal("0.02"), "spare_units": 10**18}
-    terms = Terms(usd_per_wei=usd_per_gas, price=GasPrice(1, Fees(1, 0)), **usual | terms)
+    terms = Terms(usd_per_unit=usd_per_gas, limits=EvmTreasury.sweep_limits, **usual | terms)
     # It never waits, so it needs no event loop.
     with pytest.raises(StopIteration) as ended:
         plan_batch(candidates, terms, estimate).send(None)

@@ -8,10 +8,11 @@ from typing import TypeVar
 from msgspec import Struct
 
 from gateway.chain.loose import Loose
-from gateway.chain.model import Header, Tip
+from gateway.chain.model import Tip
 from gateway.infra.outbound import HttpClient
 from gateway.networks.bitcoin.network import BitcoinNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
+from gateway.networks.network import Header
 from gateway.networks.node import NodeError
 from watchers.bitcoin import wire
 from watchers.bitcoin.mempool import NOT_FOUND, Mempool

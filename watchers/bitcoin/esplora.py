@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from gateway.chain.addresses import Watched
 from gateway.chain.loose import Loose
-from gateway.chain.model import Block, Header, Sighting, Tip
+from gateway.chain.model import Block, Sighting, Tip
 from gateway.core import clock
 from gateway.infra.outbound import HttpClient
 from gateway.networks.bitcoin.network import BitcoinNetwork
-from gateway.networks.network import Payee
+from gateway.networks.network import Header, Payee
 from gateway.networks.node import NodeError
 from watchers.bitcoin import ancestry, wire
 from watchers.bitcoin.esplora_client import (

@@ -9,9 +9,9 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.chain.model import Header
 from gateway.core.clock import from_unix_seconds
 from gateway.infra.outbound import HttpClient
+from gateway.networks.network import Header
 from gateway.networks.node import NodeError, NodeTimeout, fetch, http_error
 from watchers.bitcoin.wire import Count, Hash, Transaction
 

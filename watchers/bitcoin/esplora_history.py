@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gateway.chain.addresses import Watched
-from gateway.chain.model import Block, Header, Tip
+from gateway.chain.model import Block, Tip
+from gateway.networks.network import Header
 from gateway.networks.node import NodeError
 from watchers.bitcoin import wire
 from watchers.bitcoin.esplora_client import (

@@ -3,8 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 
-from gateway.chain.model import Block, Header
+from gateway.chain.model import Block
 from gateway.networks.bitcoin.network import BitcoinNetwork
+from gateway.networks.network import Header
 from gateway.networks.node import NodeError, WrongNode
 from watchers.bitcoin import ancestry, wire
 from watchers.records import Records

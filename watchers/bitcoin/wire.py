@@ -14,8 +14,9 @@ from bitcoin.core.serialize import Hash as sha256d
 from bitcoin.core.serialize import SerializationError, VarIntSerializer, VectorSerializer
 from msgspec import Meta
 
-from gateway.chain.model import Header, Sighting
+from gateway.chain.model import Sighting
 from gateway.core.clock import from_unix_seconds
+from gateway.networks.network import Header
 from gateway.networks.node import NodeError
 
 HEADER_BYTES = 80

@@ -6,20 +6,21 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from gateway.chain.model import Block, Header, Outflow, Sighting
-from gateway.networks.evm.fields import HASH_PATTERN
+from gateway.chain.model import Block, Outflow, Sighting
+from gateway.networks.evm.fields import HASH_PATTERN, HeaderFields
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
+from gateway.networks.network import Header
 from gateway.networks.node import NodeError
 from watchers.evm import movements
 from watchers.evm.logs import logs_of
 from watchers.evm.movements import Movement
-from watchers.evm.replies import BlockHeader, FullBlock, Receipt, Trace, quantity
+from watchers.evm.replies import FullBlock, Receipt, Trace, quantity
 from watchers.evm.wallet_moves import WalletMoves
 from watchers.records import Records
 from watchers.source import Forgotten
 
-B = TypeVar("B", bound=BlockHeader)
+B = TypeVar("B", bound=HeaderFields)
 
 MAX_BLOCKS_PER_STEP = 500
 # Bounds the memory of a step, whatever the size of the chain's blocks.
@@ -39,13 +40,13 @@ class BlockReader:
         self.blocks_per_step = 8
 
     async def tagged(self, tag: str) -> Header:
-        header = (await self._rpc.call(BlockHeader, "eth_getBlockByNumber", tag, False)).header()
+        header = (await self._rpc.call(HeaderFields, "eth_getBlockByNumber", tag, False)).header()
         if tag == "latest":
             self._head_height = header.height
         return header
 
     async def headers(self, heights: Sequence[int]) -> list[Header]:
-        return [each.header() for each in await self._by_height(BlockHeader, heights)]
+        return [each.header() for each in await self._by_height(HeaderFields, heights)]
 
     async def blocks(self, heights: Sequence[int], spends: Collection[str]) -> list[Block]:
         return await self._examine(await self._by_height(FullBlock, heights), spends, {})

@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from gateway.chain.model import Block, Header
+from gateway.chain.model import Block
 from gateway.networks.evm.balances import At, read_table
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
-from gateway.networks.network import Asset
+from gateway.networks.network import Asset, Header
 from gateway.networks.node import NodeError
 from watchers.evm.blocks import PRUNED, BlockReader
 from watchers.source import Forgotten

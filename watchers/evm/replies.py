@@ -2,8 +2,6 @@
 
 from msgspec import Struct, field
 
-from gateway.chain.model import Header
-from gateway.core.clock import from_unix_seconds
 from gateway.networks.evm.fields import Count, Hash, HeaderFields, Hex
 
 
@@ -14,12 +12,6 @@ def quantity(text: str | None) -> int:
     except ValueError:
         return 0
     return number if 0 < number < 2**256 else 0
-
-
-class BlockHeader(HeaderFields, gc=False):
-    def header(self) -> Header:
-        time = from_unix_seconds(int(self.timestamp, 16))
-        return Header(int(self.number, 16), self.hash, self.parent_hash, time)
 
 
 class Transaction(Struct, gc=False):
@@ -36,7 +28,7 @@ class Transaction(Struct, gc=False):
         return f"{self.sender}:{self.nonce}".lower() if self.sender and self.nonce else self.hash
 
 
-class FullBlock(BlockHeader, rename="camel", gc=False):
+class FullBlock(HeaderFields, rename="camel", gc=False):
     transactions: list[Transaction]
     gas_used: str | None = None
     logs_bloom: Hex = "0x"

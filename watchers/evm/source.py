@@ -3,14 +3,18 @@
 import asyncio
 import time
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from gateway.chain.loose import Loose
-from gateway.chain.model import Block, Header, Tip
+from gateway.chain.model import Block, Tip
 from gateway.chain.opinions import Held
+from gateway.infra.outbound import HttpClient
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient
+from gateway.networks.network import Header
 from watchers.evm.blocks import BlockReader
+from watchers.evm.new_heads import wake_on_new_heads
 from watchers.evm.reconciling import Reconciling
 from watchers.evm.replies import KnownTransaction
 from watchers.evm.schedule import Schedule
@@ -18,7 +22,7 @@ from watchers.evm.verification import missing_methods, verify_node
 from watchers.evm.watching import Watching
 from watchers.evm.witness import Witness
 from watchers.records import Records
-from watchers.source import Anchor, Forgotten, Source
+from watchers.source import Anchor, Forgotten, Makers, Source
 
 # An account with this code (EIP-7702) still has a key, which works on every network.
 DELEGATION_PREFIX = "0xef0100"
@@ -48,6 +52,10 @@ class EvmSource(Source):
 
     async def verify(self) -> None:
         await verify_node(self._rpc, self._network, await self._records.was_verified())
+
+    async def listen(self, wake: asyncio.Event) -> None:
+        if self._network.ws_url:
+            await wake_on_new_heads(self._network.ws_url, wake)
 
     async def missing_methods(self) -> Sequence[str]:
         return await missing_methods(self._rpc, await self.head())
@@ -138,3 +146,10 @@ class EvmSource(Source):
 
     async def has_received(self, transfer: Held, block: Block | None, head: Header) -> bool | None:
         return await self._witness.has_received(transfer, block, head)
+
+
+def sources_of(network: EvmNetwork, client: HttpClient) -> Makers:
+    return {
+        url: partial(EvmSource, network, RpcClient(client, url, tally=network.calls))
+        for url in network.rpc_urls
+    }

@@ -2,7 +2,6 @@
 
 import re
 
-from gateway.chain.model import Header
 from gateway.networks.evm.addresses import (
     DEPLOYMENT_PROXY,
     DEPLOYMENT_SALT,
@@ -10,12 +9,13 @@ from gateway.networks.evm.addresses import (
     deployed_by_proxy,
 )
 from gateway.networks.evm.balances import scanner_for
-from gateway.networks.evm.fields import Hex
+from gateway.networks.evm.fields import HeaderFields, Hex
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.evm.nodes import REVERTED
 from gateway.networks.json_rpc import RpcClient, RpcFault
+from gateway.networks.network import Header
 from gateway.networks.node import WrongNode
-from watchers.evm.replies import BlockHeader, quantity
+from watchers.evm.replies import quantity
 
 NO_BLOCK = "0x" + 64 * "1"
 DECIMALS_SELECTOR = "0x313ce567"
@@ -38,7 +38,7 @@ async def verify_node(rpc: RpcClient, network: EvmNetwork, was_verified: bool) -
         )
 
     # Balances are compared with our records at one block, so the node must answer for that one.
-    head = await rpc.call(BlockHeader, "eth_getBlockByNumber", "latest", False)
+    head = await rpc.call(HeaderFields, "eth_getBlockByNumber", "latest", False)
     reader = {"data": scanner_for([None], [])}
     await rpc.call(Hex, "eth_call", reader, {"blockHash": head.hash})
     (answer,) = await rpc.try_each(Hex, "eth_call", [(reader, {"blockHash": NO_BLOCK})])

@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import Any
 
 from gateway.chain.loose import Loose
-from gateway.chain.model import Block, Header, Tip
+from gateway.chain.model import Block, Tip
 from gateway.networks.evm.addresses import FACTORY
 from gateway.networks.evm.balances import read_table
 from gateway.networks.evm.fields import Count
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
-from gateway.networks.network import Asset
+from gateway.networks.network import Asset, Header
 from gateway.networks.node import NodeError
 from watchers.evm.blocks import BlockReader
 from watchers.evm.gaps import Gaps

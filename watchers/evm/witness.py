@@ -1,11 +1,11 @@
 """Whether a node's balances bear out a transfer that another node reported and it does not list."""
 
-from gateway.chain.model import Block, Header
+from gateway.chain.model import Block
 from gateway.chain.opinions import Held
 from gateway.networks.evm.balances import At, read_table
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
-from gateway.networks.network import Asset
+from gateway.networks.network import Asset, Header
 from watchers.evm.blocks import BlockReader
 from watchers.records import Records
 

@@ -57,7 +57,7 @@ _PAYMENT_TOTALS = """
         FROM came
     ),
     owner AS (
-        SELECT payment_id, store_id, lower(destination) AS cold_wallet
+        SELECT payment_id, store_id, wallet.watched_as AS cold_wallet
         FROM deposit_address JOIN wallet ON wallet.id = wallet_id
         WHERE payment_id = ANY(ARRAY(TABLE due))
     ),
@@ -122,14 +122,14 @@ _MOVES = """
                coalesce(signer.purpose, 'cold') || '_wallet' AS source,
                coalesce(
                    (SELECT min(own.purpose) || '_wallet' FROM signer AS own
-                    WHERE store_id = sending.store_id AND lower(address) = lower(recipient)),
+                    WHERE store_id = sending.store_id AND own.watched_as = recipient),
                    (SELECT 'cold_wallet' FROM wallet
-                    WHERE store_id = sending.store_id AND lower(destination) = lower(recipient)
+                    WHERE store_id = sending.store_id AND wallet.watched_as = recipient
                       AND signer_id IS NOT NULL
                       -- Money sent to a deposit address is a payment, whoever calls it a wallet.
                       AND NOT EXISTS (
                           SELECT FROM deposit_address
-                          WHERE scope = wallet.scope AND match_key = lower(recipient) COLLATE "C"
+                          WHERE scope = wallet.scope AND match_key = wallet.watched_as
                       )
                       -- Ids begin with their time. A payee may have become a wallet afterwards.
                       AND NOT EXISTS (

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.chain import transfers
 from gateway.chain.balances import expected_balances
 from gateway.chain.demand import look_again_at
-from gateway.chain.model import Block, Header
+from gateway.chain.model import Block
 from gateway.chain.tips import hold_block
 from gateway.clearing.sending import funds, signers
 from gateway.clearing.sending.blocks import fresh_tip, our_block
@@ -17,10 +17,9 @@ from gateway.core import clock
 from gateway.core.errors import Invalid
 from gateway.core.money import from_base_units, plain
 from gateway.infra.database import Database, as_json
-from gateway.networks.evm.balances import Unreadable
-from gateway.networks.evm.nodes import EvmNodes
-from gateway.networks.network import Asset, Network
+from gateway.networks.network import Asset, Header, Network
 from gateway.networks.node import NodeError
+from gateway.networks.treasury import Treasury, Unreadable
 
 PAGE = 4000
 
@@ -45,14 +44,14 @@ class _Receipt(Struct):
 
 
 async def named_block(
-    database: Database, network: Network, nodes: EvmNodes | None, height: int | None
+    database: Database, network: Network, treasury: Treasury | None, height: int | None
 ) -> Header | None:
     """By default the newest confirmed one whose state a pruned node still has."""
     if (tip := await fresh_tip(database, network)) is None:
         return None
     wanted = max(tip.confirmed_height, tip.height - funds.STATE_DEPTH) if height is None else height
-    if nodes:
-        await our_block(database, nodes, wanted)
+    if treasury:
+        await our_block(database, treasury, wanted)
     async with database.unit() as unit:
         block = await hold_block(unit, network.name, wanted)
         if block is None and height is not None:
@@ -60,13 +59,13 @@ async def named_block(
         return block or await hold_block(unit, network.name, tip.height)
 
 
-async def audit_balances(database: Database, nodes: EvmNodes, block: Header) -> Report:
-    network, report = nodes.network, Report(block)
+async def audit_balances(database: Database, treasury: Treasury, block: Header) -> Report:
+    network, report = treasury.network, Report(block)
     totals, unread, count, last = Counter[Asset](), Counter[Asset](), 0, ""
     while keys := await _address_page(database, network, last):
         count, last = count + len(keys), keys[-1]
         for asset in network.assets.values():
-            actual = await nodes.readable_balances(asset, keys, block.hash)
+            actual = await treasury.readable_balances(asset, keys, block.hash)
             unread[asset] += len(keys) - len(actual)
             async with database.unit() as unit:
                 expected = await expected_balances(unit, network, asset, keys, block.height)
@@ -85,28 +84,30 @@ async def audit_balances(database: Database, nodes: EvmNodes, block: Header) -> 
     ]
     held = ", ".join(_shown(units, asset) for asset, units in totals.items() if units)
     report.checked.append(f"{count} deposit addresses hold {held or 'nothing'}.")
-    await _audit_own_wallets(database, nodes, report)
+    await _audit_own_wallets(database, treasury, report)
     return report
 
 
-async def _audit_own_wallets(database: Database, nodes: EvmNodes, report: Report) -> None:
-    network, block = nodes.network, report.block
+async def _audit_own_wallets(database: Database, treasury: Treasury, report: Report) -> None:
+    network, block = treasury.network, report.block
     async with database.unit() as unit:
         lines = await funds.lines_on(unit, network)
     for wallets in lines:
         signer, name = wallets[0], f"{wallets[0].purpose} wallet"
-        nonces = {each.id: await nodes.nonce(each.address, block.hash) for each in wallets}
+        serials = {each.id: await treasury.count_sent(each.address, block.hash) for each in wallets}
         async with database.unit() as unit:
-            state, *_ = [await signers.lock_state(unit, each, network.name) for each in nonces]
-            booked = await funds.booked_at(unit, network, signer, block.height, nonces)
-        if signer.purpose == "hot" and nonces[signer.id] > state.known_nonce:
+            state, *_ = [await signers.lock_state(unit, each, network.name) for each in serials]
+            booked = await funds.booked_at(unit, network, signer, block.height, serials)
+        if signer.purpose == "hot" and serials[signer.id] > state.known_serial:
             report.faults.append(f"The {name} {signer.address} has sent unknown transactions.")
         if booked is None:
             report.checked.append(f"The {name} {signer.address} has transactions to be booked.")
             continue
         for asset in network.assets.values():
             try:
-                held = await nodes.balances(asset, [each.address for each in wallets], block.hash)
+                held = await treasury.balances(
+                    asset, [each.address for each in wallets], block.hash
+                )
             except Unreadable:
                 report.faults.append(
                     f"{asset.symbol} does not tell the balance of the {name} {signer.address}."

@@ -7,11 +7,11 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from gateway.chain.model import Block, Header
+from gateway.chain.model import Block
 from gateway.clearing.audit.chains import ReadHeaders, Report
 from gateway.core.money import from_base_units, plain, to_base_units
 from gateway.infra.database import Database, Unit
-from gateway.networks.network import Network
+from gateway.networks.network import Header, Network
 
 # Takes a height, and gives that block with its outputs to these payees.
 ReadOutputs = Callable[[int, Collection[str]], Awaitable[Block]]

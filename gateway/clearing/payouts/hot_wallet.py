@@ -139,7 +139,7 @@ async def resume(
     state = signer and await signers.lock_state(unit, signer.id, network.name)
     if not state or state.frozen != "unknown_transactions":
         raise Conflict("not_frozen", "Payouts there are not waiting for an owner.")
-    state.known_nonce = max(state.known_nonce, state.seen_nonce)
+    state.known_serial = max(state.known_serial, state.seen_serial)
     state.frozen = state.frozen_at = None
     await signers.store_state(unit, state)
     await unit.execute(

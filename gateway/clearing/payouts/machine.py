@@ -41,10 +41,9 @@ from gateway.clearing.sending.ceiling import Withheld
 from gateway.clearing.sending.signers import Signer
 from gateway.clearing.sending.signing import (
     LONGEST_PAUSE,
-    Draft,
+    Prepared,
     ShortOfGas,
     Signing,
-    get_ready_to_sign,
 )
 from gateway.clearing.withdrawals.model import is_leaving
 from gateway.core import clock
@@ -53,9 +52,7 @@ from gateway.core.money import ZERO, plain, to_base_units
 from gateway.infra import alerts
 from gateway.infra.database import Unit
 from gateway.ledger.reading import balance
-from gateway.networks.evm import calls
-from gateway.networks.evm.gas import MAX_TRANSACTION_GAS
-from gateway.networks.evm.nodes import EvmNodes, WouldRevert
+from gateway.networks.treasury import Transfer, Treasury, WouldRevert
 from gateway.payments.refunds import load_refundable
 
 # Its sending wakes it. This is for a wake-up that is lost, and for a deposit that a reorg takes.
@@ -114,7 +111,7 @@ class Paying(Machine):
         except Withheld as why:
             async with self._database.unit() as unit:
                 payout = await load_payout(unit, flow.store_id, flow.id)
-            network = self._signing.nodes[payout.network].network
+            network = self._signing.treasuries[payout.network].network
             return await self._signing.hold_back(flow, network, why, f"/payouts/{flow.id}")
 
     async def _send(self, flow: Flow, heartbeat: Heartbeat) -> Result:
@@ -123,105 +120,105 @@ class Paying(Machine):
             if await sendings.find(unit, payout.sending_id):
                 return _SENT
             signer = await signers.signer_of(unit, flow.store_id, "hot")
-        nodes = self._signing.nodes.get(payout.network)
-        if nodes is None or payout.asset not in nodes.network.assets:
+        treasury = self._signing.treasuries.get(payout.network)
+        if treasury is None or payout.asset not in treasury.network.assets:
             return Wait(60, "Its network or its asset is not in the config.")
         if signer is None or not signer.address or payout.address is None:
             return Wait(1, "It waits for the hot wallet's key.")
-        asset = nodes.network.assets[payout.asset]
+        asset = treasury.network.assets[payout.asset]
         units = to_base_units(payout.amount, asset.decimals)
-        call = calls.transfer(asset, payout.address, units)
+        transfer = Transfer(asset, payout.address, units)
         if payout.paid_by:
-            return await self._adopt(flow, payout, signer, call, nodes)
+            return await self._adopt(flow, payout, signer, transfer, treasury)
         async with self._database.unit() as unit:
             # What the database alone can tell comes first, so that waiting costs no calls.
             known = await signers.state_of(unit, signer.id, payout.network)
             if known and isinstance(
-                wait := await _hindrance(unit, flow, payout.id, known, nodes), Wait
+                wait := await _hindrance(unit, flow, payout.id, known, treasury), Wait
             ):
                 return wait
-            coin = nodes.network.coin.symbol
+            coin = treasury.network.coin.symbol
             booked = await balance(unit, flow.store_id, payout.network, coin, "hot_wallet")
         last = self._shortages.get(flow.id)
         if last and last.booked == booked and clock.now() < last.until:
             return last.wait
-        await self._signing.ceiling.require_room(
-            nodes.network, calls.Transfer(asset, payout.address.lower(), units)
-        )
-        tip = await self._signing.current_tip(nodes)
-        is_still_to_inherit = partial(self._signing.is_still_to_inherit, nodes, signer, tip=tip)
+        await self._signing.ceiling.require_room(treasury.network, transfer)
+        tip = await self._signing.current_tip(treasury)
+        is_still_to_inherit = partial(self._signing.is_still_to_inherit, treasury, signer, tip=tip)
         if await is_still_to_inherit(asset, units):
-            return _wait_for_inheritance(flow, nodes)
-        nonces = (
-            await nodes.nonce(signer.address, tip.hash),
-            await nodes.nonce(signer.address, None),
+            return _wait_for_inheritance(flow, treasury)
+        serials = (
+            await treasury.count_sent(signer.address, tip.hash),
+            await treasury.count_sent(signer.address, None),
         )
         async with self._database.unit() as unit:
             state = await signers.lock_state(unit, signer.id, payout.network)
-            await signers.freeze_if_used_elsewhere(unit, signer, state, nonces, clock.now())
-            if hindrance := await _hindrance(unit, flow, payout.id, state, nodes):
+            await signers.freeze_if_used_elsewhere(unit, signer, state, serials, clock.now())
+            if hindrance := await _hindrance(unit, flow, payout.id, state, treasury):
                 return hindrance
         await heartbeat()
         try:
-            draft = await self._signing.draft_payout(nodes, signer, asset, call, tip, nonces[0])
-            await get_ready_to_sign()
+            prepared = await self._signing.prepare_payout(
+                treasury, signer, transfer, tip, serials[0]
+            )
+            await treasury.get_ready_to_sign()
             async with self._database.unit() as unit:
-                return await self._sign(unit, flow, payout, draft, nodes)
+                return await self._sign(unit, flow, payout, prepared, treasury)
         except WouldRevert as error:
             return Refuse("would_revert", f"The transfer would fail, so nothing was sent. {error}")
         except ShortOfGas as shortage:
-            if await is_still_to_inherit(nodes.network.coin, shortage.needs_units):
-                return _wait_for_inheritance(flow, nodes)
+            if await is_still_to_inherit(treasury.network.coin, shortage.needs_units):
+                return _wait_for_inheritance(flow, treasury)
             async with self._database.unit() as unit:
                 await _alert_once(unit, flow, payout, "gas_low", str(shortage))
-            wait, now = Wait(nodes.network.funds_check_seconds, str(shortage)), clock.now()
+            wait, now = Wait(treasury.network.funds_check_seconds, str(shortage)), clock.now()
             until = now + min(now - flow.changed_at, LONGEST_PAUSE)
             self._shortages = {key: old for key, old in self._shortages.items() if old.until > now}
             self._shortages[flow.id] = _Shortage(booked, until, wait)
             return wait
 
     async def _sign(
-        self, unit: Unit, flow: Flow, payout: Payout, draft: Draft, nodes: EvmNodes
+        self, unit: Unit, flow: Flow, payout: Payout, prepared: Prepared, treasury: Treasury
     ) -> Result:
         """Every condition is checked again here, under the locks that keep it true."""
         (present,) = (await engine.lock(unit, [flow.id])).values()
         if present.version != flow.version or await sendings.find(unit, payout.sending_id):
             return Wait(0)
         await lock_spending(unit, flow.store_id)
-        state = await signers.lock_state(unit, draft.signer.id, payout.network)
-        nonces = draft.nonce, draft.nonce
-        await signers.freeze_if_used_elsewhere(unit, draft.signer, state, nonces, clock.now())
-        if hindrance := await _hindrance(unit, flow, payout.id, state, nodes):
+        state = await signers.lock_state(unit, prepared.signer.id, payout.network)
+        serials = prepared.serial, prepared.serial
+        await signers.freeze_if_used_elsewhere(unit, prepared.signer, state, serials, clock.now())
+        if hindrance := await _hindrance(unit, flow, payout.id, state, treasury):
             return hindrance
         await engine.mark_signed(unit, flow.id)
-        sending = sending_for(payout, nodes.network, clock.now())
-        await self._signing.sign(unit, state, draft, sending)
+        sending = sending_for(payout, treasury.network, clock.now())
+        await self._signing.sign(unit, state, prepared, sending)
         await alerts.clear(unit, f"gas_low:{flow.id}", f"payout_waiting:{flow.id}")
         return _SENT
 
     async def _adopt(
-        self, flow: Flow, payout: Payout, signer: Signer, call: calls.Call, nodes: EvmNodes
+        self, flow: Flow, payout: Payout, signer: Signer, transfer: Transfer, treasury: Treasury
     ) -> Result:
         """Someone says that a lost gateway has paid it, and names the transaction."""
-        found = await nodes.transaction(str(payout.paid_by))
         async with self._database.unit() as unit:
-            earlier = await signers.predecessors_of(unit, signer)
-        # The signing key may have been rotated since.
-        signer = next((s for s in earlier if found and found.is_from(s.address)), signer)
-        nonce = found.nonce_of(signer.address) if found and found.makes(call) else None
-        await get_ready_to_sign()
+            # The signing key may have been rotated since.
+            wallets = {s.address: s for s in (*await signers.predecessors_of(unit, signer), signer)}
+        found = await treasury.find_transfer(str(payout.paid_by), transfer, list(wallets))
+        await treasury.get_ready_to_sign()
         async with self._database.unit() as unit:
             (present,) = (await engine.lock(unit, [flow.id])).values()
             if present.version != flow.version or await sendings.find(unit, payout.sending_id):
                 return Wait(0)
-            state = await signers.lock_state(unit, signer.id, payout.network)
-            if not found or nonce is None or await sendings.has_nonce(unit, state, nonce):
+            if found is None:
                 return _NOT_THAT_ONE
-            sending = sending_for(payout, nodes.network, clock.now())
-            sending.signer_id, sending.nonce, sending.tx_hash = signer.id, nonce, payout.paid_by
-            sending.call, sending.gas = call, min(int(found.gas, 16), MAX_TRANSACTION_GAS)
+            address, serial, paying = found
+            state = await signers.lock_state(unit, wallets[address].id, payout.network)
+            if await sendings.has_serial(unit, state, serial):
+                return _NOT_THAT_ONE
+            sending = sending_for(payout, treasury.network, clock.now())
+            sending.serial, sending.tx_hash = serial, payout.paid_by
             await engine.mark_signed(unit, flow.id)
-            await self._signing.adopt(unit, signer, sending)
+            await self._signing.adopt(unit, wallets[address], sending, paying)
         return _SENT
 
     async def _await_approval(self, flow: Flow, _: Heartbeat) -> Result:
@@ -288,9 +285,9 @@ async def _alert_once(unit: Unit, flow: Flow, payout: Payout, kind: str, reason:
     )
 
 
-def _wait_for_inheritance(flow: Flow, nodes: EvmNodes) -> Wait:
+def _wait_for_inheritance(flow: Flow, treasury: Treasury) -> Wait:
     waited = (clock.now() - flow.changed_at).total_seconds()
-    seconds = min(max(nodes.network.poll_seconds, waited / 4), LOOK_AGAIN_SECONDS)
+    seconds = min(max(treasury.network.poll_seconds, waited / 4), LOOK_AGAIN_SECONDS)
     return Wait(seconds, "It waits for the money to be moved from the earlier hot wallet.")
 
 
@@ -305,14 +302,14 @@ def _patience(flow: Flow, code: str, what: str) -> Wait | Refuse:
 
 
 async def _hindrance(
-    unit: Unit, flow: Flow, payout_id: str, state: signers.SignerState, nodes: EvmNodes
+    unit: Unit, flow: Flow, payout_id: str, state: signers.SignerState, treasury: Treasury
 ) -> Result | None:
     payout = await load_payout(unit, flow.store_id, payout_id)
     if state.frozen:
         reason = "Payouts are frozen until the hot wallet is reconciled with the chain."
-        return Wait(nodes.network.funds_check_seconds, reason)
+        return Wait(treasury.network.funds_check_seconds, reason)
     if await is_leaving(unit, state.signer_id, payout.network, payout.asset):
-        return Wait(nodes.network.poll_seconds, "It waits for a withdrawal from the hot wallet.")
+        return Wait(treasury.network.poll_seconds, "It waits for a withdrawal from the hot wallet.")
     if payout.doubted_at_retry is not None and flow.retries <= payout.doubted_at_retry:
         return _DOUBTED
     if await checks.lacks_authority(unit, payout):

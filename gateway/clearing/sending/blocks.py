@@ -6,12 +6,12 @@ from datetime import timedelta
 
 from gateway.chain import tips
 from gateway.chain.demand import request_poll
-from gateway.chain.model import Header, Tip, is_lagging
+from gateway.chain.model import Tip, is_lagging
 from gateway.core import clock
 from gateway.infra.database import Database
-from gateway.networks.evm.nodes import EvmNodes
-from gateway.networks.network import Network
+from gateway.networks.network import Header, Network
 from gateway.networks.node import NodeError
+from gateway.networks.treasury import Treasury
 
 # Well within the 128 blocks of state that a pruned node keeps, on the fastest chains too.
 FRESH_SECONDS = 10
@@ -35,20 +35,18 @@ async def fresh_tip(database: Database, network: Network) -> Tip | None:
         await asyncio.sleep(0.2)
 
 
-async def our_block(database: Database, nodes: EvmNodes, height: int) -> Header | None:
+async def our_block(database: Database, treasury: Treasury, height: int) -> Header | None:
     """It is kept from now on. None if the height is above our tip, or below all that we keep."""
-    name = nodes.network.name
+    name = treasury.network.name
     async with database.unit() as unit:
         above = await tips.kept_from(unit, name, height)
         if above is None or height < await tips.first_kept_height(unit, name):
             return None
     if above.height == height:
         return above
-    found, again = await nodes.headers([height, above.height])
-    if again.hash != above.hash or int(found.number, 16) != height:
+    header, again = await treasury.headers([height, above.height])
+    if again.hash != above.hash or header.height != height:
         raise NodeError("it is on another branch than ours")
-    time = clock.from_unix_seconds(int(found.timestamp, 16))
-    header = Header(height, found.hash, found.parent_hash, time)
     async with database.unit() as unit:
         await tips.keep_ancestor(unit, name, header, above, clock.now())
     return header

@@ -20,7 +20,7 @@ class UnderWay(Struct):
     units: int | None
     recipient: str | None
     wallet: Purpose
-    nonce: int
+    serial: int
     note: str | None
     # It has been in a block, as far as is known.
     is_mined: bool
@@ -35,7 +35,7 @@ async def under_way(unit: Unit, store_id: str, networks: list[str]) -> list[Unde
         UnderWay,
         """
         SELECT sending.id, network, sending.purpose, payout_id, asset, units, recipient,
-               signer.purpose AS wallet, nonce, note, cancel_asked_at, sending.created_at,
+               signer.purpose AS wallet, serial, note, cancel_asked_at, sending.created_at,
                tx_hash IS NOT NULL OR note IS NOT DISTINCT FROM %(confirming)s AS is_mined,
                sealed_key IS NOT NULL AS has_key
         FROM sending
@@ -43,7 +43,7 @@ async def under_way(unit: Unit, store_id: str, networks: list[str]) -> list[Unde
         JOIN flow ON flow.id = sending.id
         WHERE network = ANY(%(networks)s) AND block_height IS NULL
           AND sending.store_id = %(store_id)s
-        ORDER BY network, signer.id, nonce
+        ORDER BY network, signer.id, serial
         """,
         store_id=store_id,
         networks=networks,

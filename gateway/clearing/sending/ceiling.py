@@ -4,25 +4,19 @@ A transaction is valued by its own bytes, the config's assets and the worker's o
 """
 
 import asyncio
-import hashlib
 import math
 import sqlite3
 from collections.abc import Callable
 from decimal import Decimal
 from typing import TypeVar
 
-import msgspec
-from msgspec import Struct
-
 from gateway.clearing.sending.tally import NoRoom, Pool, Signature, Tally
 from gateway.core import clock
 from gateway.core.money import from_base_units, plain, round_down, round_up, to_base_units
 from gateway.infra.settings import Settings
-from gateway.networks.evm import calls
-from gateway.networks.evm.addresses import parse_address
-from gateway.networks.evm.calls import Call, Fees, Transfer
-from gateway.networks.evm.network import EvmNetwork
+from gateway.networks.families import SWEPT
 from gateway.networks.network import Asset
+from gateway.networks.treasury import Spending, SweptNetwork, Transfer
 from gateway.rates.own_prices import OwnPrices
 
 T = TypeVar("T")
@@ -49,26 +43,11 @@ class Unpriced(Withheld):
     """It passes by itself, or has an alert of its own."""
 
 
-class Spending(Struct, frozen=True, kw_only=True):
-    """All that a signature would let anyone who holds it do."""
-
-    # From the key itself.
-    wallet: str
-    nonce: int
-    call: Call
-    gas: int
-    fees: Fees
-    # As the worker has derived it, if the wallet is an earlier signing key's.
-    successor: str | None = None
-    # A node shows that the wallet has signed this call with this nonce before.
-    is_on_chain: bool = False
-
-
 class Ceiling:
     def __init__(self, settings: Settings, prices: OwnPrices) -> None:
         self._prices = prices
         self._cold_wallets = {
-            parse_address("signing.cold_wallets", each).lower()
+            SWEPT.match_key_of(SWEPT.read_address("signing.cold_wallets", each))
             for each in settings.signing.cold_wallets
         }
         self._ceilings: dict[Pool, int] = {
@@ -77,44 +56,51 @@ class Ceiling:
         }
         self._tally = Tally(settings.data_path / "tally", self._ceilings)
 
-    async def charge(self, network: EvmNetwork, spending: Spending) -> None:
-        """Raises `Withheld`, and then the signature must not leave the process."""
-        call, fees = spending.call, spending.fees
-        fee_units = spending.gas * fees.most + max(fees.rollup_units, 0)
+    async def charge(
+        self,
+        network: SweptNetwork,
+        spending: Spending,
+        successor: str | None = None,
+        is_on_chain: bool = False,
+    ) -> None:
+        """Raises `Withheld`, and then the signature must not leave the process.
+
+        `successor` is as the worker has derived it, if the wallet is an earlier signing key's.
+        `is_on_chain` if a node shows that the wallet has signed this call with this serial before.
+        """
         signature = Signature(
-            slot=f"{network.chain_id} {spending.wallet} {spending.nonce}",
-            call=hashlib.sha256(msgspec.json.encode(call)).hexdigest(),
+            slot=spending.slot,
+            call=spending.digest,
             livemode=network.livemode,
-            value=self._value_spent(network, spending),
-            fee=self.worth(network.coin, fee_units),
+            value=0 if is_on_chain else self._value_spent(spending, successor),
+            fee=self.worth(network.coin, spending.most_fee_units),
         )
         try:
             await self._in_tally(lambda: self._tally.charge(signature, clock.machine_now()))
         except NoRoom as lack:
             raise Withheld(self._explain(lack), lack.pool) from None
 
-    async def require_room(self, network: EvmNetwork, transfer: Transfer) -> None:
+    async def require_room(self, network: SweptNetwork, transfer: Transfer) -> None:
         """An early answer that leaves out the fee, so that waiting costs no calls to a node."""
         value = self._value_of(transfer)
         if value > (left := await self._left(network, "payouts")):
             raise Withheld(self._explain(NoRoom("payouts", value, left)), "payouts")
 
-    async def fee_units_left(self, network: EvmNetwork) -> int:
+    async def fee_units_left(self, network: SweptNetwork) -> int:
         left = from_base_units(await self._left(network, "fees"), DECIMALS)
         return to_base_units(left / self._price(network.coin), network.coin.decimals)
 
-    def _value_spent(self, network: EvmNetwork, spending: Spending) -> int:
-        call = spending.call
-        if spending.is_on_chain or calls.only_uses_gas(call):
+    def _value_spent(self, spending: Spending, successor: str | None) -> int:
+        if spending.only_pays_fee:
             return 0
-        if (transfer := calls.read_transfer(call, network.coin, network.tokens)) is None:
+        if (transfer := spending.transfer) is None:
             raise Withheld("The worker signs only sweeps, and transfers of the config's assets.")
-        if spending.successor and transfer.recipient == spending.successor.lower():
+        if successor and SWEPT.match_key_of(transfer.recipient) == SWEPT.match_key_of(successor):
             return 0
         return self._value_of(transfer)
 
     def _value_of(self, transfer: Transfer) -> int:
-        if transfer.recipient in self._cold_wallets:
+        if SWEPT.match_key_of(transfer.recipient) in self._cold_wallets:
             return 0
         return self.worth(transfer.asset, transfer.units)
 
@@ -128,7 +114,7 @@ class Ceiling:
             return usd
         raise Unpriced(f"The worker has no price for {asset.symbol} to hold against its ceiling.")
 
-    async def _left(self, network: EvmNetwork, pool: Pool) -> int:
+    async def _left(self, network: SweptNetwork, pool: Pool) -> int:
         now = clock.machine_now()
         return await self._in_tally(lambda: self._tally.left(network.livemode, pool, now))
 

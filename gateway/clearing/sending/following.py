@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from msgspec.structs import replace
-
 from gateway.chain.changes import has_reorg_mark
 from gateway.chain.demand import request_poll
 from gateway.chain.model import Tip
@@ -20,17 +18,12 @@ from gateway.clearing.sending.signing import (
     Attempt,
     Signing,
     attempts_of,
-    get_ready_to_sign,
-    highest_price,
 )
 from gateway.core import clock
 from gateway.infra.alerts import raise_once
 from gateway.infra.database import Unit
-from gateway.networks.evm.calls import Call
-from gateway.networks.evm.gas import ROLLUP_FEE_ROOM
-from gateway.networks.evm.nodes import EvmNodes, Receipt, Transaction
-from gateway.networks.json_rpc import RpcFault
 from gateway.networks.node import NodeError
+from gateway.networks.treasury import Deed, Draft, Opaque, Receipt, Treasury
 
 CONFIRMED = "CONFIRMED"
 CONFIRMING = "It waits for confirmations."
@@ -50,52 +43,57 @@ PATIENCE = Policy(
 )
 STUCK_AFTER = timedelta(hours=1)
 LONGEST_WAIT_SECONDS = 300
+_FAULTS: dict[Deed, str | None] = {
+    "the call": None,
+    "nothing": "chain_cancelled",
+    "something else": "chain_nonce_taken",
+}
 
 
 @dataclass(frozen=True)
 class Follower:
     signing: Signing
-    nodes: EvmNodes
+    treasury: Treasury
     flow: Flow
     sending: Sending
     signer: Signer
     attempts: list[Attempt]
-    nonce: int
-    call: Call
+    serial: int
+    call: Opaque
 
     @classmethod
     async def of(cls, signing: Signing, flow: Flow, sending: Sending) -> "Follower":
-        if sending.signer_id is None or sending.nonce is None or sending.call is None:
+        if sending.signer_id is None or sending.serial is None or sending.call is None:
             raise ValueError("the gateway has not signed this")
         async with signing.database.unit() as unit:
             signer = await signers.load_signer(unit, sending.signer_id)
             attempts = await attempts_of(unit, sending.id)
-        nodes = signing.nodes[sending.network]
-        return cls(signing, nodes, flow, sending, signer, attempts, sending.nonce, sending.call)
+        treasury = signing.treasuries[sending.network]
+        return cls(signing, treasury, flow, sending, signer, attempts, sending.serial, sending.call)
 
     async def look(self, heartbeat: Heartbeat) -> Result:
         # Its last known hash may be that of a fee bump which a restore has lost.
         known = {each.hash for each in self.attempts} | {self.sending.tx_hash}
         hashes = [each for each in known if each]
         # Most looks end here, and need no fresh block from the watcher.
-        if receipt := await self.nodes.receipt_of_any(hashes, must_exist=False):
+        if receipt := await self.treasury.receipt_of_any(hashes, must_exist=False):
             return await self._mined(receipt)
-        tip = await self.signing.current_tip(self.nodes)
-        is_nonce_used = await self.nodes.nonce(self.signer.address, tip.hash) > self.nonce
-        receipt = await self.nodes.receipt_of_any(hashes, True) if is_nonce_used else None
+        tip = await self.signing.current_tip(self.treasury)
+        is_serial_used = await self.treasury.count_sent(self.signer.address, tip.hash) > self.serial
+        receipt = await self.treasury.receipt_of_any(hashes, True) if is_serial_used else None
         if receipt:
             return await self._mined(receipt)
         if clock.now() - self.sending.created_at > STUCK_AFTER:
             stuck = f"A {self.sending.purpose} has had no receipt for an hour."
-            if self.signer.sealed_key and not (is_nonce_used or self.sending.tx_hash):
+            if self.signer.sealed_key and not (is_serial_used or self.sending.tx_hash):
                 stuck += " An owner can cancel it under Balances."
             await self._alert(stuck)
-        if is_nonce_used:
-            return await self._find_by_nonce(tip, heartbeat)
+        if is_serial_used:
+            return await self._find_by_serial(tip, heartbeat)
         return await self._send()
 
     def _wait_for_confirmations(self, unit: Unit, receipt: Receipt, tip: Tip | None) -> Wait:
-        network = self.nodes.network
+        network = self.treasury.network
         pause = network.confirming_poll_seconds
         request_poll(unit, network.name, clock.now() - timedelta(seconds=2 * pause))
         blocks = receipt.height - (tip.confirmed_height if tip else 0)
@@ -105,7 +103,7 @@ class Follower:
 
     async def _send(self) -> Result:
         # A wallet whose key is lost can only send again what it has signed.
-        network, can_sign = self.nodes.network, bool(self.signer.sealed_key)
+        network, can_sign = self.treasury.network, bool(self.signer.sealed_key)
         can_cancel = can_sign or any(each.is_cancellation for each in self.attempts)
         is_cancelled = can_cancel and self.sending.cancel_asked_at is not None
         # Once an owner has cancelled it, the gateway never offers the call itself again.
@@ -118,10 +116,10 @@ class Follower:
             if not offered:
                 return waiting
         attempt = offered[-1]
-        refusal = await self.nodes.broadcast(attempt.raw)
+        refusal = await self.treasury.broadcast(attempt.raw)
         if refusal and attempt != offered[0]:
             # The wallet may not cover the higher fee, and the node may have lost the first.
-            await self.nodes.broadcast(offered[0].raw)
+            await self.treasury.broadcast(offered[0].raw)
         reason = f"{'Its cancellation' if is_cancelled else 'It'} waits for a block."
         reason += f" The node says: {refusal}" if refusal else ""
         waited = (clock.now() - attempt.signed_at).total_seconds()
@@ -131,40 +129,38 @@ class Follower:
 
     async def _raised(self, offered: list[Attempt]) -> Attempt | None:
         """The next attempt, if one is due. With none offered, it is the first cancellation."""
-        network, last, now = self.nodes.network, self.attempts[-1], clock.now()
+        network, last, now = self.treasury.network, self.attempts[-1], clock.now()
         if offered and now - last.signed_at < timedelta(seconds=network.bump_after_seconds):
             return None
-        highest = highest_price(network, self.sending.gas or 1)
+        at_most = None
         if offered:
-            first = offered[0]
-            doublings = min((now - first.signed_at) // CEILING_DOUBLES_EVERY, 30)
-            highest = min(first.fees.most * MAX_RAISE[self.sending.purpose] << doublings, highest)
-        else:
-            # It has to outbid one that may be at the highest price already.
-            highest = max(highest, last.fees.least_raised)
-        if (fees := last.fees.raised((await self.nodes.gas_price()).fees, highest)) is None:
+            doublings = min((now - offered[0].signed_at) // CEILING_DOUBLES_EVERY, 30)
+            at_most = offered[0].fees, MAX_RAISE[self.sending.purpose] << doublings
+        is_cancelled = self.sending.cancel_asked_at is not None
+        draft = await self.treasury.outbid(
+            self.signer.address, Draft(self.call, last.fees), at_most, is_cancelled
+        )
+        if draft is None:
             return None
-        cancellation = None
-        if self.sending.cancel_asked_at:
-            cancellation = await self.nodes.cost(self.signer.address, self._doing_nothing)
-            rollup_units = cancellation.rollup_units
-        else:
-            rollup_units = await self.nodes.rollup_units(self.call, self.sending.gas or 0)
-        fees = replace(fees, rollup_units=rollup_units * ROLLUP_FEE_ROOM)
-        await get_ready_to_sign()
+        await self.treasury.get_ready_to_sign()
         async with self.signing.database.unit() as unit:
             return await self.signing.add_attempt(
-                unit, self.signer, self.sending, last.number + 1, fees, cancellation=cancellation
+                unit,
+                self.signer,
+                self.sending,
+                last.number + 1,
+                draft,
+                is_cancellation=is_cancelled,
             )
 
-    async def _mined(self, receipt: Receipt, shown: Transaction | None = None) -> Result:
-        network, database, now = self.nodes.network, self.signing.database, clock.now()
+    async def _mined(self, receipt: Receipt, deed: Deed | None = None) -> Result:
+        network, database, now = self.treasury.network, self.signing.database, clock.now()
         async with database.unit() as unit:
             tip = await load_tip(unit, network.name)
             if tip is None or receipt.height > tip.confirmed_height:
                 return self._wait_for_confirmations(unit, receipt, tip)
-        replaced = await self._replacement(receipt, shown)
-        await our_block(database, self.nodes, receipt.height)
+        replaced = await self._replacement(receipt, deed)
+        await our_block(database, self.treasury, receipt.height)
         async with self.signing.database.unit() as unit:
             block = await hold_block(unit, network.name, receipt.height)
             # Dealing with a reorg sets back all above it, so that has to come first.
@@ -182,8 +178,10 @@ class Follower:
                 block_time=block.time if block else now,
                 fee_units=receipt.fee_units,
             )
-            if not replaced and receipt.succeeded:
-                found.left_units, found.arrived_units = self._moved(receipt)
+            if not replaced and receipt.succeeded and self.sending.units:
+                found.left_units, found.arrived_units = self.treasury.moved(
+                    receipt, self.signer.address, self.call, self.sending.recipient
+                )
             await signers.lock_state(unit, self.signer.id, network.name)
             await sendings.confirm(unit, network, self.sending, found, now)
         fault = replaced or (None if receipt.succeeded else "chain_reverted")
@@ -191,57 +189,30 @@ class Follower:
             fault = "chain_not_transferred"
         return Advance(CONFIRMED, {"tx_hash": found.tx_hash, "fault": fault})
 
-    async def _replacement(self, receipt: Receipt, shown: Transaction | None) -> str | None:
-        """The fault, if what was mined with its nonce is not its own call."""
+    async def _replacement(self, receipt: Receipt, deed: Deed | None) -> str | None:
+        """The fault, if what was mined with its serial is not its own call."""
         for attempt in self.attempts:
             if attempt.hash == receipt.transaction_hash:
                 return "chain_cancelled" if attempt.is_cancellation else None
-        if (shown := shown or await self.nodes.transaction(receipt.transaction_hash)) is None:
-            raise NodeError("it has a receipt for a transaction that it cannot show")
-        if shown.makes(self.call):
-            return None
-        return "chain_cancelled" if shown.makes(self._doing_nothing) else "chain_nonce_taken"
+        wallet, tx_hash = self.signer.address, receipt.transaction_hash
+        return _FAULTS[deed or await self.treasury.deed_of(tx_hash, wallet, self.call)]
 
-    @property
-    def _doing_nothing(self) -> Call:
-        return Call(self.signer.address)
-
-    def _moved(self, receipt: Receipt) -> tuple[int, int]:
-        """Tokens return true, false or nothing, so a payout is judged by their logs."""
-        if not self.sending.units or self.call.value:
-            return self.call.value, self.call.value
-        token, wallet = self.call.to, self.signer.address
-        arrived = receipt.token_units(token, wallet, self.sending.recipient)
-        return receipt.token_units(token, wallet), arrived
-
-    async def _find_by_nonce(self, tip: Tip, heartbeat: Heartbeat) -> Result:
+    async def _find_by_serial(self, tip: Tip, heartbeat: Heartbeat) -> Result:
         """No receipt is known for our hashes. A restore may have lost a fee bump's."""
-        address, block_hash = self.signer.address, await self._block_of_nonce(tip, heartbeat)
-        found = block_hash and await self.nodes.transaction_in(block_hash, address, self.nonce)
-        if not found:
+        address, name = self.signer.address, self.treasury.network.serial_name.capitalize()
+        found = await self.treasury.find_by_serial(
+            address, self.serial, self.call, tip.height, heartbeat
+        )
+        if found is None:
             return StepError(
                 "outcome_unknown",
-                f"Nonce {self.nonce} of {address} is used, by a transaction that the node cannot "
+                f"{name} {self.serial} of {address} is used, by a transaction that the node cannot "
                 "show. It goes on looking; an archive node would find it.",
             )
-        if (receipt := await self.nodes.receipt_of_any([found.hash], must_exist=True)) is None:
+        tx_hash, deed = found
+        if (receipt := await self.treasury.receipt_of_any([tx_hash], must_exist=True)) is None:
             raise NodeError("it has no receipt for a transaction that it has in a block")
-        return await self._mined(receipt, found)
-
-    async def _block_of_nonce(self, tip: Tip, heartbeat: Heartbeat) -> str | None:
-        """Strides back and then bisects. None if the node has forgotten the state that far back."""
-        low, high = max(tip.height - self.nodes.network.keep_blocks, 0), tip.height
-        stride = 1
-        while high - low > 1:
-            await heartbeat()
-            height = max(high - stride, (low + high) // 2)
-            try:
-                is_used = await self.nodes.nonce_at(self.signer.address, height) > self.nonce
-            except RpcFault:
-                return None
-            low, high, stride = (low, height, 2 * stride) if is_used else (height, high, stride)
-        (header,) = await self.nodes.headers([high])
-        return header.hash
+        return await self._mined(receipt, deed)
 
     async def _alert(self, message: str) -> None:
         signer, network, kind = self.signer, self.sending.network, "transaction_stuck"

@@ -23,12 +23,12 @@ from gateway.infra.database import Unit
 from gateway.ledger.model import Account, Posting
 from gateway.ledger.posting import last_entries, restate, standing
 from gateway.ledger.reading import balance
-from gateway.networks.evm.nodes import EvmNodes
 from gateway.networks.network import Network
+from gateway.networks.treasury import Treasury
 
 # Pruned nodes keep the state of about this many blocks, which may not reach a confirmed one.
 STATE_DEPTH = 32
-# At every so many looks, a hot wallet's nonce and the price of gas are read even with no news.
+# At every so many looks, a hot wallet's serial and the usual fee are read even with no news.
 REFRESH_EVERY = 24
 
 
@@ -58,9 +58,9 @@ def _totals(lines: Sequence[Sequence[Signer]], units: Iterable[int | None]) -> l
 class FundsWatch:
     """One call tells whether the wallets have anything that the books lack."""
 
-    def __init__(self, signing: Signing, nodes: EvmNodes) -> None:
+    def __init__(self, signing: Signing, treasury: Treasury) -> None:
         self._signing = signing
-        self._nodes = nodes
+        self._treasury = treasury
         # By signer, when its state was last refreshed.
         self._checked_at: dict[str, datetime] = {}
         # What the last look found can be booked once this block is confirmed.
@@ -70,12 +70,12 @@ class FundsWatch:
         return self._due_height is not None and self._due_height <= (confirmed_height or 0)
 
     async def look(self, is_funded: bool = False) -> None:
-        network, now = self._nodes.network, clock.now()
+        network, now = self._treasury.network, clock.now()
         was_waiting, self._due_height = self._due_height is not None, None
         async with self._signing.database.unit() as unit:
             lines = await lines_on(unit, network)
         wallets = [line[0] for line in lines]
-        table = await self._nodes.latest_balances(_addresses(lines))
+        table = await self._treasury.latest_balances(_addresses(lines))
         by_asset = [_totals(lines, column) for column in zip(*table, strict=True)]
         async with self._signing.database.unit() as unit:
             news = [
@@ -83,14 +83,14 @@ class FundsWatch:
                 for signer, *row in zip(wallets, *by_asset, strict=True)
             ]
         if any(news) or is_funded:
-            tip = await self._signing.current_tip(self._nodes)
-            await _check_funds(self._signing, self._nodes, tip)
+            tip = await self._signing.current_tip(self._treasury)
+            await _check_funds(self._signing, self._treasury, tip)
             # Once only, so that a difference that lasts costs no more than two looks a round.
             self._due_height = None if was_waiting else tip.height
             self._checked_at = dict.fromkeys([signer.id for signer in wallets], now)
 
     async def _has_news(self, unit: Unit, signer: Signer, held: dict[str, int | None]) -> bool:
-        network = self._nodes.network
+        network = self._treasury.network
         surpluses = [
             from_base_units(units, asset.decimals)
             - await balance(unit, signer.store_id, network.name, asset.symbol, account_of(signer))
@@ -115,42 +115,42 @@ async def _has_unconfirmed(unit: Unit, signer: Signer, network: Network) -> bool
     return bool(await unit.execute(sql, n=network.name, id=signer.id))
 
 
-async def _check_funds(signing: Signing, nodes: EvmNodes, tip: Tip) -> None:
-    network = nodes.network
+async def _check_funds(signing: Signing, treasury: Treasury, tip: Tip) -> None:
+    network = treasury.network
     height = (
         tip.confirmed_height if tip.height - tip.confirmed_height <= STATE_DEPTH else tip.height
     )
     async with signing.database.unit() as unit:
         lines = await lines_on(unit, network)
         funded = await _funded_stores(unit, network)
-    if (block := await our_block(signing.database, nodes, height)) is None:
+    if (block := await our_block(signing.database, treasury, height)) is None:
         return
     block_hash = block.hash
     units: dict[str, dict[str, int]] = {line[0].id: {} for line in lines}
     for asset in network.assets.values():
-        found = await nodes.readable_balances(asset, _addresses(lines), block_hash)
+        found = await treasury.readable_balances(asset, _addresses(lines), block_hash)
         totals = _totals(lines, map(found.get, _addresses(lines)))
         for line, held in zip(lines, totals, strict=True):
             if held is not None:
                 units[line[0].id][asset.symbol] = held
     for signer, *earlier in lines:
         if signer.purpose == "hot":
-            await _check_hot_wallet(signing, nodes, signer, earlier, tip, units[signer.id])
+            await _check_hot_wallet(signing, treasury, signer, earlier, tip, units[signer.id])
         elif signer.store_id not in funded and not any(units[signer.id].values()):
             continue
-        nonce = await nodes.nonce(signer.address, block_hash)
-        nonces = {each.id: await nodes.nonce(each.address, block_hash) for each in earlier}
-        latest = Observation(height, block_hash, nonce, units[signer.id], nonces)
+        serial = await treasury.count_sent(signer.address, block_hash)
+        serials = {each.id: await treasury.count_sent(each.address, block_hash) for each in earlier}
+        latest = Observation(height, block_hash, serial, units[signer.id], serials)
         async with signing.database.unit() as unit:
             await _take_in(unit, network, signer, tip, latest)
 
 
 async def booked_at(
-    unit: Unit, network: Network, signer: Signer, height: int, nonces: Mapping[str, int]
+    unit: Unit, network: Network, signer: Signer, height: int, serials: Mapping[str, int]
 ) -> dict[str, Decimal] | None:
     """What the books give the wallet at that block. None while they trail its transactions.
 
-    `nonces` are its own and its predecessors', by id. The caller has locked their states.
+    `serials` are its own and its predecessors', by id. The caller has locked their states.
     """
     others = await unit.rows(
         Sending,
@@ -164,10 +164,10 @@ async def booked_at(
           ) IS DISTINCT FROM 'closed')
         """,
         network=network.name,
-        ids=list(nonces),
+        ids=list(serials),
         height=height,
     )
-    if any((each.nonce or 0) < nonces[each.signer_id or ""] for each in others):
+    if any((each.serial or 0) < serials[each.signer_id or ""] for each in others):
         return None
     await moves.lock_moves(unit, network)
     store_id, account = signer.store_id, account_of(signer)
@@ -191,22 +191,26 @@ async def _funded_stores(unit: Unit, network: Network) -> list[str]:
 
 async def _check_hot_wallet(
     signing: Signing,
-    nodes: EvmNodes,
+    treasury: Treasury,
     signer: Signer,
     earlier: Sequence[Signer],
     tip: Tip,
     held: dict[str, int],
 ) -> None:
-    nonces = await nodes.nonce(signer.address, tip.hash), await nodes.nonce(signer.address, None)
-    usual_fee = await signing.usual_fee_units(nodes, signer, held, (await nodes.gas_price()).fees)
-    sent_by = [(each, await nodes.nonce(each.address, None)) for each in earlier]
+    serials = (
+        await treasury.count_sent(signer.address, tip.hash),
+        await treasury.count_sent(signer.address, None),
+    )
+    assets = [treasury.network.assets[symbol] for symbol, units in held.items() if units]
+    usual_fee = await treasury.usual_fee_units(signer.address, assets)
+    sent_by = [(each, await treasury.count_sent(each.address, None)) for each in earlier]
     async with signing.database.unit() as unit:
         state = await signers.lock_state(unit, signer.id, tip.network)
         # Only after a restore, or whoever has an old key could freeze payouts at will.
         for old, count in sent_by if state.frozen == "restored" else ():
-            if count > (await signers.lock_state(unit, old.id, tip.network)).known_nonce:
+            if count > (await signers.lock_state(unit, old.id, tip.network)).known_serial:
                 await signers.freeze(unit, old, state, clock.now())
-        await signers.freeze_if_used_elsewhere(unit, signer, state, nonces, clock.now())
+        await signers.freeze_if_used_elsewhere(unit, signer, state, serials, clock.now())
         if state.frozen == "restored" and state.frozen_at and tip.synced_after(state.frozen_at):
             state.frozen = state.frozen_at = None
         state.usual_fee_units = usual_fee
@@ -239,11 +243,11 @@ async def _book(
     is_reorging = await has_reorg_mark(unit, network.name)
     if block is None or block.hash != seen.block_hash or is_reorging:
         return
-    for signer_id in sorted(seen.earlier_nonces):
+    for signer_id in sorted(seen.earlier_serials):
         await signers.lock_state(unit, signer_id, network.name)
     await moves.book_moves(unit, network, now)
-    nonces = {signer.id: seen.nonce, **seen.earlier_nonces}
-    if (booked := await booked_at(unit, network, signer, seen.height, nonces)) is None:
+    serials = {signer.id: seen.serial, **seen.earlier_serials}
+    if (booked := await booked_at(unit, network, signer, seen.height, serials)) is None:
         return
     state.funds_booked_to, account, postings = seen.height, account_of(signer), []
     for symbol in booked.keys() & seen.units.keys():
@@ -263,7 +267,7 @@ async def _book(
                     occurred_at=block.time,
                 )
             )
-        # Coin leaves only with a nonce, which has its own check. A token can go by a permit.
+        # Coin leaves only with a serial, which has its own check. A token can go by a permit.
         if change < 0 and asset.contract:
             message = (
                 f"{plain(-change)} {symbol} has left the {signer.purpose} wallet on "

@@ -9,7 +9,6 @@ from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit
 from gateway.infra.key_holders import key_holders
 from gateway.infra.secrets import Vault
-from gateway.networks.evm.calls import address_of_key
 
 
 async def retire_old_wallets(unit: Unit, vault: Vault, now: datetime) -> None:
@@ -67,13 +66,16 @@ async def _add_wallet(
     signer_id = new_id("sgn", now + timedelta(microseconds=not is_retired))
     await unit.execute(
         """
-        INSERT INTO signer (id, store_id, purpose, address, sealed_key, retired_at)
-        VALUES (%(id)s, %(store_id)s, %(purpose)s, %(address)s, %(sealed)s, %(retired_at)s)
+        INSERT INTO signer (id, store_id, purpose, address, watched_as, sealed_key, retired_at)
+        VALUES (
+            %(id)s, %(store_id)s, %(purpose)s, %(address)s, %(watched_as)s, %(sealed)s,
+            %(retired_at)s
+        )
         """,
         id=signer_id,
         store_id=old.store_id,
         purpose=old.purpose,
-        address=address_of_key(key),
+        **signers.addresses_of(key),
         sealed=vault.seal(key, old.seal_owner),
         retired_at=now if is_retired else None,
     )

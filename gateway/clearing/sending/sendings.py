@@ -18,8 +18,9 @@ from gateway.core.money import from_base_units
 from gateway.infra.database import Unit, as_json
 from gateway.ledger.model import Account, Kind, Posting
 from gateway.ledger.posting import last_entries, restate
-from gateway.networks.evm.calls import Call
+from gateway.networks.families import SWEPT
 from gateway.networks.network import Asset, Network
+from gateway.networks.treasury import Opaque
 
 KIND = "transaction"
 # The gateway has signed it, or the merchant's wallet is to.
@@ -46,9 +47,8 @@ class Sending(Struct, kw_only=True):
     # As a watcher would find it in a block.
     recipient: str | None = None
     signer_id: str | None = None
-    nonce: int | None = None
-    call: Call | None = None
-    gas: int | None = None
+    serial: int | None = None
+    call: Opaque | None = None
     output_id: str | None = None
     tx_hash: str | None = None
     block_height: int | None = None
@@ -86,9 +86,11 @@ async def load(unit: Unit, sending_id: str) -> Sending:
     return sending
 
 
-async def has_nonce(unit: Unit, state: SignerState, nonce: int) -> bool:
-    sql = "SELECT FROM sending WHERE (signer_id, network, nonce) = (%(id)s, %(network)s, %(nonce)s)"
-    return bool(await unit.execute(sql, id=state.signer_id, network=state.network, nonce=nonce))
+async def has_serial(unit: Unit, state: SignerState, serial: int) -> bool:
+    sql = (
+        "SELECT FROM sending WHERE (signer_id, network, serial) = (%(id)s, %(network)s, %(serial)s)"
+    )
+    return bool(await unit.execute(sql, id=state.signer_id, network=state.network, serial=serial))
 
 
 async def open_sending(unit: Unit, sending: Sending, livemode: bool) -> None:
@@ -96,7 +98,8 @@ async def open_sending(unit: Unit, sending: Sending, livemode: bool) -> None:
         "INSERT INTO sending SELECT * FROM json_populate_record(NULL::sending, %(sending)s)",
         sending=as_json(sending),
     )
-    context = {key: getattr(sending, key) for key in ("network", "purpose", "payout_id", "nonce")}
+    context = {key: getattr(sending, key) for key in ("network", "purpose", "payout_id")}
+    context[SWEPT.serial_name] = sending.serial
     flow = Flow(
         id=sending.id,
         kind=KIND,
@@ -189,7 +192,7 @@ async def _accounts(unit: Unit, network: Network, sending: Sending) -> tuple[Acc
     if sending.signer_id is None:
         return "cold_wallet", payee
     wallet = ACCOUNTS[(await load_signer(unit, sending.signer_id)).purpose]
-    recipient = sending.store_id, (sending.recipient or "").lower()
+    recipient = sending.store_id, sending.recipient
     for own in await own_wallets(unit, network) if sending.recipient else ():
         if (own.store_id, own.address) == recipient:
             return wallet, ACCOUNTS[own.role]

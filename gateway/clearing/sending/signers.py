@@ -11,7 +11,7 @@ from gateway.core.ids import new_id
 from gateway.infra.alerts import raise_alert
 from gateway.infra.database import Unit, as_json
 from gateway.infra.secrets import Vault
-from gateway.networks.evm.calls import address_of_key
+from gateway.networks.families import SWEPT
 from gateway.networks.network import Network
 
 Purpose = Literal["gas", "hot"]
@@ -39,18 +39,18 @@ class Observation(Struct):
 
     height: int
     block_hash: str
-    nonce: int
+    serial: int
     # With what the wallets that it replaces held.
     units: dict[str, int]
     # Of those wallets, by id.
-    earlier_nonces: dict[str, int] = {}
+    earlier_serials: dict[str, int] = {}
 
 
 class SignerState(Struct):
     signer_id: str
     network: str
-    known_nonce: int
-    seen_nonce: int
+    known_serial: int
+    seen_serial: int
     frozen: Freeze | None
     frozen_at: datetime | None
     usual_fee_units: int
@@ -135,16 +135,17 @@ async def make_missing_keys(unit: Unit, vault: Vault, now: datetime) -> None:
         key = wallet_key(vault, wanted.purpose, wanted.address_secret)
         await unit.execute(
             """
-            INSERT INTO signer AS old (id, store_id, purpose, address, sealed_key)
-            VALUES (%(id)s, %(store_id)s, %(purpose)s, %(address)s, %(sealed)s)
+            INSERT INTO signer AS old (id, store_id, purpose, address, watched_as, sealed_key)
+            VALUES (%(id)s, %(store_id)s, %(purpose)s, %(address)s, %(watched_as)s, %(sealed)s)
             ON CONFLICT (store_id, purpose) WHERE retired_at IS NULL DO UPDATE
-            SET address = excluded.address, sealed_key = excluded.sealed_key
+            SET address = excluded.address, watched_as = excluded.watched_as,
+                sealed_key = excluded.sealed_key
             WHERE old.sealed_key IS NULL
             """,
             id=new_id("sgn", now),
             store_id=wanted.store_id,
             purpose=wanted.purpose,
-            address=address_of_key(key),
+            **addresses_of(key),
             sealed=vault.seal(key, f"{wanted.store_id} {wanted.purpose}"),
         )
 
@@ -152,6 +153,11 @@ async def make_missing_keys(unit: Unit, vault: Vault, now: datetime) -> None:
 def wallet_key(vault: Vault, purpose: Purpose, address_secret: str) -> bytes:
     """Not random, so that a backup from before the wallet leads to the same key again."""
     return vault.derive(f"{purpose} wallet {address_secret}")
+
+
+def addresses_of(key: bytes) -> dict[str, str]:
+    address = SWEPT.address_of_key(key)
+    return {"address": address, "watched_as": SWEPT.match_key_of(address)}
 
 
 def key_of(signer: Signer, vault: Vault) -> bytes:
@@ -174,7 +180,7 @@ async def successor_of(unit: Unit, signer: Signer, vault: Vault) -> str | None:
     secret = await address_secret_of(unit, signer)
     if key_of(signer, vault) not in [wallet_key(each, signer.purpose, secret) for each in earlier]:
         return None
-    return address_of_key(wallet_key(newest, signer.purpose, secret))
+    return SWEPT.address_of_key(wallet_key(newest, signer.purpose, secret))
 
 
 async def check_signing_key(unit: Unit, vault: Vault) -> None:
@@ -226,7 +232,7 @@ async def give_up_lost_wallets(unit: Unit, vault: Vault, now: datetime) -> list[
 
 
 async def lock_state(unit: Unit, signer_id: str, network: str) -> SignerState:
-    """Held by whatever allots the wallet a nonce, or books its money."""
+    """Held by whatever allots the wallet a serial, or books its money."""
     where = {"id": signer_id, "network": network}
     await unit.execute(
         """
@@ -240,9 +246,9 @@ async def lock_state(unit: Unit, signer_id: str, network: str) -> SignerState:
     return state
 
 
-async def first_free_nonce(unit: Unit, state: SignerState, mined: int) -> int:
+async def first_free_serial(unit: Unit, state: SignerState, mined: int) -> int:
     """After the wallet's mined transactions, known or not, and after all that we have signed."""
-    sql = "SELECT max(nonce) + 1 FROM sending WHERE signer_id = %(id)s AND network = %(network)s"
+    sql = "SELECT max(serial) + 1 FROM sending WHERE signer_id = %(id)s AND network = %(network)s"
     (after_ours,) = await unit.column(int, sql, id=state.signer_id, network=state.network)
     return max(after_ours or 0, mined)
 
@@ -261,8 +267,8 @@ async def store_state(unit: Unit, state: SignerState) -> None:
     await unit.execute(
         """
         UPDATE signer_state AS old
-        SET known_nonce = new.known_nonce,
-            seen_nonce = new.seen_nonce,
+        SET known_serial = new.known_serial,
+            seen_serial = new.seen_serial,
             frozen = new.frozen,
             frozen_at = new.frozen_at,
             usual_fee_units = new.usual_fee_units,
@@ -276,13 +282,13 @@ async def store_state(unit: Unit, state: SignerState) -> None:
 
 
 async def freeze_if_used_elsewhere(
-    unit: Unit, signer: Signer, state: SignerState, nonces: tuple[int, int], now: datetime
+    unit: Unit, signer: Signer, state: SignerState, serials: tuple[int, int], now: datetime
 ) -> None:
     """Takes the counts of its mined transactions and of all, read before `state` was locked."""
-    mined, with_waiting = nonces
-    if max(mined, with_waiting) <= state.known_nonce:
+    mined, with_waiting = serials
+    if max(mined, with_waiting) <= state.known_serial:
         return
-    state.seen_nonce = max(state.seen_nonce, mined)
+    state.seen_serial = max(state.seen_serial, mined)
     await freeze(unit, signer, state, now)
 
 

@@ -26,6 +26,8 @@ signer = Table(
     optional("sealed_key", Text),
     # Another has taken its place. With no `sealed_key`, that is because its key was lost.
     optional("retired_at", Moment),
+    # The address, as a watcher finds it.
+    optional("watched_as", Id),
     one_of("purpose", "gas", "hot"),
     Index(
         "signer_in_use",
@@ -42,9 +44,9 @@ signer_state = Table(
     required("signer_id", Id, ForeignKey("signer.id"), primary_key=True),
     required("network", Id, primary_key=True),
     # The wallet's transactions below this are ours, or an owner has been told of them.
-    required("known_nonce", BigInteger, server_default="0"),
-    # The count of its mined transactions, when that was found to be above `known_nonce`.
-    required("seen_nonce", BigInteger, server_default="0"),
+    required("known_serial", BigInteger, server_default="0"),
+    # The count of its mined transactions, when that was found to be above `known_serial`.
+    required("seen_serial", BigInteger, server_default="0"),
     optional("frozen", Text),
     optional("frozen_at", Moment),
     # What a payout would have to set aside for its fee, at the last look.
@@ -69,9 +71,9 @@ sending = Table(
     optional("recipient", Text),
     # Set where the gateway signs it.
     optional("signer_id", Id, ForeignKey("signer.id")),
-    optional("nonce", BigInteger),
+    optional("serial", BigInteger),
+    # In the form of the network's family, like an attempt's fees.
     optional("call", JSON),
-    optional("gas", BigInteger),
     # These two outlast a reorg, so that no other payout takes the output when it is mined again.
     optional("output_id", Id),
     optional("tx_hash", Text),
@@ -84,8 +86,8 @@ sending = Table(
     optional("cancel_asked_at", Moment),
     Index("sending_repeating", "repeats", postgresql_where=text("repeats IS NOT NULL")),
     one_of("purpose", "deployment", "sweep", "refund", "payout", "withdrawal"),
-    CheckConstraint("num_nulls(signer_id, nonce, call, gas) IN (0, 4)", name="signed_or_not"),
-    UniqueConstraint("signer_id", "network", "nonce"),
+    CheckConstraint("num_nulls(signer_id, serial, call) IN (0, 3)", name="signed_or_not"),
+    UniqueConstraint("signer_id", "network", "serial"),
     UniqueConstraint("network", "output_id"),
     Index("sending_by_height", "network", "block_height"),
     Index(
@@ -105,6 +107,6 @@ signed_transaction = Table(
     required("raw", Text),
     required("fees", JSON),
     required("signed_at", Moment),
-    # It takes the nonce, and does nothing.
+    # It takes the serial, and does nothing.
     required("is_cancellation", Boolean, server_default="false"),
 )

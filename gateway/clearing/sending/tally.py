@@ -1,6 +1,6 @@
 """What this host's workers have signed, in a file of their own that the database cannot reach.
 
-Only one transaction with a given nonce can be mined, so a nonce is charged for its dearest one.
+Only one transaction with a given serial can be mined, so a serial is charged for its dearest one.
 """
 
 import sqlite3
@@ -17,7 +17,7 @@ DAY = timedelta(hours=24)
 KEPT = timedelta(days=30)
 LOCK_SECONDS = 10
 
-# "payouts" can reach a stranger. "fees" only pay for gas.
+# "payouts" can reach a stranger. "fees" only pay the network.
 Pool = Literal["payouts", "fees"]
 
 _SCHEMA = """
@@ -38,7 +38,7 @@ _SCHEMA = """
 class Signature(Struct, frozen=True, kw_only=True):
     """Its amounts are in millionths of a dollar."""
 
-    # The chain, the wallet and the nonce.
+    # The chain, the wallet and the serial.
     slot: str
     # A digest of what it does.
     call: str

@@ -48,9 +48,9 @@ class Outflow(Struct):
 
 class Address(Struct):
     scope: str
-    match_key: str
     wallet_id: str
-    destination: str
+    # As a watcher finds it.
+    cold_wallet: str
     store_id: str
     livemode: bool
 
@@ -102,7 +102,8 @@ async def load_money(
                 ),
                 'addresses', ARRAY(
                     SELECT issued FROM (
-                        SELECT wallet.scope, match_key, wallet_id, destination, store_id, livemode
+                        SELECT wallet.scope, wallet_id, wallet.watched_as AS cold_wallet, store_id,
+                               livemode
                         FROM deposit_address
                         JOIN wallet ON wallet.id = wallet_id
                         JOIN store ON store.id = store_id

@@ -175,7 +175,7 @@ class _Place:
 
     def _sweep_postings(self, outflows: list[Outflow]) -> Iterator[Posting]:
         """Only what reached the cold wallet is swept. The token kept the rest."""
-        first, cold = outflows[0], ("", UNSEEN, self._address.destination.lower())
+        first, cold = outflows[0], ("", UNSEEN, self._address.cold_wallet)
         where = f"{self._money.payment_id}:{first.network}:{self._asset}:{first.block_height}"
         arrived = sum(each.units for each in outflows if each.recipient in cold)
         parts: list[tuple[Kind, Account, int]] = [

@@ -7,7 +7,7 @@ from msgspec import Struct
 from gateway.clearing.sending.signing import LONGEST_PAUSE
 from gateway.clearing.sweeps.plan import Delay
 from gateway.infra.database import Unit
-from gateway.networks.evm.network import EvmNetwork
+from gateway.networks.treasury import SweptNetwork
 
 BUSY = Delay("in_progress", "An earlier transaction of the gas wallet waits for a block.")
 GONE = Delay("waiting", "It has left its address. The books follow once that has confirmed.")
@@ -45,7 +45,11 @@ async def pause_of(unit: Unit, wallet_id: str, network: str) -> Pause | None:
 
 
 def next_pause(
-    last: Pause | None, delay: Delay | None, circumstances: str, network: EvmNetwork, now: datetime
+    last: Pause | None,
+    delay: Delay | None,
+    circumstances: str,
+    network: SweptNetwork,
+    now: datetime,
 ) -> Pause | None:
     """As long again as it has waited for the same reason, so each pause is twice the last."""
     if delay is None or delay.code not in _LONGEST_PAUSES:

@@ -7,9 +7,7 @@ from decimal import Decimal
 from msgspec import Struct
 
 from gateway.core.money import ZERO, plain, round_up
-from gateway.networks.evm.calls import MAX_ADDRESSES, MAX_TOKENS, Fees
-from gateway.networks.evm.gas import MAX_BATCH_GAS, Cost
-from gateway.networks.evm.nodes import GasPrice, WouldRevert
+from gateway.networks.treasury import Estimate, SweepLimits, WouldRevert
 
 
 class Candidate(Struct):
@@ -27,26 +25,25 @@ class Candidate(Struct):
 
 class Terms(Struct, frozen=True, kw_only=True):
     coin: str
-    usd_per_wei: Decimal
+    usd_per_unit: Decimal
     threshold_usd: Decimal
     # As a share of the value.
     fee_cap: Decimal
-    price: GasPrice = GasPrice(0, Fees(0, None))
+    limits: SweepLimits
     # What the gas wallet can put up for one transaction.
     spare_units: int = 0
-    max_addresses: int = MAX_ADDRESSES
 
     def allowance(self, each: Candidate) -> Decimal:
         """A request sets the cap aside, but never pays more than it moves."""
         return each.value * (max(self.fee_cap, Decimal(1)) if each.is_requested else self.fee_cap)
 
-    def fee_usd(self, cost: Cost) -> Decimal:
-        return cost.fee_units(self.price.going) * self.usd_per_wei
+    def fee_usd(self, cost: Estimate) -> Decimal:
+        return cost.fee_units * self.usd_per_unit
 
 
 class Batch(Struct):
     candidates: list[Candidate]
-    cost: Cost
+    cost: Estimate
 
 
 class Delay(Struct):
@@ -62,7 +59,7 @@ class Failing(Struct):
 
 
 # Raises `WouldRevert`.
-Estimator = Callable[[Sequence[Candidate]], Awaitable[Cost]]
+Estimator = Callable[[Sequence[Candidate]], Awaitable[Estimate]]
 
 
 def unless_worth_a_sweep(candidates: Sequence[Candidate], terms: Terms) -> Delay | None:
@@ -93,7 +90,10 @@ async def plan_batch(
         return Failing(worthy[0].payment_id, str(error))
 
     async def largest(
-        some: list[Candidate], measure: Callable[[Cost], int], most: int, cost: Cost | None = None
+        some: list[Candidate],
+        measure: Callable[[Estimate], int],
+        most: int,
+        cost: Estimate | None = None,
     ) -> Batch:
         """The first of them, as many as can run together and measure no more than `most`."""
         while len(some) > 1 and (room := most - measure(alone.cost)) > 0:
@@ -107,9 +107,9 @@ async def plan_batch(
             some, cost = some[: 1 + (len(some) - 1) * room // further], None
         return alone
 
-    size = terms.max_addresses
+    size = terms.limits.addresses
     while True:
-        batch = await largest(worthy[:size], lambda cost: cost.estimate, MAX_BATCH_GAS)
+        batch = await largest(worthy[:size], lambda cost: cost.size, terms.limits.size)
         size = len(batch.candidates)
         share = (terms.fee_usd(batch.cost) - terms.fee_usd(alone.cost)) / max(size - 1, 1)
         worthy = worthy[:1] + [each for each in worthy[1:] if terms.allowance(each) >= share]
@@ -122,7 +122,7 @@ async def plan_batch(
         return Delay("fee_too_high", f"Less than {threshold} USD of it is worth its fee.")
     affordable = await largest(
         batch.candidates,
-        lambda cost: cost.needed_units(terms.price.fees),
+        lambda cost: cost.needed_units,
         terms.spare_units,
         batch.cost,
     )
@@ -137,7 +137,7 @@ def _movable(candidates: Sequence[Candidate], terms: Terms) -> list[Candidate]:
         by_token.update(
             {name: int(usd) + 1 for name, usd in each.usd.items() if name != terms.coin}
         )
-    assets = {terms.coin, *(name for name, _ in by_token.most_common(MAX_TOKENS))}
+    assets = {terms.coin, *(name for name, _ in by_token.most_common(terms.limits.tokens))}
     return [
         Candidate(each.payment_id, usd, each.is_requested)
         for each in candidates

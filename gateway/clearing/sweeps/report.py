@@ -7,6 +7,7 @@ from msgspec import Struct
 from gateway.core.errors import Invalid
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
+from gateway.networks.families import SWEPT
 from gateway.networks.network import Network
 from gateway.rates.book import latest_prices
 
@@ -129,8 +130,9 @@ async def gas_wallets(unit: Unit) -> list[GasWallet]:
             WHERE store_id = signer.store_id AND network = confirmed.network
               AND account = 'gas_wallet'
         ) AS booked ON true
-        WHERE purpose = 'gas' AND scope = 'evm' AND signer.retired_at IS NULL
+        WHERE purpose = 'gas' AND scope = %(scope)s AND signer.retired_at IS NULL
         GROUP BY 1, 2, 3
         ORDER BY 1, 3
         """,
+        scope=SWEPT.scope,
     )

@@ -15,19 +15,14 @@ from gateway.clearing.sending.ceiling import Unpriced, Withheld
 from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.sending.signers import Signer
 from gateway.clearing.sending.signing import (
-    MAX_FEE_UNITS,
-    Draft,
+    Prepared,
     ShortOfGas,
     Signing,
-    TooDear,
-    fees_for,
-    get_ready_to_sign,
 )
 from gateway.clearing.settlements.books import wake_settlements
-from gateway.clearing.settlements.facts import lock_money
+from gateway.clearing.settlements.facts import Holding, lock_money
 from gateway.clearing.sweeps import delays
 from gateway.clearing.sweeps.delays import BUSY, Pause
-from gateway.clearing.sweeps.estimates import Held, SweepEstimator
 from gateway.clearing.sweeps.plan import (
     Batch,
     Candidate,
@@ -43,11 +38,9 @@ from gateway.core.money import ZERO, from_base_units
 from gateway.infra import alerts
 from gateway.infra.database import LostRace, Unit, as_json
 from gateway.ledger.reading import balance
-from gateway.networks.evm import calls
-from gateway.networks.evm.addresses import FACTORY
-from gateway.networks.evm.gas import Cost
-from gateway.networks.evm.nodes import EvmNodes, WouldRevert
+from gateway.networks.network import Asset
 from gateway.networks.node import NodeError
+from gateway.networks.treasury import Estimate, Sweepable, Sweeping, TooDear, Treasury, WouldRevert
 from gateway.rates.book import latest_prices
 from gateway.stores.stores import Wallet, load_store
 
@@ -66,22 +59,45 @@ class _Waiting(Struct):
     wallet_id: str
 
 
+class Held(Holding, kw_only=True):
+    address: str
+    derivation: dict[str, str]
+    max_batch: int | None
+    # By the chain, which may have more than the books.
+    units: int = 0
+
+
 @dataclass
 class _Look:
     """What one look at a wallet has read from the chain, for all of its batches."""
 
     signer: Signer
     terms: Terms
-    nonce: int
+    serial: int
     coin_units: int
+    sweeping: Sweeping
+    assets: Mapping[str, Asset]
+    # By payment and asset.
+    held: Mapping[tuple[str, str], Held]
+
+    def holdings(self, candidates: Sequence[Candidate]) -> list[Held]:
+        return [self.held[each.payment_id, asset] for each in candidates for asset in each.usd]
+
+    async def estimate(self, candidates: Sequence[Candidate]) -> Estimate:
+        return await self.sweeping.estimate(
+            [
+                Sweepable(each.address, each.derivation, self.assets[each.asset], each.units)
+                for each in self.holdings(candidates)
+            ]
+        )
 
 
 class Sweeper:
-    def __init__(self, signing: Signing, nodes: EvmNodes) -> None:
+    def __init__(self, signing: Signing, treasury: Treasury) -> None:
         self._signing = signing
         self._database = signing.database
-        self._nodes = nodes
-        self._network = nodes.network
+        self._treasury = treasury
+        self._network = treasury.network
 
     async def sweep(self, only_new: bool) -> None:
         async with self._database.unit() as unit:
@@ -119,8 +135,8 @@ class Sweeper:
             delay = Delay("no_rate" if isinstance(why, Unpriced) else "over_ceiling", str(why))
         except WouldRevert as error:
             delay = _would_revert(str(error))
-        except TooDear:
-            delay = Delay("fee_too_high", "The gas price is above max_gas_price_gwei.")
+        except TooDear as error:
+            delay = Delay("fee_too_high", error.for_merchant)
         except NodeError as error:
             delay = Delay("no_node", f"No node gives a usable answer: {error}")
         except LostRace:
@@ -133,21 +149,21 @@ class Sweeper:
     async def _circumstances(self, unit: Unit, signer: Signer) -> str:
         network = self._network
         gas = await balance(unit, signer.store_id, network.name, network.coin.symbol, "gas_wallet")
-        limits = network.sweep_fee_cap, network.sweep_threshold_usd, network.max_gas_price
+        limits = network.sweep_fee_cap, network.sweep_threshold_usd, network.max_fee_rate
         return " ".join(map(str, (gas, *limits, sorted(network.assets))))
 
     async def _sweep_unless_inheriting(self, signer: Signer, wallet: Wallet) -> Delay | None:
         try:
             return await self._sweep_wallet(signer, wallet)
         except ShortOfGas as shortage:
-            nodes, coin, units = self._nodes, self._network.coin, shortage.needs_units
-            tip = await self._signing.current_tip(nodes)
-            if await self._signing.is_still_to_inherit(nodes, signer, coin, units, tip):
+            treasury, coin, units = self._treasury, self._network.coin, shortage.needs_units
+            tip = await self._signing.current_tip(treasury)
+            if await self._signing.is_still_to_inherit(treasury, signer, coin, units, tip):
                 return BUSY
             raise
 
     async def _sweep_wallet(self, signer: Signer, wallet: Wallet) -> Delay | None:
-        network, nodes, coin = self._network, self._nodes, self._network.coin
+        network, treasury, coin = self._network, self._treasury, self._network.coin
         if not wallet.can_receive_on(network.name) or signer.livemode != network.livemode:
             return Delay(
                 "wallet_unusable", f"The cold wallet is not confirmed for {network.title}."
@@ -161,39 +177,40 @@ class Sweeper:
             return None
         terms = Terms(
             coin=coin.symbol,
-            usd_per_wei=from_base_units(1, coin.decimals) * prices[coin.symbol],
+            usd_per_unit=from_base_units(1, coin.decimals) * prices[coin.symbol],
             threshold_usd=network.sweep_threshold_usd,
             fee_cap=network.sweep_fee_cap,
+            limits=treasury.sweep_limits,
         )
         # Before any call to a node, so that money below the threshold costs none.
         delay = unless_worth_a_sweep(_candidates(held, prices), terms)
         if delay and not any(each.max_batch for each in held):
             return delay
-        tip = await self._signing.current_tip(nodes)
-        nonce = await nodes.nonce(signer.address, tip.hash)
-        if await self._is_busy(signer, nonce):
+        tip = await self._signing.current_tip(treasury)
+        serial = await treasury.count_sent(signer.address, tip.hash)
+        if await self._is_busy(signer, serial):
             return BUSY
         held, unreadable = await self._still_there(held, tip)
         if not held:
             return unreadable or delays.GONE
-        (coin_units,) = await nodes.balances(coin, [signer.address], tip.hash)
-        look = _Look(signer, replace(terms, price=await nodes.gas_price()), nonce, coin_units)
-        if not await nodes.has_code(FACTORY, tip.hash):
-            return await self._deploy(look, _candidates(held, prices))
-        estimator = SweepEstimator(nodes, signer.address, wallet.destination, held)
+        (coin_units,) = await treasury.balances(coin, [signer.address], tip.hash)
+        sweeping = await treasury.sweeping(signer.address, wallet.destination)
+        by_place = {(each.payment_id, each.asset): each for each in held}
+        look = _Look(signer, terms, serial, coin_units, sweeping, network.assets, by_place)
+        if deployment := await sweeping.deployment(tip.hash):
+            return await self._deploy(look, deployment, _candidates(held, prices))
         # Those that have been in a failed sweep go apart from the rest, and after them.
         outcomes = []
-        for max_batch in sorted({each.max_batch for each in held}, key=_size, reverse=True):
+        for max_batch in sorted({each.max_batch for each in held}, key=self._size, reverse=True):
             some = _candidates([each for each in held if each.max_batch == max_batch], prices)
-            outcomes.append(await self._sweep_all(look, some, estimator, max_batch))
+            outcomes.append(await self._sweep_all(look, some, max_batch))
         outcomes.append(unreadable)
         # Any other reason starts a pause, without which each round would ask the node again.
         found = sorted(filter(None, outcomes), key=lambda each: each.code == "below_threshold")
         return next(iter(found), None)
 
-    async def _deploy(self, look: _Look, waiting: list[Candidate]) -> Delay:
+    async def _deploy(self, look: _Look, cost: Estimate, waiting: list[Candidate]) -> Delay:
         """Without the factory, no sweep can even be estimated."""
-        cost = await self._nodes.cost(look.signer.address, calls.deployment())
         cap = look.terms.fee_cap
         terms = replace(look.terms, fee_cap=max(min(cap * DEPLOYMENT_FEE_CAPS, Decimal(1)), cap))
         if delay := unless_within_cap(Batch(waiting, cost), terms, "The fee to deploy the factory"):
@@ -202,16 +219,17 @@ class Sweeper:
         return BUSY
 
     async def _sweep_all(
-        self, look: _Look, left: list[Candidate], estimator: SweepEstimator, max_batch: int | None
+        self, look: _Look, left: list[Candidate], max_batch: int | None
     ) -> Delay | None:
         failures: list[Delay] = []
-        terms = replace(look.terms, max_addresses=_size(max_batch))
+        limits = look.terms.limits._replace(addresses=self._size(max_batch))
+        terms = replace(look.terms, limits=limits)
         if max_batch:
             terms = replace(terms, threshold_usd=ZERO)
         spare = min(look.coin_units, await self._signing.ceiling.fee_units_left(self._network))
         while left and len(failures) < MAX_FAILING:
-            terms = replace(terms, spare_units=min(spare, MAX_FEE_UNITS))
-            plan = await plan_batch(left, terms, estimator)
+            terms = replace(terms, spare_units=min(spare, limits.fee_units))
+            plan = await plan_batch(left, terms, look.estimate)
             if isinstance(plan, Delay):
                 return failures[0] if failures else plan
             if isinstance(plan, Failing):
@@ -219,10 +237,13 @@ class Sweeper:
                 failures.append(_would_revert(plan.reason))
                 left = [each for each in left if each.payment_id != plan.payment_id]
                 continue
-            await self._send(look, plan.cost, estimator.holdings(plan.candidates))
-            spare -= plan.cost.needed_units(terms.price.fees)
+            await self._send(look, plan.cost, look.holdings(plan.candidates))
+            spare -= plan.cost.needed_units
             left = _without(left, plan.candidates)
         return failures[0] if failures else None
+
+    def _size(self, max_batch: int | None) -> int:
+        return max_batch or self._treasury.sweep_limits.addresses
 
     async def _set_apart(self, payment_id: str) -> None:
         async with self._database.unit() as unit:
@@ -242,7 +263,7 @@ class Sweeper:
         return await unit.rows(
             Held,
             """
-            SELECT best.*, address, derivation ->> 'salt' AS salt
+            SELECT best.*, address, derivation
             FROM (
                 SELECT holding.* FROM holding
                 JOIN json_each_text(%(prices)s) AS price ON price.key = asset
@@ -265,7 +286,7 @@ class Sweeper:
         """After a reorg, a waiting sweep may be about to move the very same money."""
         async with self._database.unit() as unit:
             state = await signers.lock_state(unit, signer.id, self._network.name)
-            return await signers.first_free_nonce(unit, state, mined) > mined
+            return await signers.first_free_serial(unit, state, mined) > mined
 
     async def _still_there(self, held: Sequence[Held], tip: Tip) -> tuple[list[Held], Delay | None]:
         """Anyone may sweep, and the books learn of it only when that has confirmed."""
@@ -273,7 +294,7 @@ class Sweeper:
         for symbol in {each.asset for each in held}:
             asset, some = self._network.assets[symbol], [h for h in held if h.asset == symbol]
             addresses = [each.address for each in some]
-            found = await self._nodes.readable_balances(asset, addresses, tip.hash)
+            found = await self._treasury.readable_balances(asset, addresses, tip.hash)
             for each in some:
                 if (units := found.get(each.address)) is None:
                     unreadable = _would_revert(f"{symbol} does not tell its balances.")
@@ -283,21 +304,20 @@ class Sweeper:
                 there += [each] if units else []
         return there, unreadable
 
-    async def _send(self, look: _Look, cost: Cost, batch: Sequence[Held]) -> None:
-        fees = fees_for(self._network, cost, look.terms.price)
-        draft = Draft(look.signer, cost, fees, look.nonce, look.coin_units)
-        await get_ready_to_sign()
+    async def _send(self, look: _Look, cost: Estimate, batch: Sequence[Held]) -> None:
+        prepared = Prepared(look.signer, cost.draft(), look.serial, look.coin_units)
+        await self._treasury.get_ready_to_sign()
         async with self._database.unit() as unit:
-            await self._sign(unit, draft, batch)
+            await self._sign(unit, prepared, batch)
 
-    async def _sign(self, unit: Unit, draft: Draft, batch: Sequence[Held]) -> None:
-        signer, network = draft.signer, self._network.name
+    async def _sign(self, unit: Unit, prepared: Prepared, batch: Sequence[Held]) -> None:
+        signer, network = prepared.signer, self._network.name
         payment_ids = {each.payment_id for each in batch}
         await lock_money(unit, payment_ids)
         state = await signers.lock_state(unit, signer.id, network)
-        nonce = await signers.first_free_nonce(unit, state, draft.nonce)
+        serial = await signers.first_free_serial(unit, state, prepared.serial)
         sending = Sending(
-            id=sendings.id_for(f"{signer.id}:{network}:{nonce}"),
+            id=sendings.id_for(f"{signer.id}:{network}:{serial}"),
             store_id=signer.store_id,
             network=network,
             purpose="sweep" if batch else "deployment",
@@ -317,9 +337,9 @@ class Sweeper:
             id=sending.id,
             batch=as_json(batch),
         )
-        if taken < len(batch) or (not batch and nonce > draft.nonce):
+        if taken < len(batch) or (not batch and serial > prepared.serial):
             raise LostRace("another worker is sweeping")
-        await self._signing.sign(unit, state, draft, sending)
+        await self._signing.sign(unit, state, prepared, sending)
         await wake_settlements(unit, payment_ids)
 
     async def _set_new(self, unit: Unit, wallet: Wallet, is_new: bool) -> int:
@@ -376,10 +396,6 @@ class Sweeper:
 
 def _would_revert(reason: str) -> Delay:
     return Delay("would_revert", f"The sweep would fail: {reason}")
-
-
-def _size(max_batch: int | None) -> int:
-    return max_batch or calls.MAX_ADDRESSES
 
 
 def _without(candidates: Sequence[Candidate], swept: Sequence[Candidate]) -> list[Candidate]:

@@ -9,19 +9,18 @@ from gateway.chain.model import Tip
 from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.settlements.books import update_books, wake_settlements
-from gateway.clearing.sweeps.estimates import transfer_gas
 from gateway.core import clock
 from gateway.infra.database import Unit, as_json
 from gateway.networks.catalog import Catalog
-from gateway.networks.evm.calls import token_gas_of
 from gateway.networks.network import Asset, Network
+from gateway.networks.treasury import Sweepable
 
 
 class _Swept(Struct):
     payment_id: str
     asset: str
     match_key: str
-    cold_wallet: str
+    derivation: dict[str, str]
 
 
 async def judge_sweep(
@@ -29,6 +28,7 @@ async def judge_sweep(
 ) -> None:
     """What failed for a reason that another sweep may not have goes again, in half the company."""
     network, database = catalog[sweep.network], signing.database
+    treasury = signing.treasuries[sweep.network]
     if sweep.block_height is None:
         return  # A reorg has just taken it, and its flow is being set back.
     async with database.unit() as unit:
@@ -43,7 +43,8 @@ async def judge_sweep(
         asset, some = network.assets[symbol], [each for each in left if each.asset == symbol]
         if asset.contract:
             for each, units in await _not_moved(signing, sweep, sweep.block_height, asset, some):
-                is_starved = await _lacked_gas(signing, sweep, asset, each, units)
+                stayed = Sweepable(each.match_key, each.derivation, asset, units)
+                is_starved = sweep.call and await treasury.was_starved(sweep.call, stayed)
                 (failed if is_starved else stuck).append(each)
     async with database.unit() as unit:
         await update_books(unit, catalog, payment_ids, clock.now())
@@ -75,7 +76,7 @@ async def _still_held(unit: Unit, network: Network, sweep: Sending) -> list[_Swe
     return await unit.rows(
         _Swept,
         """
-        SELECT payment_id, asset, match_key, derivation ->> 'cold_wallet' AS cold_wallet
+        SELECT payment_id, asset, match_key, derivation
         FROM holding JOIN deposit_address USING (payment_id)
         WHERE sweep_id = %(id)s AND scope = %(scope)s
         """,
@@ -88,24 +89,15 @@ async def _not_moved(
     signing: Signing, sweep: Sending, height: int, asset: Asset, held: Sequence[_Swept]
 ) -> list[tuple[_Swept, int]]:
     """Those that had the token before the sweep's block, and of which none left in it."""
-    nodes, keys = signing.nodes[sweep.network], [each.match_key for each in held]
-    tip: Tip = await signing.current_tip(nodes)
-    actual = await nodes.readable_balances(asset, keys, tip.hash)
+    treasury, keys = signing.treasuries[sweep.network], [each.match_key for each in held]
+    tip: Tip = await signing.current_tip(treasury)
+    actual = await treasury.readable_balances(asset, keys, tip.hash)
     async with signing.database.unit() as unit:
         # Some tokens take a fee that they do not log.
-        moved = await record_unlogged_outflows(unit, nodes.network, tip, asset, height, actual)
-        before = await expected_balances(unit, nodes.network, asset, list(actual), height - 1)
+        moved = await record_unlogged_outflows(unit, treasury.network, tip, asset, height, actual)
+        before = await expected_balances(unit, treasury.network, asset, list(actual), height - 1)
     return [
         (each, actual[each.match_key])
         for each in held
         if each.match_key in before and each.match_key not in moved
     ]
-
-
-async def _lacked_gas(
-    signing: Signing, sweep: Sending, asset: Asset, held: _Swept, units: int
-) -> bool:
-    """A token can need more for one address than for another, or than it did a block before."""
-    nodes = signing.nodes[sweep.network]
-    needed = await transfer_gas(nodes, asset, held.match_key, held.cold_wallet, units)
-    return bool(needed and sweep.call and needed > token_gas_of(sweep.call))

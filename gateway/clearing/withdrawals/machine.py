@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from msgspec.structs import replace
-
 from gateway.clearing.engine import flows as engine
 from gateway.clearing.engine.model import (
     FINAL,
@@ -25,11 +23,9 @@ from gateway.clearing.sending.funds import account_of
 from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.sending.signers import Signer
 from gateway.clearing.sending.signing import (
-    Draft,
+    Prepared,
     ShortOfGas,
     Signing,
-    fees_for,
-    get_ready_to_sign,
 )
 from gateway.clearing.withdrawals import model
 from gateway.clearing.withdrawals.asking import cold_wallet_on
@@ -39,11 +35,7 @@ from gateway.core.money import from_base_units, plain, to_base_units
 from gateway.infra import alerts
 from gateway.infra.database import Unit
 from gateway.ledger.reading import balance
-from gateway.networks.evm import calls
-from gateway.networks.evm.calls import Fees
-from gateway.networks.evm.gas import PLAIN_TRANSFER_GAS, Cost
-from gateway.networks.evm.network import EvmNetwork
-from gateway.networks.evm.nodes import EvmNodes, WouldRevert
+from gateway.networks.treasury import SweptNetwork, Transfer, Treasury, WouldRevert
 from gateway.stores.stores import load_store
 
 _SIGNED = Advance(SUCCESS)
@@ -88,10 +80,10 @@ class Withdrawing(Machine):
             if asked is None or await sendings.find(unit, asked.sending_id):
                 return _SIGNED
             signer = await signers.load_signer(unit, asked.signer_id)
-            nodes = self._signing.nodes.get(asked.network)
-            if nodes is None or asked.asset not in nodes.network.assets:
+            treasury = self._signing.treasuries.get(asked.network)
+            if treasury is None or asked.asset not in treasury.network.assets:
                 return Wait(60, "Its network or its asset is not in the config.")
-            if hindrance := await _hindrance(unit, asked, signer, nodes.network):
+            if hindrance := await _hindrance(unit, asked, signer, treasury.network):
                 return hindrance
             recipient = asked.recipient or await signers.successor_of(
                 unit, signer, self._signing.vault
@@ -99,28 +91,26 @@ class Withdrawing(Machine):
         if recipient is None:
             return _NO_SUCCESSOR
         try:
-            await self._require_room(asked, signer, nodes.network)
-            return await self._draft_and_sign(flow, asked, signer, recipient, nodes, heartbeat)
+            await self._require_room(asked, signer, treasury.network)
+            return await self._draft_and_sign(flow, asked, signer, recipient, treasury, heartbeat)
         except WouldRevert as error:
             return Refuse("would_revert", f"The transfer would fail, so nothing was sent. {error}")
         except ShortOfGas as shortage:
             await self._tell_of(shortage, flow, asked)
-            return Wait(nodes.network.funds_check_seconds, str(shortage))
+            return Wait(treasury.network.funds_check_seconds, str(shortage))
         except Withheld as why:
             if why.pool == "payouts":
                 why = Withheld(f"{why} {_LIST_IT.format(recipient)}")
-            return await self._signing.hold_back(flow, nodes.network, why, "/balances")
+            return await self._signing.hold_back(flow, treasury.network, why, "/balances")
 
-    async def _require_room(self, asked: Withdrawal, signer: Signer, network: EvmNetwork) -> None:
+    async def _require_room(self, asked: Withdrawal, signer: Signer, network: SweptNetwork) -> None:
         if asked.recipient is None:
             return
         asset, account = network.assets[asked.asset], account_of(signer)
         async with self._database.unit() as unit:
             booked = await balance(unit, asked.store_id, network.name, asset.symbol, account)
         units = asked.units or max(to_base_units(booked, asset.decimals), 0)
-        await self._signing.ceiling.require_room(
-            network, calls.Transfer(asset, asked.recipient.lower(), units)
-        )
+        await self._signing.ceiling.require_room(network, Transfer(asset, asked.recipient, units))
 
     async def _draft_and_sign(
         self,
@@ -128,19 +118,19 @@ class Withdrawing(Machine):
         asked: Withdrawal,
         signer: Signer,
         recipient: str,
-        nodes: EvmNodes,
+        treasury: Treasury,
         heartbeat: Heartbeat,
     ) -> Result:
-        network, asset = nodes.network, nodes.network.assets[asked.asset]
-        tip = await self._signing.current_tip(nodes)
-        nonce = await nodes.nonce(signer.address, tip.hash)
+        network, asset = treasury.network, treasury.network.assets[asked.asset]
+        tip = await self._signing.current_tip(treasury)
+        serial = await treasury.count_sent(signer.address, tip.hash)
         async with self._database.unit() as unit:
             state = await signers.lock_state(unit, signer.id, network.name)
-            if await signers.first_free_nonce(unit, state, nonce) > nonce:
+            if await signers.first_free_serial(unit, state, serial) > serial:
                 return _wait_for_earlier(flow, network)
-        (coin_units,) = (held,) = await nodes.balances(network.coin, [signer.address], tip.hash)
+        (coin_units,) = (held,) = await treasury.balances(network.coin, [signer.address], tip.hash)
         if asset.contract:
-            (held,) = await nodes.balances(asset, [signer.address], tip.hash)
+            (held,) = await treasury.balances(asset, [signer.address], tip.hash)
         if asked.seen_units not in (None, held):
             # The watcher may be a block behind. What was not judged here must be tried again.
             await self._database.run(lambda unit: model.note_seen(unit, asked.id, held))
@@ -151,18 +141,13 @@ class Withdrawing(Machine):
             return Refuse("insufficient_balance", f"The wallet holds only {has}.")
         await heartbeat()
         takes_all_coin = not asset.contract and asked.units is None
-        trial = calls.transfer(asset, recipient, 1 if takes_all_coin else units)
-        cost = await nodes.cost(signer.address, trial)
-        price = await nodes.gas_price()
-        fees = fees_for(network, cost, price)
-        if takes_all_coin:
-            cost, fees = _leaving_nothing(cost, fees, held)
-            units = cost.call.value
+        sent, units, fee_units = await treasury.draft_withdrawal(
+            signer.address, Transfer(asset, recipient, units), is_less_fee=takes_all_coin
+        )
         worth = self._signing.ceiling.worth
         if units <= 0 or (
             # Anyone can send dust to a retired wallet.
-            asked.recipient is None
-            and worth(asset, units) <= worth(network.coin, cost.fee_units(price.going))
+            asked.recipient is None and worth(asset, units) <= worth(network.coin, fee_units)
         ):
             return _NOT_WORTH_IT
         sending = Sending(
@@ -172,29 +157,31 @@ class Withdrawing(Machine):
             purpose="withdrawal",
             asset=asset.symbol,
             units=units,
-            recipient=recipient.lower(),
+            recipient=network.match_key_of(recipient),
             created_at=clock.now(),
         )
-        await get_ready_to_sign()
+        await treasury.get_ready_to_sign()
         async with self._database.unit() as unit:
-            draft = Draft(signer, cost, fees, nonce, coin_units)
-            return await self._sign(unit, flow, draft, sending, network)
+            prepared = Prepared(signer, sent, serial, coin_units)
+            return await self._sign(unit, flow, prepared, sending, network)
 
     async def _sign(
-        self, unit: Unit, flow: Flow, draft: Draft, sending: Sending, network: EvmNetwork
+        self, unit: Unit, flow: Flow, prepared: Prepared, sending: Sending, network: SweptNetwork
     ) -> Result:
         (present,) = (await engine.lock(unit, [flow.id])).values()
         if present.version != flow.version or await sendings.find(unit, sending.id):
             return Wait(0)
-        signer, nonce = draft.signer, draft.nonce
+        signer, serial = prepared.signer, prepared.serial
         state = await signers.lock_state(unit, signer.id, network.name)
-        if await signers.first_free_nonce(unit, state, nonce) > nonce:
+        if await signers.first_free_serial(unit, state, serial) > serial:
             return _wait_for_earlier(flow, network)
         if signer.purpose == "hot" and not signer.is_retired:
-            # A freeze does not stop it, but the nonce that it takes must not hide the cause of one.
-            await signers.freeze_if_used_elsewhere(unit, signer, state, (nonce, nonce), clock.now())
+            # A freeze does not stop it, but its serial must not hide the cause of one.
+            await signers.freeze_if_used_elsewhere(
+                unit, signer, state, (serial, serial), clock.now()
+            )
         await engine.mark_signed(unit, flow.id)
-        await self._signing.sign(unit, state, draft, sending)
+        await self._signing.sign(unit, state, prepared, sending)
         return _SIGNED
 
     async def _tell_of(self, shortage: ShortOfGas, flow: Flow, asked: Withdrawal) -> None:
@@ -213,7 +200,7 @@ class Withdrawing(Machine):
 
 
 async def _hindrance(
-    unit: Unit, asked: Withdrawal, signer: Signer, network: EvmNetwork
+    unit: Unit, asked: Withdrawal, signer: Signer, network: SweptNetwork
 ) -> Result | None:
     """What the database alone can tell."""
     if not signer.sealed_key:
@@ -234,17 +221,8 @@ async def _hindrance(
     return None
 
 
-def _wait_for_earlier(flow: Flow, network: EvmNetwork) -> Wait:
+def _wait_for_earlier(flow: Flow, network: SweptNetwork) -> Wait:
     """Ever less often, as each look costs calls."""
     waited = (clock.now() - flow.created_at).total_seconds()
     seconds = min(max(network.poll_seconds, waited / 4), LONGEST_WAIT_SECONDS)
     return Wait(seconds, "An earlier transaction of the wallet waits for a block.")
-
-
-def _leaving_nothing(cost: Cost, fees: Fees, held: int) -> tuple[Cost, Fees]:
-    """What is set aside for a fee and not used stays behind, too little ever to be moved."""
-    if cost.estimate == PLAIN_TRANSFER_GAS:
-        cost = replace(cost, has_margin=False)
-        fees = fees if fees.tip is None else replace(fees, tip=fees.most)
-    fee_units = cost.needed_units(fees) - cost.call.value
-    return replace(cost, call=replace(cost.call, value=held - fee_units)), fees

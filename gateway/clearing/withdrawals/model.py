@@ -100,7 +100,7 @@ async def is_leaving(unit: Unit, signer_id: str, network: str, asset: str) -> bo
             SELECT FROM sending
             WHERE network = %(network)s AND block_height IS NULL
               AND signer_id = %(id)s AND purpose = 'withdrawal' AND asset = %(asset)s
-              -- Its nonce is used, and it may never be found. That must not stop payouts for good.
+              -- Its serial is used, and it may never be found. That must not stop payouts for good.
               AND NOT EXISTS (
                   SELECT FROM failure WHERE flow_id = sending.id AND error = 'outcome_unknown'
               )

@@ -7,19 +7,19 @@ from gateway.clearing.sending.signers import Signer
 from gateway.clearing.withdrawals.model import Order, is_leaving, open_withdrawal
 from gateway.core import clock
 from gateway.infra.database import Database, Unit
-from gateway.networks.evm.nodes import EvmNodes
+from gateway.networks.treasury import Treasury
 
 # For a balance that could not be moved, and has not changed.
 RETRY_AFTER = timedelta(days=1)
 
 
-async def empty_retired_wallets(database: Database, nodes: EvmNodes) -> None:
-    network = nodes.network
+async def empty_retired_wallets(database: Database, treasury: Treasury) -> None:
+    network = treasury.network
     async with database.unit() as unit:
         retired = await signers.signers_on(unit, network, retired=True)
     if not retired:
         return
-    table = await nodes.latest_balances([signer.address for signer in retired])
+    table = await treasury.latest_balances([signer.address for signer in retired])
     for signer, row in zip(retired, table, strict=True):
         # In one commit, so that the coin's withdrawal knows of the tokens' and lets them go first.
         async with database.unit() as unit:

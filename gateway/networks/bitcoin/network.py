@@ -1,9 +1,10 @@
 """A network of the Bitcoin family: its settings, addresses and payment URIs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any
+from types import MappingProxyType
+from typing import Annotated, Any, Self
 
 from msgspec import Meta
 
@@ -74,6 +75,10 @@ class BitcoinSettings(NetworkSettings, frozen=True, kw_only=True):
 
 class BitcoinNetwork(Network):
     family = "bitcoin"
+    sources = "watchers.bitcoin.sources"
+    presets = BITCOIN_PRESETS
+    public_nodes = MappingProxyType({"rpc_url": {}, "esplora_url": PUBLIC_ESPLORA_URLS})
+    wallet_name = "xpub, descriptor or export file"
     needs_gapless_addresses = True
     needs_wallet_check = False
     has_steady_clock = False
@@ -98,12 +103,36 @@ class BitcoinNetwork(Network):
         self._count_nodes([*self.rpc_urls, *self.esplora_urls])
 
     @classmethod
-    def from_section(cls, name: str, section: Mapping[str, Any]) -> "BitcoinNetwork":
+    def from_section(cls, name: str, section: Mapping[str, Any]) -> Self:
         if section.get("esplora_url"):
             section = {"lag_after_seconds": ESPLORA_LAG_SECONDS, **section}
         return cls(name, convert(section, BitcoinSettings, f"networks.{name}", from_text=True))
 
+    @staticmethod
+    def ask_for_nodes(
+        ask_for_urls: Callable[[str], str | list[str]], ask: Callable[[str], str]
+    ) -> dict[str, Any]:
+        urls = ask_for_urls("RPC URLs of Core (not shown; Enter for Esplora instead)")
+        if not urls:
+            urls = ask_for_urls("Esplora URLs (not shown; Enter to go back)")
+            return {"esplora_url": urls} if urls else {}
+        nodes = {"rpc_url": urls}
+        each_url = [urls] if isinstance(urls, str) else urls
+        lacks_login = any("://" in url and "@" not in url for url in each_url)
+        if lacks_login and (cookie := ask("The node's .cookie file (Enter if it needs none)")):
+            nodes["cookie_file"] = str(Path(cookie).expanduser().absolute())
+        return nodes
+
+    @staticmethod
+    def respell(word: str) -> Sequence[str]:
+        return [word.lower()]
+
     # embit is imported on first use: the worker and the watchers never need it.
+
+    def script_types(self) -> Collection[str]:
+        from gateway.networks.bitcoin.keys import SCRIPT_TYPES
+
+        return SCRIPT_TYPES
 
     def read_wallet(self, text: str, script_type: str | None = None) -> str:
         from gateway.networks.bitcoin.wallet_text import read_wallet_text

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from gateway.networks.evm.addresses import shipped_code
 from gateway.networks.evm.fields import Hex
 from gateway.networks.json_rpc import RpcClient, RpcFault
-from gateway.networks.node import NodeError
+from gateway.networks.treasury import Unreadable
 
 # Under Glamsterdam that takes 5 million gas, or 20 if none is zero. A refused call is halved.
 BALANCES_PER_CALL = 1500
@@ -21,10 +21,6 @@ At = Mapping[str, str] | str
 # A balance is None where the token gives none, which must not pass for an empty one.
 Table = list[list[int | None]]
 Tokens = Sequence[str | None]
-
-
-class Unreadable(NodeError):
-    """A token's `balanceOf` fails, as when its issuer has broken or retired it."""
 
 
 def holders_per_call(tokens: int) -> int:

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from gateway.networks.evm import addresses
 from gateway.networks.network import Asset
+from gateway.networks.treasury import Signed, Transfer
 
 # Python's default.
 _RECURSION_LIMIT = 1000
@@ -63,19 +64,6 @@ class Fees(Struct, frozen=True):
         if self.tip is None:
             return Fees(most, None)
         return Fees(most, min(max(self.tip * 9 // 8 + 1, going.tip or 0), most))
-
-
-class Signed(Struct, frozen=True):
-    hash: str
-    raw: str
-    fees: Fees
-
-
-class Transfer(Struct, frozen=True):
-    asset: Asset
-    # In lower case.
-    recipient: str
-    units: int
 
 
 def load_libraries() -> None:
@@ -158,7 +146,7 @@ def sign(key: bytes, chain_id: int, nonce: int, call: Call, gas: int, fees: Fees
     else:
         transaction |= {"maxFeePerGas": fees.most, "maxPriorityFeePerGas": fees.tip}
     signed = Account.sign_transaction(transaction, key)
-    return Signed(signed.hash.to_0x_hex(), signed.raw_transaction.to_0x_hex(), fees)
+    return Signed(signed.hash.to_0x_hex(), signed.raw_transaction.to_0x_hex())
 
 
 def _call_data(name: str, types: Sequence[str], values: Sequence[object]) -> str:

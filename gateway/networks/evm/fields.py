@@ -4,6 +4,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from gateway.core import clock
+from gateway.networks.network import Header
+
 # A "$" would let a line break through, which shifts every digit of what is read from the end.
 HASH_PATTERN = r"^0x[0-9a-f]{64}\Z"
 
@@ -20,3 +23,7 @@ class HeaderFields(Struct, rename="camel", gc=False):
     hash: Hash
     parent_hash: Hash
     timestamp: Timestamp
+
+    def header(self) -> Header:
+        time = clock.from_unix_seconds(int(self.timestamp, 16))
+        return Header(int(self.number, 16), self.hash, self.parent_hash, time)

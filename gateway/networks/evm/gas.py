@@ -17,6 +17,8 @@ MAX_BATCH_GAS = MAX_TRANSACTION_GAS // 2
 MAX_TOKEN_GAS = 5_000_000
 # No transaction can put a limit on a rollup's fee, and it may rise before the block.
 ROLLUP_FEE_ROOM = 2
+# By default geth and its forks pass on no transaction that could cost more than one coin.
+MAX_FEE_UNITS = 10**18
 
 
 class Cost(Struct, frozen=True):

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from types import MappingProxyType
+from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, field
 
@@ -13,13 +14,14 @@ from gateway.core.errors import Invalid
 from gateway.core.money import to_base_units
 from gateway.core.url_logins import check_own_url
 from gateway.core.validation import convert
+from gateway.infra.outbound import HttpClient
 from gateway.infra.settings import Days, Seconds, Section
-from gateway.networks.evm import addresses
+from gateway.networks.evm import address_list, addresses, calls
+from gateway.networks.evm.presets import EVM_PRESETS, PUBLIC_RPC_URLS
 from gateway.networks.network import (
     Asset,
     Confirmations,
     Derived,
-    Network,
     NetworkSettings,
     Payee,
     Urls,
@@ -28,6 +30,7 @@ from gateway.networks.network import (
     find_hash,
     url_list,
 )
+from gateway.networks.treasury import SweptNetwork, Treasury
 
 COIN_DECIMALS = 18
 GWEI_DECIMALS = 9
@@ -61,13 +64,20 @@ class EvmSettings(NetworkSettings, frozen=True, kw_only=True):
     tokens: dict[str, Any] = field(default_factory=dict)
 
 
-class EvmNetwork(Network):
+class EvmNetwork(SweptNetwork):
     family = "evm"
+    sources = "watchers.evm.source"
+    presets = EVM_PRESETS
+    public_nodes = MappingProxyType({"rpc_url": PUBLIC_RPC_URLS})
     scope = "evm"
     needs_gapless_addresses = False
     needs_wallet_check = True
     has_steady_clock = True
-    is_swept = True
+    serial_name = "nonce"
+    address_list_header = address_list.HEADER
+    address_list_rows = staticmethod(address_list.rows)
+    address_of_key = staticmethod(calls.address_of_key)
+    read_address = staticmethod(addresses.parse_address)
 
     def __init__(self, name: str, settings: EvmSettings) -> None:
         super().__init__(name, settings)
@@ -85,7 +95,7 @@ class EvmNetwork(Network):
                 raise Invalid(f"{where}.{key}", "must be zero or a number above it")
         self.sweep_threshold_usd = settings.sweep_threshold_usd
         self.sweep_fee_cap = settings.sweep_fee_cap_percent / 100
-        self.max_gas_price = to_base_units(settings.max_gas_price_gwei, GWEI_DECIMALS)
+        self.max_fee_rate = to_base_units(settings.max_gas_price_gwei, GWEI_DECIMALS)
         self.max_payout_gas = settings.max_payout_gas
         self.bump_after_seconds = settings.bump_after_seconds or max(5 * self.block_seconds, 30)
         self.funds_check_seconds = settings.funds_check_seconds
@@ -105,7 +115,8 @@ class EvmNetwork(Network):
             contract = addresses.parse_address(f"{where}.tokens.{key}.contract", token.contract)
             if symbol in assets or contract.lower() in self.tokens:
                 raise Invalid(f"{where}.tokens.{key}", "repeats another asset's symbol or contract")
-            assets[symbol] = self.tokens[contract.lower()] = Asset(symbol, token.decimals, contract)
+            asset = Asset(symbol, token.decimals, contract, match_key=contract.lower())
+            assets[symbol] = self.tokens[asset.key] = asset
         self.assets = assets
 
     def _set_watching(self, settings: EvmSettings) -> None:
@@ -127,8 +138,27 @@ class EvmNetwork(Network):
             self.poll_seconds = min(EAGER_POLL_SECONDS, self.idle_poll_seconds)
 
     @classmethod
-    def from_section(cls, name: str, section: Mapping[str, Any]) -> "EvmNetwork":
+    def from_section(cls, name: str, section: Mapping[str, Any]) -> Self:
         return cls(name, convert(section, EvmSettings, f"networks.{name}", from_text=True))
+
+    def treasury(self, client: HttpClient) -> Treasury:
+        from gateway.networks.evm.treasury import EvmTreasury
+
+        return EvmTreasury(self, client)
+
+    @staticmethod
+    def recover(address_list: Iterable[str], **options: Any) -> None:
+        from gateway.networks.evm.recovering import RecoverOptions, run_recover
+
+        run_recover(address_list, RecoverOptions(**options))
+
+    @staticmethod
+    def match_key_of(wallet: str) -> str:
+        return wallet.lower()
+
+    @staticmethod
+    def respell(word: str) -> Sequence[str]:
+        return [word.lower(), f"0x{word.lower()}"]
 
     def read_wallet(self, text: str, script_type: str | None = None) -> str:
         if script_type:

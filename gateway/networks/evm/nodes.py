@@ -15,8 +15,9 @@ from gateway.networks.evm.fields import Count, Hash, HeaderFields, Hex, Quantity
 from gateway.networks.evm.gas import MAX_TRANSACTION_GAS, Cost, with_margin
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
-from gateway.networks.network import Asset
+from gateway.networks.network import Asset, Header
 from gateway.networks.node import NodeError, WrongNode
+from gateway.networks.treasury import WouldRevert
 
 T = TypeVar("T")
 
@@ -24,10 +25,6 @@ T = TypeVar("T")
 SECONDS_PER_NODE = 10
 
 REVERTED = re.compile(r"revert|invalid opcode|EVM error|gas required exceeds|out ?of ?gas", re.I)
-
-
-class WouldRevert(Exception):
-    """A node has run the call, and it fails."""
 
 
 class NoReceipt(NodeError):
@@ -148,9 +145,10 @@ class EvmNodes:
         tokens = [asset.contract for asset in self.network.assets.values()]
         return await self._ask(lambda rpc: read_table(rpc, tokens, holders, "latest"))
 
-    async def headers(self, heights: Sequence[int]) -> list[HeaderFields]:
+    async def headers(self, heights: Sequence[int]) -> list[Header]:
         calls = [(hex(height), False) for height in heights]
-        return await self._ask(lambda rpc: rpc.each(HeaderFields, "eth_getBlockByNumber", calls))
+        found = await self._ask(lambda rpc: rpc.each(HeaderFields, "eth_getBlockByNumber", calls))
+        return [each.header() for each in found]
 
     async def nonce_at(self, address: str, height: int) -> int:
         return int(await self._call(Count, "eth_getTransactionCount", address, hex(height)), 16)

@@ -7,6 +7,7 @@ from gateway.clearing.withdrawals import asking
 from gateway.clearing.withdrawals.asking import Share
 from gateway.core.errors import Conflict, Invalid
 from gateway.core.money import plain, readable
+from gateway.networks.families import SWEPT
 from gateway.networks.network import Network
 from gateway.web.dashboard.balances import amount_of, balance_page
 from gateway.web.dashboard.visit import Confirmation, Pages, Redirect, Visit
@@ -70,7 +71,9 @@ async def _warnings(
 ) -> list[str]:
     warnings = ["Check that the address is yours. Once mined, it cannot be undone."]
     signing = visit.services.settings.signing
-    if not any(cold_wallet.lower()[2:] in each.lower() for each in signing.cold_wallets):
+    if cold_wallet not in [
+        SWEPT.read_address("cold wallet", each) for each in signing.cold_wallets
+    ]:
         warnings.append(
             "The server's signing.cold_wallets does not list it, so this counts against the daily "
             f"ceiling of {plain(signing.daily_ceiling_usd)} USD, and waits if it is over that."
@@ -99,8 +102,8 @@ async def cancel_transaction(visit: Visit) -> Redirect:
     if (sending := next((each for each in found if each.id == wanted), None)) is None:
         raise Conflict("already_mined", "It is no longer waiting, so it cannot be cancelled.")
     await cancelling.ask_to_cancel(visit.unit, sending, visit.now)
-    title = catalog[sending.network].title
-    facts = {"Network": title, "From": f"The {sending.wallet} wallet, with nonce {sending.nonce}"}
+    title, serial = catalog[sending.network].title, f"{SWEPT.serial_name} {sending.serial}"
+    facts = {"Network": title, "From": f"The {sending.wallet} wallet, with {serial}"}
     if sending.asset and sending.units and sending.recipient:
         amount = amount_of(catalog, sending.network, sending.asset, sending.units)
         facts = {"Amount": amount, **facts, "To": sending.recipient}
@@ -115,7 +118,7 @@ async def cancel_transaction(visit: Visit) -> Redirect:
             asks_password=True,
         )
     )
-    change = f"asked to cancel the {sending.purpose} with nonce {sending.nonce} on {title}"
+    change = f"asked to cancel the {sending.purpose} with {serial} on {title}"
     page = f"/payouts/{sending.payout_id}" if sending.payout_id else "/balances"
     make_known(visit.unit, visit.store, visit.actor, change, visit.now, page)
     return Redirect(page, "cancelling")

@@ -1,9 +1,8 @@
-"""The `export-addresses` and `recover` commands. The second needs no config and no database."""
+"""The `recover` command. It needs no config and no database."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO
 
 import click
@@ -14,19 +13,16 @@ from web3 import HTTPProvider, Web3
 from web3.exceptions import ContractLogicError, Web3Exception, Web3RPCError
 from web3.middleware import ExtraDataToPOAMiddleware, SignAndSendRawMiddlewareBuilder
 
-from gateway.clearing.sweeps.address_list import Listed, address_list, read_address_list
-from gateway.cli.configuration import configure
-from gateway.cli.runtime import Runtime, run_with
 from gateway.core.errors import Invalid, SetupError
 from gateway.core.url_logins import check_own_url
-from gateway.infra.cluster import database_url
 from gateway.infra.outbound import HttpClient
 from gateway.networks.evm import addresses, calls, gas
-from gateway.networks.evm.balances import Unreadable, read_balances
+from gateway.networks.evm.address_list import Listed, read_address_list
+from gateway.networks.evm.balances import read_balances
 from gateway.networks.json_rpc import RpcClient
 from gateway.networks.network import Asset
 from gateway.networks.node import NodeError, without_secrets
-from gateway.stores.stores import load_store, store_ids
+from gateway.networks.treasury import Unreadable
 
 RECEIPT_SECONDS = 600
 
@@ -46,18 +42,6 @@ class RecoverOptions:
     key_file: IO[str] | None
     token_gas: int | None
     dry_run: bool
-
-
-def run_export(config: Path | None, target: IO[bytes], ahead: int) -> None:
-    async def export(runtime: Runtime) -> None:
-        async with runtime.database.unit() as unit:
-            stores = [await load_store(unit, each) for each in await store_ids(unit)]
-        async for lines in address_list(runtime.database, stores, ahead):
-            target.write(lines)
-
-    settings, catalog = configure(config, "export")
-    with database_url(settings) as url:
-        run_with(settings, catalog, url, export)
 
 
 def run_recover(lines: Iterable[str], options: RecoverOptions) -> None:

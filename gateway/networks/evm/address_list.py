@@ -1,0 +1,64 @@
+"""The list of keyless addresses, which is all that `tillwatch recover` needs."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from gateway.core.errors import Invalid
+from gateway.networks.evm import addresses
+from gateway.networks.network import find_hash
+
+HEADER = ("address", "cold_wallet", "salt", "cold_wallet_is_contract")
+
+
+class Listed(Struct, frozen=True):
+    address: str
+    cold_wallet: str
+    salt: bytes
+    cold_wallet_is_contract: bool
+
+
+def rows(
+    cold_wallet: str, is_contract: bool, store_secret: bytes, indexes: range
+) -> Iterator[Sequence[str]]:
+    for index in indexes:
+        salt = addresses.deposit_salt(store_secret, index)
+        address = addresses.deposit_address(cold_wallet, salt)
+        yield address, cold_wallet, f"0x{salt.hex()}", "yes" if is_contract else "no"
+
+
+def _columns(lines: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each row's place, and its cells in the header's order. A spreadsheet may have had it."""
+    # No cell of ours holds one of these, so whichever it was saved with will do.
+    rows = csv.reader((re.sub("[;\t]", ",", line) for line in lines), skipinitialspace=True)
+    places = list(range(len(HEADER)))
+    try:
+        for row in rows:
+            cells, where = [cell.strip().lower() for cell in row], f"line {rows.line_num}"
+            if set(HEADER) <= set(cells):
+                places = [cells.index(name) for name in HEADER]
+            elif any(cells) and not cells[0].startswith(("#", "sep=")):
+                if len(cells) <= max(places) or cells[places[-1]] not in ("yes", "no"):
+                    raise Invalid(where, f"must have the columns {', '.join(HEADER)}, in UTF-8")
+                yield where, [cells[place] for place in places]
+    except csv.Error as error:
+        raise Invalid(f"line {rows.line_num}", str(error)) from None
+
+
+def read_address_list(lines: Iterable[str]) -> list[Listed]:
+    """Each address is worked out again, so a damaged or altered line cannot misdirect anything."""
+    listed: dict[str, Listed] = {}
+    for where, cells in _columns(lines):
+        address, cold_wallet = [addresses.parse_address(where, cell) for cell in cells[:2]]
+        try:
+            salt = bytes.fromhex(find_hash(cells[2]))
+        except Invalid:
+            raise Invalid(where, "its salt is not 64 hexadecimal digits") from None
+        if addresses.deposit_address(cold_wallet, salt) != address:
+            raise Invalid(where, "its salt and cold wallet do not give its address")
+        listed[address] = Listed(address, cold_wallet, salt, cells[3] == "yes")
+    if not listed:
+        raise Invalid("LIST", "has no addresses")
+    return list(listed.values())
