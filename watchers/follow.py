@@ -1,4 +1,4 @@
-"""The one follow loop: reads a network's new blocks and keeps our chain in step with it."""
+"""Reads a network's new blocks and keeps our chain in step with it."""
 
 import logging
 from contextlib import suppress
@@ -6,18 +6,19 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from gateway.chain import awaited, forks, tips
+from gateway.chain import awaited, checks, forks, tips
 from gateway.chain.advance import Advance, store_advance, store_synced
+from gateway.chain.backfill import store_old_blocks
 from gateway.chain.loose import link_to_inferred, loose_transfers
-from gateway.chain.model import Tip
+from gateway.chain.model import Block, Tip
 from gateway.core import clock
-from gateway.infra.database import Database
-from gateway.networks.network import Header, Network
+from gateway.networks.network import Header
 from gateway.networks.node import NodeError
 from gateway.stores.wallets import record_checks, wallets_to_check
 from watchers.nodes import Halt, Node
-from watchers.source import Anchor, Forgotten, Source
+from watchers.source import Anchor, BlockSource, Forgotten
 from watchers.start import starting_tip
+from watchers.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +26,15 @@ HEADERS_PER_STEP = 32
 STUCK_TAG = timedelta(minutes=10)
 
 
+BlockNode = Node[BlockSource]
+
+
 class ShorterBranch(NodeError):
     pass
 
 
-class Follower:
-    def __init__(self, database: Database, network: Network) -> None:
-        self._database = database
-        self._network = network
-
-    async def poll(self, node: Node) -> Tip:
-        """Reads up to the node's head, committing as it goes."""
+class BlockWatcher(Watcher[BlockSource]):
+    async def _follow(self, node: BlockNode) -> Tip:
         source, began = node.source, clock.now()
         tip = await starting_tip(self._database, self._network, source)
         # Before the head, so that what is mined in between is in one or the other.
@@ -82,7 +81,7 @@ class Follower:
                 f"its {network.finality_tag} block is from {final.time:%Y-%m-%d %H:%M} UTC"
             )
 
-    async def _require_shorter_branch(self, node: Node, tip: Tip, head: Header) -> None:
+    async def _require_shorter_branch(self, node: BlockNode, tip: Tip, head: Header) -> None:
         """A lower head is a node that lags, unless the node that we follow insists on it."""
         async with self._database.unit() as unit:
             ours = await tips.last_kept(unit, tip.network, head.height, 1)
@@ -95,7 +94,7 @@ class Follower:
         if not node.is_followed or not isinstance(node.fault, ShorterBranch):
             raise ShorterBranch(f"its head is at {head.height}, on a shorter branch than ours")
 
-    async def _step(self, node: Node, tip: Tip, head: Header, final: Header | None) -> Tip:
+    async def _step(self, node: BlockNode, tip: Tip, head: Header, final: Header | None) -> Tip:
         advance, highest = None, min(tip.height, head.height)
         if head.height > tip.height or head.hash == tip.hash:
             advance = await self._read(node, tip, Anchor(tip.height, tip.hash), head, final)
@@ -115,7 +114,7 @@ class Follower:
         return new_tip
 
     async def _read(
-        self, node: Node, tip: Tip, anchor: Anchor, head: Header, final: Header | None
+        self, node: BlockNode, tip: Tip, anchor: Anchor, head: Header, final: Header | None
     ) -> Advance | None:
         """What follows one of our blocks. None if the node's chain does not build on it."""
         network, height, block_hash = self._network, anchor.height, anchor.hash
@@ -139,7 +138,7 @@ class Follower:
             raise NodeError(f"its {network.finality_tag} block is not on the chain that it serves")
         return Advance(height, block_hash, blocks, final.height)
 
-    async def _first_replaced(self, source: Source, tip: Tip, advance: Advance) -> int | None:
+    async def _first_replaced(self, source: BlockSource, tip: Tip, advance: Advance) -> int | None:
         """No parent hashes tie a block that was picked by its number to the tip.
 
         Behind a balancer it may have come from a node on a dead branch, so it is asked for again.
@@ -157,7 +156,7 @@ class Follower:
                     return height
         return None
 
-    async def _find_fork(self, node: Node, tip: Tip, highest: int) -> Anchor:
+    async def _find_fork(self, node: BlockNode, tip: Tip, highest: int) -> Anchor:
         """The last of our blocks that the node's chain has too. It writes nothing."""
         count = 4
         while True:
@@ -191,7 +190,7 @@ class Follower:
             ((height, block_hash),) = (await tips.last_kept(unit, tip.network, highest, 1)).items()
         return Anchor(height, block_hash, is_trusted=True)
 
-    async def _declare_synced(self, source: Source, tip: Tip, as_of: datetime) -> None:
+    async def _declare_synced(self, source: BlockSource, tip: Tip, as_of: datetime) -> None:
         async with self._database.unit() as unit:
             loose = await loose_transfers(unit, tip.network, tip.height, clock.now())
             paid = (
@@ -210,7 +209,7 @@ class Follower:
                 await awaited.record_unknown(unit, tip.network, gone, clock.now())
             await store_synced(unit, self._network, tip, as_of, known, clock.now())
 
-    async def _check_wallets(self, source: Source, now: datetime) -> None:
+    async def _check_wallets(self, source: BlockSource, now: datetime) -> None:
         if not self._network.needs_wallet_check:
             return
         async with self._database.unit() as unit:
@@ -220,3 +219,35 @@ class Follower:
             checks = {wallet.id: answer for wallet, answer in zip(wallets, answers, strict=True)}
             async with self._database.unit() as unit:
                 await record_checks(unit, self._network, checks, now)
+
+    async def _look_at(
+        self, check: checks.PendingCheck, node: BlockNode, tip: Tip
+    ) -> checks.Result | None:
+        source, was_found = node.source, False
+        height = await source.height_of(check.tx_hash)
+        if height is not None and height > tip.height:
+            return None
+        if height is None:
+            was_found = await source.check_unmined(check.tx_hash)
+        if height is None and check.block_height and check.block_height <= tip.height:
+            height = check.block_height
+        if height is not None:
+            (block,) = await source.blocks(height, height, ())
+            was_found |= await self._add_if_ours(node, tip, block, check.tx_hash)
+        if check.match_key:
+            await source.check_address(tip, check.match_key)
+        return "checked" if was_found else "not_found"
+
+    async def _add_if_ours(self, node: BlockNode, tip: Tip, block: Block, tx_hash: str) -> bool:
+        """It is an ancestor of our tip if the node still has that."""
+        (theirs,) = await node.source.headers(tip.height, tip.height)
+        if theirs.hash != tip.hash:
+            return False
+        blocks = [replace(block, reported_by=node.key)]
+        async with self._database.unit() as unit:
+            if not await store_old_blocks(unit, self._network, tip, blocks, clock.now()):
+                return False
+            # Dated before every payout, so that none takes it without a person's word.
+            paid = [each for each in block.awaited if each.tx_hash == tx_hash]
+            await awaited.record_outputs(unit, self._network.name, paid, block.header, clock.EPOCH)
+        return True

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from contextlib import suppress
 from importlib import import_module
+from typing import Any
 
 from gateway.chain.model import Examined
 from gateway.chain.usage import keep_recording_calls
@@ -13,19 +14,20 @@ from gateway.infra.outbound import HttpClient
 from gateway.infra.settings import Settings
 from gateway.networks.network import Header, Network
 from gateway.networks.node import NodeError
+from watchers.feed import FeedWatcher
+from watchers.follow import BlockWatcher
 from watchers.leadership import lead
 from watchers.nodes import Node, Nodes
 from watchers.opinions import SecondOpinions
 from watchers.records import Records
-from watchers.source import Forgotten, Makers, Source
-from watchers.watcher import Watcher
+from watchers.source import BlockSource, Forgotten, Makers, Source
 
 EXAMINE_SECONDS = 20
 # Long enough for timestamps in whole seconds, and for a few missed slots, not to matter.
 MEASURE_SECONDS = 600
 
 
-def nodes_of(database: Database, network: Network, client: HttpClient) -> list[Node]:
+def nodes_of(database: Database, network: Network, client: HttpClient) -> list[Node[Any]]:
     makers: Makers = import_module(network.sources).sources_of(network, client)
     watchlist, nodes = Watchlist(database, network.scope), []
     for number, (url, make) in enumerate(makers.items(), 1):
@@ -43,6 +45,8 @@ async def examine_nodes(database: Database, network: Network) -> list[Examined |
         try:
             async with asyncio.timeout(EXAMINE_SECONDS):
                 await source.verify()
+                if not isinstance(source, BlockSource):
+                    return Examined(None, None, await source.missing_methods())
                 await source.final_header()
                 head = await source.head()
                 source.is_up_to_date()
@@ -58,7 +62,7 @@ async def examine_nodes(database: Database, network: Network) -> list[Examined |
         return await asyncio.gather(*(examine(node.source) for node in nodes))
 
 
-async def _measure_block_time(network: Network, source: Source, head: Header) -> float | None:
+async def _measure_block_time(network: Network, source: BlockSource, head: Header) -> float | None:
     count = min(round(MEASURE_SECONDS / network.block_seconds), head.height // 2)
     if network.has_steady_clock and network.max_head_age and count >= 20:
         with suppress(Forgotten):
@@ -69,7 +73,8 @@ async def _measure_block_time(network: Network, source: Source, head: Header) ->
 
 async def working_source(database: Database, network: Network, client: HttpClient) -> Source:
     """For `audit`: the first that is on the right chain."""
-    *others, last = nodes_of(database, network, client)
+    nodes: list[Node[Source]] = nodes_of(database, network, client)
+    *others, last = nodes
     for node in others:
         with suppress(NodeError):
             await node.verify()
@@ -82,7 +87,8 @@ async def watch(settings: Settings, database: Database, network: Network) -> Non
     async with HttpClient() as client:
         nodes = nodes_of(database, network, client)
         opinions = SecondOpinions(database, network, nodes)
-        watcher = Watcher(database, network, Nodes(nodes), polled=opinions.wake)
+        kind = BlockWatcher if network.has_blocks else FeedWatcher
+        watcher = kind(database, network, Nodes(nodes), polled=opinions.wake)
 
         async def follow() -> None:
             async with asyncio.TaskGroup() as tasks:

@@ -2,10 +2,13 @@
 
 import time
 from collections.abc import Sequence
+from typing import Generic, TypeVar
 
 from gateway.networks.network import Header
 from gateway.networks.node import NodeError, NodeTimeout, QuotaExhausted, Throttled, WrongNode
 from watchers.source import Source
+
+S = TypeVar("S", bound=Source, covariant=True)
 
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 15
@@ -16,8 +19,8 @@ class Halt(NodeError):
     """Following this node is not safe, and that will not pass by itself."""
 
 
-class Node:
-    def __init__(self, label: str, key: str, source: Source) -> None:
+class Node(Generic[S]):
+    def __init__(self, label: str, key: str, source: S) -> None:
         self.label = label
         # Stands for its URL, whatever its place in the settings.
         self.key = key
@@ -59,23 +62,23 @@ class Node:
         self.usable_at = time.monotonic() + max(self._pause_seconds, error.retry_after_seconds)
 
 
-class Nodes:
-    def __init__(self, nodes: Sequence[Node]) -> None:
+class Nodes(Generic[S]):
+    def __init__(self, nodes: Sequence[Node[S]]) -> None:
         self._nodes = nodes
         self._nodes[0].is_followed = len(self._nodes) == 1
 
-    def record_success(self, followed: Node) -> None:
+    def record_success(self, followed: Node[S]) -> None:
         followed.made_progress()
         for node in self._nodes:
             node.is_followed = node is followed
 
-    def next_usable(self) -> Node | None:
+    def next_usable(self) -> Node[S] | None:
         return next((node for node in self._nodes if node.usable_at <= time.monotonic()), None)
 
     def seconds_until_usable(self) -> float:
         return min(node.usable_at for node in self._nodes) - time.monotonic()
 
-    def record_failure(self, failed: Node, error: NodeError) -> None:
+    def record_failure(self, failed: Node[S], error: NodeError) -> None:
         failed.failed(error, any(node.fault is None for node in self._nodes if node is not failed))
         if self.all_failing:
             # The long pauses were for the sake of a node that has now failed as well.

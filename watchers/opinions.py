@@ -4,12 +4,13 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
-from typing import NoReturn
+from functools import partial
+from typing import NoReturn, cast
 
 from gateway.chain import opinions, transfers
 from gateway.chain.opinions import Held, HeldFrom
@@ -17,8 +18,9 @@ from gateway.core import clock
 from gateway.infra.database import Database, LostRace
 from gateway.networks.network import Header, Network
 from gateway.networks.node import NodeError
+from watchers.feed import Feed
 from watchers.nodes import Node
-from watchers.source import Forgotten, is_woken
+from watchers.source import BlockSource, Forgotten, Source, is_woken
 
 log = logging.getLogger(__name__)
 
@@ -57,22 +59,27 @@ class _Question:
     reached_at: float = 0
     contradicted_at: float | None = None
     # Of this round, by transfer id and node. A node that is silent or behind has no word.
-    words: defaultdict[str, dict[Node, Word]] = field(default_factory=lambda: defaultdict(dict))
+    words: defaultdict[str, dict[Node[Source], Word]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
 
     @property
     def age_seconds(self) -> float:
         return time.monotonic() - self.silent_since
 
 
+_Hearing = Callable[[_Question, Sequence[Held]], Awaitable[list[tuple[Held, Word]]]]
+
+
 class SecondOpinions:
-    def __init__(self, database: Database, network: Network, nodes: Sequence[Node]) -> None:
+    def __init__(self, database: Database, network: Network, nodes: Sequence[Node[Source]]) -> None:
         self.wake = asyncio.Event()
         self._database = database
         self._network = network
         self._nodes = nodes
         self._questions: dict[tuple[str, HeldFrom], _Question] = {}
         self._may_have_alerted = True
-        self._wanted_back_at: dict[Node, float] = {}
+        self._wanted_back_at: dict[Node[Source], float] = {}
 
     async def run(self) -> NoReturn:
         while True:
@@ -127,18 +134,14 @@ class SecondOpinions:
             for task in asking:
                 task.cancel()
 
-    async def _ask(self, node: Node, questions: Sequence[_Question]) -> bool:
+    async def _ask(self, node: Node[Source], questions: Sequence[_Question]) -> bool:
         """True if it has given a word on a transfer that another node reported."""
-        source, has_spoken = node.source, False
+        has_spoken = False
         if time.monotonic() < self._wanted_back_at.get(node, 0):
             return False
         try:
             await node.verify()
-            head, final = await source.head(), None
-            if any(each.held[0].is_due == "final" for each in questions):
-                # It can still contradict, whatever its tag does.
-                with suppress(NodeError):
-                    final = await source.final_header()
+            hear = await self._hearing(node.source, questions)
         except NodeError as error:
             log.debug("%s gives no second opinion: %s", node.label, error)
             self._wanted_back_at[node] = time.monotonic() + error.retry_after_seconds
@@ -146,24 +149,42 @@ class SecondOpinions:
         for question in questions:
             held = [each for each in question.held if _is_to_be_asked(node, each)]
             with suppress(NodeError):
-                for each, word in await self._words(node, question, held, head, final):
+                for each, word in await hear(question, held) if held else ():
                     question.words[each.id][node] = word
                     has_spoken |= each.reported_by != node.key
             if any(each.reported_by != node.key for each in held):
                 question.reached_at = time.monotonic()
         return has_spoken
 
+    async def _hearing(self, source: Source, questions: Sequence[_Question]) -> _Hearing:
+        if not isinstance(source, BlockSource):
+            return partial(self._feeds_words, cast(Feed, source))
+        head, final = await source.head(), None
+        if any(each.held[0].is_due == "final" for each in questions):
+            # It can still contradict, whatever its tag does.
+            with suppress(NodeError):
+                final = await source.final_header()
+        return partial(self._words, source, head, final)
+
+    async def _feeds_words(
+        self, feed: Feed, _: _Question, held: Sequence[Held]
+    ) -> list[tuple[Held, Word]]:
+        if (found := await feed.look_up(held[0].block_hash)) is None:
+            return []
+        sightings = () if found.status == "lost" else found.sightings
+        listed = {row.id for row in transfers.rows_for(self._network, sightings, found.time)}
+        word = Word.AGREES if found.status == "final" else Word.NOT_SO_DEEP
+        return [(each, word if each.id in listed else Word.LACKS_THE_TRANSFER) for each in held]
+
     async def _words(
         self,
-        node: Node,
-        question: _Question,
-        held: Sequence[Held],
+        source: BlockSource,
         head: Header,
         final: Header | None,
+        question: _Question,
+        held: Sequence[Held],
     ) -> list[tuple[Held, Word]]:
-        if not held:
-            return []
-        network, source, first = self._network, node.source, held[0]
+        network, first = self._network, held[0]
         height, listed = first.block_height, {e.id for e in held if e.second_opinion == "agrees"}
         if head.height < height:
             mined_by = min(first.block_time, question.first_asked_at) + CLOCK_ERROR
@@ -248,6 +269,6 @@ class SecondOpinions:
         return float("inf") if seconds is None else seconds - question.age_seconds
 
 
-def _is_to_be_asked(node: Node, held: Held) -> bool:
+def _is_to_be_asked(node: Node[Source], held: Held) -> bool:
     """The node that reported it is asked only whether it stands by what another denies."""
     return node.key != held.reported_by or held.second_opinion == "contradicts"

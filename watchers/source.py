@@ -1,4 +1,4 @@
-"""What the follow loop needs from a node."""
+"""What a watcher needs from a node, and what more if it reads blocks. `feed` is the other kind."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -34,8 +34,6 @@ class Anchor(NamedTuple):
 class Source(ABC):
     """Any call may raise `NodeError`. A source never answers with less than was asked for."""
 
-    # How far below the head a network that has never been followed starts.
-    start_depth: int
     min_poll_seconds = 0.0
     # It has more of the mempool to read, so the next poll should not wait.
     has_backlog = False
@@ -47,6 +45,28 @@ class Source(ABC):
     @abstractmethod
     async def verify(self) -> None:
         """Raises `WrongNode` unless the node is on the network that the settings describe."""
+
+    async def rest(self, tip: Tip, wake: asyncio.Event, poll_seconds: float) -> None:
+        """Returns when the next poll is due."""
+        if not self.has_backlog:
+            await is_woken(wake, max(poll_seconds, self.min_poll_seconds))
+
+    async def listen(self, wake: asyncio.Event) -> None:
+        """Sets `wake` whenever the network tells of news, if it can."""
+        return
+
+    async def missing_methods(self) -> Sequence[str]:
+        """Those that the gateway relies on, and that the node does not offer."""
+        return ()
+
+    async def reconcile(self, tip: Tip) -> None:
+        """Checks the next few of all addresses ever issued for money that was missed."""
+        return
+
+
+class BlockSource(Source):
+    # How far below the head a network that has never been followed starts.
+    start_depth: int
 
     @abstractmethod
     async def head(self) -> Header: ...
@@ -78,22 +98,9 @@ class Source(ABC):
         require_run([block.header for block in blocks], first, last)
         return blocks if blocks[0].header.parent_hash == anchor.hash else None
 
-    async def rest(self, tip: Tip, wake: asyncio.Event, poll_seconds: float) -> None:
-        """Returns when the next poll is due."""
-        if not self.has_backlog:
-            await is_woken(wake, max(poll_seconds, self.min_poll_seconds))
-
-    async def listen(self, wake: asyncio.Event) -> None:
-        """Sets `wake` whenever the network tells of news, if it can."""
-        return
-
     async def headers_at(self, heights: Sequence[int]) -> Sequence[Header]:
         """They come in order."""
         return await linked_headers(self, heights[0], heights[-1])
-
-    async def missing_methods(self) -> Sequence[str]:
-        """Those that the gateway relies on, and that the node does not offer."""
-        return ()
 
     async def has_received(self, transfer: Held, block: Block | None, head: Header) -> bool | None:
         """Whether the node bears out a transfer that its block does not list, if it can tell."""
@@ -130,10 +137,6 @@ class Source(ABC):
         """Finds money at one address that its blocks do not show."""
         return
 
-    async def reconcile(self, tip: Tip) -> None:
-        """Checks the next few of all addresses ever issued for money that was missed."""
-        return
-
 
 # By the node's URL.
 Makers = Mapping[str, Callable[[Records], Source]]
@@ -149,7 +152,7 @@ async def is_woken(wake: asyncio.Event, seconds: float | None) -> bool:
     return was_set
 
 
-async def linked_headers(source: Source, first: int, last: int) -> Sequence[Header]:
+async def linked_headers(source: BlockSource, first: int, last: int) -> Sequence[Header]:
     headers = await source.headers(first, last)
     require_run(headers, first, last)
     return headers

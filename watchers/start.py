@@ -11,10 +11,10 @@ from gateway.infra.database import Database
 from gateway.networks.network import Header, Network
 from gateway.payments.deposits import BLOCK_CLOCK_ERROR
 from watchers.nodes import Halt
-from watchers.source import Forgotten, Source, linked_headers
+from watchers.source import BlockSource, Forgotten, linked_headers
 
 
-async def starting_tip(database: Database, network: Network, source: Source) -> Tip:
+async def stored_tip(database: Database, network: Network) -> Tip | None:
     async with database.unit() as unit:
         tip = await tips.load_tip(unit, network.name)
         if tip and tip.chain_key != network.chain_key:
@@ -22,7 +22,11 @@ async def starting_tip(database: Database, network: Network, source: Source) -> 
         # Under a second name, all its money would be found and counted again.
         if tip is None and (name := await tips.name_of_chain(unit, network.chain_key)):
             raise Halt(f"this chain has been followed as {name}, and must keep that name")
-    if tip is None:
+    return tip
+
+
+async def starting_tip(database: Database, network: Network, source: BlockSource) -> Tip:
+    if (tip := await stored_tip(database, network)) is None:
         first = await _first_point(database, network.name, source)
     elif tip.restart_height is not None:
         first = await _restart_point(database, network.name, source, tip.restart_height)
@@ -32,7 +36,7 @@ async def starting_tip(database: Database, network: Network, source: Source) -> 
         return await start_at(unit, network, first, clock.now())
 
 
-async def _first_point(database: Database, network: str, source: Source) -> Header:
+async def _first_point(database: Database, network: str, source: BlockSource) -> Header:
     """Near the head, unless a gateway that was lost may have taken payments before that."""
     height = max((await source.head()).height - source.start_depth, 0)
     async with database.unit() as unit:
@@ -45,7 +49,7 @@ async def _first_point(database: Database, network: str, source: Source) -> Head
     return await source.head()
 
 
-async def last_height_before(source: Source, moment: datetime, highest: int) -> int:
+async def last_height_before(source: BlockSource, moment: datetime, highest: int) -> int:
     low, high = 0, highest
     while low < high:
         middle = (low + high + 1) // 2
@@ -56,7 +60,9 @@ async def last_height_before(source: Source, moment: datetime, highest: int) -> 
     return low
 
 
-async def _restart_point(database: Database, network: str, source: Source, asked: int) -> Header:
+async def _restart_point(
+    database: Database, network: str, source: BlockSource, asked: int
+) -> Header:
     """Below every deposit that the node's chain lacks, and never below one that it holds.
 
     A node may no longer have the traces or the state that an old deposit was found by.
@@ -81,6 +87,6 @@ async def _restart_point(database: Database, network: str, source: Source, asked
     return header
 
 
-async def _header(source: Source, height: int) -> Header:
+async def _header(source: BlockSource, height: int) -> Header:
     (header,) = await linked_headers(source, height, height)
     return header

@@ -20,13 +20,14 @@ class IssuedAddress(Struct, frozen=True):
     index: int
     derivation: dict[str, str]
     issued_at: datetime
+    terms: str = ""
 
 
 _INSERT = """
     INSERT INTO deposit_address (
-        scope, match_key, address, payment_id, wallet_id, index, derivation, issued_at
+        scope, match_key, address, payment_id, wallet_id, index, derivation, issued_at, terms
     )
-    SELECT scope, match_key, address, payment_id, wallet_id, index, derivation, issued_at
+    SELECT scope, match_key, address, payment_id, wallet_id, index, derivation, issued_at, terms
     FROM json_populate_recordset(NULL::deposit_address, %(addresses)s)
 """
 _REGISTER = Write("addresses", f"new_address AS ({_INSERT})", shareable=True)

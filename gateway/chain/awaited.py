@@ -85,6 +85,7 @@ async def record_outputs(
                 "network": network,
                 "tx_hash": each.tx_hash,
                 "match_key": each.match_key,
+                "asset": each.asset,
                 "units": each.units,
                 "block_height": block and block.height,
                 "block_time": block and block.time,
@@ -143,7 +144,7 @@ async def record_unknown(unit: Unit, network: str, ids: Collection[str], now: da
     )
 
 
-async def outputs_paying(unit: Unit, network: str, match_key: str) -> list[Output]:
+async def outputs_paying(unit: Unit, network: str, match_key: str, asset: str) -> list[Output]:
     """Oldest first.
 
     One that has left the mempool counts until all of the mempool has been read again, which
@@ -153,12 +154,13 @@ async def outputs_paying(unit: Unit, network: str, match_key: str) -> list[Outpu
         Output,
         """
         SELECT seen_output.* FROM seen_output JOIN tip USING (network)
-        WHERE network = %(network)s AND match_key = %(match_key)s
+        WHERE network = %(network)s AND match_key = %(match_key)s AND asset = %(asset)s
           AND coalesce(unknown_since >= synced_at, true)
         ORDER BY block_height NULLS LAST, read_at, id
         """,
         network=network,
         match_key=match_key,
+        asset=asset,
     )
 
 

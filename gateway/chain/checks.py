@@ -100,6 +100,8 @@ async def next_check(unit: Unit, network: str, scope: str) -> PendingCheck | Non
         SELECT id, tx_hash, block_height, (
             SELECT match_key FROM deposit_address
             WHERE payment_id = asked.payment_id AND scope = %(scope)s
+            ORDER BY issued_at DESC
+            LIMIT 1
         )
         FROM transaction_check AS asked
         WHERE network = %(network)s AND status = 'pending'

@@ -20,7 +20,8 @@ WalletRole = Literal["cold", "gas", "hot", "deposit"]
 class Examined(Struct, frozen=True):
     """A node that can be followed."""
 
-    head: Header
+    # None where there are no blocks.
+    head: Header | None
     # As measured, where blocks come at set times.
     block_seconds: float | None
     missing_methods: Sequence[str]
@@ -75,7 +76,7 @@ class WalletMove(Struct, frozen=True):
     recipient: str
     asset: str
     units: int
-    # The gas or hot wallet that sent it, and its nonce. Only a restore leaves that no sending.
+    # The gas or hot wallet that sent it, and its serial. Only a restore leaves that no sending.
     signed_as: tuple[str, int] | None = None
 
 
@@ -93,6 +94,27 @@ class Block(Struct, frozen=True):
     wallet_moves: Sequence[WalletMove] = ()
     # The deposit addresses, ours or not, that its traces show to have been swept.
     swept: frozenset[str] = frozenset()
+
+
+class Reported(Struct, frozen=True):
+    """A transaction as a feed tells of it. Only one that is not yet final can be lost."""
+
+    tx_hash: str
+    status: Literal["seen", "final", "lost"]
+    # When it was made.
+    time: datetime
+    sightings: Sequence[Sighting] = ()
+
+
+class News(Struct, frozen=True):
+    """What a feed has had since a position."""
+
+    # Oldest first.
+    transactions: Sequence[Reported]
+    # Where the next reading begins. Only the family reads it.
+    position: str
+    # Nothing from before this time is left untold. None if there is more to read first.
+    as_of: datetime | None
 
 
 class Tip(Struct, frozen=True):

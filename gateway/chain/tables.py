@@ -28,7 +28,9 @@ deposit_address = Table(
     required("issued_at", Moment),
     # Lets a watcher pick up new addresses without missing one that commits late.
     required("issued_by", BigInteger, server_default=text("pg_current_xact_id()::text::bigint")),
-    UniqueConstraint("payment_id", "scope"),
+    # The quote and the amount that it is for, where a family gives one for each.
+    required("terms", Id, server_default=""),
+    UniqueConstraint("payment_id", "scope", "terms"),
     UniqueConstraint("wallet_id", "index"),
     # For search. Where the two agree, the primary key serves.
     Index("deposit_address_text", "address", postgresql_where=text("lower(address) <> match_key")),
@@ -252,6 +254,7 @@ seen_output = Table(
     optional("block_time", Moment),
     required("read_at", Moment),
     optional("unknown_since", Moment),
+    required("asset", Text),
     Index("seen_output_paying", "network", "match_key"),
     Index("seen_output_by_height", "network", "block_height"),
 )

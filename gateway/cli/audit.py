@@ -118,6 +118,8 @@ async def _audit_network(
         # The watchers import the gateway, and never the other way round.
         (watchers,) = entry_points(group="tillwatch.roles", name="watch")
         source = await import_module(watchers.module).working_source(database, network, client)
+        if not network.has_blocks:
+            return await chains.audit_feed(database, network, block, depth, source.look_up)
         report = await chains.audit_receipts(
             database, network, block, depth, lambda *run: source.blocks(*run, ()), source.headers
         )
@@ -135,8 +137,8 @@ async def _audit_network(
         return _tell(network.title, [], [f"It could not be checked. The node: {error}"])
     if report is None:
         return _tell(network.title, ["It has not been followed yet."], [])
-    title = f"{network.title}, at block {report.block.height} ({report.block.hash})"
-    return _tell(title, report.checked, report.faults)
+    place = f", at block {report.block.height} ({report.block.hash})" if network.has_blocks else ""
+    return _tell(network.title + place, report.checked, report.faults)
 
 
 def _tell(title: str, checked: Sequence[str], faults: Sequence[str]) -> int:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -72,10 +73,11 @@ class NetworkSetup:
             if isinstance(state, NodeError):
                 click.secho(f"  {label}: one of its endpoints fails: {state}", fg="yellow")
                 continue
-            click.echo(f"  {label} is on {network.title}, at block {state.head.height}.")
+            place = f", at block {state.head.height}" if state.head else ""
+            click.echo(f"  {label} is on {network.title}{place}.")
             if missing := ", ".join(state.missing_methods):
                 click.secho(f"  It does not offer {missing}; see tillwatch doctor.", fg="yellow")
-            age = clock.now() - state.head.time
+            age = clock.now() - state.head.time if state.head else timedelta(0)
             if network.max_head_age and age > network.max_head_age:
                 warning = f"That block is {age.total_seconds():.0f} seconds old."
                 click.secho(f"  {warning} No payment is taken until it catches up.", fg="yellow")

@@ -134,6 +134,9 @@ class Network(ABC):
     # If not, deposits land in the merchant's wallet, and payouts leave from it.
     is_swept: ClassVar[bool]
 
+    # If not, its sources are feeds, and a height only counts the steps in which those were read.
+    has_blocks: ClassVar[bool] = True
+
     # Which chain it is, whatever the operator calls it.
     chain_key: str
     # Networks of one scope share wallets and deposit addresses.
@@ -254,3 +257,21 @@ class Network(ABC):
 
     def qr_text(self, address: str, asset: Asset, amount: Decimal) -> str:
         return self.payment_uri(address, asset, amount)
+
+
+class PerQuoteNetwork(Network, ABC):
+    """Gives a new destination, such as an invoice, for each quote and amount. It is not swept."""
+
+    needs_gapless_addresses = False
+
+    @abstractmethod
+    async def issue(
+        self, destination: str, index: int, asset: Asset, amount: Decimal, expires_at: datetime
+    ) -> Derived:
+        """The wallet never has the same `index` twice. Raises `Unavailable`."""
+
+    def derive(self, destination: str, store_secret: bytes, index: int) -> Derived:
+        raise TypeError(f"a destination on {self.name} cannot be worked out again")
+
+    def counter_key(self, destination: str, store_secret: bytes) -> str:
+        return destination

@@ -14,7 +14,7 @@ from gateway.chain import addresses
 from gateway.chain.addresses import UNMATCHED, IssuedAddress
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
-from gateway.networks.network import Network
+from gateway.networks.network import Network, PerQuoteNetwork
 from gateway.payments.unmatched import UNMATCHED_TRANSFERS
 from gateway.stores.stores import Store, Wallet, load_store, store_ids
 
@@ -80,7 +80,7 @@ async def skip_ahead(
             spans[counter_id] = counter.next_index, end
             await _move_counter(unit, counter_id, counter.next_index, end, now)
         skips.append(skip := Skip(store, wallet, network, *spans[counter_id]))
-        if network:
+        if network and not isinstance(network, PerQuoteNetwork):
             held = [] if is_gapless else await _perhaps_held(unit, wallet.id, skip.first)
             spare = _derive(store, wallet, network, [*held, *range(skip.first, skip.end)], now)
             while batch := list(islice(spare, BATCH)):

@@ -5,13 +5,14 @@ from datetime import datetime
 
 from gateway.chain import addresses
 from gateway.core.errors import Invalid
-from gateway.core.money import from_base_units
+from gateway.core.money import from_base_units, plain
 from gateway.infra.database import Unit
+from gateway.networks.network import PerQuoteNetwork
 from gateway.payments.aggregator import Choose
 from gateway.payments.loading import AddressInUse
 from gateway.payments.model import Choice, Payment
 from gateway.payments.offers import Offers
-from gateway.payments.quoting import new_quote, quote_in_force
+from gateway.payments.quoting import asked_for, new_quote, quote_in_force, still_owed
 from gateway.stores.address_numbers import AddressNumbers
 from gateway.stores.stores import Store
 
@@ -37,7 +38,8 @@ class Chooser:
         if symbol not in network.assets or not store.accepts(symbol):
             accepted = ", ".join(filter(store.accepts, network.assets))
             raise Invalid("asset", f"on {network.name} it must be one of: {accepted}")
-        known = next((address for address in issued if address.scope == network.scope), None)
+        issued = [address for address in issued if address.scope == network.scope]
+        known = max(issued, key=lambda address: address.issued_at, default=None)
         wallet = store.wallet(known.wallet_id) if known else store.wallet_for(network)
         wallet = await self._offers.require_open(unit, store, network, wallet, now)
 
@@ -47,11 +49,23 @@ class Chooser:
             asset, decimals = network.assets[symbol], self._catalog.asset_decimals[symbol]
             least = from_base_units(asset.least_units, asset.decimals)
             quote = new_quote(payment, symbol, decimals, least, rate, now)
-        if known:
+        terms = ""
+        if isinstance(network, PerQuoteNetwork):
+            owed = still_owed(payment)
+            amount = asked_for(owed, quote)
+            terms = f"{network.name} {symbol} {plain(amount)} {quote.created_at.timestamp()}"
+            if known and not owed:
+                terms = known.terms
+        if known := next((address for address in issued if address.terms == terms), None):
             return Choose(Choice(network.name, symbol, known.address), quote)
 
         index = await self._numbers.take(unit, wallet.counter_id, network.needs_gapless_addresses)
-        derived = network.derive(wallet.destination, bytes.fromhex(store.address_secret), index)
+        if isinstance(network, PerQuoteNetwork):
+            asked = network.assets[symbol], amount, quote.expires_at
+            async with unit.disconnected():
+                derived = await network.issue(wallet.destination, index, *asked)
+        else:
+            derived = network.derive(wallet.destination, bytes.fromhex(store.address_secret), index)
         addresses.register(
             unit,
             addresses.IssuedAddress(
@@ -63,6 +77,7 @@ class Chooser:
                 index,
                 derived.derivation,
                 now,
+                terms,
             ),
         )
         return Choose(Choice(network.name, symbol, derived.address), quote)

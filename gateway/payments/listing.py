@@ -8,6 +8,7 @@ from msgspec import Struct
 from gateway.core.ids import id_floor
 from gateway.infra.database import Unit
 from gateway.infra.paging import Listing
+from gateway.networks.families import spellings_of
 from gateway.payments.follow_ups import COLUMNS, FollowUpObject
 
 
@@ -56,14 +57,14 @@ async def _ways_to_match(unit: Unit, listing: Listing, text: str) -> list[Listin
         str,
         """
         SELECT payment_id FROM deposit_address
-        WHERE scope IN (SELECT scope FROM wallet) AND match_key = lower(%(word)s)
+        WHERE scope IN (SELECT scope FROM wallet) AND match_key = ANY(%(spellings)s)
         UNION
         SELECT payment_id FROM deposit_address
-        WHERE address IN (%(word)s, lower(%(word)s)) AND lower(address) <> match_key
+        WHERE address = ANY(%(spellings)s) AND lower(address) <> match_key
         UNION
-        SELECT payment_id FROM transfer WHERE tx_hash IN (lower(%(word)s), '0x' || lower(%(word)s))
+        SELECT payment_id FROM transfer WHERE tx_hash = ANY(%(spellings)s)
         """,
-        word=word,
+        spellings=spellings_of(word),
     )
     return [*ways, listing.where("id = ANY(%(ids)s)", ids=[word.lower(), *ids])]
 

@@ -34,6 +34,7 @@ class AddressInUse(Struct):
     address: str
     wallet_id: str
     issued_at: datetime
+    terms: str
 
 
 class Case(Struct):
@@ -84,7 +85,7 @@ async def lock_cases(unit: Unit, ids: Collection[str]) -> Cases:
                 'payment', whole,
                 'addresses', ARRAY(
                     SELECT issued FROM (
-                        SELECT scope, match_key, address, wallet_id, issued_at
+                        SELECT scope, match_key, address, wallet_id, issued_at, terms
                         FROM deposit_address WHERE payment_id = wanted.id
                     ) AS issued
                 ),

@@ -10,6 +10,7 @@ from gateway.core.money import from_base_units, plain
 from gateway.infra.alerts import mark_standing, raise_alert
 from gateway.infra.database import Unit
 from gateway.networks.catalog import Catalog
+from gateway.networks.families import spellings_of
 from gateway.payments.view import Amount
 from gateway.stores.stores import Store, load_store
 
@@ -64,7 +65,7 @@ async def list_unmatched(
         FROM ({UNMATCHED_TRANSFERS} OFFSET 0) AS unmatched
         JOIN tip USING (network)
         WHERE store_id = %(store_id)s AND network <> ALL(%(others)s)
-          AND lower(address) = lower(coalesce(%(address)s, address))
+          AND (%(address)s::text[] IS NULL OR ARRAY[address, match_key] && %(address)s)
           AND (%(after)s::text IS NULL OR (sent_at, id) < (
               SELECT sent_at, id FROM transfer WHERE id = %(after)s
           ))
@@ -73,7 +74,7 @@ async def list_unmatched(
         """,
         store_id=store.id,
         others=[each.name for each in catalog.values() if each.livemode != store.livemode],
-        address=address and address.strip(),
+        address=spellings_of(address.strip()) if address else None,
         after=after,
         limit=limit,
     )

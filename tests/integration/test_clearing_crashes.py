@@ -83,7 +83,7 @@ def do_business(treasury, shops, marks=None):
 
     for shop in shops:
         treasury.run(partial(withdraw, shop))
-        shop.payee, shop.ltc_payee = new_address(), litecoin.rpc("getnewaddress")
+        shop.payee = new_address()
         shop.overpaid = treasury.pay(shop, "100", paid="150")
         shop.in_ltc = shop.quoted("100", LITECOIN, "LTC")
         pay(litecoin, shop.in_ltc)
@@ -92,14 +92,18 @@ def do_business(treasury, shops, marks=None):
         treasury.until_settled(shop, shop.in_ltc)
         treasury.mining_until(lambda shop=shop: shop.read(shop.overpaid)["status"] == "OVER_FILLED")
         evm = {"network": "dev-a", "asset": "USDC", "address": shop.payee}
-        ltc = {"network": LITECOIN, "asset": "LTC", "address": shop.ltc_payee}
+        # With one payee, whichever is paid first would raise an alert for the other.
+        back, out = [
+            {"network": LITECOIN, "asset": "LTC", "address": litecoin.rpc("getnewaddress")}
+            for _ in range(2)
+        ]
         shop.signed = [
             shop.post("/refund", reference_id=shop.overpaid["reference_id"], portion="excess"),
             shop.post("/payout", amount="20", **evm),
         ]
         shop.awaited = [
-            shop.post("/refund", reference_id=shop.in_ltc["reference_id"], amount="0.1", **ltc),
-            shop.post("/payout", amount="0.2", **ltc),
+            shop.post("/refund", reference_id=shop.in_ltc["reference_id"], amount="0.1", **back),
+            shop.post("/payout", amount="0.2", **out),
         ]
 
     after_hit("refund", "AWAITING_ADDRESS")
@@ -113,7 +117,7 @@ def do_business(treasury, shops, marks=None):
         for payout in shop.signed:
             approve(shop, payout)
         for payout in shop.awaited:
-            litecoin.pay(shop.ltc_payee, "LTC", Decimal(payout["amount"]))
+            litecoin.pay(payout["address"], "LTC", Decimal(payout["amount"]))
     after_hit("transaction", "SEEN")
     litecoin.mine()
     after_hit("transaction", "MINED")

@@ -159,7 +159,8 @@ def test_all_can_go_to_a_listed_cold_wallet_and_to_no_other(treasury, shop):
 
     # What waits for a wallet that has been replaced since is not sent.
     owner.confirm(withdraw(owner, "hot:USDC"), password=PASSWORD)
-    sql("UPDATE wallet SET destination = %s WHERE store_id = %s", LISTED, shop.store_id)
+    change = "UPDATE wallet SET destination = %s, watched_as = %s WHERE store_id = %s"
+    sql(change, LISTED, LISTED.lower(), shop.store_id)
     shows(treasury, owner, "cold wallet was changed first")
     asked = eventually(lambda: LISTED in (page := withdraw(owner, "everything")).text and page)
     assert facts_in(asked)["Amount"].splitlines() == [

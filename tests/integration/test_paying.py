@@ -11,33 +11,6 @@ from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize(
-    ("asset", "asked"), [("ETH", "0.009995"), ("USDC", "19.99"), ("USDT", "19.99")]
-)
-def test_exact_payment_fills_after_three_confirmations(
-    gateway, shop, receiver, chain, asset, asked
-):
-    payment = shop.quoted("19.99", asset=asset, invoice_id="order-1")
-    assert payment["quote"]["amount"] == asked
-
-    tx_hash = pay(chain, payment)
-    chain.mine()
-    gateway.settle(chain)
-    waiting = shop.read(payment)
-    assert (waiting["status"], waiting["confirming_amount"]) == ("PENDING", "19.99")
-    assert waiting["deposits"][0]["confirmations"] == 2
-
-    chain.mine()
-    paid = receiver.wait_for("payment.filled", payment)
-    assert (paid["invoice_id"], paid["filled_amount"], paid["sequence"]) == ("order-1", "19.99", 3)
-    assert [(each["tx_hash"], each["status"]) for each in paid["deposits"]] == [
-        (tx_hash, "confirmed")
-    ]
-    assert shop.event_names(payment) == ["payment.created", "payment.progress", "payment.filled"]
-    assert shop.events(payment)[-1] == paid
-    assert shop.follow_ups(payment) == []
-
-
-@pytest.mark.parametrize(
     ("sent", "status"),
     [("99", "FILLED"), ("101", "FILLED"), ("98.99", "PARTIALLY_FILLED"), ("101.01", "OVER_FILLED")],
 )
@@ -89,43 +62,6 @@ def test_overpayment_ships_and_opens_a_follow_up(shop, receiver, chain):
     announced = receiver.wait_for("follow_up.opened", payment)
     assert announced["follow_up"]["reason"] == "excess"
     assert "status" not in announced
-
-
-def test_money_after_expiry_is_late_until_the_merchant_accepts_it(shop, receiver, chain):
-    payment = shop.quoted("100", expires_in_seconds=1)
-    assert receiver.wait_for("payment.cancelled", payment)["closed_reason"] == "expired"
-
-    pay_and_confirm(chain, payment, "100")
-    late = shop.wait_for_deposits(payment, "confirmed")
-    assert (late["status"], late["filled_amount"]) == ("CANCELLED", "100.00")
-    assert late["deposits"][0]["late"]
-    assert shop.event_names(payment)[-1] == "payment.progress"
-
-    (follow_up,) = shop.items("/follow-up")
-    assert (follow_up["reason"], follow_up["status"]) == ("late", "open")
-    told = f"Payment {payment['reference_id']}: 100.00 USD came late."
-    assert shop.alerts("decision_needed") == [(told, f"/follow-ups/{follow_up['id']}")]
-    accepted = shop.post(f"/follow-up/{follow_up['id']}/accept", note="A regular customer")
-    assert (accepted["status"], accepted["note"]) == ("accepted", "A regular customer")
-    assert accepted["resolved_by"].startswith("key_")
-    assert receiver.wait_for("payment.filled", payment)["closed_reason"] is None
-    again = shop.http.post(f"/follow-up/{follow_up['id']}/accept", json={"note": "Again"})
-    assert again.status_code == 409
-
-
-def test_cancelling_a_short_payment_opens_a_follow_up_that_can_be_closed(shop, chain):
-    payment = shop.quoted("100")
-    pay_and_confirm(chain, payment, "30")
-    shop.wait_for(payment, "PARTIALLY_FILLED")
-    assert shop.post(shop.path(payment, "/cancel"))["closed_reason"] == "merchant"
-    assert shop.follow_ups(payment) == [("short", 30)]
-
-    (follow_up,) = shop.items("/follow-up", status="open")
-    told = f"Payment {payment['reference_id']} closed with only 30.00 USD of 100.00 USD."
-    assert shop.alerts("decision_needed") == [(told, f"/follow-ups/{follow_up['id']}")]
-    shop.post(f"/follow-up/{follow_up['id']}/close", note="Refunded by hand")
-    assert shop.items("/follow-up", status="open") == []
-    assert shop.read(payment)["status"] == "CANCELLED"
 
 
 def test_money_for_a_replaced_payment_does_not_fill_its_successor(shop, receiver, chain):

@@ -16,9 +16,12 @@ from types import SimpleNamespace
 import httpx
 import psycopg
 import pytest
+from msgspec import convert
 
+from gateway.clearing.sending.signers import Observation
 from gateway.demo.dev_chain import TOKENS
 from gateway.demo.run import free_port
+from gateway.infra.migrate import upgrade_schema
 from gateway.operations import dumps
 from tests.support.anvil import running_chain
 from tests.support.commands import TILLWATCH, tillwatch
@@ -246,3 +249,29 @@ def test_its_list_of_addresses_still_recovers_money(upgraded, tmp_path):
         assert done.returncode == 0, done.stderr
         held_by = Treasury(None, chain, None, None, TOKENS).held_by
         assert [held_by(FACTS["cold_wallet"], asset) for asset in ("ETH", "USDC")] == [2, 3]
+
+
+def test_what_it_had_signed_and_seen_keeps_its_meaning(cluster):
+    url = empty_database(cluster)
+    with zipfile.ZipFile(FIRST / "backup.zip") as backup, backup.open("database.dump") as dump:
+        dumps.load(url, dump)
+    seen = {"height": 9, "block_hash": "0x9", "nonce": 4, "units": {"ETH": 10**21 + 1}}
+    with psycopg.connect(url, autocommit=True) as database:
+        signed = database.execute("SELECT id, nonce, call, gas FROM sending ORDER BY id").fetchall()
+        database.execute("UPDATE signer_state SET observation = %s", [json.dumps(seen)])
+        database.execute("""
+            INSERT INTO sending (id, store_id, network, purpose, asset, created_at)
+            VALUES ('txn_own', 'sto', 'litecoin', 'payout', 'LTC', now());
+            INSERT INTO seen_output (
+                network, id, tx_hash, match_key, units, block_height, block_time, read_at
+            ) VALUES ('litecoin', 'output', 'hash', 'script', 1, 1, now(), now())
+        """)
+        upgrade_schema(url)
+
+        sql = "SELECT id, serial, call FROM sending WHERE signer_id IS NOT NULL ORDER BY id"
+        assert signed and database.execute(sql).fetchall() == [
+            (key, nonce, call | {"gas": gas}) for key, nonce, call, gas in signed
+        ]
+        ((observation,), *_) = database.execute("SELECT observation FROM signer_state")
+        assert convert(observation, Observation) == Observation(9, "0x9", 4, seen["units"])
+        assert database.execute("SELECT asset FROM seen_output").fetchall() == [("LTC",)]

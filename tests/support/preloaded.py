@@ -5,6 +5,7 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 import gateway.cli
+import tests.support.vouchers  # noqa: F401
 from gateway.networks.evm import calls
 
 OTHERS = (

@@ -42,6 +42,10 @@ class Treasury:
         wallets = {"dev-a": cold, **({LITECOIN: new_wallet()} if self.litecoin else {})}
         shop = self.gateway.add_store(wallets, **options)
         shop.cold = cold
+        self.fund(shop, gas, hot, limits)
+        return shop
+
+    def fund(self, shop, gas, hot, limits=(10_000, 500)):
         if hot is not None:
             self.set_limits(shop, *limits)
         wanted = "gas_wallet_address" if hot is None else "hot_wallet_address"
@@ -53,7 +57,6 @@ class Treasury:
             self.give(shop.hot, asset, amount)
         for asset, amount in (hot or {}).items():
             self.until_booked(shop, asset, hot_wallet=amount)
-        return shop
 
     def set_limits(self, shop, daily, approval):
         limits = hot_wallet.Limits(Decimal(daily), Decimal(approval))
@@ -188,7 +191,7 @@ class Treasury:
 
 
 @contextmanager
-def running_treasury(folder, cluster, litecoin=False, signing=None, **section):
+def running_treasury(folder, cluster, litecoin=False, signing=None, more_networks=(), **section):
     with ExitStack() as stack:
         chain = stack.enter_context(running_chain("dev-a", 31337))
         node = stack.enter_context(FaultyNode(chain.url))
@@ -207,6 +210,7 @@ def running_treasury(folder, cluster, litecoin=False, signing=None, **section):
         regtest = stack.enter_context(running_regtest(folder)) if litecoin else None
         if regtest:
             networks[LITECOIN] = section_for(regtest)
+        networks.update(more_networks)
         fixed = FIXED_RATES | {f"{symbol}/USD": "1" for symbol in ODD_TOKENS}
         rates = {"sources": [], "fixed": fixed}
         own = {} if signing is None else {"signing": signing}

@@ -9,10 +9,10 @@ from gateway.networks.network import Header
 from gateway.networks.node import NodeError, WrongNode
 from watchers.bitcoin import ancestry, wire
 from watchers.records import Records
-from watchers.source import Source
+from watchers.source import BlockSource
 
 
-class RawBlockSource(Source):
+class RawBlockSource(BlockSource):
     start_depth = 6
 
     def __init__(self, network: BitcoinNetwork, records: Records) -> None:

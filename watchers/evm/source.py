@@ -22,7 +22,7 @@ from watchers.evm.verification import missing_methods, verify_node
 from watchers.evm.watching import Watching
 from watchers.evm.witness import Witness
 from watchers.records import Records
-from watchers.source import Anchor, Forgotten, Makers, Source
+from watchers.source import Anchor, BlockSource, Forgotten, Makers
 
 # An account with this code (EIP-7702) still has a key, which works on every network.
 DELEGATION_PREFIX = "0xef0100"
@@ -30,7 +30,7 @@ DELEGATION_PREFIX = "0xef0100"
 RESTORE_READING_SECONDS = 900
 
 
-class EvmSource(Source):
+class EvmSource(BlockSource):
     start_depth = 64
 
     def __init__(self, network: EvmNetwork, rpc: RpcClient, records: Records) -> None:

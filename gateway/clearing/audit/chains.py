@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.chain import transfers
 from gateway.chain.balances import expected_balances
 from gateway.chain.demand import look_again_at
-from gateway.chain.model import Block
+from gateway.chain.model import Block, Reported, Sighting
 from gateway.chain.tips import hold_block
 from gateway.clearing.sending import funds, signers
 from gateway.clearing.sending.blocks import fresh_tip, our_block
@@ -26,6 +26,7 @@ PAGE = 4000
 # Both take the first and the last height.
 ReadBlocks = Callable[[int, int], Awaitable[Sequence[Block]]]
 ReadHeaders = Callable[[int, int], Awaitable[Sequence[Header]]]
+LookUp = Callable[[str], Awaitable[Reported | None]]
 
 
 @dataclass
@@ -165,6 +166,37 @@ async def audit_receipts(
         report.faults.append(f"{amount} in {row.tx_hash} is on the chain, and not recorded.")
     total = _shown(sum(each.units for each in recorded), network.coin)
     report.checked.append(f"{len(recorded)} receipts of {total}; blocks from {first} read again.")
+    return report
+
+
+async def audit_feed(
+    database: Database, network: Network, step: Header, depth: int, look_up: LookUp
+) -> Report:
+    """The last transactions that paid a deposit or a payout are looked up again."""
+    async with database.unit() as unit:
+        recorded = await unit.rows(
+            Sighting,
+            """
+            SELECT tx_hash, match_key, asset, units, block_height FROM transfer
+            WHERE network = %(network)s AND block_height <= %(height)s
+            UNION ALL
+            SELECT tx_hash, recipient, asset, arrived_units, block_height FROM sending
+            WHERE network = %(network)s AND block_height <= %(height)s
+            ORDER BY block_height DESC
+            LIMIT %(depth)s
+            """,
+            network=network.name,
+            height=step.height,
+            depth=depth,
+        )
+    report = Report(step, [f"{len(recorded)} transfers looked up again."])
+    for each in recorded:
+        found = await look_up(each.tx_hash)
+        there = found.sightings if found and found.status == "final" else ()
+        if each not in [Sighting(s.tx_hash, s.match_key, s.asset, s.units) for s in there]:
+            report.faults.append(
+                f"{each.asset} in {each.tx_hash} is recorded, and not on the network."
+            )
     return report
 
 

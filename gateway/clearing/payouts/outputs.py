@@ -19,7 +19,7 @@ from gateway.clearing.sending import sendings
 from gateway.clearing.sending.following import CONFIRMED, STUCK_AFTER
 from gateway.clearing.sending.sendings import Confirmation, Sending
 from gateway.core.errors import Conflict
-from gateway.core.money import from_base_units, plain
+from gateway.core.money import plain
 from gateway.infra.alerts import raise_once
 from gateway.infra.database import Unit
 from gateway.networks.network import Network, Payee
@@ -81,7 +81,9 @@ class AtAddress:
 
 
 async def at_address(unit: Unit, sending: Sending) -> AtAddress:
-    found = await awaited.outputs_paying(unit, sending.network, sending.recipient or "")
+    found = await awaited.outputs_paying(
+        unit, sending.network, sending.recipient or "", sending.asset or ""
+    )
     holders = await unit.rows(
         Holder,
         """
@@ -206,9 +208,9 @@ async def _go_on_waiting(
             "Abandon that one in your wallet before you pay it again."
         )
     for other in found.spare_since(sending)[-1:]:
-        amount = plain(from_base_units(other.units, network.coin.decimals))
+        amount = plain(sending.amount_of(other.units, network))
         reason = (
-            f"{amount} {network.coin.symbol}, which is another amount, went to that address in "
+            f"{amount} {sending.asset}, which is another amount, went to that address in "
             f"{other.tx_hash}. If that was it, do not pay again: record it as paid."
         )
         message = f"{sending.payout_id} may have been paid. {reason}"

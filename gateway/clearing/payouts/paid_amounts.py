@@ -4,7 +4,6 @@ from datetime import datetime
 from decimal import Decimal
 
 from gateway.clearing.sending.sendings import Sending
-from gateway.core.money import from_base_units
 from gateway.infra.database import Unit
 from gateway.networks.network import Network
 from gateway.payments import refunds
@@ -15,15 +14,17 @@ async def note_unconfirmed(
     unit: Unit, network: Network, sending: Sending, units: int, now: datetime
 ) -> None:
     """It may yet be dropped, so all that was asked for stays set aside."""
-    await _restate_payout(unit, sending, _coins(network, units))
-    await _resize_hold(unit, sending, _coins(network, max(units, sending.units or 0)), now)
+    await _restate_payout(unit, sending, sending.amount_of(units, network))
+    await _resize_hold(
+        unit, sending, sending.amount_of(max(units, sending.units or 0), network), now
+    )
 
 
 async def note_confirmed(
     unit: Unit, network: Network, sending: Sending, units: int, now: datetime
 ) -> None:
-    await _restate_payout(unit, sending, _coins(network, units))
-    await _resize_hold(unit, sending, _coins(network, units), now)
+    await _restate_payout(unit, sending, sending.amount_of(units, network))
+    await _resize_hold(unit, sending, sending.amount_of(units, network), now)
     if sending.repeats and sending.payment_id:
         store_id, payment_id = sending.store_id, sending.payment_id
         await refunds.note_paid(unit, store_id, payment_id, sending.id, "your wallet", now)
@@ -32,8 +33,8 @@ async def note_confirmed(
 async def note_repeat(unit: Unit, network: Network, repeat: Sending, now: datetime) -> None:
     if repeat.payment_id:
         money = await refunds.lock_refundable(unit, repeat.store_id, repeat.payment_id)
-        amount = _coins(network, repeat.units or 0)
-        hold = Hold(repeat.id, repeat.payment_id, network.name, network.coin.symbol, amount)
+        amount = repeat.amount_of(repeat.units or 0, network)
+        hold = Hold(repeat.id, repeat.payment_id, network.name, str(repeat.asset), amount)
         await refunds.set_aside(unit, money.payment, hold, now)
 
 
@@ -62,7 +63,3 @@ async def _resize_hold(unit: Unit, sending: Sending, amount: Decimal, now: datet
     if sending.payment_id and sending.payout_id:
         store_id, payment_id = sending.store_id, sending.payment_id
         await refunds.resize(unit, store_id, payment_id, sending.payout_id, amount, now)
-
-
-def _coins(network: Network, units: int) -> Decimal:
-    return from_base_units(units, network.coin.decimals)

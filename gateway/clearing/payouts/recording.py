@@ -11,7 +11,6 @@ from gateway.clearing.payouts import outputs, repeats
 from gateway.clearing.payouts.model import Payout
 from gateway.clearing.sending import sendings
 from gateway.core.errors import Conflict
-from gateway.core.money import from_base_units
 from gateway.infra.database import Unit
 from gateway.networks.network import Network
 
@@ -32,7 +31,7 @@ async def unrecorded(
         recent = [each for each in recent if repeats.is_near(sending, each)]
     offered = [each for each in recent if each.id not in found.holders][-MOST_OFFERED:]
     offered += [each for each in found.spare if each.tx_hash == looked_up and each not in offered]
-    return [(o.tx_hash, from_base_units(o.units, network.coin.decimals)) for o in offered]
+    return [(o.tx_hash, sending.amount_of(o.units, network)) for o in offered]
 
 
 async def output_in(unit: Unit, payout: Payout, tx_hash: str) -> Output | None:

@@ -14,9 +14,9 @@ from gateway.clearing.payouts.model import load_payout
 from gateway.clearing.sending.sendings import Sending
 from gateway.core.errors import Conflict
 from gateway.core.ids import new_id
-from gateway.core.money import from_base_units, plain
+from gateway.core.money import plain
 from gateway.infra.alerts import raise_alert, raise_once
-from gateway.infra.database import Unit
+from gateway.infra.database import Unit, as_json
 from gateway.networks.network import Network
 
 # A wallet may round the amount, or take its fee out of it.
@@ -68,10 +68,11 @@ async def _suspects(unit: Unit, network: Network, now: datetime) -> list[_Suspec
         FROM awaited_output AS watch
         JOIN tip USING (network)
         JOIN seen_output AS output USING (network, match_key)
-        JOIN sending ON sending.id = watch.id
+        JOIN sending ON sending.id = watch.id AND sending.asset = output.asset
+        JOIN json_each_text(%(scales)s) AS scale ON scale.key = output.asset
         JOIN payout ON payout.id = sending.payout_id
         CROSS JOIN LATERAL (
-            SELECT output.units IN (sending.units, payout.amount * %(units_per_coin)s)
+            SELECT output.units IN (sending.units, payout.amount * scale.value::numeric)
         ) AS compared (is_exact)
         WHERE watch.network = %(network)s AND watch.until > %(now)s
           AND output.read_at > sending.created_at AND output.read_at < tip.synced_at
@@ -88,7 +89,7 @@ async def _suspects(unit: Unit, network: Network, now: datetime) -> list[_Suspec
         """,
         network=network.name,
         now=now,
-        units_per_coin=10**network.coin.decimals,
+        scales=_scales(network),
         near=_NEAR,
         told=_TOLD,
     )
@@ -103,10 +104,11 @@ async def _unpaid(
         """
         SELECT sending.* FROM awaited_output AS watch JOIN sending USING (id)
         WHERE watch.network = %(network)s AND match_key = %(match_key)s AND until = 'infinity'
-          AND payout_id IS NOT NULL
+          AND payout_id IS NOT NULL AND asset = %(asset)s
         """,
         network=paid.network,
         match_key=paid.recipient,
+        asset=paid.asset,
     )
     states = await flows.load(unit, [each.id for each in waiting])
     return [
@@ -119,7 +121,7 @@ async def _unpaid(
 async def _tell_of_near_amount(
     unit: Unit, network: Network, first: Sending, flow: Flow, output: Output, now: datetime
 ) -> None:
-    amount = plain(from_base_units(output.units, network.coin.decimals))
+    amount = plain(first.amount_of(output.units, network))
     what = "although it was cancelled" if flow.state == FAILED else "again"
     await raise_once(
         unit,
@@ -158,7 +160,7 @@ async def open_repeat(
     others = "SELECT id FROM payout WHERE payment_id = %(id)s AND is_open"
     await flows.wake(unit, await unit.column(str, others, id=payout.payment_id))
     await paid_amounts.note_repeat(unit, network, repeat, now)
-    amount = plain(from_base_units(output.units, network.coin.decimals))
+    amount = plain(first.amount_of(output.units, network))
     what = "was paid although it was cancelled" if flow.state == FAILED else "was paid again"
     raise_alert(
         unit,
@@ -180,16 +182,17 @@ async def repeats_of(unit: Unit, network: Network, payout_id: str) -> list[Repea
         Repeat,
         """
         SELECT sending.id, output.tx_hash, sending.block_height IS NOT NULL AS is_booked,
-               trim_scale(output.units / %(units_per_coin)s) AS amount
+               trim_scale(output.units / scale.value::numeric) AS amount
         FROM sending
         JOIN flow USING (id)
         JOIN seen_output AS output ON (output.network, output.id) = (sending.network, output_id)
+        JOIN json_each_text(%(scales)s) AS scale ON scale.key = output.asset
         WHERE repeats = %(id)s AND state <> %(failed)s
         ORDER BY sending.id
         """,
         id=payout_id,
         failed=FAILED,
-        units_per_coin=10**network.coin.decimals,
+        scales=_scales(network),
     )
 
 
@@ -203,3 +206,7 @@ async def disown(
             await outputs.withdraw_repeat(unit, repeat_id, why, now)
             return repeat
     raise Conflict("not_booked", "That payment is no longer among this one's.")
+
+
+def _scales(network: Network) -> object:
+    return as_json({symbol: 10**asset.decimals for symbol, asset in network.assets.items()})

@@ -73,11 +73,12 @@ async def show(unit: Unit, catalog: Catalog, payouts: Sequence[Payout]) -> list[
         if sending and (is_reorged or state in (AWAITING_WALLET, SETTLING)):
             detail, network = sending.note, catalog.get(payout.network)
             is_unpaid = sending.state == sendings.AWAITED and not sending.data.get("tx_hash")
-            if is_unpaid and network and payout.address and state != SETTLING:
+            asset = network.assets.get(payout.asset) if network else None
+            if is_unpaid and network and asset and payout.address and state != SETTLING:
                 if reason := await _why_not_to_pay(unit, network, payout, sending):
                     detail = reason
                 else:
-                    uri = network.payment_uri(payout.address, network.coin, payout.amount)
+                    uri = network.payment_uri(payout.address, asset, payout.amount)
         shown.append(
             PayoutObject(
                 id=payout.id,

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from datetime import datetime
+from decimal import Decimal
 from typing import Literal
 
 from msgspec import Struct
@@ -59,6 +60,9 @@ class Sending(Struct, kw_only=True):
     @property
     def subjects(self) -> list[str]:
         return [f"{self.id}:{part}" for part in ("network_fee", "paid", "token_fee")]
+
+    def amount_of(self, units: int, network: Network) -> Decimal:
+        return from_base_units(units, network.assets[str(self.asset)].decimals)
 
 
 class Confirmation(Struct, kw_only=True):

@@ -52,7 +52,7 @@ def _judge_node(network: Network, number: int, node: NodeState) -> Finding:
     if isinstance(node, Exception):
         remedy = f"Check its URL and login in {section}, and that it runs and has caught up."
         return Finding("fault", topic, f"Node {number}: {node}.", remedy)
-    age = clock.now() - node.head.time
+    age = clock.now() - node.head.time if node.head else timedelta(0)
     if network.max_head_age and age > network.max_head_age:
         text = f"Node {number}: its last block is {age.total_seconds():.0f} seconds old."
         return Finding("fault", topic, text, "Let it catch up, or correct this machine's clock.")
@@ -64,7 +64,8 @@ def _judge_node(network: Network, number: int, node: NodeState) -> Finding:
         if list(missing) == ["eth_getLogs"]:
             return Finding("ok", topic, f"{text} Receipts stand in for it.")
         return Finding("fault", topic, text, "Use another node or plan.")
-    text = f"Node {number} fits the settings, and is at block {node.head.height}."
+    text = f"Node {number} fits the settings"
+    text += f", and is at block {node.head.height}." if node.head else "."
     return Finding("ok", topic, text)
 
 

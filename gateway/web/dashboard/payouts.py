@@ -174,12 +174,12 @@ async def record_as_paid(visit: Visit) -> Redirect:
     tx_hash = network.read_tx_hash(visit.required("tx_hash"))
     facts = await facts_of_payout(visit, payout) | {"Transaction": tx_hash}
     follows = "If the chain bears that out, it is booked as paid and is not sent again."
-    if stored.address and not network.is_swept:
+    if stored.address and not network.is_swept and stored.asset in network.assets:
         if (output := await recording.output_in(unit, stored, tx_hash)) is None:
             height = whole(visit.form, "block_height")
             check = await recording.look_up(unit, stored, tx_hash, height, now)
             return Redirect(f"/payouts/{visit.id}?check={check.id}")
-        paid = plain(from_base_units(output.units, network.coin.decimals))
+        paid = plain(from_base_units(output.units, network.assets[stored.asset].decimals))
         asked = payout.asked_amount or payout.amount
         facts |= {"Amount": f"{paid} {payout.asset}", "Asked for": f"{asked} {payout.asset}"}
         follows = "It is booked with the amount that was really paid, once it is confirmed."
@@ -220,7 +220,7 @@ async def renew_link(visit: Visit) -> Redirect:
 async def _wallets_side(visit: Visit, payout: Payout) -> dict[str, object] | None:
     """For one that the merchant's own wallet pays."""
     unit, network = visit.unit, visit.services.catalog.get(payout.network)
-    if network is None or network.is_swept or payout.address is None:
+    if not (network and payout.address and payout.asset in network.assets) or network.is_swept:
         return None
     check_id = visit.query.get("check")
     check = await find_check(unit, visit.store.id, check_id) if check_id else None
