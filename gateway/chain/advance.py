@@ -100,7 +100,7 @@ async def start_at(unit: Unit, network: Network, header: Header, now: datetime) 
             confirmed_height = least(old.confirmed_height, excluded.height),
             settled_height = least(old.settled_height, excluded.height),
             restart_height = NULL
-        RETURNING *
+        RETURNING {fields}
         """,
         network=network.name,
         chain_key=network.chain_key,
@@ -149,7 +149,7 @@ async def _undo_after(unit: Unit, network: str, height: int, now: datetime) -> N
             WHERE network = %(network)s AND block_height > %(height)s
         ),
         mark AS (
-            INSERT INTO reorg_mark AS old VALUES (%(network)s, %(height)s)
+            INSERT INTO reorg_mark AS old (network, height) VALUES (%(network)s, %(height)s)
             ON CONFLICT (network) DO UPDATE SET height = least(old.height, excluded.height)
         ),
         changed AS (

@@ -158,11 +158,13 @@ async def _mined_transfers(unit: Unit, network: Network, match_keys: list[str]) 
         _Stored,
         """
         SELECT stored.* FROM deposit_address AS address, LATERAL (
-            SELECT * FROM transfer WHERE payment_id = address.payment_id OFFSET 0
+            SELECT {fields} FROM transfer
+            WHERE payment_id = address.payment_id AND network = %(network)s
+            OFFSET 0
         ) AS stored
         WHERE scope = %(scope)s
           AND address.match_key = ANY(ARRAY(SELECT json_array_elements_text(%(keys)s)))
-          AND network = %(network)s AND block_height IS NOT NULL
+          AND block_height IS NOT NULL
         ORDER BY block_height
         """,
         network=network.name,

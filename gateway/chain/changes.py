@@ -40,7 +40,11 @@ async def drop_marks(unit: Unit, payment_id: str) -> None:
 async def change_and_mark(unit: Unit, ctes: str, /, **params: object) -> None:
     """Runs CTEs of which one, named `changed`, gives the `payment_id`s to mark."""
     marked = await unit.execute(
-        f"WITH {ctes} INSERT INTO chain_change SELECT DISTINCT payment_id FROM changed", **params
+        f"""
+        WITH {ctes}
+        INSERT INTO chain_change (payment_id) SELECT DISTINCT payment_id FROM changed
+        """,
+        **params,
     )
     if marked:
         unit.wakes.add(REVIEW)
@@ -83,7 +87,10 @@ async def take_money_changes(unit: Unit, older_than_seconds: float, count: int) 
 
 async def put_back_money_change(unit: Unit, payment_id: str, wait_seconds: float) -> None:
     await unit.execute(
-        "INSERT INTO money_change VALUES (%(id)s, now() + %(seconds)s * interval '1 second')",
+        """
+        INSERT INTO money_change (payment_id, marked_at)
+        VALUES (%(id)s, now() + %(seconds)s * interval '1 second')
+        """,
         id=payment_id,
         seconds=wait_seconds,
     )

@@ -10,7 +10,9 @@ from gateway.networks.network import Header
 
 
 async def load_tip(unit: Unit, network: str) -> Tip | None:
-    return await unit.row(Tip, "SELECT * FROM tip WHERE network = %(network)s", network=network)
+    return await unit.row(
+        Tip, "SELECT {fields} FROM tip WHERE network = %(network)s", network=network
+    )
 
 
 async def hold_cursor(unit: Unit, tip: Tip) -> None:
@@ -25,7 +27,7 @@ async def hold_cursor(unit: Unit, tip: Tip) -> None:
 
 async def hold_block(unit: Unit, network: str, height: int) -> Header | None:
     """Our block at that height, which no reorg can undo before the unit ends."""
-    sql = "SELECT * FROM block WHERE network = %(network)s AND height = %(height)s FOR SHARE"
+    sql = "SELECT {fields} FROM block WHERE network = %(network)s AND height = %(height)s FOR SHARE"
     return await unit.row(Header, sql, network=network, height=height)
 
 
@@ -34,7 +36,7 @@ async def kept_from(unit: Unit, network: str, height: int) -> Header | None:
     return await unit.row(
         Header,
         """
-        SELECT * FROM block WHERE network = %(network)s AND height >= %(height)s
+        SELECT {fields} FROM block WHERE network = %(network)s AND height >= %(height)s
         ORDER BY height
         LIMIT 1
         """,
@@ -136,7 +138,8 @@ async def load_fault(unit: Unit, network: str) -> Fault | None:
 async def record_fault(unit: Unit, network: str, fault: Fault) -> None:
     await unit.execute(
         """
-        INSERT INTO network_fault VALUES (%(network)s, %(message)s, %(halted)s)
+        INSERT INTO network_fault (network, message, halted)
+        VALUES (%(network)s, %(message)s, %(halted)s)
         ON CONFLICT (network) DO UPDATE SET message = excluded.message, halted = excluded.halted
         """,
         network=network,
@@ -154,7 +157,7 @@ async def ask_first_reading_from(unit: Unit, networks: list[str], since: datetim
     """Those that have been followed go on from their tips."""
     await unit.execute(
         """
-        INSERT INTO first_reading
+        INSERT INTO first_reading (network, since)
         SELECT network, %(since)s FROM unnest(%(networks)s::text[]) AS network
         WHERE network NOT IN (SELECT network FROM tip)
         ON CONFLICT DO NOTHING

@@ -4,6 +4,7 @@ import decimal
 import re
 import unicodedata
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from functools import cache
 
 from gateway.core.errors import Invalid
 
@@ -104,6 +105,7 @@ def parse_amount(value: str | int | Decimal, decimals: int, currency: str) -> De
     return rounded
 
 
+@cache
 def smallest_unit(decimals: int) -> Decimal:
     return Decimal(1).scaleb(-decimals)
 

@@ -179,7 +179,7 @@ async def newest_alerts(
     return await unit.rows(
         Alert,
         """
-        SELECT * FROM alert
+        SELECT {fields} FROM alert
         WHERE store_id = %(store_id)s AND kind = %(kind)s AND id < coalesce(%(after)s, '~')
         ORDER BY id DESC
         LIMIT %(limit)s

@@ -19,7 +19,7 @@ async def spend(unit: Unit, key: str, most: int, period: timedelta, now: datetim
     (use,) = await unit.rows_after(
         """
         spent AS (
-            INSERT INTO allowance AS last VALUES (%(key)s, 1, %(renews_at)s)
+            INSERT INTO allowance AS last (key, used, renews_at) VALUES (%(key)s, 1, %(renews_at)s)
             ON CONFLICT (key) DO UPDATE
             SET used = CASE WHEN last.renews_at > %(now)s THEN last.used + 1 ELSE 1 END,
                 renews_at = CASE
@@ -29,7 +29,7 @@ async def spend(unit: Unit, key: str, most: int, period: timedelta, now: datetim
         )
         """,
         _Use,
-        "SELECT * FROM spent",
+        "SELECT {fields} FROM spent",
         key=key,
         now=now,
         renews_at=now + period,

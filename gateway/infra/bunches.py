@@ -8,7 +8,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # A bunch that is stuck, as on a lock, holds up the next one for no longer than this.
-MAX_WAIT_SECONDS = 0.005
+MAX_WAIT_SECONDS = 0.05
 
 
 class Bunches(Generic[T, R]):

@@ -5,7 +5,7 @@ transaction only at the first statement that writes or locks, and needs none if 
 are gathered, as those go in one statement. Rows travel as JSON in both directions: msgspec turns
 them into typed structs much faster than a row factory would.
 
-Setting that statement up costs PostgreSQL more than its rows do, so units that only insert, and
+Setting that statement up costs PostgreSQL more than its rows do, so units that hold no lock, and
 that end at the same time, share one statement and one commit.
 """
 
@@ -48,8 +48,11 @@ class Write:
 
     name: str
     sql: str
-    # It only inserts, and does with a row the same whatever rows come with it.
+    # It does with a row the same whatever rows come with it, or else fails.
     shareable: bool = False
+    # Its CTE that locks rows and returns them. That runs before the statement's other writes, as
+    # the lock would in a transaction. The other way round, the two could deadlock.
+    locks_in: str | None = None
 
 
 class LostRace(Exception):
@@ -65,6 +68,8 @@ class Unit:
         self._is_apart = False
         self._writes: dict[Write, list[object]] = {}
         self.wakes: set[str] = set()
+        # It is run again if it loses a race, and has lost none so far.
+        self.can_afford_race = False
         # Called only if it is certain that nothing was committed.
         self.if_discarded: list[Callable[[], None]] = []
 
@@ -81,6 +86,11 @@ class Unit:
     @property
     def in_transaction(self) -> bool:
         return self._connection.pgconn.transaction_status != TransactionStatus.IDLE
+
+    @property
+    def may_go_without_locks(self) -> bool:
+        """It may leave it to its writes to find out that what it has read is out of date."""
+        return self.can_afford_race and not self.in_transaction
 
     async def _begin(self) -> None:
         if not self.in_transaction and not self._is_apart:
@@ -110,11 +120,13 @@ class Unit:
         return (await self._send(sql, params)).rowcount
 
     async def rows(self, shape: type[T], sql: str, /, **params: object) -> list[T]:
+        """`{fields}` in a statement stands for the columns that are named as those of `shape`."""
         return await self.rows_after("", shape, sql, **params)
 
     async def rows_after(self, cte: str, shape: type[T], sql: str, /, **params: object) -> list[T]:
         """`sql` may read from `cte`, which may write: PostgreSQL does not let those nest."""
-        cursor = await self._send(_as_json(cte, sql), params)
+        key: Any = shape
+        cursor = await self._send(_as_json(cte, key, sql), params)
         (document,) = await cursor.fetchone() or (None,)
         return _decoder(shape).decode(document) if document else []
 
@@ -209,13 +221,15 @@ def _only_reads(sql: str) -> bool:
 
 
 @lru_cache(maxsize=512)
-def _as_json(cte: str, sql: str) -> str:
-    return f"WITH {cte}{cte and ','} found AS ({sql}) SELECT json_agg(found)::text FROM found"
+def _as_json(cte: str, shape: Any, sql: str) -> str:
+    sql = f"WITH {cte}{cte and ','} found AS ({sql}) SELECT json_agg(found)::text FROM found"
+    return sql.replace("{fields}", ", ".join(f'"{name}"' for name in shape.__struct_fields__))
 
 
 @cache
 def _combined(writes: Sequence[Write]) -> str:
-    sql = "WITH " + ",".join(write.sql for write in writes) + " SELECT"
+    first = sorted(f"(SELECT count(*) FROM {each.locks_in})" for each in writes if each.locks_in)
+    sql = f"WITH {','.join(write.sql for write in writes)} SELECT {','.join(first)}"
     # Without its indentation, as psycopg parses a statement of over 4,096 bytes anew each time.
     return "\n".join(map(str.strip, sql.splitlines()))
 
@@ -285,9 +299,10 @@ class Database:
 
     async def run(self, work: Callable[[Unit], Awaitable[T]]) -> T:
         """Runs `work` in a unit, and again from the start if it loses a race."""
-        for _ in range(RACE_ATTEMPTS - 1):
+        for races_lost in range(RACE_ATTEMPTS - 1):
             with suppress(LostRace):
                 async with self.unit() as unit:
+                    unit.can_afford_race = not races_lost
                     return await work(unit)
         async with self.unit() as unit:
             return await work(unit)
@@ -379,8 +394,8 @@ def _cancellations() -> int:
 
 def is_lost_race(error: Exception) -> bool:
     if isinstance(error, errors.NotNullViolation):
-        # An update under a version check writes NULL where the version has moved.
-        return error.diag.column_name == "version"
+        # An update under a version check writes NULL where the version or the counter has moved.
+        return error.diag.column_name in ("version", "next_index")
     return isinstance(error, errors.UniqueViolation | errors.DeadlockDetected)
 
 

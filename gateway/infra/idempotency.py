@@ -54,7 +54,10 @@ class IdempotentRequest:
         where = {"store_id": self.store_id, "key": self.key}
         answer = await unit.row(
             _Answer,
-            "SELECT * FROM idempotent_answer WHERE store_id = %(store_id)s AND key = %(key)s",
+            """
+            SELECT {fields} FROM idempotent_answer
+            WHERE store_id = %(store_id)s AND key = %(key)s
+            """,
             **where,
         )
         if answer is None:

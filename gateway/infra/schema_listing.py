@@ -143,22 +143,4 @@ def compare(expected: Listing, real: Listing, is_wording_known: bool) -> list[Di
             # No insert of ours would fill it.
             is_required = part.kind == "column" and "NOT NULL" in definition
             found.append(Difference(f"The {part} is not Tillwatch's: {definition}", is_required))
-    return found + _misplaced_columns(expected, real)
-
-
-def _misplaced_columns(expected: Listing, real: Listing) -> list[Difference]:
-    """Some inserts name no columns."""
-    wanted, found = _columns_by_table(expected), _columns_by_table(real)
-    return [
-        Difference(f"The columns of {table} should be in this order: {', '.join(names)}", True)
-        for table, names in wanted.items()
-        if set(names) <= set(found.get(table, ())) and found[table][: len(names)] != names
-    ]
-
-
-def _columns_by_table(listing: Listing) -> dict[str, list[str]]:
-    columns: dict[str, list[str]] = {}
-    for part in listing:
-        if part.kind == "column":
-            columns.setdefault(part.table, []).append(part.name.partition(".")[2])
-    return columns
+    return found

@@ -29,7 +29,7 @@ def standing(last: Mapping[str, Entry]) -> dict[str, Entry]:
 
 
 async def last_entries(unit: Unit, subjects: Collection[str]) -> dict[str, Entry]:
-    sql = "SELECT * FROM ledger_entry WHERE subject = ANY(%(subjects)s)"
+    sql = "SELECT {fields} FROM ledger_entry WHERE subject = ANY(%(subjects)s)"
     return last_of_each(await unit.rows(Entry, sql, subjects=list(subjects)))
 
 

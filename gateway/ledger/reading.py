@@ -14,6 +14,10 @@ from gateway.ledger.model import Account, Entry
 # By network and asset, then by account.
 Balances = dict[tuple[str, str], defaultdict[Account, Decimal]]
 
+PRESENT_BALANCES = """
+    SELECT network, asset, account, amount FROM ledger_balance WHERE store_id = %(store_id)s
+"""
+
 
 class _Balance(Struct):
     network: str
@@ -26,8 +30,8 @@ async def balances(unit: Unit, store_id: str, before: datetime | None = None) ->
     """As they stand, or as they stood before that time."""
     rows = await unit.rows(
         _Balance,
-        """
-        SELECT network, asset, account, amount FROM ledger_balance WHERE store_id = %(store_id)s
+        f"""
+        {PRESENT_BALANCES}
         UNION ALL
         SELECT network, asset, side.account, -sum(side.change)
         FROM ledger_entry,
@@ -55,7 +59,7 @@ async def newest_entries(unit: Unit, store_id: str, after: str | None, limit: in
     return await unit.rows(
         Entry,
         """
-        SELECT * FROM ledger_entry
+        SELECT {fields} FROM ledger_entry
         WHERE store_id = %(store_id)s AND id < coalesce(%(after)s, '~')
         ORDER BY id DESC
         LIMIT %(limit)s
@@ -73,7 +77,7 @@ async def entries_between(
     return await unit.rows(
         Entry,
         """
-        SELECT * FROM ledger_entry
+        SELECT {fields} FROM ledger_entry
         WHERE store_id = %(store_id)s AND id > %(after)s AND id < %(before)s
         ORDER BY id
         LIMIT %(limit)s

@@ -33,6 +33,10 @@ from gateway.stores.stores import store_ids
 
 Connection = psycopg.Connection[Any]
 
+UNFINISHED_RESTORE = """
+    CREATE TABLE IF NOT EXISTS unfinished_restore (counter_id text, next_index bigint)
+"""
+
 
 def require_stopped(connection: Connection) -> None:
     """A running web process would go on issuing address numbers that it holds in memory."""
@@ -73,12 +77,13 @@ def _own_tables(connection: Connection, present: set[str]) -> set[str]:
 def begin_restore(connection: Connection) -> None:
     """Empties the database, but for how far its address counters had got."""
     with connection.transaction():
-        connection.execute(
-            "CREATE TABLE IF NOT EXISTS unfinished_restore (counter_id text, next_index bigint)"
-        )
+        connection.execute(UNFINISHED_RESTORE)
         if has_table(connection, "address_counter"):
             connection.execute(
-                "INSERT INTO unfinished_restore SELECT id, next_index FROM address_counter"
+                """
+                INSERT INTO unfinished_restore (counter_id, next_index)
+                SELECT id, next_index FROM address_counter
+                """
             )
         for table in set(_tables(connection)) - {"unfinished_restore"}:
             connection.execute(SQL("DROP TABLE {} CASCADE").format(Identifier(table)))

@@ -18,12 +18,7 @@ from gateway.payments.follow_up_alerts import alert_about
 from gateway.payments.model import FollowUp, FollowUpReason, FollowUpStatus, Hold, Payment
 from gateway.payments.view import Amount, amount_text
 
-COLUMNS = """
-    id, livemode, reference_id, reason, amount::text, outstanding_amount::text,
-    missing_amount::text, can_accept, currency, deposit_id, network, tx_hash, status, created_at,
-    resolved_at, resolved_by, note
-"""
-_AMOUNTS = ("amount", "outstanding_amount", "missing_amount")
+AMOUNTS = ("amount", "outstanding_amount", "missing_amount")
 
 SeenAmount = Annotated[
     Any,
@@ -96,7 +91,13 @@ async def load_records(unit: Unit, payment_id: str) -> Records:
 async def find_follow_up(unit: Unit, store_id: str, follow_up_id: str) -> FollowUpObject:
     follow_up = await unit.row(
         FollowUpObject,
-        f"SELECT {COLUMNS} FROM follow_up WHERE id = %(id)s AND store_id = %(store_id)s",
+        """
+        SELECT id, livemode, reference_id, reason, amount::text, outstanding_amount::text,
+               missing_amount::text, can_accept, currency, deposit_id, network, tx_hash, status,
+               created_at, resolved_at, resolved_by, note
+        FROM follow_up
+        WHERE id = %(id)s AND store_id = %(store_id)s
+        """,
         id=follow_up_id,
         store_id=store_id,
     )
@@ -177,7 +178,7 @@ def _size(amount: Decimal) -> int:
 
 def _shown(follow_up: FollowUp) -> FollowUpObject:
     fields = {name: getattr(follow_up, name) for name in FollowUpObject.__struct_fields__}
-    for name in _AMOUNTS:
+    for name in AMOUNTS:
         fields[name] = amount_text(fields[name], follow_up.currency)
     return FollowUpObject(**fields)
 

@@ -9,9 +9,10 @@ from gateway.core.errors import Invalid, NotFound
 from gateway.core.ids import new_id
 from gateway.core.money import parse_amount
 from gateway.infra.database import Unit, Write
-from gateway.infra.paging import Listing
+from gateway.infra.listing import Listing
 from gateway.payments.offers import Offers
 from gateway.payments.orders import Order, decimals_of, tidy
+from gateway.payments.tables import payment_link
 from gateway.payments.view import Amount, amount_text
 from gateway.stores.stores import Store
 
@@ -60,9 +61,12 @@ class Link(Struct):
         )
 
 
+_LINKS = Listing(Link, payment_link)
+
+
 async def find_link(unit: Unit, link_id: str) -> Link:
     """Of whichever store: its id is all that a payer has."""
-    link = await unit.row(Link, "SELECT * FROM payment_link WHERE id = %(id)s", id=link_id)
+    link = await unit.row(Link, "SELECT {fields} FROM payment_link WHERE id = %(id)s", id=link_id)
     if link is None:
         raise NotFound("payment link")
     return link
@@ -102,8 +106,7 @@ class Links:
     async def newest_first(
         self, unit: Unit, store: Store, after: str | None, limit: int
     ) -> list[LinkObject]:
-        listing = Listing("payment_link").matching(store_id=store.id)
-        links = await listing.newest_first(unit, Link, after, limit)
+        links = await _LINKS.page(unit, store.id, after, limit)
         return [self._show(link, store) for link in links]
 
     async def deactivate(self, unit: Unit, store: Store, link_id: str) -> LinkObject:

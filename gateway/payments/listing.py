@@ -4,16 +4,60 @@ import re
 from datetime import datetime
 
 from msgspec import Struct
+from sqlalchemy import (
+    Text,
+    any_,
+    bindparam,
+    cast,
+    func,
+    literal_column,
+    select,
+)
 
+from gateway.chain.tables import tip
 from gateway.core.ids import id_floor
 from gateway.infra.database import Unit
-from gateway.infra.paging import Listing
+from gateway.infra.listing import Listing, array_of
 from gateway.networks.families import spellings_of
-from gateway.payments.follow_ups import COLUMNS, FollowUpObject
+from gateway.payments.follow_ups import AMOUNTS, FollowUpObject
+from gateway.payments.service import Payments
+from gateway.payments.tables import deposit, follow_up, payment
+from gateway.payments.view import PaymentObject
+
+PAYMENTS_REMEMBERED = 1000
+# So that those take a few megabytes at most.
+MAX_REMEMBERED_METADATA_BYTES, MAX_REMEMBERED_DEPOSITS = 2000, 5
 
 
-class _Id(Struct):
+class Listed(Struct):
     id: str
+    # It looks the same until its row is written again, or the tip under a deposit moves.
+    written_by: str
+    tip_heights: list[int]
+
+
+_TIP_HEIGHTS = (
+    select(select(tip.c.height).where(tip.c.network == deposit.c.network).scalar_subquery())
+    .select_from(deposit)
+    .where(deposit.c.payment_id == payment.c.id)
+)
+_PAYMENTS = Listing(
+    Listed,
+    payment,
+    fields={"written_by": literal_column("payment.xmin"), "tip_heights": array_of(_TIP_HEIGHTS)},
+    filters={
+        # An id begins with its time of creation, so the same indexes serve the dates.
+        "first_id": payment.c.id >= bindparam("first_id"),
+        "end_id": payment.c.id < bindparam("end_id"),
+        "as_invoice": payment.c.invoice_id == bindparam("as_invoice"),
+        "as_customer": payment.c.customer_id == bindparam("as_customer"),
+        "as_email": func.lower(payment.c.customer_email) == func.lower(bindparam("as_email")),
+        "among": payment.c.id == any_(bindparam("among")),
+    },
+)
+_FOLLOW_UPS = Listing(
+    FollowUpObject, follow_up, fields={name: cast(follow_up.c[name], Text) for name in AMOUNTS}
+)
 
 
 class PaymentFilter(Struct, kw_only=True):
@@ -26,31 +70,62 @@ class PaymentFilter(Struct, kw_only=True):
     search: str | None = None
 
 
-async def payment_ids(
+async def newest_payments(
     unit: Unit, store_id: str, wanted: PaymentFilter, after: str | None, limit: int
-) -> list[str]:
-    listing = Listing("payment", "id").matching(
-        store_id=store_id,
-        status=wanted.status,
-        invoice_id=wanted.invoice_id,
-        customer_id=wanted.customer_id,
-    )
-    # An id begins with its time of creation, so the same indexes serve the dates.
-    if wanted.created_from:
-        listing = listing.where("id >= %(first)s", first=id_floor("pay", wanted.created_from))
-    if wanted.created_before:
-        listing = listing.where("id < %(end)s", end=id_floor("pay", wanted.created_before))
-    ways = await _ways_to_match(unit, listing, wanted.search) if wanted.search else [listing]
-    found = [row.id for way in ways for row in await way.newest_first(unit, _Id, after, limit)]
-    return sorted(set(found), reverse=True)[:limit]
+) -> list[Listed]:
+    filters = {
+        "status": wanted.status,
+        "invoice_id": wanted.invoice_id,
+        "customer_id": wanted.customer_id,
+        "first_id": wanted.created_from and id_floor("pay", wanted.created_from),
+        "end_id": wanted.created_before and id_floor("pay", wanted.created_before),
+    }
+    found = {
+        row.id: row
+        for way in (await _ways_to_match(unit, wanted.search) if wanted.search else [{}])
+        for row in await _PAYMENTS.page(unit, store_id, after, limit, **filters, **way)
+    }
+    return [found[id] for id in sorted(found, reverse=True)[:limit]]
 
 
-async def _ways_to_match(unit: Unit, listing: Listing, text: str) -> list[Listing]:
+class PaymentList:
+    """Programs poll the list, and most of its payments are then as they were the last time."""
+
+    def __init__(self, payments: Payments) -> None:
+        self._payments = payments
+        self._remembered: dict[str, tuple[Listed, PaymentObject]] = {}
+
+    async def page(
+        self, unit: Unit, store_id: str, wanted: PaymentFilter, after: str | None, limit: int
+    ) -> list[PaymentObject]:
+        found = await newest_payments(unit, store_id, wanted, after, limit)
+        shown, changed = {}, {}
+        for each in found:
+            if (last := self._remembered.get(each.id)) and last[0] == each:
+                shown[each.id] = last[1]
+            else:
+                changed[each.id] = each
+        # One that has changed since it was listed is only read once more, the next time.
+        for fresh in await self._payments.show(unit, store_id, list(changed)) if changed else ():
+            shown[fresh.reference_id] = fresh
+            self._remember(changed[fresh.reference_id], fresh)
+        return [shown[each.id] for each in found]
+
+    def _remember(self, listed: Listed, shown: PaymentObject) -> None:
+        has_few_deposits = len(listed.tip_heights) <= MAX_REMEMBERED_DEPOSITS
+        if has_few_deposits and len(shown.metadata) <= MAX_REMEMBERED_METADATA_BYTES:
+            if len(self._remembered) >= PAYMENTS_REMEMBERED:
+                self._remembered.clear()
+            # Or it would keep the whole of the database's answer alive.
+            shown.metadata = shown.metadata.copy()
+            self._remembered[listed.id] = listed, shown
+
+
+async def _ways_to_match(unit: Unit, text: str) -> list[dict[str, object]]:
     """Each is asked for by itself, as each has an index of its own."""
-    conditions = ["invoice_id = %(text)s", "customer_id = %(text)s"]
+    ways: list[dict[str, object]] = [{"as_invoice": text}, {"as_customer": text}]
     if "@" in text:
-        conditions.append("lower(customer_email) = lower(%(text)s)")
-    ways = [listing.where(condition, text=text) for condition in conditions]
+        ways.append({"as_email": text})
     # People paste a checkout's or an explorer's whole link.
     word = re.split("[?#]", text)[0].rstrip("/").rpartition("/")[2]
     ids = await unit.column(
@@ -66,7 +141,7 @@ async def _ways_to_match(unit: Unit, listing: Listing, text: str) -> list[Listin
         """,
         spellings=spellings_of(word),
     )
-    return [*ways, listing.where("id = ANY(%(ids)s)", ids=[word.lower(), *ids])]
+    return [*ways, {"among": [word.lower(), *ids]}]
 
 
 async def follow_ups(
@@ -79,7 +154,6 @@ async def follow_ups(
     reason: str | None = None,
     status: str | None = None,
 ) -> list[FollowUpObject]:
-    listing = Listing("follow_up", COLUMNS).matching(
-        store_id=store_id, reference_id=reference_id, reason=reason, status=status
+    return await _FOLLOW_UPS.page(
+        unit, store_id, after, limit, reference_id=reference_id, reason=reason, status=status
     )
-    return await listing.newest_first(unit, FollowUpObject, after, limit)

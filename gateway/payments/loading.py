@@ -77,6 +77,10 @@ async def lock_payments(unit: Unit, ids: Collection[str]) -> None:
 async def lock_cases(unit: Unit, ids: Collection[str]) -> Cases:
     """The facts are read after the locks are won, so they are no older than the last writer's."""
     await lock_payments(unit, ids)
+    return await load_cases(unit, ids)
+
+
+async def load_cases(unit: Unit, ids: Collection[str]) -> Cases:
     (cases,) = await unit.rows(
         Cases,
         f"""

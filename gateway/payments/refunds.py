@@ -84,7 +84,7 @@ class Refundable:
 
 async def holds_of(unit: Unit, payment_id: str) -> list[Hold]:
     return await unit.rows(
-        Hold, "SELECT * FROM refund_hold WHERE payment_id = %(id)s", id=payment_id
+        Hold, "SELECT {fields} FROM refund_hold WHERE payment_id = %(id)s", id=payment_id
     )
 
 

@@ -48,14 +48,19 @@ _INSERT = Write(
     shareable=True,
 )
 
-# A version that has moved becomes NULL, which fails the whole statement as a lost race.
+# A version that has moved becomes NULL, which fails the whole statement as a lost race. So does
+# that of a payment which two of the units that share the statement want to change.
 _UPDATE = Write(
     "states",
     """
-    next_state AS MATERIALIZED (SELECT * FROM json_populate_recordset(NULL::payment, %(states)s)),
+    next_state AS MATERIALIZED (
+        SELECT *, count(*) OVER (PARTITION BY id) = 1 AS is_alone
+        FROM json_populate_recordset(NULL::payment, %(states)s)
+    ),
     changed_payment AS (
         UPDATE payment
-        SET version = CASE WHEN payment.version + 1 = next.version THEN next.version END,
+        SET version = CASE WHEN is_alone AND payment.version + 1 = next.version
+                           THEN next.version END,
             status = next.status,
             closed_reason = next.closed_reason,
             closed_at = next.closed_at,
@@ -70,8 +75,11 @@ _UPDATE = Write(
             review_at = next.review_at
         FROM next_state AS next
         WHERE payment.id = next.id AND payment.id = ANY(ARRAY(SELECT id FROM next_state))
+        RETURNING payment.id
     )
     """,
+    shareable=True,
+    locks_in="changed_payment",
 )
 
 _QUOTES = Write(

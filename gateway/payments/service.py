@@ -64,7 +64,7 @@ class Payments:
     async def quote(
         self, unit: Unit, store: Store, payment_id: str, network: str, asset: str, now: datetime
     ) -> PaymentObject:
-        case, facts = await self._lock(unit, store.id, payment_id)
+        case, facts = await self._load_or_lock(unit, store.id, payment_id)
         refuse_unless_payable(case.payment, now)
         command = await self._chooser.choose(
             unit, store, case.payment, case.addresses, network, asset, now
@@ -74,7 +74,7 @@ class Payments:
     async def cancel(
         self, unit: Unit, store_id: str, payment_id: str, now: datetime
     ) -> PaymentObject:
-        case, facts = await self._lock(unit, store_id, payment_id)
+        case, facts = await self._load_or_lock(unit, store_id, payment_id)
         return await self._apply(unit, case.payment, facts, now, Cancel())
 
     async def cancel_those_that_can_be(
@@ -138,6 +138,11 @@ class Payments:
     ) -> list[tuple[Case, Facts]]:
         # Oldest first, which is the order in which they get what is left under a cap.
         loaded = await loading.lock_cases(unit, sorted(ids))
+        return await self._with_facts(unit, loaded, may_confirm_fast)
+
+    async def _with_facts(
+        self, unit: Unit, loaded: loading.Cases, may_confirm_fast: bool = True
+    ) -> list[tuple[Case, Facts]]:
         facts = await gather_facts(
             unit, loaded, self._catalog, self._max_price_age, may_confirm_fast
         )
@@ -148,6 +153,16 @@ class Payments:
             if case.payment.store_id == store_id:
                 return case, facts
         raise NotFound("payment")
+
+    async def _load_or_lock(self, unit: Unit, store_id: str, payment_id: str) -> tuple[Case, Facts]:
+        """Until money comes, a payment's version guards all that a command can change."""
+        if unit.may_go_without_locks:
+            loaded = await loading.load_cases(unit, [payment_id])
+            for case in loaded.cases:
+                has_money = case.transfers or case.payment.deposits
+                if case.payment.store_id == store_id and not has_money:
+                    return (await self._with_facts(unit, loaded))[0]
+        return await self._lock(unit, store_id, payment_id)
 
     async def _replace_open_payment(
         self, unit: Unit, store: Store, customer_id: str, now: datetime

@@ -29,7 +29,7 @@ _NOTE = Write(
     "total_changes",
     """
     new_total_change AS (
-        INSERT INTO total_change
+        INSERT INTO total_change (store_id, day, asset, created, quoted, paid, usd)
         SELECT store_id, day, asset, sum(created), sum(quoted), sum(paid), sum(usd)
         FROM json_populate_recordset(NULL::total_change, %(total_changes)s)
         GROUP BY store_id, day, asset
@@ -63,8 +63,10 @@ def note_change(unit: Unit, last: Payment, payment: Payment) -> None:
 async def add_up_changes(unit: Unit) -> None:
     await unit.execute(
         """
-        WITH taken AS (DELETE FROM total_change RETURNING *)
-        INSERT INTO daily_total AS old
+        WITH taken AS (
+            DELETE FROM total_change RETURNING store_id, day, asset, created, quoted, paid, usd
+        )
+        INSERT INTO daily_total AS old (store_id, day, asset, created, quoted, paid, usd)
         SELECT store_id, day, asset, sum(created), sum(quoted), sum(paid), sum(usd)
         FROM taken
         GROUP BY store_id, day, asset
@@ -84,7 +86,9 @@ async def totals_since(unit: Unit, store_id: str, first_day: date) -> list[Total
         """
         SELECT store_id, day, asset, sum(created) AS created, sum(quoted) AS quoted,
                sum(paid) AS paid, sum(usd) AS usd
-        FROM (TABLE daily_total UNION ALL TABLE total_change) AS all_known
+        FROM (
+            SELECT {fields} FROM daily_total UNION ALL SELECT {fields} FROM total_change
+        ) AS all_known
         WHERE store_id = %(store_id)s AND day >= %(first_day)s
         GROUP BY store_id, day, asset
         """,

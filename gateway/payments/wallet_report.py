@@ -87,7 +87,9 @@ async def _strides(unit: Unit, counter_id: str) -> list[_Stride]:
     return await unit.rows(
         _Stride,
         """
-        WITH counter AS (SELECT * FROM address_counter WHERE id = %(id)s),
+        WITH counter AS (
+            SELECT next_index, measured_to, measured_gap FROM address_counter WHERE id = %(id)s
+        ),
         reached AS (
             SELECT measured_to AS index, NULL::timestamptz AS issued_at FROM counter
             UNION ALL

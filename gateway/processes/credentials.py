@@ -57,7 +57,7 @@ async def save_credential(
 
 
 async def credentials_of(unit: Unit, store_id: str) -> list[Credential]:
-    sql = "SELECT * FROM process_credential WHERE store_id = %(id)s ORDER BY origin, header"
+    sql = "SELECT {fields} FROM process_credential WHERE store_id = %(id)s ORDER BY origin, header"
     return await unit.rows(Credential, sql, id=store_id)
 
 
@@ -70,7 +70,11 @@ async def headers_for(unit: Unit, vault: Vault, store_id: str, url: str) -> dict
 
 
 async def remove_credential(unit: Unit, store_id: str, credential_id: str) -> Credential:
-    sql = "DELETE FROM process_credential WHERE id = %(id)s AND store_id = %(store_id)s RETURNING *"
+    sql = """
+        DELETE FROM process_credential
+        WHERE id = %(id)s AND store_id = %(store_id)s
+        RETURNING {fields}
+    """
     if credential := await unit.row(Credential, sql, id=credential_id, store_id=store_id):
         return credential
     raise NotFound("credential")

@@ -153,9 +153,9 @@ async def fire_timers(unit: Unit, now: datetime) -> int:
     due = await unit.rows(
         _Timer,
         """
-        SELECT instance.*, timer.*
+        SELECT {fields}
         FROM (
-            SELECT * FROM process_timer
+            SELECT instance_id, visit, element, due_at FROM process_timer
             WHERE NOT is_held AND due_at <= %(now)s
             ORDER BY due_at
             LIMIT %(count)s
@@ -196,11 +196,12 @@ async def pass_deadlines(unit: Unit, now: datetime) -> int:
     late = await unit.rows(
         _LateTask,
         """
-        SELECT *, (SELECT livemode FROM store WHERE id = store_id) FROM process_task
+        SELECT {fields}
+        FROM process_task, LATERAL (SELECT livemode FROM store WHERE id = store_id) AS store
         WHERE ended_at IS NULL AND NOT is_overdue AND NOT is_held AND due_at <= %(now)s
         ORDER BY due_at
         LIMIT %(count)s
-        FOR UPDATE SKIP LOCKED
+        FOR UPDATE OF process_task SKIP LOCKED
         """,
         now=now,
         count=BATCH,

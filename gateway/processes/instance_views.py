@@ -4,12 +4,18 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from sqlalchemy import (
+    func,
+    select,
+)
 
 from gateway.core.errors import NotFound
 from gateway.infra.database import Unit
+from gateway.infra.listing import Expression, Listing, array_of, constant
 from gateway.processes.decisions import feel
 from gateway.processes.moves import Outcome
 from gateway.processes.moving import InstanceStatus
+from gateway.processes.tables import process_definition, process_instance, process_visit
 from gateway.processes.versions import load_version
 
 
@@ -51,55 +57,41 @@ class HistoryEntry(Struct):
     name: str | None = None
 
 
-_COLUMNS = """
-    id, definition_id, number AS version, status, started_by, event_id, reference_id, error,
-    created_at, ended_at,
-    (SELECT name FROM process_definition WHERE id = instance.definition_id) AS process,
-    ARRAY(
-        SELECT json_build_object('element', element, 'since', min(entered_at))
-        FROM process_visit
-        WHERE instance.ended_at IS NULL AND instance_id = instance.id AND outcome IS NULL
-          AND element IS NOT NULL
-        GROUP BY element
-        ORDER BY min(number)
-    ) AS waiting_at
-"""
+_instance, _visit = process_instance.c, process_visit.c
+_PLACES = (
+    select(
+        func.json_build_object(
+            constant("element"), _visit.element, constant("since"), func.min(_visit.entered_at)
+        )
+    )
+    .where(_instance.ended_at.is_(None), _visit.instance_id == _instance.id)
+    .where(_visit.outcome.is_(None), _visit.element.is_not(None))
+    .group_by(_visit.element)
+    .order_by(func.min(_visit.number))
+)
+_FIELDS: dict[str, Expression] = {
+    "version": _instance.number,
+    "process": select(process_definition.c.name)
+    .where(process_definition.c.id == _instance.definition_id)
+    .scalar_subquery(),
+    "waiting_at": array_of(_PLACES),
+}
+_SUMMARIES = Listing(InstanceSummary, process_instance, fields=_FIELDS)
+_INSTANCES = Listing(InstanceObject, process_instance, fields=_FIELDS)
 
 
 async def list_instances(
     unit: Unit, store_id: str, after: str | None, limit: int, **columns: str | int | None
 ) -> list[InstanceSummary]:
     """Newest first, of those with the given value in each of `columns`."""
-    filters = {name: value for name, value in columns.items() if value is not None}
-    found = await unit.rows(
-        InstanceSummary,
-        f"""
-        SELECT {_COLUMNS} FROM process_instance AS instance
-        WHERE store_id = %(store_id)s AND id < %(after)s
-          {" ".join(f"AND {name} = %({name})s" for name in filters)}
-        ORDER BY id DESC
-        LIMIT %(limit)s
-        """,
-        store_id=store_id,
-        after=after or "~",
-        limit=limit,
-        **filters,
-    )
+    found = await _SUMMARIES.page(unit, store_id, after, limit, **columns)
     for instance in found:
         await _name_places(unit, instance)
     return found
 
 
 async def find_instance(unit: Unit, store_id: str, instance_id: str) -> InstanceObject:
-    instance = await unit.row(
-        InstanceObject,
-        f"""
-        SELECT {_COLUMNS}, variables FROM process_instance AS instance
-        WHERE id = %(id)s AND store_id = %(store_id)s
-        """,
-        id=instance_id,
-        store_id=store_id,
-    )
+    instance = await _INSTANCES.find(unit, store_id, instance_id)
     if instance is None:
         raise NotFound("instance")
     instance.variables = feel.for_json(feel.loads(instance.variables))
@@ -113,7 +105,7 @@ async def history_of(
     entries = await unit.rows(
         HistoryEntry,
         """
-        SELECT * FROM process_visit
+        SELECT number, element, via, entered_at, left_at, outcome, note FROM process_visit
         WHERE instance_id = %(id)s AND number > %(after)s
         ORDER BY number
         LIMIT %(limit)s

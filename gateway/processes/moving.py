@@ -107,7 +107,7 @@ class _TaskRows(Struct):
 
 async def lock_instance(unit: Unit, store_id: str, instance_id: str) -> tuple[Instance, Version]:
     """Nothing moves an instance, or ends one of its tasks, without holding it."""
-    sql = "SELECT * FROM process_instance WHERE id = %(id)s FOR UPDATE"
+    sql = "SELECT {fields} FROM process_instance WHERE id = %(id)s FOR UPDATE"
     instance = await unit.row(Instance, sql, id=instance_id)
     if instance is None or instance.store_id != store_id:
         raise NotFound("instance")

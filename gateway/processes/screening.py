@@ -44,7 +44,7 @@ async def add_addresses(
             SELECT id, %(store_id)s, address, folded, %(reason)s, %(who)s, %(now)s
             FROM json_to_recordset(%(rows)s) AS given (id text, address text, folded text)
             ON CONFLICT (store_id, folded) DO UPDATE SET reason = excluded.reason
-            RETURNING *
+            RETURNING {fields}
         )
         """,
         ListedAddress,
@@ -58,7 +58,11 @@ async def add_addresses(
 
 
 async def remove_address(unit: Unit, store_id: str, entry_id: str) -> ListedAddress:
-    sql = "DELETE FROM listed_address WHERE id = %(id)s AND store_id = %(store_id)s RETURNING *"
+    sql = """
+        DELETE FROM listed_address
+        WHERE id = %(id)s AND store_id = %(store_id)s
+        RETURNING {fields}
+    """
     if entry := await unit.row(ListedAddress, sql, id=entry_id, store_id=store_id):
         return entry
     raise NotFound("listed address")
@@ -66,7 +70,9 @@ async def remove_address(unit: Unit, store_id: str, entry_id: str) -> ListedAddr
 
 async def look_up(unit: Unit, store_id: str, address: str) -> ListedAddress | None:
     """Letter case is ignored. Where it matters, no two valid addresses differ in that alone."""
-    sql = "SELECT * FROM listed_address WHERE store_id = %(store_id)s AND folded = %(folded)s"
+    sql = (
+        "SELECT {fields} FROM listed_address WHERE store_id = %(store_id)s AND folded = %(folded)s"
+    )
     folded = read_address("address", address).lower()
     return await unit.row(ListedAddress, sql, store_id=store_id, folded=folded)
 
@@ -75,7 +81,7 @@ async def newest_addresses(
     unit: Unit, store_id: str, after: str | None, limit: int
 ) -> list[ListedAddress]:
     sql = """
-        SELECT * FROM listed_address WHERE store_id = %(store_id)s AND id < %(after)s
+        SELECT {fields} FROM listed_address WHERE store_id = %(store_id)s AND id < %(after)s
         ORDER BY id DESC LIMIT %(limit)s
     """
     return await unit.rows(ListedAddress, sql, store_id=store_id, after=after or "~", limit=limit)

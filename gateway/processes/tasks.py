@@ -22,7 +22,7 @@ class LogEntry(Struct):
     note: str | None = None
 
 
-class _Task(Struct, kw_only=True):
+class TaskFields(Struct, kw_only=True):
     id: str
     kind: TaskKind
     name: str
@@ -51,27 +51,13 @@ class _Task(Struct, kw_only=True):
     ended_at: datetime | None = None
 
 
-class Task(_Task, kw_only=True):
+class Task(TaskFields, kw_only=True):
     """As it is stored."""
 
     store_id: str
     # A case's task has 0.
     visit: int = 0
     arguments: str | None = None
-
-
-class Progress(Struct):
-    attempts: int
-    last_sign_of_life_at: datetime
-    next_attempt_at: datetime | None
-    note: Annotated[str | None, Meta(description="Its last error, or what it waits for.")]
-    failure_id: Annotated[str | None, Meta(description="Its entry in Failure review.")]
-
-
-class TaskObject(_Task, kw_only=True):
-    process: str | None
-    reference_id: Annotated[str | None, Meta(description="Its instance's.")]
-    progress: Annotated[Progress | None, Meta(description="Of an open automated step.")]
 
 
 OPEN = Write(
@@ -99,88 +85,12 @@ UPDATE = Write(
     """,
 )
 
-_SHOWN = """
-    SELECT task.*,
-        (
-            SELECT definition.name
-            FROM process_instance AS instance
-            JOIN process_definition AS definition ON definition.id = instance.definition_id
-            WHERE instance.id = task.instance_id
-        ) AS process,
-        (SELECT reference_id FROM process_instance WHERE id = task.instance_id),
-        (
-            SELECT json_build_object(
-                'attempts', coalesce(work.failures, 0) + (work.lease IS NOT NULL)::int
-                            + coalesce(failure.attempts, 0),
-                'last_sign_of_life_at', greatest(flow.alive_at, flow.changed_at),
-                'next_attempt_at', CASE WHEN work.lease IS NULL THEN work.due_at END,
-                'note', flow.note,
-                'failure_id', failure.id
-            )
-            FROM flow
-            LEFT JOIN work ON work.id = flow.id
-            LEFT JOIN failure ON flow_id = flow.id AND failure.status IN ('open', 'retrying')
-            WHERE flow.id = task.id AND task.status = 'open' AND task.kind = 'automated'
-        ) AS progress
-    FROM process_task AS task
-    WHERE store_id = %(store_id)s
-"""
-
-
-async def list_tasks(
-    unit: Unit,
-    store_id: str,
-    after: str | None,
-    limit: int,
-    *,
-    status: str | None = None,
-    kind: str | None = None,
-    team: str | None = None,
-    assignee_id: str | None = None,
-    instance_id: str | None = None,
-    case_id: str | None = None,
-    overdue: bool = False,
-) -> list[TaskObject]:
-    """Newest first."""
-    given = {
-        "status": None if status == "open" else status,
-        "kind": kind,
-        "team": team and " ".join(team.lower().split()),
-        "assignee_id": assignee_id,
-        "instance_id": instance_id,
-        "case_id": case_id,
-    }
-    filters = {name: value for name, value in given.items() if value}
-    conditions = [f"{name} = %({name})s" for name in filters]
-    # Written out, and in the words of the partial index that suits the other filters.
-    if overdue:
-        conditions.append("ended_at IS NULL AND is_overdue")
-    elif status == "open":
-        conditions.append("ended_at IS NULL" if filters.keys() - {"kind"} else "status = 'open'")
-    return await unit.rows(
-        TaskObject,
-        f"""
-        {_SHOWN} AND {" AND ".join([*conditions, "id < %(after)s"])}
-        ORDER BY id DESC
-        LIMIT %(limit)s
-        """,
-        store_id=store_id,
-        after=after or "~",
-        limit=limit,
-        **filters,
-    )
-
-
-async def find_task(unit: Unit, store_id: str, task_id: str) -> TaskObject:
-    sql = f"{_SHOWN} AND id = %(id)s"
-    if task := await unit.row(TaskObject, sql, store_id=store_id, id=task_id):
-        return task
-    raise NotFound("task")
-
 
 async def lock_task(unit: Unit, store_id: str, task_id: str) -> Task:
     """Whoever also needs its instance locks that first."""
-    sql = "SELECT * FROM process_task WHERE id = %(id)s AND store_id = %(store_id)s FOR UPDATE"
+    sql = (
+        "SELECT {fields} FROM process_task WHERE id = %(id)s AND store_id = %(store_id)s FOR UPDATE"
+    )
     if task := await unit.row(Task, sql, id=task_id, store_id=store_id):
         return task
     raise NotFound("task")

@@ -23,7 +23,7 @@ class Team(Struct):
 
 async def teams_of(unit: Unit, store_id: str) -> list[Team]:
     """The store's own, without the two that every store has."""
-    sql = "SELECT * FROM process_team WHERE store_id = %(store_id)s ORDER BY name"
+    sql = "SELECT {fields} FROM process_team WHERE store_id = %(store_id)s ORDER BY name"
     return await unit.rows(Team, sql, store_id=store_id)
 
 
@@ -66,7 +66,9 @@ async def save_team(
 
 
 async def remove_team(unit: Unit, store_id: str, team_id: str) -> Team:
-    sql = "DELETE FROM process_team WHERE id = %(id)s AND store_id = %(store_id)s RETURNING *"
+    sql = (
+        "DELETE FROM process_team WHERE id = %(id)s AND store_id = %(store_id)s RETURNING {fields}"
+    )
     if team := await unit.row(Team, sql, id=team_id, store_id=store_id):
         return team
     raise NotFound("team")

@@ -51,7 +51,7 @@ async def hash_password_aside(unit: Unit, password: str) -> str:
 
 
 async def find_account(unit: Unit, email: str) -> Account | None:
-    sql = "SELECT * FROM account WHERE email = %(email)s"
+    sql = "SELECT {fields} FROM account WHERE email = %(email)s"
     return await unit.row(Account, sql, email=email.strip().lower())
 
 

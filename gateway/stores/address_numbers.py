@@ -3,20 +3,51 @@
 import asyncio
 from collections import defaultdict, deque
 
-from gateway.infra.database import Unit
+from gateway.infra.database import Unit, Write
 
 # So a search for addresses from a backup has to look at least this far past a used one.
 RESERVED_AT_ONCE = 64
+
+# Unless the numbers are the counter's very next ones, NULL fails the statement as a lost race.
+_CLAIM = Write(
+    "claims",
+    """
+    claimed AS (
+        SELECT counter_id, min(number) AS first, max(number) AS last,
+               max(number) - min(number) + 1 = count(DISTINCT number) AS is_unbroken
+        FROM json_to_recordset(%(claims)s) AS claim (counter_id text, number bigint)
+        GROUP BY counter_id
+    ),
+    -- The lock waits for the claims before these, which the update alone would not see.
+    judged AS MATERIALIZED (
+        SELECT id, CASE WHEN next_index = first AND is_unbroken THEN last + 1 END AS next_index
+        FROM address_counter JOIN claimed ON counter_id = id
+        ORDER BY id
+        FOR NO KEY UPDATE OF address_counter
+    ),
+    moved_counter AS (
+        UPDATE address_counter SET next_index = judged.next_index
+        FROM judged WHERE address_counter.id = judged.id
+        RETURNING judged.id
+    )
+    """,
+    shareable=True,
+    locks_in="moved_counter",
+)
 
 
 class AddressNumbers:
     def __init__(self) -> None:
         self._reserved: defaultdict[str, deque[int]] = defaultdict(deque)
         self._reserving: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._likely_next: dict[str, int] = {}
 
     async def take(self, unit: Unit, counter_id: str, gapless: bool) -> int:
         """Where gaps do no harm, a process reserves a run, which spares most requests a write."""
+        if gapless and unit.may_go_without_locks:
+            return await self._claim(unit, counter_id)
         if gapless:
+            self._likely_next.pop(counter_id, None)
             return await _advance(unit, counter_id, 1)
         reserved = self._reserved[counter_id]
         if reserved:
@@ -27,6 +58,22 @@ class AddressNumbers:
         else:
             number = await self._reserve(unit, counter_id)
         unit.if_discarded.append(lambda: reserved.appendleft(number))
+        return number
+
+    async def _claim(self, unit: Unit, counter_id: str) -> int:
+        """Only a guess, until the unit's commit takes the number or loses the race."""
+        if counter_id not in self._likely_next:
+            sql = "SELECT next_index FROM address_counter WHERE id = %(id)s"
+            (stored,) = await unit.column(int, sql, id=counter_id)
+            self._likely_next.setdefault(counter_id, stored)
+        number = self._likely_next[counter_id]
+        self._likely_next[counter_id] += 1
+
+        def guess_anew() -> None:
+            self._likely_next.pop(counter_id, None)
+
+        unit.if_discarded.append(guess_anew)
+        unit.add(_CLAIM, {"counter_id": counter_id, "number": number})
         return number
 
     async def _reserve(self, unit: Unit, counter_id: str) -> int:

@@ -72,7 +72,7 @@ async def create_api_key(
 
 
 async def find_caller(unit: Unit, key: str) -> Caller | None:
-    sql = "SELECT * FROM api_key WHERE digest = %(digest)s AND revoked_at IS NULL"
+    sql = "SELECT {fields} FROM api_key WHERE digest = %(digest)s AND revoked_at IS NULL"
     found = await unit.row(ApiKey, sql, digest=digest_of(key))
     if found is None:
         return None
@@ -80,7 +80,11 @@ async def find_caller(unit: Unit, key: str) -> Caller | None:
 
 
 async def working_keys(unit: Unit, store_id: str) -> list[ApiKey]:
-    sql = "SELECT * FROM api_key WHERE store_id = %(id)s AND revoked_at IS NULL ORDER BY id DESC"
+    sql = """
+        SELECT {fields} FROM api_key
+        WHERE store_id = %(id)s AND revoked_at IS NULL
+        ORDER BY id DESC
+    """
     return await unit.rows(ApiKey, sql, id=store_id)
 
 
@@ -90,7 +94,7 @@ async def revoke_api_key(unit: Unit, store_id: str, key_id: str, now: datetime) 
         """
         UPDATE api_key SET revoked_at = coalesce(revoked_at, %(now)s)
         WHERE id = %(id)s AND store_id = %(store_id)s
-        RETURNING *
+        RETURNING {fields}
         """,
         id=key_id,
         store_id=store_id,

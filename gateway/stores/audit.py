@@ -43,7 +43,7 @@ async def newest_entries(unit: Unit, subject_id: str, after: str | None, limit: 
     return await unit.rows(
         Entry,
         """
-        SELECT * FROM audit_entry
+        SELECT {fields} FROM audit_entry
         WHERE subject_id = %(subject_id)s AND id < coalesce(%(after)s, '~')
         ORDER BY id DESC
         LIMIT %(limit)s

@@ -24,7 +24,7 @@ async def set_logo(unit: Unit, store_id: str, image: bytes | None) -> None:
         await read_aside(unit, lambda: check_logo(image))
     await unit.execute("DELETE FROM store_logo WHERE store_id = %(id)s", id=store_id)
     if image is not None:
-        sql = "INSERT INTO store_logo VALUES (%(id)s, %(image)s)"
+        sql = "INSERT INTO store_logo (store_id, image) VALUES (%(id)s, %(image)s)"
         await unit.execute(sql, id=store_id, image=image)
     digest = image and hashlib.sha256(image).hexdigest()[:16]
     sql = "UPDATE store SET logo_digest = %(digest)s WHERE id = %(id)s"

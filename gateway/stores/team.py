@@ -117,19 +117,23 @@ async def invite(
 
 
 async def invitations_of(unit: Unit, store_id: str, now: datetime) -> list[Invitation]:
-    sql = "SELECT * FROM invitation WHERE store_id = %(id)s AND expires_at > %(now)s ORDER BY id"
+    sql = """
+        SELECT {fields} FROM invitation
+        WHERE store_id = %(id)s AND expires_at > %(now)s
+        ORDER BY id
+    """
     return await unit.rows(Invitation, sql, id=store_id, now=now)
 
 
 async def find_invitation(unit: Unit, token: str, now: datetime) -> Invitation:
-    sql = "SELECT * FROM invitation WHERE digest = %(digest)s AND expires_at > %(now)s"
+    sql = "SELECT {fields} FROM invitation WHERE digest = %(digest)s AND expires_at > %(now)s"
     if invitation := await unit.row(Invitation, sql, digest=digest_of(token), now=now):
         return invitation
     raise NotFound("invitation")
 
 
 async def remove_invitation(unit: Unit, store_id: str, invitation_id: str) -> Invitation:
-    sql = "DELETE FROM invitation WHERE id = %(id)s AND store_id = %(store_id)s RETURNING *"
+    sql = "DELETE FROM invitation WHERE id = %(id)s AND store_id = %(store_id)s RETURNING {fields}"
     if invitation := await unit.row(Invitation, sql, id=invitation_id, store_id=store_id):
         return invitation
     raise NotFound("invitation")

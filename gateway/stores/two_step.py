@@ -39,7 +39,8 @@ async def turn_on(
     await unit.execute(
         """
         WITH codes AS (
-            INSERT INTO recovery_code SELECT %(id)s, unnest(%(digests)s::text[])
+            INSERT INTO recovery_code (account_id, digest)
+            SELECT %(id)s, unnest(%(digests)s::text[])
         )
         UPDATE account SET sealed_totp_secret = %(sealed)s, last_totp_step = %(step)s
         WHERE id = %(id)s

@@ -10,6 +10,7 @@ from gateway.infra.secrets import Vault
 from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.payments.links import Links
+from gateway.payments.listing import PaymentList
 from gateway.payments.service import Payments
 from gateway.webhooks.endpoints import Endpoints
 
@@ -28,6 +29,10 @@ class Services:
     @cached_property
     def payouts(self) -> Payouts:
         return Payouts(self.settings, self.catalog)
+
+    @cached_property
+    def payment_list(self) -> PaymentList:
+        return PaymentList(self.payments)
 
     @cached_property
     def links(self) -> Links:

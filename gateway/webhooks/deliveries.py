@@ -1,18 +1,33 @@
 """Deliveries as the merchant sees them, and resending."""
 
 from datetime import datetime
-from typing import Literal, get_args
+from typing import Literal
 
 from msgspec import Struct
+from sqlalchemy import (
+    and_,
+    any_,
+    bindparam,
+    case,
+    func,
+    literal_column,
+    or_,
+    select,
+    union_all,
+)
 
 from gateway.core.clock import EPOCH
 from gateway.core.errors import NotFound
 from gateway.infra.database import Unit
 from gateway.infra.events import DELIVERY, LANE_OF_DELIVERY, URGENT_LANE
-from gateway.infra.paging import Listing
+from gateway.infra.listing import Expression, Listing, array_of, constant
+from gateway.infra.tables import delivery, endpoint, work
 from gateway.infra.work import run_now
+from gateway.payments.tables import payment
+from gateway.stores.tables import store
 from gateway.webhooks.sender import GATE
 from gateway.webhooks.signing import Format, body_for
+from gateway.webhooks.tables import delivery_attempt
 from gateway.webhooks.urls import masked, without_secrets_of
 
 DeliveryStatus = Literal["pending", "held", "delivered", "failed", "dropped"]
@@ -47,63 +62,75 @@ class DeliveryObject(Struct):
     attempts: list[AttemptObject]
 
 
-_STATUS = f"""
-    CASE WHEN delivery.status <> 'pending' THEN delivery.status ELSE
-        CASE {GATE} WHEN 'hold' THEN 'held' WHEN 'stop' THEN 'dropped' ELSE 'pending' END
-    END
-"""
-_DELIVERIES = Listing(
-    "delivery",
-    columns=f"""
-        delivery.id, store.livemode, endpoint_id, event_id, event_type AS event,
-        payment_id AS reference_id, {_STATUS} AS status, delivery.created_at,
-        work.due_at AS next_attempt_at,
-        ARRAY(
-            SELECT delivery_attempt FROM delivery_attempt
-            WHERE delivery_id = delivery.id
-            ORDER BY started_at
-        ) AS attempts
-    """,
-    joins="""
-        JOIN store ON store.id = delivery.store_id
-        JOIN endpoint ON endpoint.id = delivery.endpoint_id
-        LEFT JOIN work ON work.id = delivery.id
-    """,
-    aged_by="created_at",
+_STATUS = case(
+    (delivery.c.status != constant("pending"), delivery.c.status),
+    else_=case(
+        {constant("hold"): constant("held"), constant("stop"): constant("dropped")},
+        value=literal_column(GATE),
+        else_=constant("pending"),
+    ),
 )
-# As constants, for the sake of the partial index.
-_STORED_AS = {status: f"delivery.status = '{status}'" for status in get_args(DeliveryStatus)}
-# The few whose gate is worth a look. The gate decides; this only spares it a long backlog.
-_MAYBE_GATED = f"""
-    delivery.id = ANY(ARRAY(
-        SELECT waiting.id FROM endpoint AS gone, LATERAL (
-            SELECT id FROM work
-            WHERE kind = '{DELIVERY}' AND lane IN (gone.id, gone.id || '{URGENT_LANE}')
-            OFFSET 0
-        ) AS waiting
-        WHERE gone.store_id = %(store_id)s
-          AND (gone.deleted_at IS NOT NULL OR gone.disabled_at IS NOT NULL)
-        UNION ALL
-        SELECT own.id FROM payment AS shaken, LATERAL (
-            SELECT id FROM delivery WHERE payment_id = shaken.id OFFSET 0
-        ) AS own
-        WHERE shaken.store_id = %(store_id)s AND shaken.shipping <> 'go'
-    ))
-"""
+_ATTEMPTS = (
+    select(delivery_attempt.table_valued())
+    .where(delivery_attempt.c.delivery_id == delivery.c.id)
+    .order_by(delivery_attempt.c.started_at)
+)
 
 
-def _ways_to_have(listing: Listing, status: str) -> list[Listing]:
-    """Each is asked for by itself, as each has an index of its own."""
-    stored = listing.where(_STORED_AS[status])
-    gated = listing.where(f"{_MAYBE_GATED} AND {_STATUS} = %(status)s", status=status)
-    ways = {
-        # The planner would take `= 'pending'` to be rare, and so sort the whole backlog.
-        "pending": [stored.where(f"{_STATUS} NOT IN ('held', 'dropped')")],
-        "held": [gated],
-        # In this order, as one can go from the first to the second between the two.
-        "dropped": [gated, stored],
-    }
-    return ways.get(status, [stored])
+def _maybe_gated() -> Expression:
+    """The few whose gate is worth a look. The gate decides; this only spares it a long backlog."""
+    gone, shaken = endpoint.alias("gone"), payment.alias("shaken")
+    lanes = [gone.c.id, gone.c.id.concat(constant(URGENT_LANE))]
+    waiting = select(work.c.id).where(work.c.kind == constant(DELIVERY), work.c.lane.in_(lanes))
+    own = select(delivery.c.id).where(delivery.c.payment_id == shaken.c.id)
+    of_gone = select(func.unnest(array_of(waiting.correlate(gone)))).where(
+        gone.c.store_id == bindparam("store_id"),
+        or_(gone.c.deleted_at.is_not(None), gone.c.disabled_at.is_not(None)),
+    )
+    of_shaken = select(func.unnest(array_of(own.correlate(shaken)))).where(
+        shaken.c.store_id == bindparam("store_id"), shaken.c.shipping != constant("go")
+    )
+    return delivery.c.id == any_(array_of(union_all(of_gone, of_shaken)))
+
+
+_DELIVERIES = Listing(
+    DeliveryObject,
+    delivery,
+    joined=delivery.join(store, store.c.id == delivery.c.store_id)
+    .join(endpoint, endpoint.c.id == delivery.c.endpoint_id)
+    .outerjoin(work, work.c.id == delivery.c.id),
+    fields={
+        "livemode": store.c.livemode,
+        "event": delivery.c.event_type,
+        "reference_id": delivery.c.payment_id,
+        "status": _STATUS,
+        "next_attempt_at": work.c.due_at,
+        "attempts": array_of(_ATTEMPTS),
+    },
+    filters={
+        "first_id": delivery.c.id > bindparam("first_id"),
+        "end_id": delivery.c.id < bindparam("end_id"),
+        # The planner would take `_STATUS = 'pending'` to be rare, and so sort the whole backlog.
+        "pending": and_(
+            delivery.c.status == constant("pending"),
+            _STATUS.not_in([constant("held"), constant("dropped")]),
+        ),
+        "gated_as": and_(_maybe_gated(), bindparam("gated_as") == _STATUS),
+        **{
+            name: delivery.c.status == constant(name) for name in ("delivered", "failed", "dropped")
+        },
+    },
+    aged_by=delivery.c.created_at,
+)
+# By status. Each is asked for by itself, as each has an index of its own.
+_WAYS_TO_HAVE: dict[str, list[dict[str, object]]] = {
+    "pending": [{"pending": True}],
+    "held": [{"gated_as": "held"}],
+    "delivered": [{"delivered": True}],
+    "failed": [{"failed": True}],
+    # In this order, as one can go from the first to the second between the two.
+    "dropped": [{"gated_as": "dropped"}, {"dropped": True}],
+}
 
 
 async def list_deliveries(
@@ -119,23 +146,20 @@ async def list_deliveries(
     event: str | None = None,
     reference_id: str | None = None,
 ) -> list[DeliveryObject]:
-    listing = _DELIVERIES.matching(
-        store_id=store_id,
-        id=delivery_id,
-        event_id=event_id,
-        event_type=event,
-        endpoint_id=endpoint_id,
-        payment_id=reference_id,
-    )
-    if event_id:
-        # A delivery's id begins with its event's, so no index is needed for this.
-        prefix = "dlv" + event_id[3:]
-        listing = listing.where(
-            "delivery.id > %(first)s AND delivery.id < %(end)s", first=prefix, end=prefix + "z"
-        )
+    # A delivery's id begins with its event's, so no index is needed for that filter.
+    prefix = f"dlv{event_id[3:]}" if event_id else None
+    filters = {
+        "id": delivery_id,
+        "event_id": event_id,
+        "event_type": event,
+        "endpoint_id": endpoint_id,
+        "payment_id": reference_id,
+        "first_id": prefix,
+        "end_id": prefix and f"{prefix}z",
+    }
     by_id = {}
-    for way in _ways_to_have(listing, status) if status else [listing]:
-        for each in await way.newest_first(unit, DeliveryObject, after, limit):
+    for way in _WAYS_TO_HAVE[status] if status else [{}]:
+        for each in await _DELIVERIES.page(unit, store_id, after, limit, **filters, **way):
             by_id[each.id] = each
     found = sorted(by_id.values(), key=lambda each: (each.created_at, each.id))[::-1][:limit]
     for each in found:

@@ -23,6 +23,7 @@ from tests.benchmarks import (
     idle,
     instances,
     operations,
+    paths,
     seconds,
     watching,
     webhooks,
@@ -31,6 +32,7 @@ from tests.benchmarks.report import Report
 
 SUITES = {
     "api": api.run,
+    "paths": paths.run,
     "checkout": checkout.run,
     "webhooks": webhooks.run,
     "crowding": crowding.run,

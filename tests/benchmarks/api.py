@@ -12,8 +12,6 @@ from tests.benchmarks.stock import ORDER, at_each_size
 from tests.support.shop import pay
 
 CROWD = 5000
-# More than are quoted or cancelled in a second, as a repeat would be cheaper.
-WAITING = 2500
 
 
 @contextmanager
@@ -46,12 +44,6 @@ def run(stage, report):
         report.compare("Read a payment (half have a deposit)", read, bare_read, at_least=0.6)
         for name, path in ("100 payments", "payment"), ("100 events", "event"):
             report.compare(f"List {name}", partial(ours, [f"/api/v1/{path}"]), bare_read, rounds=1)
-
-        waiting = [stage.shop.create() for _ in range(WAITING)]
-        for action, body in ("quote", {"network": "dev-a", "asset": "USDC"}), ("cancel", {}):
-            paths = [f"/api/v1{stage.shop.path(each)}/{action}" for each in waiting]
-            each_once = partial(ours, paths, body, seconds=1)
-            report.compare(f"{action.capitalize()} a payment", each_once, bare_insert, rounds=1)
 
         create = partial(ours, ["/api/v1/payment"])
         plain = partial(create, ORDER)

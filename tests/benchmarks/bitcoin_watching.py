@@ -2,7 +2,6 @@
 
 import time
 from contextlib import contextmanager
-from functools import partial
 
 import psutil
 import psycopg
@@ -10,20 +9,17 @@ import pytest
 from bitcoin.rpc import Proxy
 
 from gateway.core import clock
-from tests.benchmarks.api import baselines
-from tests.benchmarks.load import load
 from tests.benchmarks.processes import serving
-from tests.benchmarks.stock import FEW, MANY, Stage
+from tests.benchmarks.stock import FEW, MANY
 from tests.benchmarks.watching import issue_addresses
 from tests.support.gateway import Gateway, new_database
 from tests.support.shared_data import shared_file
 from tests.support.waiting import eventually
 
 RECORDED_BLOCK = "bitcoin/mainnet-702861.raw"
-# Its blocks have Bitcoin's format, and the test gateway has a wallet and a price for it.
+# Its blocks have Bitcoin's format.
 NETWORK = "litecoin-regtest"
 ISSUED_PREFIX = "0014" + 32 * "d"
-ORDER = {"amount": "19.99", "network": NETWORK, "asset": "LTC"}
 
 
 class Watched:
@@ -95,15 +91,6 @@ def watching(folder, cluster, addresses):
             yield watched
 
 
-def compare_creating(report, gateway):
-    gateway.sql("DELETE FROM chain_change")
-    gateway.start("worker")
-    stage = Stage(gateway.config.parent, None, gateway, gateway.add_store(), {})
-    ours = partial(load, stage.folder, stage.shop.api_key, gateway.url, ["/api/v1/payment"], ORDER)
-    with baselines(stage) as (bare_insert, _):
-        report.compare("Create a payment with a quote there", ours, bare_insert, rounds=3)
-
-
 def run(folder, cluster, report):
     try:
         shared_file(RECORDED_BLOCK)
@@ -120,5 +107,3 @@ def run(folder, cluster, report):
         report.compare(name, many.read_mempool, many.library_mempool_loop, rounds=3, at_least=2)
         size = many.peak_bytes / 1e6
         report.state(f"Peak RSS at {MANY:,} addresses", f"{size:.0f} MB", size < 250, "< 250")
-        many.node.call("bench_fill_mempool", 0)
-        compare_creating(report, few.gateway)

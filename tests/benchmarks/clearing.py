@@ -7,17 +7,14 @@ from statistics import median
 
 import httpx
 
-from gateway.demo.dev_chain import TOKENS
 from tests.benchmarks.stock import FEW, SIZES, staged
 from tests.benchmarks.webhooks import Till, new_stopwatch
 from tests.support.commands import tillwatch
 from tests.support.dashboard import add_person
-from tests.support.treasury import Treasury, new_address
 from tests.support.waiting import eventually
 
 BURST = 1000
 BATCH = 50
-PAYOUTS = 20
 
 ENTRIES = """
     INSERT INTO ledger_entry (
@@ -105,26 +102,6 @@ def measure_burst(folder, cluster, report):
         measure_sweeps(stage, Till(stage, stopwatch), report)
 
 
-def measure_payouts(folder, cluster, report):
-    with staged(folder, cluster, FEW, funds_check_seconds=1) as stage:
-        treasury = Treasury(stage.gateway, stage.chain, None, None, TOKENS)
-        shop = treasury.add_store(hot={"ETH": "100", "USDC": "10000"})
-        payee = treasury.know(shop, new_address())
-        order = {"network": "dev-a", "asset": "USDC", "amount": "1", "address": payee}
-        treasury.until_state(shop, shop.post("/payout", **order), "SUCCESS")
-        unpaid = "SELECT FROM flow WHERE kind = 'payout' AND state <> 'SUCCESS'"
-        stage.chain.mine_every(1)
-        for count in PAYOUTS, 10 * PAYOUTS:
-            started = time.perf_counter()
-            for _ in range(count):
-                shop.post("/payout", **order)
-            asked = time.perf_counter() - started
-            eventually(lambda: not stage.gateway.sql(unpaid))
-            confirmed = time.perf_counter() - started
-            report.state(f"{count} payouts asked for, one after another", f"{count / asked:,.0f}/s")
-            report.state("  until all are confirmed, at a block a second", f"{confirmed:.1f} s")
-
-
 def microseconds(client, url):
     def once():
         started = time.perf_counter()
@@ -160,5 +137,4 @@ def measure_ledger(folder, cluster, report):
 
 def run(folder, cluster, report):
     measure_burst(folder, cluster, report)
-    measure_payouts(folder, cluster, report)
     measure_ledger(folder, cluster, report)

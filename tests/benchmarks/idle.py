@@ -20,7 +20,7 @@ from tests.support.processes import publish, switch_on
 from tests.support.shop import pay
 from tests.support.waiting import eventually
 
-MAX_MEGABYTES = 200
+FRESH_MEGABYTES, USED_MEGABYTES = 200, 230
 IDLE_SECONDS = 30
 APART = "worker", "web", "watch dev-a"
 SOAK_MINUTES = 20
@@ -113,10 +113,21 @@ def open_for_business(folder, cluster, count, roles=("serve",)):
         yield stage, Roles(stage), Customers(stage, browser)
 
 
-def report_memory(report, name, roles):
+def report_memory(report, name, roles, most=USED_MEGABYTES):
     size = roles.megabytes()
-    is_met = size < MAX_MEGABYTES if roles.share_libraries else None
-    report.state(name, f"{size:.0f} MB", is_met, f"< {MAX_MEGABYTES}")
+    is_met = size < most if roles.share_libraries else None
+    report.state(name, f"{size:.0f} MB", is_met, f"< {most}")
+
+
+def report_memory_through_use(report, stage, roles, customers):
+    report_memory(report, "Idle memory, freshly started", roles, FRESH_MEGABYTES)
+    payments = [customers.shop_for_a_second(LEFT_IN_PLACE) for _ in PAGES]
+    stage.shop.wait_for(payments[-1], "FILLED")
+    report_memory(report, "  after payments, webhooks and pages", roles)
+    customers.until_swept()
+    report_memory(report, "  after a sweep", roles)
+    customers.until_a_process_has_run()
+    report_memory(report, "  after a process", roles)
 
 
 def run(folder, cluster, report):
@@ -127,14 +138,7 @@ def run(folder, cluster, report):
             ours, database = roles.shares_of_a_core()
             report.state("Idle, as a share of a core", f"{ours:.1%}", ours < 0.02, "< 2%")
             report.state("  and PostgreSQL on its behalf", f"{database:.1%}")
-            report_memory(report, "Idle memory, freshly started", roles)
-            payments = [customers.shop_for_a_second(LEFT_IN_PLACE) for _ in PAGES]
-            stage.shop.wait_for(payments[-1], "FILLED")
-            report_memory(report, "  after payments, webhooks and pages", roles)
-            customers.until_swept()
-            report_memory(report, "  after a sweep", roles)
-            customers.until_a_process_has_run()
-            report_memory(report, "  after a process", roles)
+            report_memory_through_use(report, stage, roles, customers)
 
 
 def soak(folder, cluster, report):

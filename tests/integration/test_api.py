@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import psycopg
 import pytest
@@ -176,6 +177,41 @@ def test_payments_are_listed_newest_first_in_pages_and_by_filter(shop):
         2,
     ]
     assert numbers(created_before="2001-01-01") == []
+
+
+def test_a_list_that_is_read_again_shows_what_has_changed(gateway, shop, chain):
+    paid, cancelled = shop.quoted(metadata={"a": 1}), shop.create()
+    for change in (
+        lambda: None,
+        lambda: shop.post(shop.path(cancelled, "/cancel")),
+        lambda: pay(chain, paid),
+        # One more confirmation, which is not written.
+        chain.mine,
+    ):
+        change()
+        gateway.settle(chain)
+        assert shop.items("/payment") == [shop.read(cancelled), shop.read(paid)]
+
+
+def test_quotes_and_a_cancel_that_race_for_one_payment_take_turns(shop):
+    payment = shop.create()
+    choices = product(("dev-a", "dev-b"), ("ETH", "USDC"), range(5))
+    calls = [("/quote", {"network": network, "asset": asset}) for network, asset, _ in choices]
+    calls.insert(15, ("/cancel", {}))
+
+    def call(action, body):
+        return shop.http.post(shop.path(payment, action), json=body)
+
+    with ThreadPoolExecutor(len(calls)) as pool:
+        replies = list(pool.map(call, *zip(*calls, strict=True)))
+    assert {reply.status_code for reply in replies} <= {200, 409}
+    events = {each["sequence"]: each for each in shop.events(payment)}
+    assert sorted(events) == list(range(1, len(events) + 1))
+    assert shop.read(payment) == replies[15].json()
+    assert events[len(events)]["event"] == "payment.cancelled"
+    answers = [reply.json() for reply in replies if reply.is_success]
+    assert all(each["quote"] == events[each["sequence"]]["quote"] for each in answers)
+    assert len({each["quote"]["address"] for each in answers if each["quote"]}) <= 1
 
 
 def test_a_poller_gets_an_event_that_commits_after_a_newer_one(gateway, shop):

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from gateway.payments.listing import PaymentFilter, payment_ids
+from gateway.payments.listing import PaymentFilter, newest_payments
 from tests.support.regtest import new_wallet
 from tests.support.servers import Receiver
 from tests.support.shop import pay
@@ -137,9 +137,9 @@ def test_an_exact_payment_fills_once_it_is_confirmed(
     for text in (tx_hash, payment["quote"]["address"]):
         wanted = PaymentFilter(search=text)
         found = treasury.run(
-            partial(payment_ids, store_id=shop.store_id, wanted=wanted, after=None, limit=9)
+            partial(newest_payments, store_id=shop.store_id, wanted=wanted, after=None, limit=9)
         )
-        assert found == [payment["reference_id"]]
+        assert [each.id for each in found] == [payment["reference_id"]]
 
 
 def test_a_short_payment_is_quoted_the_rest_and_both_parts_count(treasury, family, shop, bank):

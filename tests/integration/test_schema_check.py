@@ -22,7 +22,6 @@ FATAL = {
     "ALTER TABLE alert ALTER is_read DROP DEFAULT": "It should be: boolean NOT NULL DEFAULT false",
     "ALTER TABLE alert ALTER store_id TYPE text": "It should be: text COLLATE C NOT NULL",
     "ALTER TABLE alert ADD note text NOT NULL": "column alert.note is not Tillwatch's",
-    "ALTER TABLE alert DROP also_tell, ADD also_tell text": "columns of alert should be in this",
     "ALTER TABLE alert SET UNLOGGED": "The table alert is: unlogged.",
     "ALTER TABLE alert DROP CONSTRAINT alert_pk": "It should be: PRIMARY KEY (id)",
     "ALTER TABLE rate DROP CONSTRAINT rate_positive, "
@@ -59,6 +58,11 @@ def test_each_kind_of_difference_is_named(connection, change, told):
         require_expected_schema(connection)
     assert told in str(refusal.value)
     assert len(schema_differences(connection)) == 1
+
+
+def test_the_order_of_columns_makes_no_difference(connection):
+    connection.execute("ALTER TABLE alert DROP also_tell, ADD also_tell text")
+    assert schema_differences(connection) == []
 
 
 def test_a_servers_settings_make_no_difference(connection):

@@ -1,13 +1,16 @@
 """Units that end together share a commit, and each still stands or falls alone."""
 
 import asyncio
+from functools import partial
 
 import psycopg
 import pytest
 import uvloop
 
 from gateway.infra.database import Database, LostRace, Write
+from gateway.stores.address_numbers import AddressNumbers
 
+TABLE = "CREATE TABLE note (text text PRIMARY KEY CHECK (text <> 'bad'))"
 INSERT = Write(
     "notes",
     "new AS (INSERT INTO note SELECT json_array_elements_text(%(notes)s))",
@@ -18,7 +21,7 @@ INSERT = Write(
 @pytest.fixture
 def connection(cluster):
     with psycopg.connect(cluster, autocommit=True) as connection:
-        connection.execute("CREATE TABLE note (text text PRIMARY KEY CHECK (text <> 'bad'))")
+        connection.execute(TABLE)
         yield connection
         connection.execute("DROP TABLE note")
 
@@ -127,3 +130,26 @@ def test_a_stuck_commit_holds_up_no_later_one_and_is_not_repeated_if_cut_off(clu
     assert all(isinstance(result, psycopg.OperationalError) for result in results)
     assert commits(connection) == [["later"]]
     assert not discarded
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_numbers_that_are_claimed_together_leave_no_gap(database_url, processes):
+    givers = [AddressNumbers() for _ in range(processes)]
+
+    async def take(place, unit):
+        number = await givers[place % processes].take(unit, "counter", gapless=True)
+        unit.add(INSERT, str(number))
+        if place % 7 == 3:
+            unit.add(INSERT, "bad")
+
+    async def scenario(database):
+        for start in 0, 20:
+            takers = [database.run(partial(take, start + place)) for place in range(20)]
+            await asyncio.gather(*takers, return_exceptions=True)
+
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        connection.execute(TABLE)
+        connection.execute("INSERT INTO address_counter (id, next_index) VALUES ('counter', 0)")
+        run(database_url, scenario)
+        assert sorted(int(note) for notes in commits(connection) for note in notes) == [*range(34)]
+        assert connection.execute("SELECT next_index FROM address_counter").fetchall() == [(34,)]

@@ -29,7 +29,8 @@ def test_the_roles_start_without_the_heavy_libraries():
     loaded = loaded_by("gateway.cli.web", "gateway.cli.worker", "watchers.main")
     heavy = {"alembic", "eth_account", "pydantic", "SpiffWorkflow", "sqlalchemy", "web3"}
     assert "psycopg" in loaded
-    assert not loaded & heavy
+    assert loaded & heavy == {"sqlalchemy"}
+    assert not loaded_by("gateway.cli.worker", "watchers.main") & heavy
 
 
 def test_a_deeply_nested_reply_does_not_kill_a_process_that_has_signed():

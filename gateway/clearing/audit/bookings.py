@@ -111,7 +111,8 @@ _PAYMENT_TOTALS = """
 # Every refund, payout and transfer in the books against what the chain moved, and the reverse.
 _MOVES = """
     WITH standing AS (
-        SELECT * FROM ledger_entry AS entry
+        SELECT id, store_id, kind, network, asset, amount, credit, debit, tx_hash
+        FROM ledger_entry AS entry
         WHERE kind IN ('refund', 'payout', 'transfer') AND mod(turn, 2) = 1 AND NOT EXISTS (
             SELECT FROM ledger_entry WHERE subject = entry.subject AND turn > entry.turn
         )

@@ -42,7 +42,9 @@ _LEDGER_CHECKS = (
         'The books have %%s %%s unswept on %%s in store %%s, and its addresses are down for %%s.',
         coalesce(booked.amount, 0), asset, network, store_id, coalesce(held.amount, 0)
     )
-    FROM (SELECT * FROM ledger_balance WHERE account = 'unswept') AS booked
+    FROM (
+        SELECT store_id, network, asset, amount FROM ledger_balance WHERE account = 'unswept'
+    ) AS booked
     FULL JOIN (
         SELECT store_id, network, asset, sum(amount) AS amount FROM holding GROUP BY 1, 2, 3
     ) AS held USING (store_id, network, asset)

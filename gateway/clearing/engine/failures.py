@@ -82,7 +82,10 @@ async def send_to_review(
 
 
 async def unresolved(unit: Unit, flow_ids: list[str]) -> Mapping[str, Failure]:
-    sql = "SELECT * FROM failure WHERE flow_id = ANY(%(ids)s) AND status IN ('open', 'retrying')"
+    sql = """
+        SELECT {fields} FROM failure
+        WHERE flow_id = ANY(%(ids)s) AND status IN ('open', 'retrying')
+    """
     return {each.flow_id: each for each in await unit.rows(Failure, sql, ids=flow_ids)}
 
 
@@ -93,7 +96,7 @@ async def newest_failures(
         Failure,
         """
         SELECT newest.* FROM unnest(%(statuses)s::text[]) AS wanted (status), LATERAL (
-            SELECT * FROM failure
+            SELECT {fields} FROM failure
             WHERE store_id = %(store_id)s AND status = wanted.status
               AND id < coalesce(%(after)s, '~')
             ORDER BY id DESC
@@ -133,7 +136,7 @@ async def _settle(
     why: str | None,
     now: datetime | None,
 ) -> Failure:
-    sql = "SELECT * FROM failure WHERE id = %(id)s AND store_id = %(store_id)s FOR UPDATE"
+    sql = "SELECT {fields} FROM failure WHERE id = %(id)s AND store_id = %(store_id)s FOR UPDATE"
     failure = await unit.row(Failure, sql, id=failure_id, store_id=store_id)
     if failure is None:
         raise NotFound("failure")
@@ -150,7 +153,7 @@ async def _settle(
         UPDATE failure
         SET status = %(status)s, resolved_by = %(who)s, note = %(why)s, resolved_at = %(now)s
         WHERE id = %(id)s
-        RETURNING *
+        RETURNING {fields}
         """,
         id=failure_id,
         status=status,

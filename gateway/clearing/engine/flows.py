@@ -21,7 +21,8 @@ _START = Write(
         RETURNING id, version, state, note, created_at
     ),
     first_flow_event AS (
-        INSERT INTO flow_event (flow_id, sequence, state, note, created_at) SELECT * FROM new_flow
+        INSERT INTO flow_event (flow_id, sequence, state, note, created_at)
+        SELECT id, version, state, note, created_at FROM new_flow
     )
     """,
 )
@@ -42,20 +43,20 @@ def start(unit: Unit, *flows: Flow) -> None:
 
 
 async def load(unit: Unit, ids: Collection[str]) -> dict[str, Flow]:
-    return await _read(unit, ids, "")
+    return await _read(unit, ids, locks=False)
 
 
 async def lock(unit: Unit, ids: Collection[str]) -> dict[str, Flow]:
-    return await _read(unit, ids, "FOR NO KEY UPDATE")
+    return await _read(unit, ids, locks=True)
 
 
-async def _read(unit: Unit, ids: Collection[str], locking: str) -> dict[str, Flow]:
+async def _read(unit: Unit, ids: Collection[str], locks: bool) -> dict[str, Flow]:
     found = await unit.rows(
         Flow,
         f"""
-        SELECT * FROM flow
+        SELECT {{fields}} FROM flow
         WHERE id = ANY(ARRAY(SELECT json_array_elements_text(%(ids)s)))
-        ORDER BY id {locking}
+        ORDER BY id {"FOR NO KEY UPDATE" if locks else ""}
         """,
         ids=as_json(list(ids)),
     )
@@ -160,6 +161,6 @@ async def record_life(unit: Unit, ids: Sequence[str]) -> None:
 async def history(unit: Unit, ids: Collection[str]) -> list[FlowEvent]:
     return await unit.rows(
         FlowEvent,
-        "SELECT * FROM flow_event WHERE flow_id = ANY(%(ids)s) ORDER BY flow_id, sequence",
+        "SELECT {fields} FROM flow_event WHERE flow_id = ANY(%(ids)s) ORDER BY flow_id, sequence",
         ids=list(ids),
     )

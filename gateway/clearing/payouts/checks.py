@@ -5,20 +5,43 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from gateway.clearing.payouts import hot_wallet, own_wallet
+from gateway.clearing.payouts import hot_wallet
 from gateway.clearing.payouts.model import Payout
-from gateway.clearing.sending import signers
 from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, Unavailable
 from gateway.core.money import ZERO, from_base_units, plain, round_up, to_base_units
 from gateway.infra.database import Unit
-from gateway.ledger.model import Account
-from gateway.ledger.reading import balance
+from gateway.ledger.reading import PRESENT_BALANCES
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Asset, Network, Payee
-from gateway.rates.book import latest_price
+from gateway.rates.model import LatestPrice
 from gateway.stores.authority import workers_of
 from gateway.stores.stores import Store
+
+_RESERVED = """
+    SELECT payout.network, payout.asset, sum(amount) AS amount,
+           coalesce(sum(usd) FILTER (WHERE sending.id IS NULL), 0) AS unsigned_usd
+    FROM (
+        SELECT id, network, asset, amount, usd FROM payout WHERE store_id = %(store_id)s AND is_open
+        UNION ALL
+        -- Paid, until a deep reorg took its block.
+        SELECT payout.id, payout.network, payout.asset, amount, usd
+        FROM sending JOIN payout ON payout.id = payout_id
+        WHERE sending.store_id = %(store_id)s AND block_height IS NULL AND tx_hash IS NOT NULL
+          AND NOT is_open
+    ) AS payout
+    LEFT JOIN sending ON payout_id = payout.id
+    WHERE block_height IS NULL
+    GROUP BY 1, 2
+"""
+_HOT_WALLET = """
+    SELECT id FROM signer WHERE store_id = %(store_id)s AND purpose = 'hot' AND retired_at IS NULL
+"""
+_FROZEN = f"""
+    SELECT network FROM signer_state WHERE signer_id = ({_HOT_WALLET}) AND frozen IS NOT NULL
+    UNION ALL
+    SELECT network FROM wallet_freeze WHERE store_id = %(store_id)s
+"""
 
 
 class Reserved(Struct):
@@ -28,6 +51,20 @@ class Reserved(Struct):
     asset: str
     amount: Decimal
     unsigned_usd: Decimal
+
+
+class Standing(Struct):
+    """What a payout is held against."""
+
+    reserved: list[Reserved]
+    # By asset, in the wallet that it would leave from.
+    booked: dict[str, Decimal]
+    is_frozen: bool
+    # None for a store with no hot wallet.
+    usual_fee_units: int | None
+    limits: hot_wallet.Limits | None
+    signed_today_usd: Decimal
+    knows_payee: bool
 
 
 def network_and_asset(
@@ -63,74 +100,81 @@ async def read_payee(unit: Unit, catalog: Catalog, network: Network, text: str) 
 
 
 async def reserved_by(unit: Unit, store_id: str) -> list[Reserved]:
-    return await unit.rows(
-        Reserved,
-        """
-        SELECT payout.network, payout.asset, sum(amount) AS amount,
-               coalesce(sum(usd) FILTER (WHERE sending.id IS NULL), 0) AS unsigned_usd
-        FROM (
-            SELECT * FROM payout WHERE store_id = %(id)s AND is_open
-            UNION ALL
-            -- Paid, until a deep reorg took its block.
-            SELECT payout.* FROM sending JOIN payout ON payout.id = payout_id
-            WHERE sending.store_id = %(id)s AND block_height IS NULL AND tx_hash IS NOT NULL
-              AND NOT is_open
-        ) AS payout
-        LEFT JOIN sending ON payout_id = payout.id
-        WHERE block_height IS NULL
-        GROUP BY 1, 2
-        """,
-        id=store_id,
-    )
+    return await unit.rows(Reserved, _RESERVED, store_id=store_id)
 
 
 async def frozen_networks(unit: Unit, store_id: str) -> set[str]:
-    hot = await signers.signer_of(unit, store_id, "hot")
-    states = await signers.frozen_states(unit, hot.id) if hot else []
-    return {*(each.network for each in states), *await own_wallet.freezes_of(unit, store_id)}
+    return set(await unit.column(str, _FROZEN, store_id=store_id))
 
 
-async def check_balance(unit: Unit, payout: Payout, network: Network) -> None:
-    """The caller holds the lock on the store's spending."""
-    store_id, asset, coin = payout.store_id, network.assets[payout.asset], network.coin.symbol
+async def standing_of(unit: Unit, payout: Payout, network: Network, now: datetime) -> Standing:
+    """One statement, so a payout that is signed or booked meanwhile counts exactly once."""
+    (standing,) = await unit.rows(
+        Standing,
+        f"""
+        SELECT ARRAY(SELECT reserved FROM ({_RESERVED}) AS reserved) AS reserved,
+               (
+                   SELECT coalesce(json_object_agg(asset, amount), '{{}}')
+                   FROM ({PRESENT_BALANCES}) AS balance
+                   WHERE network = %(network)s AND account = %(account)s
+               ) AS booked,
+               %(network)s IN ({_FROZEN}) AS is_frozen,
+               (
+                   SELECT coalesce(usual_fee_units, 0) FROM ({_HOT_WALLET}) AS hot
+                   LEFT JOIN signer_state ON signer_id = hot.id AND network = %(network)s
+               ) AS usual_fee_units,
+               (SELECT payout_limit FROM payout_limit WHERE store_id = %(store_id)s) AS limits,
+               ({hot_wallet.SIGNED_USD}) AS signed_today_usd,
+               EXISTS (
+                   SELECT FROM payee
+                   WHERE store_id = %(store_id)s AND network = %(network)s AND address = %(address)s
+               ) AS knows_payee
+        """,
+        store_id=payout.store_id,
+        network=network.name,
+        account="hot_wallet" if network.is_swept else "cold_wallet",
+        since=now - hot_wallet.DAY,
+        address=payout.address,
+    )
+    return standing
+
+
+def check_balance(standing: Standing, payout: Payout, network: Network) -> None:
+    """The caller has held `lock_reserving` since before it read the standing."""
+    asset, coin = network.assets[payout.asset], network.coin.symbol
     if to_base_units(payout.amount, asset.decimals) < asset.least_units:
         raise Invalid("amount", f"is too small for {network.title}'s nodes to pass on")
-    fee = await _usual_fee(unit, store_id, network) if network.is_swept else ZERO
-    if network.name in await frozen_networks(unit, store_id):
+    fee = _usual_fee(standing, network) if network.is_swept else ZERO
+    if standing.is_frozen:
         raise Conflict("payouts_frozen", f"Payouts on {network.title} are frozen. See Balances.")
-    # Read first: a payout that is booked in between then counts twice, and not never.
-    reserved = {(r.network, r.asset): r.amount for r in await reserved_by(unit, store_id)}
-    account: Account = "hot_wallet" if network.is_swept else "cold_wallet"
+    reserved = {r.asset: r.amount for r in standing.reserved if r.network == network.name}
 
-    async def available(symbol: str) -> Decimal:
-        booked = await balance(unit, store_id, network.name, symbol, account)
-        return max(booked - reserved.get((network.name, symbol), ZERO), ZERO)
+    def available(symbol: str) -> Decimal:
+        return max(standing.booked.get(symbol, ZERO) - reserved.get(symbol, ZERO), ZERO)
 
     wallet = "The hot wallet" if network.is_swept else "By the books, your wallet"
-    if (left := await available(payout.asset)) < payout.amount:
+    if (left := available(payout.asset)) < payout.amount:
         detail = f"{wallet} has {plain(left)} {payout.asset} available on {network.title}."
         raise Conflict("insufficient_balance", detail)
     spent_coin = payout.amount if payout.asset == coin else ZERO
-    if network.is_swept and await available(coin) <= spent_coin + fee:
+    if network.is_swept and available(coin) <= spent_coin + fee:
         detail = f"{wallet} would have too little {coin} on {network.title} to pay the fee with."
         raise Conflict("insufficient_balance", detail)
 
 
-async def check_daily_limit(unit: Unit, store_id: str, usd: Decimal, now: datetime) -> None:
+def check_daily_limit(standing: Standing, usd: Decimal) -> None:
     """An early answer. The limit binds when a payout is signed."""
-    limits = await hot_wallet.limits_of(unit, store_id)
-    waiting = sum(each.unsigned_usd for each in await reserved_by(unit, store_id))
-    used = waiting + await hot_wallet.signed_today_usd(unit, store_id, now)
+    limits = standing.limits
+    used = sum(each.unsigned_usd for each in standing.reserved) + standing.signed_today_usd
     if limits and used + usd > limits.daily_usd:
         left = plain(max(limits.daily_usd - used, ZERO))
         detail = f"It is worth {usd} USD, and {left} USD is left of the daily limit."
         raise Conflict("daily_limit", detail)
 
 
-async def usd_value(
-    unit: Unit, payout: Payout, network: Network, max_age: timedelta
+def usd_value(
+    price: LatestPrice | None, payout: Payout, network: Network, max_age: timedelta
 ) -> Decimal | None:
-    price = await latest_price(unit, payout.asset)
     if price and clock.now() - price.checked_at <= max_age:
         return round_up(payout.amount * price.usd, 2)
     if network.is_swept:
@@ -138,14 +182,12 @@ async def usd_value(
     return None
 
 
-async def needs_approval(unit: Unit, payout: Payout) -> bool:
+def needs_approval(standing: Standing, payout: Payout) -> bool:
     """A payer's address is in no address book, so a refund goes by its worth alone."""
-    limits = await hot_wallet.limits_of(unit, payout.store_id)
+    limits = standing.limits
     if limits is None or payout.usd is None or payout.usd > limits.approval_above_usd:
         return True
-    book = await hot_wallet.address_book(unit, payout.store_id)
-    is_known = any((e.network, e.address) == (payout.network, payout.address) for e in book)
-    return payout.kind == "payout" and not is_known
+    return payout.kind == "payout" and not standing.knows_payee
 
 
 async def lacks_authority(unit: Unit, payout: Payout) -> bool:
@@ -163,12 +205,11 @@ def lost_authority(payout: Payout) -> str:
     return f"Whoever {'approved' if payout.approved_by else 'asked for'} it may no longer do that."
 
 
-async def _usual_fee(unit: Unit, store_id: str, network: Network) -> Decimal:
-    if (signer := await signers.signer_of(unit, store_id, "hot")) is None:
+def _usual_fee(standing: Standing, network: Network) -> Decimal:
+    if standing.usual_fee_units is None:
         raise Conflict(
             "no_hot_wallet",
             f"On {network.title} it would leave from a hot wallet. An owner can set one up in "
             "the dashboard, under Settings.",
         )
-    state = await signers.state_of(unit, signer.id, network.name)
-    return from_base_units(state.usual_fee_units if state else 0, network.coin.decimals)
+    return from_base_units(standing.usual_fee_units, network.coin.decimals)

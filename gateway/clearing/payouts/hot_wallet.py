@@ -20,6 +20,13 @@ from gateway.stores.stores import Store
 DAY = timedelta(hours=24)
 MAX_PAYEES = 500
 
+# What the hot wallet has signed since a time, less what the chain has failed.
+SIGNED_USD = """
+    SELECT coalesce(sum(usd), 0) FROM sending JOIN payout ON payout.id = payout_id
+    WHERE sending.store_id = %(store_id)s AND units IS NOT NULL AND created_at > %(since)s
+      AND signer_id IS NOT NULL AND arrived_units IS DISTINCT FROM 0
+"""
+
 
 class Limits(Struct):
     # For any 24 hours, over all networks.
@@ -38,7 +45,9 @@ class KnownPayee(Struct):
 
 async def limits_of(unit: Unit, store_id: str) -> Limits | None:
     """None for a store with no hot wallet."""
-    return await unit.row(Limits, "SELECT * FROM payout_limit WHERE store_id = %(id)s", id=store_id)
+    return await unit.row(
+        Limits, "SELECT {fields} FROM payout_limit WHERE store_id = %(id)s", id=store_id
+    )
 
 
 async def store_limits(unit: Unit, store_id: str, limits: Limits, now: datetime) -> None:
@@ -47,7 +56,8 @@ async def store_limits(unit: Unit, store_id: str, limits: Limits, now: datetime)
     await signers.ask_for_hot_wallet(unit, store_id, now)
     await unit.execute(
         """
-        INSERT INTO payout_limit VALUES (%(id)s, %(daily)s, %(approval)s)
+        INSERT INTO payout_limit (store_id, daily_usd, approval_above_usd)
+        VALUES (%(id)s, %(daily)s, %(approval)s)
         ON CONFLICT (store_id) DO UPDATE
         SET daily_usd = excluded.daily_usd, approval_above_usd = excluded.approval_above_usd
         """,
@@ -70,22 +80,12 @@ async def change_limits(
 
 
 async def signed_today_usd(unit: Unit, store_id: str, now: datetime) -> Decimal:
-    """What the hot wallet has signed in the last 24 hours, less what the chain has failed."""
-    (usd,) = await unit.column(
-        Decimal,
-        """
-        SELECT coalesce(sum(usd), 0) FROM sending JOIN payout ON payout.id = payout_id
-        WHERE sending.store_id = %(id)s AND units IS NOT NULL AND created_at > %(since)s
-          AND signer_id IS NOT NULL AND arrived_units IS DISTINCT FROM 0
-        """,
-        id=store_id,
-        since=now - DAY,
-    )
+    (usd,) = await unit.column(Decimal, SIGNED_USD, store_id=store_id, since=now - DAY)
     return usd
 
 
 async def address_book(unit: Unit, store_id: str) -> list[KnownPayee]:
-    sql = "SELECT * FROM payee WHERE store_id = %(id)s ORDER BY lower(label), id"
+    sql = "SELECT {fields} FROM payee WHERE store_id = %(id)s ORDER BY lower(label), id"
     return await unit.rows(KnownPayee, sql, id=store_id)
 
 
@@ -122,7 +122,7 @@ async def add_payee(
 async def remove_payee(
     unit: Unit, store: Store, payee_id: str, actor: audit.Actor, now: datetime
 ) -> KnownPayee:
-    sql = "DELETE FROM payee WHERE id = %(id)s AND store_id = %(store_id)s RETURNING *"
+    sql = "DELETE FROM payee WHERE id = %(id)s AND store_id = %(store_id)s RETURNING {fields}"
     if (payee := await unit.row(KnownPayee, sql, id=payee_id, store_id=store.id)) is None:
         raise NotFound("entry")
     change = f"removed {payee.address} on {payee.network} ({payee.label}) from the address book"

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.clearing.sending.sendings import id_for
 from gateway.core.errors import NotFound
-from gateway.infra.database import Unit, as_json
+from gateway.infra.database import Unit, Write, as_json
 
 Kind = Literal["refund", "payout"]
 PayoutState = Literal[
@@ -33,6 +33,15 @@ PREFIXES: dict[Kind, str] = {"refund": "rfd", "payout": "pyo"}
 
 # For a payer's address, or a second person's approval.
 PATIENCE = timedelta(days=30)
+
+_INSERT = Write(
+    "new_payouts",
+    """
+    new_payout AS (
+        INSERT INTO payout SELECT * FROM json_populate_recordset(NULL::payout, %(new_payouts)s)
+    )
+    """,
+)
 
 
 class Requester(Struct, frozen=True):
@@ -78,30 +87,40 @@ def sending_id_of(payout_id: str) -> str:
 
 
 async def load_payout(unit: Unit, store_id: str, payout_id: str) -> Payout:
-    sql = "SELECT * FROM payout WHERE id = %(id)s AND store_id = %(store_id)s"
+    sql = "SELECT {fields} FROM payout WHERE id = %(id)s AND store_id = %(store_id)s"
     if payout := await unit.row(Payout, sql, id=payout_id, store_id=store_id):
         return payout
     raise NotFound("refund" if payout_id.startswith("rfd_") else "payout")
 
 
+def add_payout(unit: Unit, payout: Payout) -> None:
+    unit.add(_INSERT, payout)
+
+
 async def store_payout(unit: Unit, payout: Payout) -> None:
     await unit.execute(
         """
-        INSERT INTO payout SELECT * FROM json_populate_record(NULL::payout, %(payout)s)
-        ON CONFLICT (id) DO UPDATE
-        SET usd = excluded.usd,
-            address = excluded.address,
-            match_key = excluded.match_key,
-            claim_digest = excluded.claim_digest,
-            requesters = excluded.requesters,
-            requester_ids = excluded.requester_ids,
-            paid_by = excluded.paid_by,
-            approved_by = excluded.approved_by
+        UPDATE payout
+        SET usd = next.usd,
+            address = next.address,
+            match_key = next.match_key,
+            claim_digest = next.claim_digest,
+            requesters = next.requesters,
+            requester_ids = next.requester_ids,
+            paid_by = next.paid_by,
+            approved_by = next.approved_by
+        FROM json_populate_record(NULL::payout, %(payout)s) AS next
+        WHERE payout.id = next.id
         """,
         payout=as_json(payout),
     )
 
 
+async def lock_reserving(unit: Unit, store_id: str) -> None:
+    """Held while a new payout is counted against the balance, which signing does not change."""
+    await unit.lock(f"new payouts {store_id}")
+
+
 async def lock_spending(unit: Unit, store_id: str) -> None:
-    """Held by whatever counts a store's payouts against its balance or its limit."""
+    """Held while a payout is signed within the store's limit, and by what changes that limit."""
     await unit.lock(f"payouts {store_id}")

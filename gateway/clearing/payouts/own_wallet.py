@@ -40,7 +40,7 @@ async def freeze(
 
 
 async def freezes_of(unit: Unit, store_id: str) -> dict[str, WalletFreeze]:
-    sql = "SELECT * FROM wallet_freeze WHERE store_id = %(id)s"
+    sql = "SELECT {fields} FROM wallet_freeze WHERE store_id = %(id)s"
     return {each.network: each for each in await unit.rows(WalletFreeze, sql, id=store_id)}
 
 

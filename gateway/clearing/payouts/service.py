@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,8 +20,9 @@ from gateway.clearing.payouts.model import (
     PREFIXES,
     Payout,
     Requester,
+    add_payout,
     load_payout,
-    lock_spending,
+    lock_reserving,
     store_payout,
 )
 from gateway.clearing.payouts.refund_terms import AssetAmount, Note, RefundOrder, hold_for
@@ -32,11 +34,13 @@ from gateway.core.errors import Conflict, Forbidden, NotFound
 from gateway.core.ids import new_id
 from gateway.core.money import ZERO, parse_amount, to_base_units
 from gateway.infra.alerts import raise_alert
+from gateway.infra.cache import BriefCache
 from gateway.infra.database import Unit
 from gateway.infra.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
 from gateway.payments import refunds
+from gateway.rates.book import latest_price
 from gateway.stores.authority import workers_of
 from gateway.stores.stores import Store
 from gateway.stores.team import members_of
@@ -59,6 +63,7 @@ class Payouts:
         self._public_url = settings.public_url
         self._max_price_age = timedelta(seconds=settings.rates.max_age_seconds)
         self._catalog = catalog
+        self._prices = BriefCache(latest_price)
 
     async def pay_out(
         self, unit: Unit, store: Store, order: PayoutOrder, requester: Requester, now: datetime
@@ -114,7 +119,7 @@ class Payouts:
         return (await self.show(unit, [await load_payout(unit, store_id, payout_id)]))[0]
 
     async def find_claim(self, unit: Unit, token: str) -> Payout:
-        sql = "SELECT * FROM payout WHERE claim_digest = %(digest)s"
+        sql = "SELECT {fields} FROM payout WHERE claim_digest = %(digest)s"
         if payout := await unit.row(Payout, sql, digest=digest_of(token)):
             return payout
         raise NotFound("refund")
@@ -127,7 +132,9 @@ class Payouts:
         if flow.state == AWAITING_ADDRESS:
             await self._address(unit, payout, address)
             await store_payout(unit, payout)
-            await self._move(unit, flow, Advance(await self._release(unit, payout, flow)), now)
+            standing = await checks.standing_of(unit, payout, self._catalog[payout.network], now)
+            state = await self._release(unit, payout, flow, standing)
+            await self._move(unit, flow, Advance(state), now)
 
     async def renew_claim_url(
         self, unit: Unit, store_id: str, payout_id: str, requester: Requester
@@ -206,23 +213,7 @@ class Payouts:
             who = payout.requested_by
             await refunds.note_paid(unit, payout.store_id, payout.payment_id, payout.id, who, now)
         (shown,) = await self.show(unit, [payout])
-        if flow.version == 1:
-            announce(unit, flow.store_id, f"{payout.kind}.created", shown, now)
-        if event := _EVENTS.get(flow.state, "progress" if flow.version > 1 else None):
-            announce(unit, flow.store_id, f"{payout.kind}.{event}", shown, now)
-        if flow.state in _WAITS_FOR:
-            message = f"The {shown.summary} waits for {_WAITS_FOR[flow.state]}. {flow.note or ''}"
-            raise_alert(
-                unit,
-                flow.store_id,
-                flow.livemode,
-                "payout_waiting",
-                message.strip(),
-                now,
-                link=f"/payouts/{flow.id}",
-                network=payout.network,
-                payout_id=flow.id,
-            )
+        _make_known(unit, flow, shown, now)
         return shown
 
     def _new_claim_url(self, payout: Payout) -> str:
@@ -234,16 +225,23 @@ class Payouts:
         network = self._catalog.named(payout.network)
         payee = await checks.read_payee(unit, self._catalog, network, text)
         payout.address, payout.match_key = payee.address, payee.match_key
-        payout.usd = await checks.usd_value(unit, payout, network, self._max_price_age)
+        payout.usd = await self._usd_value(unit, payout, network)
+
+    async def _usd_value(self, unit: Unit, payout: Payout, network: Network) -> Decimal | None:
+        price = await self._prices.get(unit, payout.asset)
+        return checks.usd_value(price, payout, network, self._max_price_age)
 
     async def _open(self, unit: Unit, store: Store, payout: Payout, now: datetime) -> PayoutObject:
         network = self._catalog[payout.network]
-        await lock_spending(unit, store.id)
-        await checks.check_balance(unit, payout, network)
+        # A store's new payouts take turns from here to the commit, so each statement counts.
+        await lock_reserving(unit, store.id)
+        await unit.flush()
+        standing = await checks.standing_of(unit, payout, network, now)
+        checks.check_balance(standing, payout, network)
         if network.is_swept:
-            usd = await checks.usd_value(unit, payout, network, self._max_price_age)
-            await checks.check_daily_limit(unit, store.id, usd or ZERO, now)
-        await store_payout(unit, payout)
+            usd = payout.usd or await self._usd_value(unit, payout, network)
+            checks.check_daily_limit(standing, usd or ZERO)
+        add_payout(unit, payout)
         flow = Flow(
             id=payout.id,
             kind=payout.kind,
@@ -257,16 +255,23 @@ class Payouts:
             changed_at=now,
         )
         if payout.address:
-            flow = replace(flow, state=await self._release(unit, payout, flow))
+            flow = replace(flow, state=await self._release(unit, payout, flow, standing))
         flows.start(unit, flow)
-        await unit.flush()
-        return await self.note_change(unit, flow, now)
+        if network.is_swept:
+            shown = await view.show_one(unit, self._catalog, payout, flow, None)
+        else:
+            await unit.flush()
+            (shown,) = await self.show(unit, [payout])
+        _make_known(unit, flow, shown, now)
+        return shown
 
-    async def _release(self, unit: Unit, payout: Payout, flow: Flow) -> str:
+    async def _release(
+        self, unit: Unit, payout: Payout, flow: Flow, standing: checks.Standing
+    ) -> str:
         """The state in which it goes on, once it has an address."""
         network = self._catalog[payout.network]
         if network.is_swept:
-            return AWAITING_APPROVAL if await checks.needs_approval(unit, payout) else APPROVED
+            return AWAITING_APPROVAL if checks.needs_approval(standing, payout) else APPROVED
         sending = sending_for(payout, network, clock.now())
         await outputs.await_output(unit, sending, str(payout.address), flow.livemode)
         return AWAITING_APPROVAL if await checks.lacks_authority(unit, payout) else AWAITING_WALLET
@@ -279,6 +284,26 @@ class Payouts:
         self, unit: Unit, flow: Flow, result: Advance | Refuse, now: datetime
     ) -> PayoutObject:
         return await self.note_change(unit, await flows.move(unit, flow, result, now), now)
+
+
+def _make_known(unit: Unit, flow: Flow, shown: PayoutObject, now: datetime) -> None:
+    if flow.version == 1:
+        announce(unit, flow.store_id, f"{shown.kind}.created", shown, now)
+    if event := _EVENTS.get(flow.state, "progress" if flow.version > 1 else None):
+        announce(unit, flow.store_id, f"{shown.kind}.{event}", shown, now)
+    if flow.state in _WAITS_FOR:
+        message = f"The {shown.summary} waits for {_WAITS_FOR[flow.state]}. {flow.note or ''}"
+        raise_alert(
+            unit,
+            flow.store_id,
+            flow.livemode,
+            "payout_waiting",
+            message.strip(),
+            now,
+            link=f"/payouts/{flow.id}",
+            network=shown.network,
+            payout_id=flow.id,
+        )
 
 
 def sending_for(payout: Payout, network: Network, now: datetime) -> Sending:

@@ -13,7 +13,6 @@ from gateway.clearing.engine.model import SUCCESS, Flow
 from gateway.clearing.payouts import checks, outputs, own_wallet
 from gateway.clearing.payouts.model import (
     AWAITING_WALLET,
-    PREFIXES,
     SETTLING,
     Kind,
     Payout,
@@ -64,80 +63,49 @@ class PayoutObject(Struct):
 
 async def show(unit: Unit, catalog: Catalog, payouts: Sequence[Payout]) -> list[PayoutObject]:
     found = await flows.load(unit, [key for each in payouts for key in (each.id, each.sending_id)])
-    shown = []
-    for payout in payouts:
-        flow, sending = found[payout.id], found.get(payout.sending_id)
-        state: PayoutState = convert(flow.state, PayoutState)  # type: ignore[arg-type]
-        detail, uri = flow.note, None
-        is_reorged = state == SUCCESS and sending is not None and sending.state != SUCCESS
-        if sending and (is_reorged or state in (AWAITING_WALLET, SETTLING)):
-            detail, network = sending.note, catalog.get(payout.network)
-            is_unpaid = sending.state == sendings.AWAITED and not sending.data.get("tx_hash")
-            asset = network.assets.get(payout.asset) if network else None
-            if is_unpaid and network and asset and payout.address and state != SETTLING:
-                if reason := await _why_not_to_pay(unit, network, payout, sending):
-                    detail = reason
-                else:
-                    uri = network.payment_uri(payout.address, asset, payout.amount)
-        shown.append(
-            PayoutObject(
-                id=payout.id,
-                kind=payout.kind,
-                livemode=flow.livemode,
-                reference_id=payout.payment_id,
-                network=payout.network,
-                asset=payout.asset,
-                amount=plain(payout.amount),
-                asked_amount=None if payout.asked_amount is None else plain(payout.asked_amount),
-                amount_in_usd=None if payout.usd is None else amount_text(payout.usd, "USD"),
-                address=payout.address,
-                state=state,
-                reorged=is_reorged,
-                sequence=flow.version,
-                failure_code=flow.failure_code,
-                detail=detail,
-                uri=uri,
-                tx_hash=sending.data.get("tx_hash") if sending else None,
-                note=payout.note,
-                requested_by=payout.requested_by,
-                approved_by=payout.approved_by,
-                created_at=flow.created_at,
-            )
-        )
-    return shown
+    return [
+        await show_one(unit, catalog, each, found[each.id], found.get(each.sending_id))
+        for each in payouts
+    ]
 
 
-async def newest_payouts(
-    unit: Unit,
-    store_id: str,
-    kinds: Sequence[Kind],
-    after: str | None,
-    limit: int,
-    payment_id: str | None = None,
-    only_open: bool = False,
-) -> list[Payout]:
-    """An id is its prefix and then its time, so the cursor is compared without the prefix."""
-    return await unit.rows(
-        Payout,
-        f"""
-        SELECT newest.*
-        FROM unnest(%(kinds)s::text[], %(prefixes)s::text[]) AS wanted (kind, prefix), LATERAL (
-            SELECT * FROM payout
-            WHERE store_id = %(store_id)s AND kind = wanted.kind AND id < prefix || %(after)s
-              {"AND payment_id = %(payment_id)s" if payment_id else ""}
-              {"AND is_open" if only_open else ""}
-            ORDER BY id DESC
-            LIMIT %(limit)s
-        ) AS newest
-        ORDER BY substr(id, 5) DESC
-        LIMIT %(limit)s
-        """,
-        store_id=store_id,
-        kinds=list(kinds),
-        prefixes=[f"{PREFIXES[kind]}_" for kind in kinds],
-        payment_id=payment_id,
-        after=after[4:] if after else "~",
-        limit=limit,
+async def show_one(
+    unit: Unit, catalog: Catalog, payout: Payout, flow: Flow, sending: Flow | None
+) -> PayoutObject:
+    state: PayoutState = convert(flow.state, PayoutState)  # type: ignore[arg-type]
+    detail, uri = flow.note, None
+    is_reorged = state == SUCCESS and sending is not None and sending.state != SUCCESS
+    if sending and (is_reorged or state in (AWAITING_WALLET, SETTLING)):
+        detail, network = sending.note, catalog.get(payout.network)
+        is_unpaid = sending.state == sendings.AWAITED and not sending.data.get("tx_hash")
+        asset = network.assets.get(payout.asset) if network else None
+        if is_unpaid and network and asset and payout.address and state != SETTLING:
+            if reason := await _why_not_to_pay(unit, network, payout, sending):
+                detail = reason
+            else:
+                uri = network.payment_uri(payout.address, asset, payout.amount)
+    return PayoutObject(
+        id=payout.id,
+        kind=payout.kind,
+        livemode=flow.livemode,
+        reference_id=payout.payment_id,
+        network=payout.network,
+        asset=payout.asset,
+        amount=plain(payout.amount),
+        asked_amount=None if payout.asked_amount is None else plain(payout.asked_amount),
+        amount_in_usd=None if payout.usd is None else amount_text(payout.usd, "USD"),
+        address=payout.address,
+        state=state,
+        reorged=is_reorged,
+        sequence=flow.version,
+        failure_code=flow.failure_code,
+        detail=detail,
+        uri=uri,
+        tx_hash=sending.data.get("tx_hash") if sending else None,
+        note=payout.note,
+        requested_by=payout.requested_by,
+        approved_by=payout.approved_by,
+        created_at=flow.created_at,
     )
 
 

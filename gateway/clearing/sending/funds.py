@@ -155,7 +155,7 @@ async def booked_at(
     others = await unit.rows(
         Sending,
         """
-        SELECT * FROM sending
+        SELECT {fields} FROM sending
         WHERE network = %(network)s AND signer_id = ANY(%(ids)s)
           AND (block_height IS NULL OR block_height > %(height)s)
           -- One that Failure review has given up on must not stop the books for good.

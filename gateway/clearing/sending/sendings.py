@@ -82,11 +82,13 @@ def id_for(key: str) -> str:
 
 
 async def find(unit: Unit, sending_id: str) -> Sending | None:
-    return await unit.row(Sending, "SELECT * FROM sending WHERE id = %(id)s", id=sending_id)
+    return await unit.row(Sending, "SELECT {fields} FROM sending WHERE id = %(id)s", id=sending_id)
 
 
 async def load(unit: Unit, sending_id: str) -> Sending:
-    (sending,) = await unit.rows(Sending, "SELECT * FROM sending WHERE id = %(id)s", id=sending_id)
+    (sending,) = await unit.rows(
+        Sending, "SELECT {fields} FROM sending WHERE id = %(id)s", id=sending_id
+    )
     return sending
 
 
@@ -176,7 +178,7 @@ async def reopen_undone(unit: Unit, network: str, now: datetime) -> None:
         """
         UPDATE sending SET block_height = NULL, arrived_units = NULL
         WHERE network = %(network)s AND block_height > %(height)s
-        RETURNING *
+        RETURNING {fields}
         """,
         network=network,
         height=height,

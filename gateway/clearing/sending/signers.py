@@ -241,7 +241,10 @@ async def lock_state(unit: Unit, signer_id: str, network: str) -> SignerState:
         """,
         **where,
     )
-    sql = "SELECT * FROM signer_state WHERE signer_id = %(id)s AND network = %(network)s FOR UPDATE"
+    sql = """
+        SELECT {fields} FROM signer_state
+        WHERE signer_id = %(id)s AND network = %(network)s FOR UPDATE
+    """
     (state,) = await unit.rows(SignerState, sql, **where)
     return state
 
@@ -254,12 +257,12 @@ async def first_free_serial(unit: Unit, state: SignerState, mined: int) -> int:
 
 
 async def state_of(unit: Unit, signer_id: str, network: str) -> SignerState | None:
-    sql = "SELECT * FROM signer_state WHERE signer_id = %(id)s AND network = %(network)s"
+    sql = "SELECT {fields} FROM signer_state WHERE signer_id = %(id)s AND network = %(network)s"
     return await unit.row(SignerState, sql, id=signer_id, network=network)
 
 
 async def frozen_states(unit: Unit, signer_id: str) -> list[SignerState]:
-    sql = "SELECT * FROM signer_state WHERE signer_id = %(id)s AND frozen IS NOT NULL"
+    sql = "SELECT {fields} FROM signer_state WHERE signer_id = %(id)s AND frozen IS NOT NULL"
     return await unit.rows(SignerState, sql, id=signer_id)
 
 

@@ -190,7 +190,7 @@ class Signing:
 
 
 async def attempts_of(unit: Unit, sending_id: str) -> list[Attempt]:
-    sql = "SELECT * FROM signed_transaction WHERE sending_id = %(id)s ORDER BY number"
+    sql = "SELECT {fields} FROM signed_transaction WHERE sending_id = %(id)s ORDER BY number"
     return await unit.rows(Attempt, sql, id=sending_id)
 
 

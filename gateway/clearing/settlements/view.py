@@ -53,23 +53,3 @@ async def by_ids(unit: Unit, ids: Sequence[str]) -> list[tuple[str, SettlementOb
         ids=as_json(ids),
     )
     return [(each.store_id, each.shown) for each in found]
-
-
-async def newest_settlements(
-    unit: Unit, store_id: str, payment_id: str | None, after: str | None, limit: int
-) -> list[SettlementObject]:
-    of_payment = "AND payment_id = %(payment_id)s" if payment_id else ""
-    ids = await unit.column(
-        str,
-        f"""
-        SELECT id FROM settlement
-        WHERE store_id = %(store_id)s AND id < coalesce(%(after)s, '~') {of_payment}
-        ORDER BY id DESC
-        LIMIT %(limit)s
-        """,
-        store_id=store_id,
-        payment_id=payment_id,
-        after=after,
-        limit=limit,
-    )
-    return [shown for _, shown in await by_ids(unit, ids)]

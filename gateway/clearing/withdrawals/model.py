@@ -70,7 +70,7 @@ async def open_withdrawal(unit: Unit, signer: Signer, order: Order, now: datetim
 
 
 async def find_withdrawal(unit: Unit, store_id: str, withdrawal_id: str) -> Withdrawal | None:
-    sql = "SELECT * FROM withdrawal WHERE id = %(id)s AND store_id = %(store_id)s"
+    sql = "SELECT {fields} FROM withdrawal WHERE id = %(id)s AND store_id = %(store_id)s"
     return await unit.row(Withdrawal, sql, id=withdrawal_id, store_id=store_id)
 
 

@@ -5,11 +5,16 @@ from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
+from sqlalchemy import (
+    bindparam,
+    select,
+)
 
 from gateway.core.errors import NotFound
 from gateway.infra.database import Unit
-from gateway.infra.paging import Listing
-from gateway.processes.tasks import TaskObject, list_tasks
+from gateway.infra.listing import Listing
+from gateway.processes.cases.tables import case_file, case_payment
+from gateway.processes.task_views import TaskObject, list_tasks
 
 CaseStatus = Literal["open", "resolved", "closed"]
 
@@ -50,11 +55,17 @@ class CaseObject(_Stored):
     tasks: list[TaskObject]
 
 
+_OF_PAYMENT = select(case_payment.c.case_id).where(
+    case_payment.c.reference_id == bindparam("reference_id")
+)
+_CASES = Listing(CaseSummary, case_file, filters={"reference_id": case_file.c.id.in_(_OF_PAYMENT)})
+
+
 async def find_case(unit: Unit, store_id: str, case_id: str) -> CaseObject:
     stored = await unit.row(
         _Stored,
         """
-        SELECT *,
+        SELECT id, title, status, resolution, created_at, updated_at,
             ARRAY(
                 SELECT reference_id FROM case_payment WHERE case_id = %(id)s ORDER BY 1
             ) AS reference_ids,
@@ -84,10 +95,5 @@ async def list_cases(
     status: str | None,
     reference_id: str | None,
 ) -> list[CaseSummary]:
-    listing = Listing("case_file").matching(store_id=store_id, status=status)
-    if reference_id:
-        listing = listing.where(
-            "id IN (SELECT case_id FROM case_payment WHERE reference_id = %(reference_id)s)",
-            reference_id=reference_id.lower(),
-        )
-    return await listing.newest_first(unit, CaseSummary, after, limit)
+    payment_id = reference_id.lower() if reference_id else None
+    return await _CASES.page(unit, store_id, after, limit, status=status, reference_id=payment_id)

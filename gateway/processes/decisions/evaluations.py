@@ -78,9 +78,7 @@ async def evaluate(
 
     Call it before any other change: the record of a failure is committed before it is raised.
     """
-    if idempotency_key and (
-        first := await _one(unit, store_id, "idempotency_key", idempotency_key)
-    ):
+    if idempotency_key and (first := await _made_with_key(unit, store_id, idempotency_key)):
         return first
     subject = (split_key or "").replace("\0", "").strip() or None
     chosen, variant = await _choose(unit, store_id, key, subject, variables)
@@ -150,51 +148,25 @@ async def _choose(
     return candidates[variant == "B"], variant
 
 
-def _loaded(stored: Evaluation) -> Evaluation:
+def loaded(stored: Evaluation) -> Evaluation:
     stored.inputs, stored.result = feel.loads(stored.inputs), feel.loads(stored.result)
     return stored
 
 
-async def _one(unit: Unit, store_id: str, column: str, value: str) -> Evaluation | None:
-    found = await unit.row(
-        Evaluation,
-        f"SELECT * FROM evaluation WHERE store_id = %(store_id)s AND {column} = %(value)s",
-        store_id=store_id,
-        value=value,
-    )
-    return found and _loaded(found)
+async def _made_with_key(unit: Unit, store_id: str, key: str) -> Evaluation | None:
+    sql = """
+        SELECT {fields} FROM evaluation
+        WHERE store_id = %(store_id)s AND idempotency_key = %(key)s
+    """
+    found = await unit.row(Evaluation, sql, store_id=store_id, key=key)
+    return found and loaded(found)
 
 
 async def find_evaluation(unit: Unit, store_id: str, evaluation_id: str) -> Evaluation:
-    found = await _one(unit, store_id, "id", evaluation_id)
-    if found is None:
-        raise NotFound("evaluation")
-    return found
-
-
-async def list_evaluations(
-    unit: Unit,
-    store_id: str,
-    after: str | None,
-    limit: int,
-    decision_id: str | None = None,
-    instance_id: str | None = None,
-) -> list[Evaluation]:
-    # Written out, as the worker imports this module and does without SQLAlchemy.
-    given = {"store_id": store_id, "decision_id": decision_id, "instance_id": instance_id}
-    filters = {name: value for name, value in given.items() if value}
-    found = await unit.rows(
-        Evaluation,
-        f"""
-        SELECT * FROM evaluation
-        WHERE {" AND ".join(f"{name} = %({name})s" for name in filters)} AND id < %(after)s
-        ORDER BY id DESC LIMIT %(limit)s
-        """,
-        after=after or "~",
-        limit=limit,
-        **filters,
-    )
-    return [_loaded(each) for each in found]
+    sql = "SELECT {fields} FROM evaluation WHERE store_id = %(store_id)s AND id = %(id)s"
+    if found := await unit.row(Evaluation, sql, store_id=store_id, id=evaluation_id):
+        return loaded(found)
+    raise NotFound("evaluation")
 
 
 async def report_outcome(unit: Unit, store_id: str, evaluation_id: str, outcome: str) -> Evaluation:

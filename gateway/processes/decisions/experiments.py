@@ -8,7 +8,6 @@ from msgspec import Struct
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
 from gateway.infra.database import Unit
-from gateway.infra.paging import Listing
 from gateway.processes.decisions import catalog
 from gateway.processes.decisions.evaluations import Variant
 
@@ -76,7 +75,7 @@ async def start_experiment(
                 (id, store_id, decision_id, version_a, version_b, percent_b, started_by, started_at)
             VALUES
                 (%(id)s, %(store_id)s, %(decision_id)s, %(a)s, %(b)s, %(percent)s, %(who)s, %(now)s)
-            RETURNING *
+            RETURNING {fields}
         )
         """,
         Experiment,
@@ -96,20 +95,13 @@ async def start_experiment(
 async def find_experiment(unit: Unit, store_id: str, experiment_id: str) -> Experiment:
     found = await unit.row(
         Experiment,
-        "SELECT * FROM experiment WHERE id = %(id)s AND store_id = %(store_id)s",
+        "SELECT {fields} FROM experiment WHERE id = %(id)s AND store_id = %(store_id)s",
         id=experiment_id,
         store_id=store_id,
     )
     if found is None:
         raise NotFound("experiment")
     return found
-
-
-async def list_experiments(
-    unit: Unit, store_id: str, after: str | None, limit: int, decision_id: str | None
-) -> list[Experiment]:
-    listing = Listing("experiment").matching(store_id=store_id, decision_id=decision_id)
-    return await listing.newest_first(unit, Experiment, after, limit)
 
 
 async def adopt(

@@ -5,7 +5,7 @@ from msgspec.structs import asdict, replace
 
 from gateway.core.errors import Invalid
 from gateway.core.validation import convert
-from gateway.processes.decisions import catalog, evaluations, experiments, feel
+from gateway.processes.decisions import catalog, evaluations, experiments, feel, listing
 from gateway.processes.decisions.catalog import DecisionObject, DecisionVersion
 from gateway.processes.decisions.dmn import DecisionProblem
 from gateway.processes.decisions.evaluations import Evaluation, Variant
@@ -165,7 +165,7 @@ async def evaluate_decision(call: Call, body: DecisionInputs) -> Evaluation:
 @operations.add("GET", "/evaluation")
 async def list_evaluations(call: Call, query: EvaluationQuery) -> Page[Evaluation]:
     """List evaluations, newest first, with those that failed."""
-    found = await evaluations.list_evaluations(
+    found = await listing.list_evaluations(
         call.unit, call.store.id, query.after, query.limit + 1, query.decision_id, query.instance_id
     )
     return page_of([_shown(each) for each in found], query, lambda evaluation: evaluation.id)
@@ -203,7 +203,7 @@ async def start_experiment(call: Call, body: NewExperiment) -> Experiment:
 @operations.add("GET", "/experiment")
 async def list_experiments(call: Call, query: ExperimentQuery) -> Page[Experiment]:
     """List experiments, newest first."""
-    found = await experiments.list_experiments(
+    found = await listing.list_experiments(
         call.unit, call.store.id, query.after, query.limit + 1, query.decision_id
     )
     return page_of(found, query, lambda experiment: experiment.id)

@@ -7,7 +7,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gateway.clearing.balances import BalanceObject, describe_balances
-from gateway.clearing.settlements.view import SettlementObject, newest_settlements
+from gateway.clearing.settlements.listing import newest_settlements
+from gateway.clearing.settlements.view import SettlementObject
 from gateway.clearing.sweeps import report
 from gateway.clearing.timeline import TimelineEntry, timeline_of
 from gateway.core.money import plain

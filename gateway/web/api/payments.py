@@ -68,6 +68,6 @@ async def list_payments(call: Call, query: PaymentQuery) -> Page[PaymentObject]:
         created_from=inputs.moment("created_from", query.created_from),
         created_before=inputs.moment("created_before", query.created_before),
     )
-    ids = await listing.payment_ids(call.unit, call.store.id, wanted, query.after, query.limit + 1)
-    found = await call.services.payments.show(call.unit, call.store.id, ids)
+    payment_list = call.services.payment_list
+    found = await payment_list.page(call.unit, call.store.id, wanted, query.after, query.limit + 1)
     return page_of(found, query, lambda payment: payment.reference_id)

@@ -1,9 +1,10 @@
 """Refunds and payouts. Approval takes a person, so it is only in the dashboard."""
 
+from gateway.clearing.payouts.listing import newest_payouts
 from gateway.clearing.payouts.model import Kind, Requester
 from gateway.clearing.payouts.refund_terms import Note, RefundOrder
 from gateway.clearing.payouts.service import PayoutOrder
-from gateway.clearing.payouts.view import PayoutObject, newest_payouts
+from gateway.clearing.payouts.view import PayoutObject
 from gateway.core.errors import NotFound
 from gateway.web.api.money import OfPayment
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of

@@ -2,9 +2,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from gateway.processes import tasks
+from gateway.processes import task_views
 from gateway.processes.task_actions import TaskActions
-from gateway.processes.tasks import TaskKind, TaskObject, TaskStatus
+from gateway.processes.task_views import TaskObject
+from gateway.processes.tasks import TaskKind, TaskStatus
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 from gateway.web.api.processes import actor_of
 
@@ -50,7 +51,7 @@ def _actions(call: Call) -> TaskActions:
 @operations.add("GET", "/task")
 async def list_tasks(call: Call, query: TaskQuery) -> Page[TaskObject]:
     """List human tasks and automated steps, newest first."""
-    found = await tasks.list_tasks(
+    found = await task_views.list_tasks(
         call.unit,
         call.store.id,
         query.after,
@@ -68,7 +69,7 @@ async def list_tasks(call: Call, query: TaskQuery) -> Page[TaskObject]:
 @operations.add("GET", "/task/{id}")
 async def get_task(call: Call) -> TaskObject:
     """Read a task."""
-    return await tasks.find_task(call.unit, call.store.id, call.id)
+    return await task_views.find_task(call.unit, call.store.id, call.id)
 
 
 @operations.add("POST", "/task/{id}/take")

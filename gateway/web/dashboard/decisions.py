@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from gateway.core.errors import Invalid
-from gateway.processes.decisions import catalog, evaluations, experiments, feel
+from gateway.processes.decisions import catalog, evaluations, experiments, feel, listing
 from gateway.processes.decisions.catalog import DecisionObject
 from gateway.processes.decisions.evaluations import Variant
 from gateway.processes.decisions.model import Model
@@ -61,7 +61,7 @@ async def decision_page(visit: Visit) -> View:
     xml = await catalog.xml_of(unit, decision.id, shown)
     problems = await catalog.problems_of(unit, xml)
     model = None if problems else await catalog.model_of(visit.unit, xml)
-    tried = await experiments.list_experiments(unit, store_id, None, RECENT, decision.id)
+    tried = await listing.list_experiments(unit, store_id, None, RECENT, decision.id)
     return View(
         "decisions/decision.html",
         decision=decision,
@@ -72,7 +72,7 @@ async def decision_page(visit: Visit) -> View:
         versions=await catalog.versions_of(unit, decision, None, PAGE_SIZE),
         experiments=tried,
         comparison=await experiments.compare(unit, tried[0]) if decision.experiment_id else None,
-        rows=await evaluations.list_evaluations(unit, store_id, None, RECENT, decision.id),
+        rows=await listing.list_evaluations(unit, store_id, None, RECENT, decision.id),
         literal=feel.literal,
     )
 
@@ -199,7 +199,7 @@ async def adopt_variant(visit: Visit) -> Redirect:
 @pages.get("/decisions/{id}/evaluations", "viewer")
 async def evaluation_list(visit: Visit) -> View:
     decision, after = await _decision(visit), visit.query.get("after")
-    found = await evaluations.list_evaluations(
+    found = await listing.list_evaluations(
         visit.unit, visit.store.id, after, PAGE_SIZE + 1, decision.id
     )
     paged = visit.paged(found, lambda evaluation: evaluation.id)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from gateway.core.spreadsheets import BYTE_ORDER_MARK, as_text, csv_lines
-from gateway.payments.listing import PaymentFilter, payment_ids
+from gateway.payments.listing import PaymentFilter, newest_payments
 from gateway.payments.view import PaymentObject
 from gateway.web.services import Services
 
@@ -32,7 +32,7 @@ async def csv_of_payments(
     after = None
     while True:
         async with services.database.unit() as unit:
-            ids = await payment_ids(unit, store_id, wanted, after, BATCH)
+            ids = [each.id for each in await newest_payments(unit, store_id, wanted, after, BATCH)]
             payments = await services.payments.show(unit, store_id, ids)
         yield csv_lines(map(_row, payments))
         if len(ids) < BATCH:

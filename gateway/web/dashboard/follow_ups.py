@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gateway.clearing.payouts.view import newest_payouts
+from gateway.clearing.payouts.listing import newest_payouts
 from gateway.core.money import ZERO
 from gateway.payments import listing
 from gateway.payments.concerns import Resolution

@@ -5,8 +5,8 @@ from typing import get_args
 import msgspec
 
 from gateway.infra.database import as_json
-from gateway.processes import definitions, instance_views, instances, tasks
-from gateway.processes.decisions.evaluations import list_evaluations
+from gateway.processes import definitions, instance_views, instances, task_views
+from gateway.processes.decisions.listing import list_evaluations
 from gateway.processes.instance_views import HistoryEntry
 from gateway.processes.moves import MAX_VISITS
 from gateway.processes.moving import InstanceStatus
@@ -53,7 +53,7 @@ async def instance_page(visit: Visit) -> View:
         marks=_position(history),
         history=history[-ENTRIES_SHOWN:],
         left_out=len(history[:-ENTRIES_SHOWN]),
-        tasks=await tasks.list_tasks(unit, store_id, None, PAGE_SIZE, instance_id=visit.id),
+        tasks=await task_views.list_tasks(unit, store_id, None, PAGE_SIZE, instance_id=visit.id),
         evaluations=await list_evaluations(unit, store_id, None, PAGE_SIZE, instance_id=visit.id),
     )
 

@@ -36,8 +36,9 @@ _ORDER_FIELDS = ("currency", "description", "invoice_id", "customer_email")
 @pages.get("/payments", "viewer")
 async def payment_list(visit: Visit) -> View:
     unit, store_id, after = visit.unit, visit.store.id, visit.query.get("after")
-    ids = await listing.payment_ids(unit, store_id, _filter(visit), after, PAGE_SIZE + 1)
-    found = await visit.services.payments.show(unit, store_id, ids)
+    found = await visit.services.payment_list.page(
+        unit, store_id, _filter(visit), after, PAGE_SIZE + 1
+    )
     paged = visit.paged(found, lambda payment: payment.reference_id)
     return View("payments.html", statuses=list(Status), **paged)
 

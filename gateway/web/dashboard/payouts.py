@@ -4,10 +4,11 @@ from checkout_ui.qr import qr_code
 from gateway.chain.checks import find_check
 from gateway.clearing.engine import failures, flows
 from gateway.clearing.payouts import hot_wallet, recording, repeats
+from gateway.clearing.payouts.listing import newest_payouts
 from gateway.clearing.payouts.model import Payout, Requester, load_payout
 from gateway.clearing.payouts.refund_terms import RefundOrder
 from gateway.clearing.payouts.service import PayoutOrder
-from gateway.clearing.payouts.view import PayoutObject, newest_payouts
+from gateway.clearing.payouts.view import PayoutObject
 from gateway.core.errors import Conflict, Invalid
 from gateway.core.money import from_base_units, plain
 from gateway.core.validation import convert

@@ -7,7 +7,7 @@ from gateway.core.money import read_typed
 from gateway.payments.follow_ups import find_follow_up
 from gateway.payments.model import FollowUp
 from gateway.payments.refunds import load_refundable
-from gateway.processes import tasks
+from gateway.processes import task_views
 from gateway.processes.task_actions import APPROVE, TaskActions
 from gateway.processes.teams import members_of_team, team_names
 from gateway.processes.variables import seen_amount
@@ -24,7 +24,7 @@ ANSWER = "answer:"
 @pages.get("/tasks", "viewer")
 async def queue(visit: Visit) -> View:
     unit, store_id, query = visit.unit, visit.store.id, visit.query
-    found = await tasks.list_tasks(
+    found = await task_views.list_tasks(
         unit,
         store_id,
         query.get("after"),
@@ -42,7 +42,7 @@ async def queue(visit: Visit) -> View:
 @pages.get("/tasks/{id}", "viewer")
 async def task_page(visit: Visit) -> View:
     unit, store_id = visit.unit, visit.store.id
-    task = await tasks.find_task(unit, store_id, visit.id)
+    task = await task_views.find_task(unit, store_id, visit.id)
     members = await members_of_team(unit, store_id, task.team) if task.team else {}
     payout = None
     if task.signs:
@@ -69,7 +69,7 @@ async def take(visit: Visit) -> Redirect:
 @pages.post("/tasks/{id}/complete", "operator", task_page)
 async def complete(visit: Visit) -> Redirect:
     unit, decision = visit.unit, visit.form.get("decision")
-    task = await tasks.find_task(unit, visit.store.id, visit.id)
+    task = await task_views.find_task(unit, visit.store.id, visit.id)
     given = {name: visit.form[ANSWER + name] for name in visit.ticked("answer")}
     for field in task.form:
         if field.type == "number" and field.name in given:
@@ -120,7 +120,7 @@ async def escalate(visit: Visit) -> Redirect:
 
 @pages.post("/tasks/{id}/reject", "operator", task_page)
 async def reject(visit: Visit) -> Redirect:
-    task = await tasks.find_task(visit.unit, visit.store.id, visit.id)
+    task = await task_views.find_task(visit.unit, visit.store.id, visit.id)
     reason = visit.required("reason")
     await _actions(visit).reject(reason)
     visit.confirm(
@@ -135,7 +135,7 @@ async def reject(visit: Visit) -> Redirect:
 
 
 async def _follow_up_of(
-    visit: Visit, task: tasks.TaskObject
+    visit: Visit, task: task_views.TaskObject
 ) -> tuple[FollowUp | None, dict[str, str]]:
     """The open one that it is about, as the gateway has it, and the amounts that are at stake."""
     unit, store_id = visit.unit, visit.store.id

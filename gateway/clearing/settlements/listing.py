@@ -1,0 +1,15 @@
+"""The filtered list of settlements."""
+
+from gateway.clearing.settlements.tables import settlement
+from gateway.clearing.settlements.view import SettlementObject, by_ids
+from gateway.infra.database import Unit
+from gateway.infra.listing import Id, Listing
+
+_SETTLEMENTS = Listing(Id, settlement)
+
+
+async def newest_settlements(
+    unit: Unit, store_id: str, payment_id: str | None, after: str | None, limit: int
+) -> list[SettlementObject]:
+    found = await _SETTLEMENTS.page(unit, store_id, after, limit, payment_id=payment_id or None)
+    return [shown for _, shown in await by_ids(unit, [each.id for each in found])]
