@@ -1,4 +1,3 @@
-import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -33,10 +32,6 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     with PrivateCluster(tmp_path_factory.mktemp("cluster")).in_use() as url:
-        # The tests kill processes and never the machine, so nothing depends on the disk.
-        with psycopg.connect(url, autocommit=True) as connection:
-            connection.execute("ALTER SYSTEM SET fsync = off")
-            connection.execute("SELECT pg_reload_conf()")
         yield url
 
 
