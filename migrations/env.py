@@ -1,4 +1,4 @@
-"""Alembic runs this on the connection that `gateway.infra.migrate` hands it."""
+"""Alembic runs this on the connection that `gateway.infra.db.migrate` hands it."""
 
 from alembic import context
 

@@ -1,11 +1,11 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gateway.infra.cluster import PrivateCluster
+from gateway.infra.db.cluster import PrivateCluster
 from gateway.networks.evm import calls
-from tests.support.anvil import running_chain
 from tests.support.gateway import Gateway, new_database, section_for
-from tests.support.servers import Receiver
+from tests.support.nodes.anvil import running_chain
+from tests.support.outside.servers import Receiver
 
 settings.register_profile(
     "seeded",

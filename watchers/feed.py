@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gateway.chain import awaited, checks, transfers
-from gateway.chain.advance import Advance, start_at, store_advance, store_synced
-from gateway.chain.loose import loose_transfers
+from gateway.chain.advance import CursorMove, start_at, store_advance, store_synced
 from gateway.chain.model import Block, News, Reported, Tip
+from gateway.chain.unmined import loose_transfers
 from gateway.core import clock
 from gateway.networks.network import Header
 from watchers.nodes import Node
@@ -90,5 +90,5 @@ class FeedWatcher(Watcher[Feed]):
                     steps.append(Block(header, paid, awaited=paid_out, reported_by=node.key))
             if steps or position != tip.hash:
                 steps.append(Block(Header(tip.height + len(steps) + 1, position, "", now)))
-            advance = Advance(tip.height, tip.hash, steps, tip.height + len(steps))
+            advance = CursorMove(tip.height, tip.hash, steps, tip.height + len(steps))
             return await store_advance(unit, network, tip, advance, now)

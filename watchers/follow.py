@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from gateway.chain import awaited, checks, forks, tips
-from gateway.chain.advance import Advance, store_advance, store_synced
+from gateway.chain.advance import CursorMove, store_advance, store_synced
 from gateway.chain.backfill import store_old_blocks
-from gateway.chain.loose import link_to_inferred, loose_transfers
 from gateway.chain.model import Block, Tip
+from gateway.chain.unmined import link_to_inferred, loose_transfers
 from gateway.core import clock
 from gateway.networks.network import Header
 from gateway.networks.node import NodeError
@@ -115,7 +115,7 @@ class BlockWatcher(Watcher[BlockSource]):
 
     async def _read(
         self, node: BlockNode, tip: Tip, anchor: Anchor, head: Header, final: Header | None
-    ) -> Advance | None:
+    ) -> CursorMove | None:
         """What follows one of our blocks. None if the node's chain does not build on it."""
         network, height, block_hash = self._network, anchor.height, anchor.hash
         blocks, last = [], height
@@ -128,7 +128,7 @@ class BlockWatcher(Watcher[BlockSource]):
             blocks = [replace(link_to_inferred(b, loose), reported_by=node.key) for b in read]
             last = blocks[-1].header.height
         if final is None:
-            return Advance(height, block_hash, blocks, last - network.confirmations + 1)
+            return CursorMove(height, block_hash, blocks, last - network.confirmations + 1)
 
         ours = {block.header.height: block.header.hash for block in blocks}
         if final.height <= height:
@@ -136,9 +136,11 @@ class BlockWatcher(Watcher[BlockSource]):
                 ours = await tips.kept_hashes(unit, network.name, final.height, final.height)
         if ours.get(final.height, final.hash) != final.hash:
             raise NodeError(f"its {network.finality_tag} block is not on the chain that it serves")
-        return Advance(height, block_hash, blocks, final.height)
+        return CursorMove(height, block_hash, blocks, final.height)
 
-    async def _first_replaced(self, source: BlockSource, tip: Tip, advance: Advance) -> int | None:
+    async def _first_replaced(
+        self, source: BlockSource, tip: Tip, advance: CursorMove
+    ) -> int | None:
         """No parent hashes tie a block that was picked by its number to the tip.
 
         Behind a balancer it may have come from a node on a dead branch, so it is asked for again.

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from gateway.infra.database import OUTAGE, Database, first_line
+from gateway.infra.db.database import OUTAGE, Database, first_line
 
 log = logging.getLogger(__name__)
 

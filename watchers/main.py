@@ -9,9 +9,9 @@ from typing import Any
 from gateway.chain.model import Examined
 from gateway.chain.usage import keep_recording_calls
 from gateway.chain.watchlist import Watchlist
-from gateway.infra.database import Database
-from gateway.infra.outbound import HttpClient
-from gateway.infra.settings import Settings
+from gateway.infra.db.database import Database
+from gateway.infra.host.settings import Settings
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.network import Header, Network
 from gateway.networks.node import NodeError
 from watchers.feed import FeedWatcher

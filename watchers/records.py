@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from gateway.chain import addresses, awaited, backfill, tips, transfers
 from gateway.chain.addresses import Watched
 from gateway.chain.balances import Entry, entries_of
-from gateway.chain.demand import Demand, load_demand
-from gateway.chain.loose import ASK_ABOUT_FOR
 from gateway.chain.model import Block, Sighting, Tip
 from gateway.chain.own_wallets import Owner, OwnWallet, own_wallets, owners_of
+from gateway.chain.poll_requests import Demand, load_demand
+from gateway.chain.unmined import ASK_ABOUT_FOR
 from gateway.chain.watchlist import Watchlist
 from gateway.core import clock
-from gateway.infra.database import Database, LostRace, as_json
+from gateway.infra.db.database import Database, LostRace, as_json
 from gateway.networks.network import Header, Network, Payee
-from gateway.payments.network_alerts import report_unreadable_gap
+from gateway.payments.reports.network_alerts import report_unreadable_gap
 from gateway.stores.wallets import wallets_to_check
 
 _BUSY = """

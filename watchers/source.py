@@ -8,9 +8,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from gateway.chain import forks
-from gateway.chain.loose import Loose
 from gateway.chain.model import Block, Tip
 from gateway.chain.opinions import Held
+from gateway.chain.unmined import Unmined
 from gateway.networks.network import Header
 from gateway.networks.node import NodeError
 from watchers.records import Records
@@ -79,7 +79,7 @@ class BlockSource(Source):
         """With their transfers to our addresses, and which of `spends` they use up."""
 
     @abstractmethod
-    async def known(self, transfers: Sequence[Loose], tip: Tip) -> Sequence[bool] | None:
+    async def known(self, transfers: Sequence[Unmined], tip: Tip) -> Sequence[bool] | None:
         """Whether the node has each one's transaction. None if it cannot say as of this tip."""
 
     @abstractmethod
@@ -87,7 +87,7 @@ class BlockSource(Source):
         """None if the transaction has no block, or the node cannot find it."""
 
     async def read(
-        self, tip: Tip, anchor: Anchor, head: Header, most: int, loose: Sequence[Loose]
+        self, tip: Tip, anchor: Anchor, head: Header, most: int, loose: Sequence[Unmined]
     ) -> Sequence[Block] | None:
         """Some or all of the way from the anchor to the head. None if there is no such way.
 

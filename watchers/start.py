@@ -7,9 +7,9 @@ from gateway.chain import tips
 from gateway.chain.advance import start_at
 from gateway.chain.model import Tip
 from gateway.core import clock
-from gateway.infra.database import Database
+from gateway.infra.db.database import Database
 from gateway.networks.network import Header, Network
-from gateway.payments.deposits import BLOCK_CLOCK_ERROR
+from gateway.payments.rules.deposits import BLOCK_CLOCK_ERROR
 from watchers.nodes import Halt
 from watchers.source import BlockSource, Forgotten, linked_headers
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.infra.database import Unit, Write, as_json
+from gateway.infra.db.database import Unit, Write, as_json
 
 # Begins the `payment_id` of an address whose payment, if it had one, a restore has lost.
 UNMATCHED = "unm_"

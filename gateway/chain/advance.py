@@ -6,15 +6,15 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from gateway.chain import awaited, backfill, balances, loose, own_wallets, transfers
+from gateway.chain import awaited, backfill, balances, own_wallets, transfers, unmined
 from gateway.chain.changes import change_and_mark
 from gateway.chain.model import Block, Tip
-from gateway.infra.database import LostRace, Unit, as_json
+from gateway.infra.db.database import LostRace, Unit, as_json
 from gateway.networks.network import Header, Network
 
 
 @dataclass(frozen=True)
-class Advance:
+class CursorMove:
     # The last of our blocks that stays. It is below the tip after a reorg.
     anchor_height: int
     anchor_hash: str
@@ -24,7 +24,7 @@ class Advance:
 
 
 async def store_advance(
-    unit: Unit, network: Network, old: Tip, advance: Advance, now: datetime
+    unit: Unit, network: Network, old: Tip, advance: CursorMove, now: datetime
 ) -> Tip:
     anchor_height = advance.anchor_height
     blocks = [block for block in advance.blocks if block.header.height > anchor_height]
@@ -48,7 +48,7 @@ async def store_advance(
         await own_wallets.record_moves(unit, network, blocks)
         for block in blocks:
             await awaited.record_outputs(unit, network.name, block.awaited, block.header, now)
-        await loose.record_displaced(unit, network.name, blocks)
+        await unmined.record_displaced(unit, network.name, blocks)
     # Money at an address that was not being watched can turn up below the old tip.
     for block in advance.blocks[: len(advance.blocks) - len(blocks)]:
         await backfill.store_transfers(unit, network, block, now)
@@ -83,8 +83,8 @@ async def store_synced(
     if not synced:
         raise LostRace(f"another watcher moved the cursor of {network.name}")
     if known:
-        await loose.record_known(unit, network.name, known, now)
-        await loose.mark_settled(unit, tip)
+        await unmined.record_known(unit, network.name, known, now)
+        await unmined.mark_settled(unit, tip)
 
 
 async def start_at(unit: Unit, network: Network, header: Header, now: datetime) -> Tip:
@@ -160,7 +160,7 @@ async def _undo_after(unit: Unit, network: str, height: int, now: datetime) -> N
         network=network,
         height=height,
     )
-    await loose.unmine_after(unit, network, height, now)
+    await unmined.unmine_after(unit, network, height, now)
 
 
 async def _keep_blocks(

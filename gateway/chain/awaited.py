@@ -6,9 +6,9 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.chain.loose import Loose
 from gateway.chain.model import Sighting
-from gateway.infra.database import Unit, as_json
+from gateway.chain.unmined import Unmined
+from gateway.infra.db.database import Unit, as_json
 from gateway.networks.network import Header, Payee
 
 
@@ -107,10 +107,10 @@ async def record_outputs(
         )
 
 
-async def unmined_outputs(unit: Unit, network: str) -> list[Loose]:
+async def unmined_outputs(unit: Unit, network: str) -> list[Unmined]:
     """Those that the node had in its mempool when it was last asked."""
     return await unit.rows(
-        Loose,
+        Unmined,
         """
         SELECT id, match_key, tx_hash, '{}'::text[] AS spends, false AS is_displaced
         FROM seen_output

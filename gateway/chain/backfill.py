@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from gateway.chain import balances, own_wallets, transfers
 from gateway.chain.changes import change_and_mark
-from gateway.chain.loose import loose_transfers
 from gateway.chain.model import UNSEEN, Balance, Block, Outflow, Tip
 from gateway.chain.tips import hold_cursor, keep_in_window
-from gateway.infra.database import Unit, as_json
+from gateway.chain.unmined import loose_transfers
+from gateway.infra.db.database import Unit, as_json
 from gateway.networks.network import Network
 
 

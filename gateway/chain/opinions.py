@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from gateway.chain.addresses import page_about
 from gateway.chain.changes import change_and_mark
-from gateway.infra import alerts
-from gateway.infra.database import Unit, as_json
+from gateway.infra.db.database import Unit, as_json
+from gateway.infra.events import alerts
 from gateway.networks.network import Network
 
 HeldFrom = Literal["fast", "final"]

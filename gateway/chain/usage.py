@@ -9,7 +9,7 @@ from typing import NoReturn
 from msgspec import Struct
 
 from gateway.core import clock
-from gateway.infra.database import OUTAGE, Database, LostRace, Unit, as_json
+from gateway.infra.db.database import OUTAGE, Database, LostRace, Unit, as_json
 from gateway.networks.network import Network
 from gateway.networks.node import QUOTA_EXHAUSTED
 

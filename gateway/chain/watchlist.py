@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from gateway.infra.database import Database, Unit, as_json
+from gateway.infra.db.database import Database, Unit, as_json
 
 # Each half of a key's hash picks a bit. With a million addresses, one stranger in 300 has both.
 _MASK = 2**25 - 1

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Protocol
 
-from gateway.infra import events
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
+from gateway.infra.events import outbox
 
 
 class Announced(Protocol):
@@ -15,4 +15,4 @@ class Announced(Protocol):
 def announce(unit: Unit, store_id: str, event_type: str, subject: Announced, now: datetime) -> None:
     # Nested, as shops take a top-level `status` beside a `reference_id` for the payment's.
     body = {"livemode": subject.livemode, event_type.partition(".")[0]: subject}
-    events.append(unit, events.new_event(store_id, event_type, body, now))
+    outbox.append(unit, outbox.new_event(store_id, event_type, body, now))

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.clearing.engine import flows
-from gateway.infra.database import Unit
-from gateway.payments.model import Payment
+from gateway.flows import flows
+from gateway.infra.db.database import Unit
+from gateway.payments.rules.model import Payment
 
 
 class TimelineEntry(Struct):

@@ -3,8 +3,14 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from gateway.clearing.engine import flows as engine
-from gateway.clearing.engine.model import (
+from gateway.clearing.payouts import outputs
+from gateway.clearing.sending import sendings
+from gateway.clearing.sending.following import CONFIRMED, PATIENCE, Tracker
+from gateway.clearing.sending.signing import Signing
+from gateway.clearing.sweeps.verdict import judge_sweep
+from gateway.core import clock
+from gateway.flows import flows as engine
+from gateway.flows.model import (
     FINAL,
     SUCCESS,
     Advance,
@@ -16,14 +22,8 @@ from gateway.clearing.engine.model import (
     Step,
     Wait,
 )
-from gateway.clearing.payouts import outputs
-from gateway.clearing.sending import sendings
-from gateway.clearing.sending.following import CONFIRMED, PATIENCE, Follower
-from gateway.clearing.sending.signing import Signing
-from gateway.clearing.sweeps.verdict import judge_sweep
-from gateway.core import clock
-from gateway.infra.alerts import raise_alert
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
+from gateway.infra.events.alerts import raise_alert
 from gateway.networks.catalog import Catalog
 
 _FAULTS = {
@@ -97,7 +97,7 @@ class Sendings(Machine):
             sending = await sendings.load(unit, flow.id)
         if waiting := self._unless_configured(sending):
             return waiting
-        return await (await Follower.of(self._signing, flow, sending)).look(heartbeat)
+        return await (await Tracker.of(self._signing, flow, sending)).look(heartbeat)
 
     async def _look_for_output(self, flow: Flow, _: Heartbeat) -> Result:
         async with self._database.unit() as unit:

@@ -13,7 +13,7 @@ from gateway.clearing.sending.signing import Signing
 from gateway.clearing.sweeps.sweeper import Sweeper
 from gateway.clearing.withdrawals.succession import empty_retired_wallets
 from gateway.core import clock
-from gateway.infra.passing import will_pass
+from gateway.infra.db.transient_errors import will_pass
 from gateway.networks.network import Network
 from gateway.networks.node import NodeError
 

@@ -126,7 +126,7 @@ def init(**options: Any) -> None:
     At a terminal it asks for what the flags leave out, and then for networks and wallets. With
     --store-name, --email and --live or --test, it asks nothing.
     """
-    from gateway.cli.init import InitOptions, run_init
+    from gateway.cli.setup.init import InitOptions, run_init
 
     run_init(config_path(), InitOptions(**options))
 
@@ -150,7 +150,7 @@ def wallet(network: str, wallet: tuple[str, ...], file: BinaryIO | None, **optio
 
     WALLET is an address for an EVM network, and a public key or descriptor for the Bitcoin family.
     """
-    from gateway.cli.wallet import WalletOptions, read_export, run_wallet, text_or_file
+    from gateway.cli.setup.wallet import WalletOptions, read_export, run_wallet, text_or_file
 
     if bool(wallet) == bool(file):
         raise click.UsageError("Give either WALLET or --file.")
@@ -199,7 +199,7 @@ def add_network(words: tuple[str, ...], **options: Any) -> None:
     NAME is a preset, such as base or bitcoin. With no node among the flags, it asks. A running
     `serve` takes the network up by itself.
     """
-    from gateway.cli.network_add import NetworkOptions, run_network_add
+    from gateway.cli.setup.network_add import NetworkOptions, run_network_add
 
     if len(words) > 1:
         raise click.UsageError("Give one NAME. A node goes after --rpc-url, a wallet in quotes.")
@@ -212,7 +212,7 @@ def add_network(words: tuple[str, ...], **options: Any) -> None:
 @click.argument("height", type=click.IntRange(0, 2**48))
 def resync(network: str, height: int) -> None:
     """Read NETWORK again from HEIGHT, which is below the fork, as the way on from a halt."""
-    from gateway.cli.resync import run_resync
+    from gateway.cli.upkeep.resync import run_resync
 
     run_resync(config_path(), network, height)
 
@@ -223,7 +223,7 @@ def resync(network: str, height: int) -> None:
 @click.option("--no-two-step", is_flag=True, help="Also turn off two-step sign-in.")
 def reset_password(email: str, no_two_step: bool) -> None:
     """Give someone a new password for the dashboard, and sign them out everywhere."""
-    from gateway.cli.reset_password import run_reset_password
+    from gateway.cli.upkeep.reset_password import run_reset_password
 
     run_reset_password(config_path(), email, no_two_step)
 
@@ -232,7 +232,7 @@ def reset_password(email: str, no_two_step: bool) -> None:
 @config_option
 def serve() -> None:
     """Migrate, then run every role, and restart one that dies."""
-    from gateway.cli.serve import run_serve
+    from gateway.roles.serve import run_serve
 
     run_serve(config_path())
 
@@ -241,7 +241,7 @@ def serve() -> None:
 @config_option
 def migrate() -> None:
     """Bring the database's schema up to date."""
-    from gateway.cli.migrate import run_migrate
+    from gateway.cli.upkeep.migrate import run_migrate
 
     run_migrate(config_path())
 
@@ -261,7 +261,7 @@ def fetch_editors() -> None:
 @config_option
 def doctor() -> None:
     """Check the set-up, and say how to mend what is wrong."""
-    from gateway.cli.doctor import run_doctor
+    from gateway.cli.upkeep.doctor import run_doctor
 
     run_doctor(config_path())
 
@@ -284,7 +284,7 @@ def doctor() -> None:
 )
 def audit(blocks: tuple[str, ...], depth: int) -> None:
     """Check the books, the payments and the chains against each other."""
-    from gateway.cli.audit import run_audit
+    from gateway.cli.upkeep.audit import run_audit
 
     run_audit(config_path(), blocks, depth)
 
@@ -301,7 +301,7 @@ def audit(blocks: tuple[str, ...], depth: int) -> None:
 )
 def export_addresses(file: BinaryIO, ahead: int) -> None:
     """Write the list of EVM deposit addresses that `recover` takes."""
-    from gateway.cli.export_addresses import run_export
+    from gateway.cli.upkeep.export_addresses import run_export
 
     run_export(config_path(), file, ahead)
 
@@ -345,7 +345,7 @@ def backup(file: str, no_keys: bool) -> None:
     The keys and the settings are sealed to the recovery key. In a folder, the file is named after
     the time. With -, it goes to standard output.
     """
-    from gateway.cli.backup import run_backup
+    from gateway.cli.upkeep.backup import run_backup
 
     # So that the unfinished file is removed on the way out.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("tillwatch: the backup was stopped."))
@@ -364,7 +364,7 @@ recovery_key_option = click.option(
 @recovery_key_option
 def recovery_key(replace: bool, check: bool, recovery_key_file: str | None) -> None:
     """Make the key that backups seal the keys and the settings to, and show it once."""
-    from gateway.cli.recovery_key import run_check, run_recovery_key
+    from gateway.cli.setup.recovery_key import run_check, run_recovery_key
 
     if not (check or recovery_key_file):
         run_recovery_key(config_path(), replace)
@@ -383,8 +383,8 @@ def rotate_keys(secret: bool, signing: bool) -> None:
 
     The gateway may go on running. If this is cut short, run it again.
     """
-    from gateway.cli.rotate_keys import run_rotate_keys
-    from gateway.infra.secrets import KEY_NAMES
+    from gateway.cli.upkeep.rotate_keys import run_rotate_keys
+    from gateway.infra.installation.secrets import KEY_NAMES
 
     chosen = [name for name, flag in zip(KEY_NAMES, (secret, signing), strict=True) if flag]
     run_rotate_keys(config_path(), chosen or KEY_NAMES)
@@ -410,8 +410,8 @@ skip_option = click.option(
 @skip_option
 def restore(file: BinaryIO, replace: bool, skip: tuple[str, ...], **options: Any) -> None:
     """Put a backup back, and make it safe to go on from there. Stop the gateway first."""
-    from gateway.cli.restore import run_restore
-    from gateway.cli.restored_keys import KeyOptions
+    from gateway.cli.upkeep.restore import run_restore
+    from gateway.cli.upkeep.restored_keys import KeyOptions
 
     run_restore(config_path(), file, replace, skip, KeyOptions(**options))
 
@@ -422,7 +422,7 @@ def restore(file: BinaryIO, replace: bool, skip: tuple[str, ...], **options: Any
 @skip_option
 def after_restore(new_keys: bool, skip: tuple[str, ...]) -> None:
     """Make a database safe that was restored by other means, such as from a snapshot."""
-    from gateway.cli.restore import run_after_restore
+    from gateway.cli.upkeep.restore import run_after_restore
 
     run_after_restore(config_path(), skip, new_keys)
 
@@ -431,8 +431,8 @@ def after_restore(new_keys: bool, skip: tuple[str, ...]) -> None:
 @config_option
 def web() -> None:
     """Serve the API, the checkout and the dashboard."""
-    from gateway.cli.runtime import run_role
-    from gateway.cli.web import serve_web
+    from gateway.roles.runtime import run_role
+    from gateway.roles.web import serve_web
 
     run_role(config_path(), "web", serve_web, takes_requests=True)
 
@@ -442,8 +442,8 @@ def web() -> None:
 @monitoring_option
 def worker(monitoring_port: int | None) -> None:
     """Update payments, deliver webhooks and refresh rates."""
-    from gateway.cli.runtime import run_role
-    from gateway.cli.worker import work
+    from gateway.roles.runtime import run_role
+    from gateway.roles.worker import work
 
     run_role(config_path(), "worker", work, monitoring_port, signs=True)
 
@@ -456,7 +456,7 @@ def watch(network: str, monitoring_port: int | None) -> None:
     """Follow one network's blocks."""
     from importlib.metadata import entry_points
 
-    from gateway.cli.runtime import Runtime, run_role
+    from gateway.roles.runtime import Runtime, run_role
 
     # The watchers import the gateway, and never the other way round.
     (entry,) = entry_points(group="tillwatch.roles", name="watch")

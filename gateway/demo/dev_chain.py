@@ -17,7 +17,7 @@ from web3.types import RPCEndpoint, TxParams, Wei
 from web3.utils.address import get_create_address
 
 from gateway.core.money import to_base_units
-from gateway.infra.programs import find_program
+from gateway.infra.host.programs import find_program
 
 # Anvil's first two accounts, which it signs for.
 PAYER = Web3.to_checksum_address("0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266")

@@ -11,7 +11,7 @@ from typing import Any
 from bitcoin.rpc import JSONRPCError, RawProxy
 from msgspec import Struct
 
-from gateway.infra.programs import find_program
+from gateway.infra.host.programs import find_program
 
 # Coinbase outputs can be spent after 100 blocks.
 FUNDING_BLOCKS = 150

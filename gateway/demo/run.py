@@ -13,18 +13,18 @@ import click
 import httpx
 from msgspec.structs import replace
 
-from gateway.cli.configuration import configure
-from gateway.cli.custody import leave_environments_key
-from gateway.cli.serve import start_roles
-from gateway.cli.supervisor import Supervisor, is_port_free, python_module, require_free_port
 from gateway.core.errors import SetupError
 from gateway.demo import setup
 from gateway.demo.dev_chain import DevChain
 from gateway.demo.litecoin_chain import LitecoinChain
 from gateway.demo.state import STATE_FILE, DemoState, read_state, write_json
-from gateway.infra.cluster import database_url
-from gateway.infra.programs import find_program, not_installed, postgres_folders
-from gateway.infra.settings_file import PREFIX
+from gateway.infra.db.cluster import database_url
+from gateway.infra.host.programs import find_program, not_installed, postgres_folders
+from gateway.infra.host.settings_file import PREFIX
+from gateway.roles.configuration import configure
+from gateway.roles.serve import start_roles
+from gateway.roles.signing_key_custody import leave_environments_key
+from gateway.roles.supervisor import Supervisor, is_port_free, python_module, require_free_port
 
 HOST = "127.0.0.1"
 

@@ -12,19 +12,19 @@ import tomlkit
 from gateway.chain.tips import request_restart
 from gateway.clearing.payouts import hot_wallet
 from gateway.clearing.sending import signers
-from gateway.cli.configuration import configure
-from gateway.cli.runtime import Runtime, run_with
 from gateway.core import clock
 from gateway.demo.state import STATE_FILE, DemoState, read_state, write_json
-from gateway.infra.cluster import database_url
-from gateway.infra.database import Unit
-from gateway.infra.migrate import upgrade_schema
-from gateway.infra.secrets import Vault, create_key_files
-from gateway.operations.recovery_key import keep_public_half, new_recovery_key
-from gateway.processes import library
-from gateway.processes.authority import Actor
-from gateway.processes.definitions import publish
-from gateway.processes.switch import set_switch
+from gateway.infra.db.cluster import database_url
+from gateway.infra.db.database import Unit
+from gateway.infra.db.migrate import upgrade_schema
+from gateway.infra.installation.secrets import Vault, create_key_files
+from gateway.operations.backups.recovery_key import keep_public_half, new_recovery_key
+from gateway.processes.diagrams import library
+from gateway.processes.diagrams.definitions import publish
+from gateway.processes.instances.switch import set_switch
+from gateway.processes.setup.authority import Actor
+from gateway.roles.configuration import configure
+from gateway.roles.runtime import Runtime, run_with
 from gateway.stores import two_step
 from gateway.stores.accounts import create_account, hash_password
 from gateway.stores.first_store import create_first_store

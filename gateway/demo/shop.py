@@ -18,11 +18,11 @@ from gateway.demo.orders import add_order, find_order, is_first_use, open_orders
 from gateway.demo.payer import CannotPlay, Payer
 from gateway.demo.receiver import receive
 from gateway.demo.state import read_state
-from gateway.infra.logs import configure_logging
+from gateway.infra.host.logs import configure_logging
 from gateway.stores.tokens import digest_of
-from gateway.web.inputs import form_fields
-from gateway.web.pages import static_files
-from gateway.web.server import serve_http
+from gateway.web.common.inputs import form_fields
+from gateway.web.common.pages import static_files
+from gateway.web.serving.server import serve_http
 
 PRODUCT = "House blend, 1 kg"
 PRICE_USD = "24.00"

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.ids import id_floor
 from gateway.core.money import ZERO
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
 from gateway.ledger.model import Account, Entry
 
 # By network and asset, then by account.

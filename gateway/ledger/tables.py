@@ -2,7 +2,7 @@ from typing import get_args
 
 from sqlalchemy import CheckConstraint, Index, Integer, Numeric, Table, Text, UniqueConstraint, text
 
-from gateway.infra.schema import Id, Moment, after_tables, metadata, one_of, optional, required
+from gateway.infra.db.schema import Id, Moment, after_tables, metadata, one_of, optional, required
 from gateway.ledger.model import Account, Kind
 
 ledger_entry = Table(

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.infra.outbound import HttpClient
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.node import (
     QUOTA_EXHAUSTED,
     NodeError,

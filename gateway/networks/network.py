@@ -17,7 +17,7 @@ from msgspec import Meta, Struct
 from gateway.core.errors import Invalid
 from gateway.core.url_logins import check_own_url
 from gateway.core.validation import check_url
-from gateway.infra.settings import Seconds, Section
+from gateway.infra.host.settings import Seconds, Section
 
 Confirmations = Annotated[int, Meta(ge=1, le=100_000)]
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from gateway.core.validation import without_login
-from gateway.infra.outbound import HttpClient, NoReply, Reply
+from gateway.infra.net.outbound import HttpClient, NoReply, Reply
 
 TIMEOUT_SECONDS = 30
 MAX_REPLY_BYTES = 200 * 2**20

@@ -1,6 +1,6 @@
 from sqlalchemy import BigInteger, Boolean, CheckConstraint, ForeignKey, Table, Text
 
-from gateway.infra.schema import Id, Moment, metadata, optional, required
+from gateway.infra.db.schema import Id, Moment, metadata, optional, required
 
 backup = Table("backup", metadata, required("taken_at", Moment, primary_key=True))
 

@@ -7,8 +7,8 @@ from functools import partial
 from typing import NoReturn
 
 from gateway.core import clock
-from gateway.infra import alerts
-from gateway.infra.database import OUTAGE, Database, LostRace, Unit
+from gateway.infra.db.database import OUTAGE, Database, LostRace, Unit
+from gateway.infra.events import alerts
 from gateway.stores.stores import load_store, store_ids
 
 CHECK_SECONDS = 10

@@ -6,13 +6,13 @@ from datetime import datetime
 from gateway.chain import addresses
 from gateway.core.errors import Invalid
 from gateway.core.money import from_base_units, plain
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
 from gateway.networks.network import PerQuoteNetwork
-from gateway.payments.aggregator import Choose
-from gateway.payments.loading import AddressInUse
-from gateway.payments.model import Choice, Payment
-from gateway.payments.offers import Offers
-from gateway.payments.quoting import asked_for, new_quote, quote_in_force, still_owed
+from gateway.payments.records.loading import AddressInUse
+from gateway.payments.records.offers import Offers
+from gateway.payments.rules.aggregator import Choose
+from gateway.payments.rules.model import Choice, Payment
+from gateway.payments.rules.quoting import asked_for, new_quote, quote_in_force, still_owed
 from gateway.stores.address_numbers import AddressNumbers
 from gateway.stores.stores import Store
 

@@ -8,12 +8,12 @@ from msgspec import Struct
 from gateway.core.errors import Invalid, NotFound
 from gateway.core.ids import new_id
 from gateway.core.money import parse_amount
-from gateway.infra.database import Unit, Write
-from gateway.infra.listing import Listing
-from gateway.payments.offers import Offers
+from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.listing import Listing
 from gateway.payments.orders import Order, decimals_of, tidy
-from gateway.payments.tables import payment_link
-from gateway.payments.view import Amount, amount_text
+from gateway.payments.records.offers import Offers
+from gateway.payments.records.tables import payment_link
+from gateway.payments.records.view import Amount, amount_text
 from gateway.stores.stores import Store
 
 ID_PREFIX = "lnk"

@@ -16,13 +16,13 @@ from sqlalchemy import (
 
 from gateway.chain.tables import tip
 from gateway.core.ids import id_floor
-from gateway.infra.database import Unit
-from gateway.infra.listing import Listing, array_of
+from gateway.infra.db.database import Unit
+from gateway.infra.db.listing import Listing, array_of
 from gateway.networks.families import spellings_of
-from gateway.payments.follow_ups import AMOUNTS, FollowUpObject
+from gateway.payments.follow_ups.service import AMOUNTS, FollowUpObject
+from gateway.payments.records.tables import deposit, follow_up, payment
+from gateway.payments.records.view import PaymentObject
 from gateway.payments.service import Payments
-from gateway.payments.tables import deposit, follow_up, payment
-from gateway.payments.view import PaymentObject
 
 PAYMENTS_REMEMBERED = 1000
 # So that those take a few megabytes at most.

@@ -11,9 +11,9 @@ from datetime import timedelta
 from msgspec import Struct
 
 from gateway.core import clock
-from gateway.infra.cache import LIFETIME_SECONDS
-from gateway.infra.database import Database, Unit
-from gateway.payments.loading import open_payments_paying
+from gateway.infra.db.cache import LIFETIME_SECONDS
+from gateway.infra.db.database import Database, Unit
+from gateway.payments.records.loading import open_payments_paying
 from gateway.payments.service import Payments
 from gateway.stores import audit, wallets
 

@@ -12,9 +12,9 @@ from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
 from gateway.core.money import parse_amount
 from gateway.core.validation import check_url
-from gateway.infra.database import Unit
-from gateway.payments.model import Payment
-from gateway.payments.offers import Offers
+from gateway.infra.db.database import Unit
+from gateway.payments.records.offers import Offers
+from gateway.payments.rules.model import Payment
 from gateway.stores.stores import Store
 
 MAX_LIFETIME_SECONDS = 30 * 86_400

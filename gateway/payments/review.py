@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from gateway.chain.changes import drop_marks, take_changed_payments
 from gateway.core import clock
-from gateway.infra.alerts import raise_once
-from gateway.infra.database import Database, Unit
-from gateway.infra.passing import will_pass
-from gateway.payments.loading import due_for_review
+from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.transient_errors import will_pass
+from gateway.infra.events.alerts import raise_once
+from gateway.payments.records.loading import due_for_review
 from gateway.payments.service import Payments
 
 log = logging.getLogger(__name__)

@@ -7,18 +7,18 @@ from decimal import Decimal
 from msgspec import Struct
 
 from gateway.core.ids import id_from
-from gateway.infra import events
-from gateway.infra.alerts import raise_alert
-from gateway.infra.database import Unit, Write
+from gateway.infra.db.database import Unit, Write
+from gateway.infra.events import outbox
+from gateway.infra.events.alerts import raise_alert
 from gateway.networks.catalog import Catalog
-from gateway.payments.aggregator import Step
-from gateway.payments.concerns import may_have_follow_ups
-from gateway.payments.follow_ups import bring_up_to_date
-from gateway.payments.model import PAID, Choice, Payment
-from gateway.payments.refunds import Refundable, holds_of, report_loss
-from gateway.payments.totals import note_change
-from gateway.payments.view import PaymentObject, Presenter
-from gateway.payments.watching import tell_watchers
+from gateway.payments.follow_ups.refunds import Refundable, holds_of, report_loss
+from gateway.payments.follow_ups.service import bring_up_to_date
+from gateway.payments.records.expectations import tell_watchers
+from gateway.payments.records.totals import note_change
+from gateway.payments.records.view import PaymentObject, Presenter
+from gateway.payments.rules.aggregator import Change
+from gateway.payments.rules.follow_up_rules import may_have_follow_ups
+from gateway.payments.rules.model import PAID, Choice, Payment
 
 
 class _State(Struct):
@@ -120,7 +120,7 @@ _DEPOSITS = Write(
 async def save(
     unit: Unit,
     last: Payment,
-    step: Step,
+    step: Change,
     presenter: Presenter,
     tip_heights: Mapping[str, int],
     now: datetime,
@@ -135,7 +135,7 @@ async def save(
 
 
 async def _write(
-    unit: Unit, last: Payment, step: Step, shown: PaymentObject, catalog: Catalog, now: datetime
+    unit: Unit, last: Payment, step: Change, shown: PaymentObject, catalog: Catalog, now: datetime
 ) -> None:
     payment = step.payment
     if last.version == 0:
@@ -153,12 +153,12 @@ async def _write(
         # Raised again after a restore, a paid event has the ids that the shop knows it by.
         has_become_paid = payment.paid_floor is not None and last.paid_floor is None
         event_id = id_from("evt", payment.id) if has_become_paid else None
-        event = events.new_event(payment.store_id, step.event, shown, payment.event_at, event_id)
+        event = outbox.new_event(payment.store_id, step.event, shown, payment.event_at, event_id)
         event.payment_id = payment.id
         event.sequence = payment.sequence
         event.brief = step.event == "payment.progress" and payment.is_open
         event.says_paid = payment.status in PAID
-        events.append(unit, event)
+        outbox.append(unit, event)
     may_have_refunds = not last.is_open or may_have_follow_ups(last)
     if may_have_refunds and payment.deposits != last.deposits:
         await report_loss(unit, Refundable(payment, await holds_of(unit, payment.id)), now)

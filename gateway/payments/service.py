@@ -5,28 +5,30 @@ from datetime import datetime, timedelta
 
 from gateway.chain.changes import pass_on_marks
 from gateway.core.errors import Conflict, Invalid, NotFound
-from gateway.infra.database import Unit
-from gateway.infra.events import DELIVERY
-from gateway.infra.settings import Settings
+from gateway.infra.db.database import Unit
+from gateway.infra.events.outbox import DELIVERY
+from gateway.infra.host.settings import Settings
 from gateway.networks.catalog import Catalog
-from gateway.payments import concerns, follow_ups, loading
-from gateway.payments.aggregator import (
+from gateway.payments.choosing import Chooser
+from gateway.payments.follow_ups import service as follow_ups
+from gateway.payments.follow_ups.service import FollowUpObject
+from gateway.payments.orders import Order, draft_payment, tidy
+from gateway.payments.records import loading
+from gateway.payments.records.facts import gather_facts
+from gateway.payments.records.loading import Case
+from gateway.payments.records.offers import Offers
+from gateway.payments.records.view import PaymentObject, Presenter
+from gateway.payments.rules import follow_up_rules
+from gateway.payments.rules.aggregator import (
     Cancel,
     Command,
     Replace,
     evaluate,
     refuse_unless_payable,
 )
-from gateway.payments.choosing import Chooser
-from gateway.payments.concerns import Resolution
-from gateway.payments.facts import gather_facts
-from gateway.payments.follow_ups import FollowUpObject
-from gateway.payments.loading import Case
-from gateway.payments.model import Facts, Payment
-from gateway.payments.offers import Offers
-from gateway.payments.orders import Order, draft_payment, tidy
+from gateway.payments.rules.follow_up_rules import Resolution
+from gateway.payments.rules.model import Facts, Payment
 from gateway.payments.saving import save
-from gateway.payments.view import PaymentObject, Presenter
 from gateway.stores.stores import Store
 
 _NO_FACTS = Facts((), {})
@@ -99,7 +101,9 @@ class Payments:
         payment, records = case.payment, await follow_ups.load_records(unit, payment_id)
         stored, holds = records.follow_ups, records.holds
         (follow_up,) = [each for each in stored if each.id == follow_up_id]
-        resolved, command = concerns.decide(payment, stored, holds, follow_up, resolution, now)
+        resolved, command = follow_up_rules.decide(
+            payment, stored, holds, follow_up, resolution, now
+        )
         await follow_ups.store(unit, payment, stored, resolved, now)
         await self._apply(unit, payment, facts, now, command)
         return await follow_ups.find_follow_up(unit, store_id, follow_up_id)

@@ -8,7 +8,7 @@ from datetime import timedelta
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.errors import Invalid
 from gateway.core.url_logins import check_own_url
-from gateway.infra.settings import RateSettings
+from gateway.infra.host.settings import RateSettings
 from gateway.rates.assets import COINGECKO_IDS, KNOWN_ASSETS
 from gateway.rates.fixed import fixed_prices
 from gateway.rates.model import Price

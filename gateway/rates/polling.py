@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 
 from gateway.core.clock import EPOCH
-from gateway.infra.outbound import HttpClient, NoReply
+from gateway.infra.net.outbound import HttpClient, NoReply
 from gateway.rates.model import Reading
 from gateway.rates.sources.source import BadReply, Source, Throttled
 

@@ -1,6 +1,6 @@
 from sqlalchemy import ARRAY, CheckConstraint, Numeric, Table, Text
 
-from gateway.infra.schema import Id, Moment, metadata, required
+from gateway.infra.db.schema import Id, Moment, metadata, required
 
 rate = Table(
     "rate",

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict, deque
 
-from gateway.infra.database import Unit, Write
+from gateway.infra.db.database import Unit, Write
 
 # So a search for addresses from a backup has to look at least this far past a used one.
 RESERVED_AT_ONCE = 64

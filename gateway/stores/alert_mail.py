@@ -16,12 +16,12 @@ from msgspec import Struct
 from gateway.core import clock
 from gateway.core.ids import id_floor
 from gateway.core.text import harmless
-from gateway.infra import work
-from gateway.infra.alerts import Alert
-from gateway.infra.database import Unit
-from gateway.infra.events import URGENT_ALERTS
-from gateway.infra.mail import MailFailed, send_mail
-from gateway.infra.settings import SmtpSettings
+from gateway.infra.db.database import Unit
+from gateway.infra.events.alerts import Alert
+from gateway.infra.events.outbox import URGENT_ALERTS
+from gateway.infra.host.settings import SmtpSettings
+from gateway.infra.net.mail import MailFailed, send_mail
+from gateway.infra.work import work_queue
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class _Kind(Struct):
     first: list[Alert]
 
 
-class Mailing(work.Claim):
+class Mailing(work_queue.Claim):
     store_id: str
     store_name: str
     recipients: list[str]
@@ -50,7 +50,7 @@ class Mailing(work.Claim):
 
 @dataclass
 class Outcome:
-    verdict: work.Verdict
+    verdict: work_queue.Verdict
     mailed: Sequence[_Kind] = ()
 
 
@@ -123,11 +123,11 @@ class AlertMailer:
         except Exception as error:  # Whatever mail does, payments and webhooks must go on.
             is_expected = isinstance(error, MailFailed)
             log.warning("Alerts could not be mailed: %s", error, exc_info=not is_expected)
-            return Outcome(work.failed(claim, RETRY_SECONDS))
-        return Outcome(work.finished(claim), claim.kinds)
+            return Outcome(work_queue.failed(claim, RETRY_SECONDS))
+        return Outcome(work_queue.finished(claim), claim.kinds)
 
     async def record(
-        self, unit: Unit, lane: work.Lane, outcomes: Sequence[Outcome], still_ours: set[str]
+        self, unit: Unit, lane: work_queue.Lane, outcomes: Sequence[Outcome], still_ours: set[str]
     ) -> None:
         ids = [each for outcome in outcomes for kind in outcome.mailed for each in kind.ids]
         await unit.execute(

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
 
 
 class Worker(Struct, frozen=True):

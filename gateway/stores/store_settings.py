@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Invalid
 from gateway.core.validation import check_url
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
 from gateway.stores.accounts import clean_email
 from gateway.stores.stores import NewStore
 

@@ -14,7 +14,7 @@ from sqlalchemy import (
     text,
 )
 
-from gateway.infra.schema import Id, Moment, metadata, one_of, optional, required
+from gateway.infra.db.schema import Id, Moment, metadata, one_of, optional, required
 
 store = Table(
     "store",

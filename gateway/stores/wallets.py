@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
-from gateway.infra.alerts import raise_alert
-from gateway.infra.database import Unit, as_json
+from gateway.infra.db.database import Unit, as_json
+from gateway.infra.events.alerts import raise_alert
 from gateway.networks.network import Network
 from gateway.stores import audit
 from gateway.stores.stores import Store, Wallet, load_store

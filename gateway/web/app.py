@@ -7,21 +7,21 @@ from litestar import Litestar, Response, get
 from litestar.types import ControllerRouterHandler, LifespanHook
 
 from checkout_ui.render import STATIC_FOLDER
+from gateway.web.api.coldtill import coldtill_router
 from gateway.web.api.routes import api_router
-from gateway.web.branding import branding_router
-from gateway.web.checkout import checkout_router
-from gateway.web.coldtill import coldtill_router
+from gateway.web.common.pages import see_other, static_files
+from gateway.web.common.problems import MAX_BODY_BYTES, problem_response
+from gateway.web.common.services import Services
 from gateway.web.dashboard import editor_files
 from gateway.web.dashboard.rendering import DASHBOARD_STATIC
 from gateway.web.dashboard.routes import dashboard_router
-from gateway.web.link_pages import link_router
-from gateway.web.open_files import make_room_for_streams
-from gateway.web.pages import see_other, static_files
-from gateway.web.problems import MAX_BODY_BYTES, problem_response
-from gateway.web.public_limits import PublicLimits
-from gateway.web.refund_pages import refund_router
-from gateway.web.services import Services
-from gateway.web.streams import Streams
+from gateway.web.payer.branding import branding_router
+from gateway.web.payer.checkout import checkout_router
+from gateway.web.payer.link_pages import link_router
+from gateway.web.payer.public_limits import PublicLimits
+from gateway.web.payer.refund_pages import refund_router
+from gateway.web.payer.streams import Streams
+from gateway.web.serving.open_files import make_room_for_streams
 
 
 def create_app(services: Services) -> Litestar:

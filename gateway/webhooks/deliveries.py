@@ -18,12 +18,12 @@ from sqlalchemy import (
 
 from gateway.core.clock import EPOCH
 from gateway.core.errors import NotFound
-from gateway.infra.database import Unit
-from gateway.infra.events import DELIVERY, LANE_OF_DELIVERY, URGENT_LANE
-from gateway.infra.listing import Expression, Listing, array_of, constant
+from gateway.infra.db.database import Unit
+from gateway.infra.db.listing import Expression, Listing, array_of, constant
+from gateway.infra.events.outbox import DELIVERY, LANE_OF_DELIVERY, URGENT_LANE
 from gateway.infra.tables import delivery, endpoint, work
-from gateway.infra.work import run_now
-from gateway.payments.tables import payment
+from gateway.infra.work.work_queue import run_now
+from gateway.payments.records.tables import payment
 from gateway.stores.tables import store
 from gateway.webhooks.sender import GATE
 from gateway.webhooks.signing import Format, body_for

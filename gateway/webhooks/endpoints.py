@@ -11,11 +11,11 @@ from msgspec.structs import asdict
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
 from gateway.core.validation import check_url, without_login
-from gateway.infra import events
-from gateway.infra.address_policy import AddressPolicy
-from gateway.infra.database import Unit
-from gateway.infra.secrets import Vault
-from gateway.infra.settings import WebhookSettings
+from gateway.infra.db.database import Unit
+from gateway.infra.events import outbox as events
+from gateway.infra.host.settings import WebhookSettings
+from gateway.infra.installation.secrets import Vault
+from gateway.infra.net.address_policy import AddressPolicy
 from gateway.stores.stores import Store
 from gateway.webhooks.health import hurry_endpoint
 from gateway.webhooks.signing import Format, new_secret

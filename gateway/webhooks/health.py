@@ -4,11 +4,11 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from gateway.infra import work
-from gateway.infra.alerts import raise_alert, raise_once
-from gateway.infra.database import Database, Unit
-from gateway.infra.events import DELIVERY, URGENT_LANE
-from gateway.infra.settings import WebhookSettings
+from gateway.infra.db.database import Database, Unit
+from gateway.infra.events.alerts import raise_alert, raise_once
+from gateway.infra.events.outbox import DELIVERY, URGENT_LANE
+from gateway.infra.host.settings import WebhookSettings
+from gateway.infra.work import work_queue
 from gateway.webhooks.urls import masked
 
 
@@ -31,14 +31,16 @@ def failing_condition(endpoint_id: str) -> str:
 async def hurry_endpoint(unit: Unit, endpoint_id: str, spacing_seconds: float) -> None:
     """All that waits for it goes out."""
     for lane in (endpoint_id + URGENT_LANE, endpoint_id):
-        await work.Lane(DELIVERY, lane).hurry(unit, spacing_seconds)
+        await work_queue.Lane(DELIVERY, lane).hurry(unit, spacing_seconds)
 
 
 async def try_oldest_early(database: Database, settings: WebhookSettings) -> None:
     """Finds out whether a shop that was down is back, without waiting for the schedule."""
     async with database.unit() as unit:
-        for state in await work.lanes_with_work(unit, DELIVERY):
-            await work.Lane(DELIVERY, state.lane).hurry(unit, settings.early_retry_seconds, count=1)
+        for state in await work_queue.lanes_with_work(unit, DELIVERY):
+            await work_queue.Lane(DELIVERY, state.lane).hurry(
+                unit, settings.early_retry_seconds, count=1
+            )
 
 
 async def report_failing_endpoints(unit: Unit, settings: WebhookSettings, now: datetime) -> None:

@@ -4,10 +4,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.infra import alerts
-from gateway.infra.database import Unit
-from gateway.infra.events import DELIVERY, ORDER_EVENTS
-from gateway.infra.settings import WebhookSettings
+from gateway.infra.db.database import Unit
+from gateway.infra.events import alerts
+from gateway.infra.events.outbox import DELIVERY, ORDER_EVENTS
+from gateway.infra.host.settings import WebhookSettings
 from gateway.webhooks.sender import GATE
 from gateway.webhooks.urls import masked
 

@@ -11,13 +11,13 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.core import clock
-from gateway.infra import work
-from gateway.infra.alerts import clear, raise_alert
-from gateway.infra.database import Unit, Write
-from gateway.infra.events import DELIVERY
-from gateway.infra.outbound import HttpClient, NoReply
-from gateway.infra.secrets import Vault
-from gateway.infra.settings import WebhookSettings
+from gateway.infra.db.database import Unit, Write
+from gateway.infra.events.alerts import clear, raise_alert
+from gateway.infra.events.outbox import DELIVERY
+from gateway.infra.host.settings import WebhookSettings
+from gateway.infra.installation.secrets import Vault
+from gateway.infra.net.outbound import HttpClient, NoReply
+from gateway.infra.work import work_queue
 from gateway.webhooks.health import failing_condition, hurry_endpoint, track_gone
 from gateway.webhooks.signing import Format, body_for, headers_for
 from gateway.webhooks.urls import masked, without_secrets_of
@@ -39,7 +39,7 @@ GATE = """
 """
 
 
-class DueDelivery(work.Claim):
+class DueDelivery(work_queue.Claim):
     store_id: str
     event_type: str
     body: str
@@ -73,7 +73,7 @@ class Attempt(Struct):
 @dataclass(slots=True)
 class Outcome:
     delivery: DueDelivery
-    verdict: work.Verdict
+    verdict: work_queue.Verdict
     attempt: Attempt | None = None
 
     @property
@@ -138,21 +138,21 @@ class Sender:
 
     async def perform(self, claim: DueDelivery) -> Outcome:
         if claim.gate == "stop":
-            return Outcome(claim, work.finished(claim))
+            return Outcome(claim, work_queue.finished(claim))
         if claim.gate == "hold":
             seconds = DISABLED_RECHECK_SECONDS if claim.endpoint_disabled else HELD_RECHECK_SECONDS
-            return Outcome(claim, work.postponed(claim, seconds))
+            return Outcome(claim, work_queue.postponed(claim, seconds))
         if claim.unreviewed:
-            return Outcome(claim, work.postponed(claim, UNREVIEWED_RECHECK_SECONDS))
+            return Outcome(claim, work_queue.postponed(claim, UNREVIEWED_RECHECK_SECONDS))
         attempt = await self._attempt(claim)
         if attempt.succeeded:
-            return Outcome(claim, work.finished(claim), attempt)
+            return Outcome(claim, work_queue.finished(claim), attempt)
         settings = self._settings
         schedule = settings.progress_retry_seconds if claim.brief else settings.retry_seconds
-        return Outcome(claim, work.failed(claim, schedule), attempt)
+        return Outcome(claim, work_queue.failed(claim, schedule), attempt)
 
     async def record(
-        self, unit: Unit, lane: work.Lane, outcomes: Sequence[Outcome], still_ours: set[str]
+        self, unit: Unit, lane: work_queue.Lane, outcomes: Sequence[Outcome], still_ours: set[str]
     ) -> None:
         # An attempt was made whether or not the lease has held.
         unit.add(_ATTEMPTS, *[outcome.attempt for outcome in outcomes if outcome.attempt])

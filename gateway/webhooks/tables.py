@@ -1,6 +1,68 @@
-from sqlalchemy import JSON, Boolean, Index, Integer, Table, Text
+from sqlalchemy import (
+    ARRAY,
+    JSON,
+    Boolean,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    Table,
+    Text,
+    text,
+)
 
-from gateway.infra.schema import Id, Moment, metadata, optional, required
+from gateway.infra.db.schema import Id, Moment, metadata, one_of, optional, required
+
+endpoint = Table(
+    "endpoint",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("number", Integer, Identity()),
+    required("store_id", Id, ForeignKey("store.id")),
+    required("url", Text),
+    optional("events", ARRAY(Text)),
+    required("format", Text),
+    required("sealed_secret", Text),
+    optional("sealed_old_secret", Text),
+    optional("old_secret_expires_at", Moment),
+    optional("failing_since", Moment),
+    required("created_at", Moment),
+    optional("deleted_at", Moment),
+    # Since when its every answer has been 410.
+    optional("gone_since", Moment),
+    optional("disabled_at", Moment),
+    one_of("format", "standard", "coldtill"),
+    Index("endpoint_of_store", "store_id", "id"),
+)
+
+delivery = Table(
+    "delivery",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("store_id", Id),
+    required("endpoint_id", Id),
+    required("event_id", Id),
+    required("event_type", Id),
+    optional("payment_id", Id),
+    required("format", Text),
+    required("brief", Boolean),
+    required("says_paid", Boolean),
+    required("status", Text, server_default="pending"),
+    required("created_at", Moment, server_default=text("now()")),
+    one_of("status", "pending", "delivered", "failed", "dropped"),
+    Index("delivery_of_store", "store_id", "created_at", "id"),
+    Index("delivery_of_payment", "payment_id"),
+    Index("delivery_of_endpoint", "endpoint_id", "created_at", "id"),
+    Index("delivery_by_event_type", "store_id", "event_type", "created_at", "id"),
+    Index(
+        "delivery_undelivered",
+        "store_id",
+        "status",
+        "created_at",
+        "id",
+        postgresql_where=text("status <> 'delivered'"),
+    ),
+)
 
 delivery_attempt = Table(
     "delivery_attempt",

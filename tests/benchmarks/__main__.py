@@ -9,7 +9,7 @@ import time
 import traceback
 from pathlib import Path
 
-from gateway.infra.cluster import PrivateCluster
+from gateway.infra.db.cluster import PrivateCluster
 from tests.benchmarks import (
     api,
     bitcoin_watching,
@@ -28,7 +28,7 @@ from tests.benchmarks import (
     watching,
     webhooks,
 )
-from tests.benchmarks.report import Report
+from tests.benchmarks.harness.report import Report
 
 SUITES = {
     "api": api.run,

@@ -5,10 +5,10 @@ from functools import partial
 
 import httpx
 
-from gateway.web.open_files import make_room_for_streams
-from tests.benchmarks.load import CONNECTIONS, load, run_wrk
+from gateway.web.serving.open_files import make_room_for_streams
+from tests.benchmarks.harness.load import CONNECTIONS, load, run_wrk
+from tests.benchmarks.harness.stock import ORDER, at_each_size
 from tests.benchmarks.processes import serving
-from tests.benchmarks.stock import ORDER, at_each_size
 from tests.support.shop import pay
 
 CROWD = 5000

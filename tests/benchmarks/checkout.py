@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from gateway.web.open_files import make_room_for_streams
+from gateway.web.serving.open_files import make_room_for_streams
 from tests.benchmarks.api import baselines, half_paid
-from tests.benchmarks.load import load
-from tests.benchmarks.stock import at_each_size
+from tests.benchmarks.harness.load import load
+from tests.benchmarks.harness.stock import at_each_size
 
 OPEN_CHECKOUTS = 2000
 MAX_FIRST_VIEW_BYTES = 50_000

@@ -7,7 +7,7 @@ from statistics import median
 
 import httpx
 
-from tests.benchmarks.stock import FEW, SIZES, staged
+from tests.benchmarks.harness.stock import FEW, SIZES, staged
 from tests.benchmarks.webhooks import Till, new_stopwatch
 from tests.support.commands import tillwatch
 from tests.support.dashboard import add_person

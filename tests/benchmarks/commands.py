@@ -6,7 +6,7 @@ import time
 from functools import partial
 
 from gateway.demo.dev_chain import DevChain
-from tests.benchmarks.stock import FEW, MANY, staged
+from tests.benchmarks.harness.stock import FEW, MANY, staged
 from tests.support.commands import TILLWATCH
 from tests.support.dashboard import add_person
 from tests.support.gateway import clean_environment

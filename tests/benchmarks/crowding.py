@@ -19,11 +19,11 @@ from statistics import median
 import httpx
 
 from gateway.demo.dev_chain import TOKENS, call_data
-from tests.benchmarks.stock import FEW, ORDER, staged
+from tests.benchmarks.harness.stock import FEW, ORDER, staged
 from tests.benchmarks.webhooks import PAUSE_SECONDS, new_stopwatch, post_many
-from tests.support.bpmn import diagram, gateway_of
 from tests.support.dashboard import add_person
-from tests.support.processes import switch_on
+from tests.support.diagrams.bpmn import diagram, gateway_of
+from tests.support.diagrams.processes import switch_on
 from tests.support.waiting import eventually
 
 SCALE = float(os.environ.get("CROWDING_SCALE", 1))

@@ -7,7 +7,7 @@ from statistics import median
 import psutil
 
 from tests.benchmarks.backlog import add_backlog
-from tests.benchmarks.stock import FEW, MANY, OLD_ENDPOINT, staged
+from tests.benchmarks.harness.stock import FEW, MANY, OLD_ENDPOINT, staged
 from tests.support.dashboard import add_person
 
 

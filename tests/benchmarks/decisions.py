@@ -5,11 +5,11 @@ from functools import partial
 from statistics import median
 
 from tests.benchmarks.api import baselines
-from tests.benchmarks.load import load
-from tests.benchmarks.stock import FEW, staged
+from tests.benchmarks.harness.load import load
+from tests.benchmarks.harness.stock import FEW, staged
 from tests.support.dashboard import add_person
-from tests.support.dmn import dmn, table
-from tests.support.processes import switch_on
+from tests.support.diagrams.dmn import dmn, table
+from tests.support.diagrams.processes import switch_on
 
 # The last rule alone matches, so all are read.
 INPUTS = {"inputs": {"amount": "0.5", "asset": "ETH"}}

@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 from statistics import mean
 
-from tests.benchmarks.base_chain import BASE, add_old_addresses, running_base
+from tests.benchmarks.stand_ins.base_chain import BASE, add_old_addresses, running_base
 from tests.support.commands import tillwatch
 from tests.support.gateway import Gateway, new_database
-from tests.support.meter import ALCHEMY, DAY, INFURA, Meter
-from tests.support.metered_node import MeteredNode
+from tests.support.nodes.meter import ALCHEMY, DAY, INFURA, Meter
+from tests.support.nodes.metered_node import MeteredNode
 from tests.support.treasury import new_address
 from tests.support.waiting import eventually
 

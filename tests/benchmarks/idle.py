@@ -11,12 +11,12 @@ from statistics import median
 import httpx
 import psutil
 
+from tests.benchmarks.harness.stock import BLOCK_SECONDS, FEW, MANY, staged
 from tests.benchmarks.processes import serving
-from tests.benchmarks.stock import BLOCK_SECONDS, FEW, MANY, staged
-from tests.support.bpmn import diagram
 from tests.support.commands import is_alive
 from tests.support.dashboard import add_person
-from tests.support.processes import publish, switch_on
+from tests.support.diagrams.bpmn import diagram
+from tests.support.diagrams.processes import publish, switch_on
 from tests.support.shop import pay
 from tests.support.waiting import eventually
 

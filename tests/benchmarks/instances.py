@@ -14,10 +14,10 @@ from SpiffWorkflow.bpmn.specs.bpmn_process_spec import BpmnProcessSpec
 from SpiffWorkflow.bpmn.workflow import BpmnWorkflow
 from SpiffWorkflow.task import TaskState
 
-from tests.support.bpmn import after, diagram, human, step
 from tests.support.dashboard import add_person
+from tests.support.diagrams.bpmn import after, diagram, human, step
+from tests.support.diagrams.processes import publish, switch_on
 from tests.support.gateway import Gateway, new_database
-from tests.support.processes import publish, switch_on
 from tests.support.waiting import eventually
 
 STEPS = [f"n{number}" for number in range(20)]

@@ -8,11 +8,11 @@ import uvloop
 from psycopg.conninfo import make_conninfo
 
 from gateway.demo.run import free_port
-from gateway.infra.programs import postgres_folders
-from gateway.operations.metrics import request_timer
-from gateway.web.front import Front
+from gateway.infra.host.programs import postgres_folders
+from gateway.operations.monitoring.metrics import request_timer
+from gateway.web.serving.front import Front
 from tests.benchmarks.commands import milliseconds
-from tests.benchmarks.stock import FEW, staged
+from tests.benchmarks.harness.stock import FEW, staged
 from tests.support.commands import TILLWATCH, another_web
 from tests.support.probes import metrics_at
 

@@ -13,10 +13,10 @@ import uvloop
 from gateway.demo.dev_chain import TOKENS
 from tests.benchmarks import idle
 from tests.benchmarks.api import baselines, half_paid
-from tests.benchmarks.load import load
-from tests.benchmarks.stock import FEW, ORDER, Stage, staged
+from tests.benchmarks.harness.load import load
+from tests.benchmarks.harness.stock import FEW, ORDER, Stage, staged
 from tests.support.gateway import Gateway, new_database, section_for
-from tests.support.regtest import running_regtest
+from tests.support.nodes.regtest import running_regtest
 from tests.support.treasury import LITECOIN, Treasury, new_address
 from tests.support.waiting import eventually
 

@@ -16,7 +16,8 @@ def serving(module, *arguments):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    command = [sys.executable, "-m", f"tests.benchmarks.{module}", str(port), *map(str, arguments)]
+    module = f"tests.benchmarks.stand_ins.{module}"
+    command = [sys.executable, "-m", module, str(port), *map(str, arguments)]
     with subprocess.Popen(command) as process:
         try:
             eventually(is_listening)

@@ -9,12 +9,12 @@ from random import Random
 from statistics import median
 
 from gateway.demo.dev_chain import TOKENS, call_data
-from tests.benchmarks.base_chain import BASE, FINALITY_BLOCKS, running_base
+from tests.benchmarks.stand_ins.base_chain import BASE, FINALITY_BLOCKS, running_base
 from tests.benchmarks.webhooks import new_stopwatch, post_many
-from tests.support.anvil import running_chain
-from tests.support.faulty_node import FaultyNode
 from tests.support.gateway import Gateway, new_database
-from tests.support.meter import ALCHEMY, DAY, INFURA, Meter
+from tests.support.nodes.anvil import running_chain
+from tests.support.nodes.faulty_node import FaultyNode
+from tests.support.nodes.meter import ALCHEMY, DAY, INFURA, Meter
 from tests.support.treasury import new_address
 from tests.support.waiting import eventually
 

@@ -13,10 +13,10 @@ from httpx_aiohttp import AiohttpTransport
 
 from gateway.demo.dev_chain import TOKENS, call_data
 from tests.benchmarks.backlog import add_backlog
-from tests.benchmarks.load import CONNECTIONS
+from tests.benchmarks.harness.load import CONNECTIONS
+from tests.benchmarks.harness.stock import ORDER, SIZES, staged
 from tests.benchmarks.processes import serving
-from tests.benchmarks.stock import ORDER, SIZES, staged
-from tests.support.anvil import running_chain
+from tests.support.nodes.anvil import running_chain
 from tests.support.waiting import eventually
 
 BACKLOG = 100_000

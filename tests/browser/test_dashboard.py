@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from gateway.demo.run import free_port
 from tests.browser.steps import go, press, sign_in
 from tests.browser.test_checkout import scan
-from tests.support.regtest import new_key
+from tests.support.nodes.regtest import new_key
 from tests.support.shop import pay, pay_and_confirm
 from tests.support.waiting import eventually
 

@@ -7,11 +7,11 @@ import pytest
 from lxml import etree
 from playwright.sync_api import expect
 
-from gateway.processes.vocabulary import NAMESPACE
+from gateway.processes.diagrams.vocabulary import NAMESPACE
 from tests.browser.steps import agree, go, press, sign_in
 from tests.support.dashboard import PASSWORD, add_person
-from tests.support.dmn import risk_table
-from tests.support.processes import Instance, process_shop
+from tests.support.diagrams.dmn import risk_table
+from tests.support.diagrams.processes import Instance, process_shop
 from tests.support.shared_data import shared_file
 from tests.support.waiting import eventually
 

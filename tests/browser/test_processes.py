@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.steps import agree, go, press, sign_in
-from tests.support.processes import Process
+from tests.support.diagrams.processes import Process
 from tests.support.shop import pay_and_confirm
 from tests.support.treasury import new_address
 from tests.support.waiting import eventually

@@ -9,14 +9,14 @@ import pytest
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
-from gateway.infra.cache import LIFETIME_SECONDS
-from gateway.infra.cluster import PrivateCluster
+from gateway.infra.db.cache import LIFETIME_SECONDS
+from gateway.infra.db.cluster import PrivateCluster
 from gateway.stores.logos import set_logo
 from gateway.stores.stores import store_ids
 from tests.browser.test_checkout import heading, scan
 from tests.support.commands import another_web
 from tests.support.gateway import in_database
-from tests.support.proxy import PrefixProxy
+from tests.support.outside.proxy import PrefixProxy
 from tests.support.shop import Shop, pay, pay_and_confirm
 from tests.support.waiting import eventually
 

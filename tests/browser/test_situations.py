@@ -7,7 +7,7 @@ import pytest
 
 from checkout_ui.reader import ENGLISH
 from checkout_ui.render import STATIC_FOLDER, render_checkout
-from tests.support.servers import LocalServer
+from tests.support.outside.servers import LocalServer
 from tests.support.situations import cells
 
 # What can be seen of the page.

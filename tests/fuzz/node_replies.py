@@ -14,10 +14,10 @@ from bitcoin.core import CBlock, COutPoint, CTransaction, CTxIn, CTxInWitness, C
 from bitcoin.core.script import CScript, CScriptWitness
 
 from gateway.chain.addresses import Watched
-from gateway.chain.loose import Loose
 from gateway.chain.model import Tip
+from gateway.chain.unmined import Unmined
 from gateway.core import clock
-from gateway.infra.outbound import Reply
+from gateway.infra.net.outbound import Reply
 from gateway.networks import json_rpc
 from gateway.networks.catalog import Catalog
 from gateway.networks.evm.addresses import TRANSFER_TOPIC
@@ -165,7 +165,7 @@ async def _read(source, more=()):
         return source.read_mempool(TIP, clock.now())
 
     def known():
-        return source.known([Loose("", SCRIPT, TX_HASH, (), False)], TIP)
+        return source.known([Unmined("", SCRIPT, TX_HASH, (), False)], TIP)
 
     await _take([head, headers, blocks, height, mempool, known, source.verify, *more])
     return len(found)

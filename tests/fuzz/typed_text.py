@@ -12,8 +12,8 @@ from gateway.core.money import parse_amount, plain, to_base_units
 from gateway.networks.bitcoin.addresses import derive
 from gateway.networks.bitcoin.wallet_text import SCRIPT_TYPES, read_wallet_text
 from gateway.networks.evm.addresses import parse_address
-from gateway.web.inputs import json_fields
-from tests.unit import test_bitcoin_wallets as wallets
+from gateway.web.common.inputs import json_fields
+from tests.unit.chains import test_bitcoin_wallets as wallets
 
 AMOUNTS = [b"19.99", b" 0.000000000000000001 ", b"1e2", b"+.5", b"999999999999999.00", b"1500"]
 BODIES = [b'{"amount": %b, "metadata": {"a": [1.50]}}' % each for each in (b"19.99", b'"1e2"')]

@@ -26,14 +26,14 @@ from gateway.core import clock
 from gateway.demo.dev_chain import TOKENS
 from gateway.demo.run import free_port
 from gateway.demo.setup import FIXED_RATES
-from gateway.infra.cluster import PrivateCluster
-from gateway.infra.schema_version import SCHEMA_REVISION
+from gateway.infra.db.cluster import PrivateCluster
+from gateway.infra.db.schema_version import SCHEMA_REVISION
 from gateway.stores.stores import store_ids
-from tests.support.anvil import running_chain
 from tests.support.commands import in_background, tillwatch
 from tests.support.gateway import in_database
-from tests.support.regtest import new_wallet, running_regtest
-from tests.support.servers import Receiver
+from tests.support.nodes.anvil import running_chain
+from tests.support.nodes.regtest import new_wallet, running_regtest
+from tests.support.outside.servers import Receiver
 from tests.support.shop import Shop, pay
 from tests.support.treasury import new_address
 from tests.support.waiting import eventually

@@ -21,14 +21,14 @@ from msgspec import convert
 from gateway.clearing.sending.signers import Observation
 from gateway.demo.dev_chain import TOKENS
 from gateway.demo.run import free_port
-from gateway.infra.migrate import upgrade_schema
-from gateway.operations import dumps
-from tests.support.anvil import running_chain
+from gateway.infra.db.migrate import upgrade_schema
+from gateway.operations.backups import dumps
 from tests.support.commands import TILLWATCH, tillwatch
 from tests.support.dashboard import Person
 from tests.support.gateway import clean_environment, empty_database
-from tests.support.regtest import Regtest, running_node
-from tests.support.servers import Receiver
+from tests.support.nodes.anvil import running_chain
+from tests.support.nodes.regtest import Regtest, running_node
+from tests.support.outside.servers import Receiver
 from tests.support.shop import Shop, pay
 from tests.support.treasury import LITECOIN, Treasury
 from tests.support.vyper_code import ROOT

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import psutil
 import psycopg
 
-from gateway.cli.supervisor import tillwatch_command
 from gateway.demo.run import free_port
+from gateway.roles.supervisor import tillwatch_command
 from tests.simulation.journal import journal
 from tests.simulation.model.facts import Finding
 from tests.support.gateway import clean_environment

@@ -7,9 +7,9 @@ from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 
-from tests.simulation.chain import BLOCK_SECONDS, DEEPEST_REORG
-from tests.simulation.evm import units_of
-from tests.simulation.inventions import Invention
+from tests.simulation.chains.chain import BLOCK_SECONDS, DEEPEST_REORG
+from tests.simulation.chains.evm import units_of
+from tests.simulation.chains.inventions import Invention
 from tests.simulation.journal import journal
 from tests.simulation.model.facts import PAID, USD_PRICES, Order
 from tests.simulation.shop import Refused

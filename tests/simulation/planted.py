@@ -46,7 +46,7 @@ BUGS = {
     ),
     "expiry-ignores-money-on-its-way": Bug(
         "right status",
-        "gateway/payments/aggregator.py",
+        "gateway/payments/rules/aggregator.py",
         "return any(deposit.is_on_its_way and not deposit.late for deposit in payment.deposits)",
         "return False",
     ),
@@ -82,13 +82,13 @@ BUGS = {
     ),
     "the-cap-is-ignored": Bug(
         "the cap holds",
-        "gateway/payments/fast.py",
+        "gateway/payments/rules/fast_confirmation.py",
         "return more <= allowance.room_usd",
         "return True",
     ),
     "large-payments-are-fast": Bug(
         "only small payments are fast",
-        "gateway/payments/fast.py",
+        "gateway/payments/rules/fast_confirmation.py",
         "if round(amount_in_usd, 2) > allowance.up_to_usd:",
         "if False:",
     ),
@@ -105,7 +105,7 @@ BUGS = {
     ),
     "late-money-keeps-the-quote": Bug(
         "valued at the right rate",
-        "gateway/payments/deposits.py",
+        "gateway/payments/rules/deposits.py",
         "        and time <= quote.expires_at\n",
         "",
     ),

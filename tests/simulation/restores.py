@@ -9,7 +9,7 @@ import psycopg
 from gateway.clearing.payouts import own_wallet
 from gateway.core import clock
 from gateway.core.errors import Conflict
-from gateway.infra.database import OUTAGE
+from gateway.infra.db.database import OUTAGE
 from gateway.stores.audit import COMMAND_LINE
 from gateway.stores.stores import load_store
 from tests.simulation.journal import journal

@@ -10,22 +10,22 @@ from random import Random
 
 import aiohttp
 
-from gateway.infra.cluster import PrivateCluster
-from tests.simulation.chain import BLOCK_SECONDS
+from gateway.infra.db.cluster import PrivateCluster
+from tests.simulation.chains.chain import BLOCK_SECONDS
+from tests.simulation.chains.evm import EvmChain, running_anvil
+from tests.simulation.chains.evm_nodes import FINALIZED, EvmNode
+from tests.simulation.chains.litecoin import LitecoinChain, running_litecoind
+from tests.simulation.chains.nodes import LitecoinNode
 from tests.simulation.deployment import Deployment
-from tests.simulation.evm import EvmChain, running_anvil
-from tests.simulation.evm_nodes import FINALIZED, EvmNode
 from tests.simulation.journal import keeping_journal
-from tests.simulation.litecoin import LitecoinChain, running_litecoind
 from tests.simulation.market import MOVING, Market
 from tests.simulation.merchant import Merchant
 from tests.simulation.model.facts import USD_PRICES, Store
-from tests.simulation.nodes import LitecoinNode
 from tests.simulation.serving import serving
 from tests.simulation.shop import WEBHOOK_TIMEOUT_SECONDS, Shop
 from tests.simulation.turns import Turns
 from tests.support.gateway import Gateway, new_database
-from tests.support.meter import ALCHEMY, INFURA, Meter
+from tests.support.nodes.meter import ALCHEMY, INFURA, Meter
 
 # The gateway's own, but for waits that are cut to suit blocks that come every second.
 SETTINGS = {

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import psutil
 
 from gateway.demo.run import free_port
-from gateway.infra.cluster import PrivateCluster
-from tests.support.anvil import Chain
+from gateway.infra.db.cluster import PrivateCluster
 from tests.support.forked import Forked
 from tests.support.gateway import Gateway, clean_environment
-from tests.support.regtest import Regtest
+from tests.support.nodes.anvil import Chain
+from tests.support.nodes.regtest import Regtest
 from tests.support.shop import Shop
 from tests.support.waiting import eventually
 

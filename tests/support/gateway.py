@@ -13,16 +13,16 @@ import tomlkit
 import uvloop
 from psycopg.conninfo import make_conninfo
 
-from gateway.cli.supervisor import tillwatch_command, with_config
 from gateway.core import clock
 from gateway.demo.dev_chain import DevChain
 from gateway.demo.litecoin_chain import LitecoinChain
 from gateway.demo.run import free_port
 from gateway.demo.setup import FIXED_RATES
-from gateway.infra.database import Database
-from gateway.infra.schema_listing import LISTING_FILE
+from gateway.infra.db.database import Database
+from gateway.infra.db.schema_listing import LISTING_FILE
 from gateway.networks.catalog import Catalog
-from gateway.operations.recovery_key import new_recovery_key, public_half
+from gateway.operations.backups.recovery_key import new_recovery_key, public_half
+from gateway.roles.supervisor import tillwatch_command, with_config
 from gateway.stores.api_keys import NewKey, create_api_key
 from gateway.stores.stores import NewStore, create_store, load_store
 from gateway.stores.wallets import confirm_wallet

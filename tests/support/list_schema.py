@@ -3,9 +3,9 @@
 import tempfile
 from pathlib import Path
 
-from gateway.infra.cluster import PrivateCluster
-from gateway.infra.migrate import engine_for, run_migrations
-from gateway.infra.schema_listing import LISTING_FILE, real_listing
+from gateway.infra.db.cluster import PrivateCluster
+from gateway.infra.db.migrate import engine_for, run_migrations
+from gateway.infra.db.schema_listing import LISTING_FILE, real_listing
 
 REGENERATE = "python -m tests.support.list_schema"
 

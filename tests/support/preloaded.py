@@ -2,18 +2,19 @@
 
 import gc
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 
 import gateway.cli
-import tests.support.vouchers  # noqa: F401
+import gateway.roles
+import tests.support.nodes.vouchers  # noqa: F401
 from gateway.networks.evm import calls
 
 OTHERS = (
     "gateway.networks.bitcoin.wallet_text",
     "gateway.networks.evm.recovering",
     "gateway.networks.evm.treasury",
-    "gateway.operations.monitoring",
-    "gateway.processes.engine",
+    "gateway.operations.monitoring.listener",
+    "gateway.processes.engine.interpreter",
     "gateway.web.dashboard.routes",
     "lark",
     "watchers.bitcoin.sources",
@@ -21,7 +22,10 @@ OTHERS = (
     "watchers.main",
 )
 
-for name in (*(each.name for each in iter_modules(gateway.cli.__path__, "gateway.cli.")), *OTHERS):
+for package in gateway.cli, gateway.roles:
+    for module in walk_packages(package.__path__, f"{package.__name__}."):
+        import_module(module.name)
+for name in OTHERS:
     import_module(name)
 calls.load_libraries()
 # Otherwise each copy's first collection walks, and so copies, all of it.

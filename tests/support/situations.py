@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from checkout_ui.model import Checkout, NetworkOption
 from checkout_ui.qr import qr_code
 from gateway.networks.catalog import Catalog
-from gateway.payments.aggregator import Accept, Cancel, Replace
-from gateway.payments.follow_ups import Records
-from gateway.payments.loading import Shown
-from gateway.payments.model import Hold
-from gateway.payments.view import Presenter
-from gateway.web.checkout_view import checkout_view
+from gateway.payments.follow_ups.service import Records
+from gateway.payments.records.loading import Shown
+from gateway.payments.records.view import Presenter
+from gateway.payments.rules.aggregator import Accept, Cancel, Replace
+from gateway.payments.rules.model import Hold
+from gateway.web.payer.checkout_view import checkout_view
 from tests.support.story import Story
 
 # The view goes by the quote.

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from gateway.chain.model import Tip, Transfer
 from gateway.core.money import to_base_units
-from gateway.payments.aggregator import Choose, evaluate
-from gateway.payments.concerns import follow_ups_of, may_have_follow_ups
-from gateway.payments.model import (
+from gateway.payments.rules.aggregator import Choose, evaluate
+from gateway.payments.rules.follow_up_rules import follow_ups_of, may_have_follow_ups
+from gateway.payments.rules.model import (
     Allowance,
     Choice,
     Facts,
@@ -18,7 +18,7 @@ from gateway.payments.model import (
     Rate,
     ValuedTransfer,
 )
-from gateway.payments.quoting import new_quote, quote_in_force
+from gateway.payments.rules.quoting import new_quote, quote_in_force
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 CONFIRMATIONS = 3

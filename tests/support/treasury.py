@@ -12,15 +12,15 @@ from gateway.clearing.payouts import hot_wallet
 from gateway.core import clock
 from gateway.demo.dev_chain import TOKENS, call_data
 from gateway.demo.setup import FIXED_RATES
-from gateway.infra.secrets import Vault
+from gateway.infra.installation.secrets import Vault
 from gateway.stores.stores import load_store
 from gateway.stores.wallets import confirm_wallet
-from tests.support.anvil import running_chain
 from tests.support.commands import tillwatch
 from tests.support.dashboard import add_person
-from tests.support.faulty_node import FaultyNode
 from tests.support.gateway import Gateway, in_database, new_database, section_for
-from tests.support.regtest import new_wallet, running_regtest
+from tests.support.nodes.anvil import running_chain
+from tests.support.nodes.faulty_node import FaultyNode
+from tests.support.nodes.regtest import new_wallet, running_regtest
 from tests.support.waiting import eventually
 
 ODD_TOKENS = ("ODD", "FEE", "HID", "LIE")

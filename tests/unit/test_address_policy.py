@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.infra.address_policy import AddressPolicy
+from gateway.infra.net.address_policy import AddressPolicy
 
 POLICY = AddressPolicy([], "allow")
 

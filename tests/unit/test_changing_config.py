@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gateway.cli.config_follower import ConfigFollower
 from gateway.core.errors import SetupError
-from gateway.infra.settings_file import append_to_file, load_settings
+from gateway.infra.host.settings_file import append_to_file, load_settings
 from gateway.networks.catalog import Catalog
+from gateway.roles.config_follower import ConfigFollower
 
 BASE = '[networks.base]\nrpc_url = "http://node.example/hunter2"\n'
 BNB = BASE.replace("base", "bnb")

@@ -1,9 +1,9 @@
 import pytest
 
 from gateway.core.errors import Invalid
-from gateway.infra.settings import Settings, WebSettings
-from gateway.infra.settings_file import load_settings
-from gateway.web.clients import client_address, client_group
+from gateway.infra.host.settings import Settings, WebSettings
+from gateway.infra.host.settings_file import load_settings
+from gateway.web.common.clients import client_address, client_group
 
 SETTINGS = Settings(web=WebSettings(trusted_proxies=("127.0.0.1", "10.0.0.0/8")))
 

@@ -2,9 +2,9 @@ import asyncio
 import json
 from types import SimpleNamespace
 
-from gateway.infra import load_shedding
-from gateway.infra.load_shedding import MAX_CALLS_ADMITTED, Admission
-from gateway.web.crowding import admitting
+from gateway.infra.db import load_shedding
+from gateway.infra.db.load_shedding import MAX_CALLS_ADMITTED, Admission
+from gateway.web.serving.admission import admitting
 
 
 def test_only_api_calls_wait_outside_and_only_while_the_database_has_a_queue(monkeypatch):

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from gateway.cli.main import tillwatch
-from gateway.infra.settings import Settings
-from gateway.infra.settings_file import load_settings
-from gateway.operations.metrics import GAUGES
+from gateway.infra.host.settings import Settings
+from gateway.infra.host.settings_file import load_settings
+from gateway.operations.monitoring.metrics import GAUGES
 from tests.support.vyper_code import ROOT
 
 

@@ -1,7 +1,7 @@
 import re
 
-from gateway.infra.events import EVENT_TYPES
-from gateway.infra.settings import (
+from gateway.infra.events.outbox import EVENT_TYPES
+from gateway.infra.host.settings import (
     CheckoutSettings,
     DashboardSettings,
     MonitoringSettings,

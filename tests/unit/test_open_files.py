@@ -6,7 +6,7 @@ import pytest
 # In a process of its own, as a hard limit cannot be raised again.
 SCRIPT = """
 import resource, sys
-from gateway.web.open_files import make_room_for_streams
+from gateway.web.serving.open_files import make_room_for_streams
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, int(sys.argv[1])))
 print(make_room_for_streams(1000), resource.getrlimit(resource.RLIMIT_NOFILE)[0])
 """

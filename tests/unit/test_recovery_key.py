@@ -4,9 +4,9 @@ import textwrap
 
 import pytest
 
-from gateway.cli.recovery_key import run_check, run_recovery_key
+from gateway.cli.setup.recovery_key import run_check, run_recovery_key
 from gateway.core.errors import Invalid, SetupError
-from gateway.operations.recovery_key import PREFIX, public_half, read_recovery_key
+from gateway.operations.backups.recovery_key import PREFIX, public_half, read_recovery_key
 
 KEY = "AGE-SECRET-KEY-16YEULMSTATN6D9ZGRR0TLFVJF24AXLWTL444MAXQ626WG4JGGMESDZN2QN"
 BARE = KEY.removeprefix(PREFIX)
@@ -46,7 +46,7 @@ def test_a_mistake_is_named_and_the_key_is_not_repeated(written, cause):
 
 
 def test_it_is_shown_once_and_only_its_public_half_is_kept(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("gateway.cli.configuration.configure_logging", lambda *_: None)
+    monkeypatch.setattr("gateway.roles.configuration.configure_logging", lambda *_: None)
     (config := tmp_path / "tillwatch.toml").touch()
     copy = tmp_path / "copy.txt"
 

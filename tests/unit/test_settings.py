@@ -7,14 +7,14 @@ import pytest
 import uvloop
 from psycopg.conninfo import conninfo_to_dict
 
-from gateway.cli.configuration import configure
-from gateway.cli.new_config import new_config
+from gateway.cli.setup.new_config import new_config
 from gateway.core.errors import Invalid, SetupError
 from gateway.core.url_logins import check_own_url
 from gateway.core.validation import check_url
-from gateway.infra.outbound import HttpClient
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.node import fetch
-from tests.support.servers import LocalServer
+from gateway.roles.configuration import configure
+from tests.support.outside.servers import LocalServer
 
 NETWORK = """
 [networks.my-chain]
@@ -31,7 +31,7 @@ tokens.usdc = { contract = "0x5fbdb2315678afecb367f032d93f642f64180aa3", decimal
 
 @pytest.fixture
 def load(tmp_path, monkeypatch):
-    monkeypatch.setattr("gateway.cli.configuration.configure_logging", lambda *_: None)
+    monkeypatch.setattr("gateway.roles.configuration.configure_logging", lambda *_: None)
 
     def load(text, **variables):
         monkeypatch.setattr(os, "environ", variables)
@@ -63,7 +63,7 @@ def test_variables_win_over_the_file(load):
 
 
 def test_the_defaults_are_the_promised_ones(load):
-    settings, catalog = load((files("gateway.cli") / "tillwatch.toml").read_text())
+    settings, catalog = load((files("gateway.cli.setup") / "tillwatch.toml").read_text())
     webhooks = settings.webhooks
     hours = [seconds / 3600 for seconds in webhooks.retry_seconds[2:]]
     assert (webhooks.retry_seconds[:2], hours) == ((2, 4), [0.5, 1, 2, 4, 8, 24, 48])

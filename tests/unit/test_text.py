@@ -5,8 +5,8 @@ import logging
 import pytest
 
 from gateway.core.spreadsheets import as_text
-from gateway.infra.logs import _TextFormatter
-from gateway.web.pages import page
+from gateway.infra.host.logs import _TextFormatter
+from gateway.web.common.pages import page
 
 FORGED = "Ann\r\n2030-01-01T00:00:00Z INFO [worker] Paid \x1b[2J\u202egnp.exe\u2028"
 

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from gateway.chain.loose import Loose
 from gateway.chain.model import Tip
-from gateway.infra.outbound import HttpClient
+from gateway.chain.unmined import Unmined
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.bitcoin.network import BitcoinNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
 from gateway.networks.network import Header
@@ -111,7 +111,7 @@ class CoreSource(RawBlockSource):
                 "Add an esplora_url or a full node until the watcher has caught up"
             ) from None
 
-    async def known(self, transfers: Sequence[Loose], tip: Tip) -> Sequence[bool] | None:
+    async def known(self, transfers: Sequence[Unmined], tip: Tip) -> Sequence[bool] | None:
         known = await self._in_mempool([transfer.tx_hash for transfer in transfers])
         # Without txindex it does not know what it has mined, so a new block voids a "no".
         if all(known) or await self._rpc.call(str, "getbestblockhash") == tip.hash:

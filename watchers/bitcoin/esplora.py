@@ -12,10 +12,10 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from gateway.chain.addresses import Watched
-from gateway.chain.loose import Loose
 from gateway.chain.model import Block, Sighting, Tip
+from gateway.chain.unmined import Unmined
 from gateway.core import clock
-from gateway.infra.outbound import HttpClient
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.bitcoin.network import BitcoinNetwork
 from gateway.networks.network import Header, Payee
 from gateway.networks.node import NodeError
@@ -94,7 +94,7 @@ class EsploraSource(RawBlockSource):
     async def raw_block(self, block_hash: str) -> bytes:
         return await self._api.get(f"/block/{block_hash}/raw")
 
-    async def known(self, transfers: Sequence[Loose], tip: Tip) -> Sequence[bool]:
+    async def known(self, transfers: Sequence[Unmined], tip: Tip) -> Sequence[bool]:
         """From the last look at each address, where loose transfers keep it among the active."""
         listed = {key: look.txids for key, look in self._looks.items()} | self._payee_txids
         return [

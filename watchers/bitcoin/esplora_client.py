@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gateway.core.clock import from_unix_seconds
-from gateway.infra.outbound import HttpClient
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.network import Header
 from gateway.networks.node import NodeError, NodeTimeout, fetch, http_error
 from watchers.bitcoin.wire import Count, Hash, Transaction

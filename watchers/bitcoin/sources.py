@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gateway.infra.outbound import HttpClient
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.bitcoin.network import BitcoinNetwork
 from watchers.bitcoin.core import CoreSource
 from watchers.bitcoin.esplora import EsploraSource

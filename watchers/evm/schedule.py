@@ -4,8 +4,8 @@ import asyncio
 import math
 import time
 
-from gateway.chain.demand import Demand
 from gateway.chain.model import Tip
+from gateway.chain.poll_requests import Demand
 from gateway.networks.evm.balances import holders_per_call
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.node import NodeError

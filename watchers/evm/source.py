@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
-from gateway.chain.loose import Loose
 from gateway.chain.model import Block, Tip
 from gateway.chain.opinions import Held
-from gateway.infra.outbound import HttpClient
+from gateway.chain.unmined import Unmined
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient
 from gateway.networks.network import Header
@@ -79,7 +79,7 @@ class EvmSource(BlockSource):
         return await self._reader.blocks(range(first, last + 1), spends)
 
     async def read(
-        self, tip: Tip, anchor: Anchor, head: Header, most: int, loose: Sequence[Loose]
+        self, tip: Tip, anchor: Anchor, head: Header, most: int, loose: Sequence[Unmined]
     ) -> Sequence[Block] | None:
         # What a lost gateway has swept shows only in old state, or else in the blocks themselves.
         is_blind = await self._records.is_behind_a_restore(tip)
@@ -110,7 +110,7 @@ class EvmSource(BlockSource):
         elif await self._schedule.rest(tip, wake):
             self._checked = "", False
 
-    async def known(self, transfers: Sequence[Loose], tip: Tip) -> Sequence[bool]:
+    async def known(self, transfers: Sequence[Unmined], tip: Tip) -> Sequence[bool]:
         shape: Any = KnownTransaction | None
         calls = [(transfer.tx_hash,) for transfer in transfers]
         return [bool(tx) for tx in await self._rpc.each(shape, "eth_getTransactionByHash", calls)]

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
-from gateway.chain.loose import Loose
 from gateway.chain.model import Block, Tip
+from gateway.chain.unmined import Unmined
 from gateway.networks.evm.addresses import FACTORY
 from gateway.networks.evm.balances import read_table
 from gateway.networks.evm.fields import Count
@@ -64,7 +64,7 @@ class Watching:
         anchor: Anchor,
         head: Header,
         holders: Collection[str],
-        loose: Sequence[Loose],
+        loose: Sequence[Unmined],
     ) -> list[Block] | None:
         """The blocks that matter, and last the head. None if it does not follow from the anchor."""
         past = self._unfinished
@@ -119,7 +119,7 @@ class Watching:
         return [quantity(each.block_number) if each else None for each in receipts]
 
     async def _read(
-        self, anchor: Anchor, past: Past, holders: Collection[str], loose: Sequence[Loose]
+        self, anchor: Anchor, past: Past, holders: Collection[str], loose: Sequence[Unmined]
     ) -> list[Block] | None:
         head = past.head
         if not await self._follows(head, anchor):
@@ -180,7 +180,7 @@ class Watching:
         anchor: Anchor,
         head: Header,
         differences: Balances,
-        loose: Sequence[Loose],
+        loose: Sequence[Unmined],
     ) -> None:
         """One receipt says where our own sweep or a reorged transfer is, which saves the search."""
         fallen = {holder for (holder, _), units in differences.items() if units < 0}
@@ -193,7 +193,7 @@ class Watching:
                     await search.take(height)
 
     async def _take_rivals(
-        self, search: Search, anchor: Anchor, head: Header, loose: Sequence[Loose]
+        self, search: Search, anchor: Anchor, head: Header, loose: Sequence[Unmined]
     ) -> None:
         """Reads the blocks that have used up the nonces of transfers with no block."""
         open_spends = {spend for each in loose if not each.is_displaced for spend in each.spends}

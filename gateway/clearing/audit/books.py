@@ -1,7 +1,7 @@
 """The ledger against itself, and against the flows that write to it."""
 
-from gateway.infra.database import Unit
-from gateway.infra.events import FIRST_AFTER_A_RESTORE
+from gateway.infra.db.database import Unit
+from gateway.infra.events.outbox import FIRST_AFTER_A_RESTORE
 
 # Each gives a sentence for every fault that it finds.
 _LEDGER_CHECKS = (

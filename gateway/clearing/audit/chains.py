@@ -8,15 +8,15 @@ from msgspec import Struct
 
 from gateway.chain import transfers
 from gateway.chain.balances import expected_balances
-from gateway.chain.demand import look_again_at
 from gateway.chain.model import Block, Reported, Sighting
+from gateway.chain.poll_requests import look_again_at
 from gateway.chain.tips import hold_block
 from gateway.clearing.sending import funds, signers
 from gateway.clearing.sending.blocks import fresh_tip, our_block
 from gateway.core import clock
 from gateway.core.errors import Invalid
 from gateway.core.money import from_base_units, plain
-from gateway.infra.database import Database, as_json
+from gateway.infra.db.database import Database, as_json
 from gateway.networks.network import Asset, Header, Network
 from gateway.networks.node import NodeError
 from gateway.networks.treasury import Treasury, Unreadable

@@ -10,7 +10,7 @@ from msgspec import Struct
 from gateway.chain.model import Block
 from gateway.clearing.audit.chains import ReadHeaders, Report
 from gateway.core.money import from_base_units, plain, to_base_units
-from gateway.infra.database import Database, Unit
+from gateway.infra.db.database import Database, Unit
 from gateway.networks.network import Header, Network
 
 # Takes a height, and gives that block with its outputs to these payees.

@@ -5,14 +5,14 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from gateway.clearing.engine import flows
 from gateway.clearing.payouts.model import lock_spending
 from gateway.clearing.sending import signers
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
 from gateway.core.money import plain
-from gateway.infra.alerts import raise_alert
-from gateway.infra.database import Unit
+from gateway.flows import flows
+from gateway.infra.db.database import Unit
+from gateway.infra.events.alerts import raise_alert
 from gateway.networks.network import Network
 from gateway.stores import audit
 from gateway.stores.stores import Store

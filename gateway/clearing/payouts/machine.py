@@ -6,20 +6,6 @@ from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
-from gateway.clearing.engine import flows as engine
-from gateway.clearing.engine.model import (
-    FAILED,
-    SUCCESS,
-    Advance,
-    Flow,
-    Heartbeat,
-    Machine,
-    Refuse,
-    Result,
-    Step,
-    Wait,
-)
-from gateway.clearing.engine.policy import StepError
 from gateway.clearing.payouts import checks, hot_wallet, outputs
 from gateway.clearing.payouts.model import (
     APPROVED,
@@ -49,11 +35,25 @@ from gateway.clearing.withdrawals.model import is_leaving
 from gateway.core import clock
 from gateway.core.errors import Conflict
 from gateway.core.money import ZERO, plain, to_base_units
-from gateway.infra import alerts
-from gateway.infra.database import Unit
+from gateway.flows import flows as engine
+from gateway.flows.model import (
+    FAILED,
+    SUCCESS,
+    Advance,
+    Flow,
+    Heartbeat,
+    Machine,
+    Refuse,
+    Result,
+    Step,
+    Wait,
+)
+from gateway.flows.retry_policy import StepError
+from gateway.infra.db.database import Unit
+from gateway.infra.events import alerts
 from gateway.ledger.reading import balance
 from gateway.networks.treasury import Transfer, Treasury, WouldRevert
-from gateway.payments.refunds import load_refundable
+from gateway.payments.follow_ups.refunds import load_refundable
 
 # Its sending wakes it. This is for a wake-up that is lost, and for a deposit that a reorg takes.
 LOOK_AGAIN_SECONDS = 60

@@ -12,16 +12,16 @@ from msgspec import Struct
 from gateway.chain import awaited
 from gateway.chain.awaited import Output
 from gateway.chain.tips import load_tip
-from gateway.clearing.engine import flows
-from gateway.clearing.engine.model import FAILED, Advance, Flow, Refuse, Result, Wait
 from gateway.clearing.payouts import paid_amounts
 from gateway.clearing.sending import sendings
 from gateway.clearing.sending.following import CONFIRMED, STUCK_AFTER
 from gateway.clearing.sending.sendings import Confirmation, Sending
 from gateway.core.errors import Conflict
 from gateway.core.money import plain
-from gateway.infra.alerts import raise_once
-from gateway.infra.database import Unit
+from gateway.flows import flows
+from gateway.flows.model import FAILED, Advance, Flow, Refuse, Result, Wait
+from gateway.infra.db.database import Unit
+from gateway.infra.events.alerts import raise_once
 from gateway.networks.network import Network, Payee
 
 # A reorg may still move its output to another block, and the wallet may pay it again.

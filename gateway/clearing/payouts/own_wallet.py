@@ -10,7 +10,7 @@ from msgspec import Struct
 from gateway.chain.tips import load_tip
 from gateway.clearing.payouts.hot_wallet import make_known
 from gateway.core.errors import Conflict
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
 from gateway.networks.network import Network
 from gateway.stores import audit
 from gateway.stores.stores import Store

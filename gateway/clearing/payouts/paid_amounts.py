@@ -4,10 +4,10 @@ from datetime import datetime
 from decimal import Decimal
 
 from gateway.clearing.sending.sendings import Sending
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
 from gateway.networks.network import Network
-from gateway.payments import refunds
-from gateway.payments.model import Hold
+from gateway.payments.follow_ups import refunds
+from gateway.payments.rules.model import Hold
 
 
 async def note_unconfirmed(

@@ -5,13 +5,13 @@ from decimal import Decimal
 
 from gateway.chain import awaited, checks
 from gateway.chain.awaited import Output
-from gateway.clearing.engine import flows
-from gateway.clearing.engine.model import FAILED
 from gateway.clearing.payouts import outputs, repeats
 from gateway.clearing.payouts.model import Payout
 from gateway.clearing.sending import sendings
 from gateway.core.errors import Conflict
-from gateway.infra.database import Unit
+from gateway.flows import flows
+from gateway.flows.model import FAILED
+from gateway.infra.db.database import Unit
 from gateway.networks.network import Network
 
 MOST_OFFERED = 5

@@ -9,11 +9,11 @@ from msgspec import UNSET, Meta, Struct
 from gateway.core.errors import Conflict, Invalid
 from gateway.core.money import ZERO, parse_amount, readable
 from gateway.networks.catalog import Catalog
-from gateway.payments.concerns import refuse_unless_open, seen_shares
-from gateway.payments.follow_ups import SeenAmount, read_seen_amount
-from gateway.payments.model import PAID, FollowUp, Hold, Place
-from gateway.payments.refunds import Refundable
-from gateway.payments.shares import Share, amount_worth, rounded
+from gateway.payments.follow_ups.refunds import Refundable
+from gateway.payments.follow_ups.service import SeenAmount, read_seen_amount
+from gateway.payments.rules.follow_up_rules import refuse_unless_open, seen_shares
+from gateway.payments.rules.model import PAID, FollowUp, Hold, Place
+from gateway.payments.rules.refund_shares import Share, amount_worth, rounded
 
 Note = Annotated[
     str, Meta(max_length=2000, description="For your records. The payee never sees it.")

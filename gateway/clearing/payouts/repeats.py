@@ -7,16 +7,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.chain.awaited import Output
-from gateway.clearing.engine import flows
-from gateway.clearing.engine.model import FAILED, Flow
 from gateway.clearing.payouts import outputs, paid_amounts
 from gateway.clearing.payouts.model import load_payout
 from gateway.clearing.sending.sendings import Sending
 from gateway.core.errors import Conflict
 from gateway.core.ids import new_id
 from gateway.core.money import plain
-from gateway.infra.alerts import raise_alert, raise_once
-from gateway.infra.database import Unit, as_json
+from gateway.flows import flows
+from gateway.flows.model import FAILED, Flow
+from gateway.infra.db.database import Unit, as_json
+from gateway.infra.events.alerts import raise_alert, raise_once
 from gateway.networks.network import Network
 
 # A wallet may round the amount, or take its fee out of it.

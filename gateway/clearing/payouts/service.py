@@ -9,8 +9,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.clearing.announcing import announce
-from gateway.clearing.engine import flows
-from gateway.clearing.engine.model import FAILED, FINAL, SUCCESS, Advance, Flow, Refuse
 from gateway.clearing.payouts import checks, outputs, recording, view
 from gateway.clearing.payouts.model import (
     APPROVED,
@@ -33,13 +31,15 @@ from gateway.core import clock
 from gateway.core.errors import Conflict, Forbidden, NotFound
 from gateway.core.ids import new_id
 from gateway.core.money import ZERO, parse_amount, to_base_units
-from gateway.infra.alerts import raise_alert
-from gateway.infra.cache import BriefCache
-from gateway.infra.database import Unit
-from gateway.infra.settings import Settings
+from gateway.flows import flows
+from gateway.flows.model import FAILED, FINAL, SUCCESS, Advance, Flow, Refuse
+from gateway.infra.db.cache import BriefCache
+from gateway.infra.db.database import Unit
+from gateway.infra.events.alerts import raise_alert
+from gateway.infra.host.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
-from gateway.payments import refunds
+from gateway.payments.follow_ups import refunds
 from gateway.rates.book import latest_price
 from gateway.stores.authority import workers_of
 from gateway.stores.stores import Store

@@ -8,8 +8,6 @@ from msgspec import Meta, Struct
 
 from gateway.chain.model import is_lagging
 from gateway.chain.tips import load_tip
-from gateway.clearing.engine import flows
-from gateway.clearing.engine.model import SUCCESS, Flow
 from gateway.clearing.payouts import checks, outputs, own_wallet
 from gateway.clearing.payouts.model import (
     AWAITING_WALLET,
@@ -22,11 +20,13 @@ from gateway.clearing.sending import sendings
 from gateway.core import clock
 from gateway.core.money import plain
 from gateway.core.validation import convert
-from gateway.infra.database import Unit
+from gateway.flows import flows
+from gateway.flows.model import SUCCESS, Flow
+from gateway.infra.db.database import Unit
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
-from gateway.payments.refunds import load_refundable
-from gateway.payments.view import Amount, amount_text
+from gateway.payments.follow_ups.refunds import load_refundable
+from gateway.payments.records.view import Amount, amount_text
 
 
 class PayoutObject(Struct):

@@ -5,10 +5,10 @@ import time
 from datetime import timedelta
 
 from gateway.chain import tips
-from gateway.chain.demand import request_poll
 from gateway.chain.model import Tip, is_lagging
+from gateway.chain.poll_requests import request_poll
 from gateway.core import clock
-from gateway.infra.database import Database
+from gateway.infra.db.database import Database
 from gateway.networks.network import Header, Network
 from gateway.networks.node import NodeError
 from gateway.networks.treasury import Treasury

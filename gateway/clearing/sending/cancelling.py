@@ -4,11 +4,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.clearing.engine import flows
 from gateway.clearing.sending.following import CONFIRMING
 from gateway.clearing.sending.signers import Purpose
 from gateway.core.errors import Conflict
-from gateway.infra.database import Unit
+from gateway.flows import flows
+from gateway.infra.db.database import Unit
 
 
 class UnderWay(Struct):

@@ -13,7 +13,7 @@ from typing import TypeVar
 from gateway.clearing.sending.tally import NoRoom, Pool, Signature, Tally
 from gateway.core import clock
 from gateway.core.money import from_base_units, plain, round_down, round_up, to_base_units
-from gateway.infra.settings import Settings
+from gateway.infra.host.settings import Settings
 from gateway.networks.families import SWEPT
 from gateway.networks.network import Asset
 from gateway.networks.treasury import Spending, SweptNetwork, Transfer

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from gateway.chain.changes import has_reorg_mark
-from gateway.chain.demand import request_poll
 from gateway.chain.model import Tip
+from gateway.chain.poll_requests import request_poll
 from gateway.chain.tips import first_kept_height, hold_block, load_tip
-from gateway.clearing.engine.model import Advance, Flow, Heartbeat, Result, Wait
-from gateway.clearing.engine.policy import Policy, StepError
 from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.blocks import our_block
 from gateway.clearing.sending.ceiling import Withheld
@@ -20,8 +18,10 @@ from gateway.clearing.sending.signing import (
     attempts_of,
 )
 from gateway.core import clock
-from gateway.infra.alerts import raise_once
-from gateway.infra.database import Unit
+from gateway.flows.model import Advance, Flow, Heartbeat, Result, Wait
+from gateway.flows.retry_policy import Policy, StepError
+from gateway.infra.db.database import Unit
+from gateway.infra.events.alerts import raise_once
 from gateway.networks.node import NodeError
 from gateway.networks.treasury import Deed, Draft, Opaque, Receipt, Treasury
 
@@ -51,7 +51,7 @@ _FAULTS: dict[Deed, str | None] = {
 
 
 @dataclass(frozen=True)
-class Follower:
+class Tracker:
     signing: Signing
     treasury: Treasury
     flow: Flow

@@ -7,7 +7,7 @@ from decimal import Decimal
 from msgspec import Struct
 
 from gateway.chain.model import WalletRole
-from gateway.infra.database import Unit, as_json
+from gateway.infra.db.database import Unit, as_json
 from gateway.ledger.model import Account, Kind, Posting
 from gateway.ledger.posting import last_entries, restate
 from gateway.networks.network import Network

@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from gateway.clearing.sending import signers
 from gateway.clearing.sending.signers import Signer
 from gateway.core.ids import new_id
-from gateway.infra.alerts import raise_alert
-from gateway.infra.database import Unit
-from gateway.infra.key_holders import key_holders
-from gateway.infra.secrets import Vault
+from gateway.infra.db.database import Unit
+from gateway.infra.events.alerts import raise_alert
+from gateway.infra.installation.key_holders import key_holders
+from gateway.infra.installation.secrets import Vault
 
 
 async def retire_old_wallets(unit: Unit, vault: Vault, now: datetime) -> None:

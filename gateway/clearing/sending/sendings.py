@@ -11,12 +11,12 @@ from msgspec import Struct
 from gateway.chain.awaited import watch_until
 from gateway.chain.changes import take_reorg_mark
 from gateway.chain.own_wallets import own_wallets
-from gateway.clearing.engine import flows
-from gateway.clearing.engine.model import Advance, Flow
 from gateway.clearing.sending.moves import ACCOUNTS
 from gateway.clearing.sending.signers import SignerState, load_signer
 from gateway.core.money import from_base_units
-from gateway.infra.database import Unit, as_json
+from gateway.flows import flows
+from gateway.flows.model import Advance, Flow
+from gateway.infra.db.database import Unit, as_json
 from gateway.ledger.model import Account, Kind, Posting
 from gateway.ledger.posting import last_entries, restate
 from gateway.networks.families import SWEPT

@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from gateway.chain.model import Tip, is_lagging
 from gateway.chain.own_wallets import withdraw_move
-from gateway.clearing.engine.model import Flow, Wait
 from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.blocks import fresh_tip
 from gateway.clearing.sending.ceiling import Ceiling, Unpriced, Withheld
@@ -17,9 +16,10 @@ from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.sending.signers import Signer, SignerState
 from gateway.core import clock
 from gateway.core.money import from_base_units, plain, round_up
-from gateway.infra import alerts
-from gateway.infra.database import Database, Unit, as_json
-from gateway.infra.secrets import Vault
+from gateway.flows.model import Flow, Wait
+from gateway.infra.db.database import Database, Unit, as_json
+from gateway.infra.events import alerts
+from gateway.infra.installation.secrets import Vault
 from gateway.networks.network import Asset
 from gateway.networks.node import NodeError
 from gateway.networks.treasury import (

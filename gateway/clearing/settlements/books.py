@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from gateway.clearing.announcing import announce
-from gateway.clearing.engine import flows
-from gateway.clearing.engine.model import Flow
 from gateway.clearing.settlements import view
 from gateway.clearing.settlements.facts import Holding, Settlement, load_money, lock_money
 from gateway.clearing.settlements.position import ASSET_RECEIVED, Position, position_of
 from gateway.core.ids import new_id
-from gateway.infra.database import Unit, Write, as_json
+from gateway.flows import flows
+from gateway.flows.model import Flow
+from gateway.infra.db.database import Unit, Write, as_json
 from gateway.ledger.posting import restate
 from gateway.networks.catalog import Catalog
 

@@ -7,9 +7,9 @@ from decimal import Decimal
 from msgspec import Struct
 
 from gateway.chain.model import Tip, Transfer
-from gateway.infra.database import Unit, as_json
+from gateway.infra.db.database import Unit, as_json
 from gateway.ledger.model import Entry
-from gateway.payments.model import Deposit
+from gateway.payments.rules.model import Deposit
 
 
 class Settlement(Struct, kw_only=True):

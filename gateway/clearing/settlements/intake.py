@@ -4,14 +4,14 @@ import logging
 
 from gateway.chain.addresses import page_about
 from gateway.chain.changes import put_back_money_change, take_money_changes
-from gateway.clearing.engine.flows import FLOW
 from gateway.clearing.settlements.books import update_books, wake_settlements
 from gateway.core import clock
-from gateway.infra.alerts import raise_once
-from gateway.infra.database import Database, Unit
-from gateway.infra.events import DELIVERY
-from gateway.infra.passing import will_pass
-from gateway.infra.work import lanes_with_work
+from gateway.flows.flows import FLOW
+from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.transient_errors import will_pass
+from gateway.infra.events.alerts import raise_once
+from gateway.infra.events.outbox import DELIVERY
+from gateway.infra.work.work_queue import lanes_with_work
 from gateway.networks.catalog import Catalog
 from gateway.stores.stores import load_store
 

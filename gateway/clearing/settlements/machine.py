@@ -8,7 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
 from gateway.clearing.announcing import announce
-from gateway.clearing.engine.model import (
+from gateway.clearing.settlements import view
+from gateway.clearing.settlements.books import KIND, update_books
+from gateway.clearing.settlements.facts import Settlement
+from gateway.clearing.settlements.position import ASSET_RECEIVED, Position
+from gateway.core import clock
+from gateway.flows.model import (
     FAILED,
     SUCCESS,
     Advance,
@@ -20,13 +25,8 @@ from gateway.clearing.engine.model import (
     Step,
     Wait,
 )
-from gateway.clearing.engine.policy import StepError
-from gateway.clearing.settlements import view
-from gateway.clearing.settlements.books import KIND, update_books
-from gateway.clearing.settlements.facts import Settlement
-from gateway.clearing.settlements.position import ASSET_RECEIVED, Position
-from gateway.core import clock
-from gateway.infra.database import Database, Unit
+from gateway.flows.retry_policy import StepError
+from gateway.infra.db.database import Database, Unit
 from gateway.networks.catalog import Catalog
 
 # Any change wakes it. This is for a wake-up that is lost.

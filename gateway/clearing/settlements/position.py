@@ -17,8 +17,8 @@ from gateway.ledger.model import Account, Entry, Kind, Posting, Valuation
 from gateway.ledger.posting import last_of_each, standing
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
-from gateway.payments.deposits import is_final
-from gateway.payments.model import Deposit
+from gateway.payments.rules.deposits import is_final
+from gateway.payments.rules.model import Deposit
 
 ASSET_RECEIVED = "ASSET_RECEIVED"
 

@@ -1,6 +1,6 @@
 from sqlalchemy import Boolean, CheckConstraint, Index, Integer, Numeric, Table, Text, text
 
-from gateway.infra.schema import Id, Moment, metadata, optional, required
+from gateway.infra.db.schema import Id, Moment, metadata, optional, required
 
 settlement = Table(
     "settlement",

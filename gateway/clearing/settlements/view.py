@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from gateway.infra.database import Unit, as_json
-from gateway.payments.view import Amount
+from gateway.infra.db.database import Unit, as_json
+from gateway.payments.records.view import Amount
 
 SettlementState = Literal["ASSET_RECEIVED", "CLEARING", "SETTLING", "SETTLED", "SUCCESS", "FAILED"]
 

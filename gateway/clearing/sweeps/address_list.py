@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 
 from gateway.core.spreadsheets import csv_lines
-from gateway.infra.database import Database
+from gateway.infra.db.database import Database
 from gateway.networks.families import SWEPT
 from gateway.stores.stores import Store
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gateway.clearing.sending.signing import LONGEST_PAUSE
 from gateway.clearing.sweeps.plan import Delay
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
 from gateway.networks.treasury import SweptNetwork
 
 BUSY = Delay("in_progress", "An earlier transaction of the gas wallet waits for a block.")

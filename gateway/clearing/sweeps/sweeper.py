@@ -35,8 +35,8 @@ from gateway.clearing.sweeps.plan import (
 )
 from gateway.core import clock
 from gateway.core.money import ZERO, from_base_units
-from gateway.infra import alerts
-from gateway.infra.database import LostRace, Unit, as_json
+from gateway.infra.db.database import LostRace, Unit, as_json
+from gateway.infra.events import alerts
 from gateway.ledger.reading import balance
 from gateway.networks.network import Asset
 from gateway.networks.node import NodeError

@@ -1,6 +1,6 @@
 from sqlalchemy import Table, Text
 
-from gateway.infra.schema import Id, Moment, metadata, optional, required
+from gateway.infra.db.schema import Id, Moment, metadata, optional, required
 
 # Why a wallet's money on a network was left unswept at the last look.
 sweep_delay = Table(

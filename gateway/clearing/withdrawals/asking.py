@@ -5,15 +5,15 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from gateway.clearing.engine import flows
-from gateway.clearing.engine.model import Refuse
 from gateway.clearing.sending import signers
 from gateway.clearing.sending.funds import account_of
 from gateway.clearing.sending.signers import Signer
 from gateway.clearing.withdrawals import model
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.money import parse_amount, plain, to_base_units
-from gateway.infra.database import Unit
+from gateway.flows import flows
+from gateway.flows.model import Refuse
+from gateway.infra.db.database import Unit
 from gateway.ledger.reading import balance
 from gateway.networks.network import Asset, Network
 from gateway.stores.stores import Store

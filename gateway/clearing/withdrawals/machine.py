@@ -3,19 +3,6 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from gateway.clearing.engine import flows as engine
-from gateway.clearing.engine.model import (
-    FINAL,
-    SUCCESS,
-    Advance,
-    Flow,
-    Heartbeat,
-    Machine,
-    Refuse,
-    Result,
-    Step,
-    Wait,
-)
 from gateway.clearing.sending import sendings, signers
 from gateway.clearing.sending.ceiling import Withheld
 from gateway.clearing.sending.following import LONGEST_WAIT_SECONDS
@@ -32,8 +19,21 @@ from gateway.clearing.withdrawals.asking import cold_wallet_on
 from gateway.clearing.withdrawals.model import NOT_WORTH_ITS_FEE, Withdrawal
 from gateway.core import clock
 from gateway.core.money import from_base_units, plain, to_base_units
-from gateway.infra import alerts
-from gateway.infra.database import Unit
+from gateway.flows import flows as engine
+from gateway.flows.model import (
+    FINAL,
+    SUCCESS,
+    Advance,
+    Flow,
+    Heartbeat,
+    Machine,
+    Refuse,
+    Result,
+    Step,
+    Wait,
+)
+from gateway.infra.db.database import Unit
+from gateway.infra.events import alerts
 from gateway.ledger.reading import balance
 from gateway.networks.treasury import SweptNetwork, Transfer, Treasury, WouldRevert
 from gateway.stores.stores import load_store

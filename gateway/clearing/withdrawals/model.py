@@ -4,12 +4,12 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.clearing.engine import flows
-from gateway.clearing.engine.model import Flow
 from gateway.clearing.sending import sendings
 from gateway.clearing.sending.signers import Signer
 from gateway.core.ids import new_id
-from gateway.infra.database import Unit, as_json
+from gateway.flows import flows
+from gateway.flows.model import Flow
+from gateway.infra.db.database import Unit, as_json
 
 KIND = "withdrawal"
 REQUESTED = "REQUESTED"

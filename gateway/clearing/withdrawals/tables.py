@@ -1,6 +1,6 @@
 from sqlalchemy import Boolean, ForeignKey, Index, Numeric, Table, Text, text
 
-from gateway.infra.schema import Id, Moment, metadata, optional, required
+from gateway.infra.db.schema import Id, Moment, metadata, optional, required
 
 withdrawal = Table(
     "withdrawal",

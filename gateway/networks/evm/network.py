@@ -14,8 +14,8 @@ from gateway.core.errors import Invalid
 from gateway.core.money import to_base_units
 from gateway.core.url_logins import check_own_url
 from gateway.core.validation import convert
-from gateway.infra.outbound import HttpClient
-from gateway.infra.settings import Days, Seconds, Section
+from gateway.infra.host.settings import Days, Seconds, Section
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.evm import address_list, addresses, calls
 from gateway.networks.evm.presets import EVM_PRESETS, PUBLIC_RPC_URLS
 from gateway.networks.network import (

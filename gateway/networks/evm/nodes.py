@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
-from gateway.infra.outbound import HttpClient
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.evm.addresses import TRANSFER_TOPIC
 from gateway.networks.evm.balances import Table, read_balances, read_table
 from gateway.networks.evm.calls import Call, Fees, l1_fee_query, operator_fee_query

@@ -15,7 +15,7 @@ from web3.middleware import ExtraDataToPOAMiddleware, SignAndSendRawMiddlewareBu
 
 from gateway.core.errors import Invalid, SetupError
 from gateway.core.url_logins import check_own_url
-from gateway.infra.outbound import HttpClient
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.evm import addresses, calls, gas
 from gateway.networks.evm.address_list import Listed, read_address_list
 from gateway.networks.evm.balances import read_balances

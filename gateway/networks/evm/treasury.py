@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gateway.core import clock
-from gateway.infra.outbound import HttpClient
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.evm import calls, gas
 from gateway.networks.evm.calls import Call, Fees
 from gateway.networks.evm.drafts import draft_of, fees_for, highest_price, parts_of

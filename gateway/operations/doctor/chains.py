@@ -11,7 +11,7 @@ from gateway.core import clock
 from gateway.networks.network import Network
 from gateway.networks.node import QuotaExhausted, Throttled, WrongNode
 from gateway.operations.doctor.findings import Finding, Findings, NodeState, Patient
-from gateway.payments.wallet_report import USUAL_GAP_LIMIT, describe_wallets
+from gateway.payments.reports.wallet_report import USUAL_GAP_LIMIT, describe_wallets
 from gateway.stores.stores import Store
 
 # Where blocks come at set times, one from further ahead than this means that our clock is slow.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.chain.model import Examined
-from gateway.infra.database import Database
-from gateway.infra.settings import Settings
+from gateway.infra.db.database import Database
+from gateway.infra.host.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
 from gateway.networks.node import NodeError

@@ -4,9 +4,9 @@ from gateway.clearing.sending.signers import check_signing_key
 from gateway.clearing.sweeps.report import gas_wallets
 from gateway.core.errors import Invalid, SetupError
 from gateway.core.money import plain
-from gateway.infra.secrets import Vault
-from gateway.operations.backlog import open_failures, payout_states
+from gateway.infra.installation.secrets import Vault
 from gateway.operations.doctor.findings import Finding, Findings, Patient
+from gateway.operations.monitoring.backlog import open_failures, payout_states
 
 
 async def check_gas(patient: Patient) -> Findings:

@@ -8,9 +8,9 @@ from email.utils import parsedate_to_datetime
 
 from gateway.core import clock
 from gateway.core.currencies import FIAT_DECIMALS
-from gateway.infra.outbound import HttpClient, Reply
+from gateway.infra.net.outbound import HttpClient, Reply
 from gateway.operations.doctor.findings import Finding, Findings, Patient
-from gateway.operations.metrics import needed_prices
+from gateway.operations.monitoring.metrics import needed_prices
 from gateway.rates.book import latest_prices
 from gateway.rates.plan import make_plan
 from gateway.rates.polling import Poller

@@ -2,16 +2,21 @@
 
 from urllib.parse import urlsplit
 
-from gateway.infra.health import PULSE_SECONDS, READINESS, installation_tag, worker_silence
-from gateway.infra.mail import MailFailed, send_mail
-from gateway.infra.outbound import HttpClient, NoReply
-from gateway.operations.backlog import (
+from gateway.infra.installation.health import (
+    PULSE_SECONDS,
+    READINESS,
+    installation_tag,
+    worker_silence,
+)
+from gateway.infra.net.mail import MailFailed, send_mail
+from gateway.infra.net.outbound import HttpClient, NoReply
+from gateway.operations.doctor.findings import Finding, Findings, Patient
+from gateway.operations.monitoring.backlog import (
     disabled_endpoints,
     failing_endpoints,
     open_follow_ups,
     queues,
 )
-from gateway.operations.doctor.findings import Finding, Findings, Patient
 from gateway.webhooks.overdue import overdue_deliveries
 
 SLOW_WORK_SECONDS = 300

@@ -11,13 +11,14 @@ from msgspec import Struct
 from gateway.core import clock
 from gateway.core.errors import Invalid, SetupError
 from gateway.core.ids import id_floor
-from gateway.infra.health import storage_fault
-from gateway.infra.schema_listing import Difference, schema_differences
-from gateway.infra.secrets import KEY_NAMES, key_file, vaults_here
-from gateway.operations import recovery_key, rotation
-from gateway.operations.backups import last_backup
+from gateway.infra.db.schema_listing import Difference, schema_differences
+from gateway.infra.installation.health import storage_fault
+from gateway.infra.installation.secrets import KEY_NAMES, key_file, vaults_here
+from gateway.operations.backups import recovery_key
+from gateway.operations.backups.address_skips import networks_skipped_too_little
+from gateway.operations.backups.taking import last_backup
 from gateway.operations.doctor.findings import Finding, Findings, Patient
-from gateway.operations.skipping import networks_skipped_too_little
+from gateway.operations.keys import rotation
 
 OLDEST_POSTGRES = 14
 CONNECTIONS_PER_PROCESS = 10

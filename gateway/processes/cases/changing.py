@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 
 from gateway.core.errors import Conflict, Invalid, Refusal
 from gateway.core.ids import new_id
-from gateway.infra.database import Unit
-from gateway.processes import tasks
+from gateway.infra.db.database import Unit
 from gateway.processes.cases.reading import (
     MAX_ENTRIES,
     MAX_PARTS,
@@ -15,7 +14,8 @@ from gateway.processes.cases.reading import (
     CaseStatus,
     find_case,
 )
-from gateway.processes.settings import read_duration
+from gateway.processes.diagrams.element_settings import read_duration
+from gateway.processes.instances import tasks
 
 MAX_LINE = 200
 MAX_TEXT = 4000

@@ -11,10 +11,10 @@ from sqlalchemy import (
 )
 
 from gateway.core.errors import NotFound
-from gateway.infra.database import Unit
-from gateway.infra.listing import Listing
+from gateway.infra.db.database import Unit
+from gateway.infra.db.listing import Listing
 from gateway.processes.cases.tables import case_file, case_payment
-from gateway.processes.task_views import TaskObject, list_tasks
+from gateway.processes.instances.task_views import TaskObject, list_tasks
 
 CaseStatus = Literal["open", "resolved", "closed"]
 

@@ -1,6 +1,6 @@
 from sqlalchemy import CheckConstraint, ForeignKey, Index, Integer, Table, Text
 
-from gateway.infra.schema import Id, Moment, metadata, one_of, optional, required
+from gateway.infra.db.schema import Id, Moment, metadata, one_of, optional, required
 
 # Not "case", which SQL reserves.
 case_file = Table(

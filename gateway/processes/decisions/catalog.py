@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
 from gateway.processes.decisions.dmn import DecisionProblem, name_of, read_definitions, read_model
 from gateway.processes.decisions.model import Model
-from gateway.processes.kept_models import KeptModels, fingerprint_of
-from gateway.processes.safe_xml import xml_text
+from gateway.processes.files.model_cache import KeptModels, fingerprint_of
+from gateway.processes.files.safe_xml import xml_text
 
 MAX_NAME_LENGTH = 100
 # Shorter than an id, so that either can name a decision.

@@ -23,7 +23,7 @@ from gateway.processes.decisions.table import (
     checked,
 )
 from gateway.processes.decisions.types import SAMPLES, kind_named
-from gateway.processes.safe_xml import read_xml
+from gateway.processes.files.safe_xml import read_xml
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element

@@ -2,16 +2,16 @@
 
 from typing import Literal
 
-from gateway.infra.alerts import raise_alert
-from gateway.infra.database import Unit
-from gateway.payments.concerns import Resolution
+from gateway.infra.db.database import Unit
+from gateway.infra.events.alerts import raise_alert
+from gateway.payments.rules.follow_up_rules import Resolution
 from gateway.payments.service import Payments
-from gateway.processes import screening
 from gateway.processes.decisions import evaluations, feel
 from gateway.processes.decisions.feel.values import described
-from gateway.processes.settings import Unreadable
+from gateway.processes.diagrams.element_settings import Unreadable
+from gateway.processes.engine.variables import from_object
+from gateway.processes.setup import screening
 from gateway.processes.steps.job import Job
-from gateway.processes.variables import from_object
 
 
 async def screen(unit: Unit, job: Job) -> feel.Value:

@@ -9,13 +9,13 @@ from decimal import Decimal, InvalidOperation
 
 import msgspec
 
-from gateway.clearing.engine.policy import StepError
-from gateway.infra.database import as_json
-from gateway.infra.outbound import HttpClient
+from gateway.flows.retry_policy import StepError
+from gateway.infra.db.database import as_json
+from gateway.infra.net.outbound import HttpClient
 from gateway.processes.decisions import feel
-from gateway.processes.screening import read_address
+from gateway.processes.engine.variables import as_variables, decode_json
+from gateway.processes.setup.screening import read_address
 from gateway.processes.steps.job import Job
-from gateway.processes.variables import as_variables, decode_json
 
 MAX_REPLY_BYTES = 64 * 1024
 

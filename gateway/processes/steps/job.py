@@ -5,15 +5,15 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 
-from gateway.clearing.engine.policy import StepError
-from gateway.infra.database import Unit
-from gateway.processes.authority import Actor
+from gateway.flows.retry_policy import StepError
+from gateway.infra.db.database import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.decisions.feel.values import described
-from gateway.processes.moving import Instance
-from gateway.processes.tasks import Task
-from gateway.processes.variables import seen_amount
-from gateway.processes.versions import Version
+from gateway.processes.engine.variables import seen_amount
+from gateway.processes.engine.versions import Version
+from gateway.processes.instances.saving import Instance
+from gateway.processes.instances.tasks import Task
+from gateway.processes.setup.authority import Actor
 from gateway.stores import audit
 from gateway.stores.authority import workers_of
 

@@ -8,7 +8,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
-from gateway.clearing.engine.model import (
+from gateway.clearing.payouts.service import Payouts
+from gateway.core import clock
+from gateway.core.errors import Conflict, NotFound
+from gateway.flows.model import (
     SUCCESS,
     Advance,
     Flow,
@@ -19,22 +22,20 @@ from gateway.clearing.engine.model import (
     Step,
     Wait,
 )
-from gateway.clearing.engine.policy import Policy, StepError
-from gateway.clearing.payouts.service import Payouts
-from gateway.core import clock
-from gateway.core.errors import Conflict, NotFound
-from gateway.infra.database import Database, Unit
-from gateway.infra.outbound import HttpClient
-from gateway.infra.secrets import Vault
+from gateway.flows.retry_policy import Policy, StepError
+from gateway.infra.db.database import Database, Unit
+from gateway.infra.installation.secrets import Vault
+from gateway.infra.net.outbound import HttpClient
 from gateway.payments.service import Payments
-from gateway.processes import credentials, moving, tasks
 from gateway.processes.decisions import feel
-from gateway.processes.moves import Failure, Move
+from gateway.processes.engine.model import CatchableError, Move
+from gateway.processes.instances import saving, tasks
+from gateway.processes.instances.waits import ACTING, CALLING, FLOW_KIND
+from gateway.processes.setup import credentials
 from gateway.processes.steps import actions
 from gateway.processes.steps.calls import Caller
 from gateway.processes.steps.job import Job
 from gateway.processes.steps.money import Money
-from gateway.processes.waits import ACTING, CALLING, FLOW_KIND
 
 # Resuming wakes it long before.
 SUSPENDED = Wait(86400, "Its instance is suspended.")
@@ -80,7 +81,7 @@ class ProcessSteps(Machine):
         if job.task.status != "open":
             return _ending(job)
         run, visit = job.version.run(job.instance, job.now), job.task.visit
-        failure = Failure(error.name, error.message, error.status)
+        failure = CatchableError(error.name, error.message, error.status)
         if not run.catches(visit, failure):
             return None
         job.task.status = "failed"
@@ -124,7 +125,7 @@ class ProcessSteps(Machine):
 
 
 async def _hold(unit: Unit, flow: Flow) -> Job:
-    if held := await moving.lock_with_task(unit, flow.store_id, flow.id):
+    if held := await saving.lock_with_task(unit, flow.store_id, flow.id):
         return Job(*held, flow.key, clock.now())
     raise NotFound("step")
 
@@ -150,4 +151,4 @@ async def _complete(unit: Unit, job: Job, result: feel.Value) -> Advance:
 async def _end(unit: Unit, job: Job, move: Move) -> None:
     job.task.ended_at = job.now
     unit.add(tasks.UPDATE, job.task)
-    await moving.store_move(unit, job.instance, job.version, move, job.now)
+    await saving.store_move(unit, job.instance, job.version, move, job.now)

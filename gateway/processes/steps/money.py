@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 from msgspec import UNSET
 
-from gateway.clearing.engine import flows
-from gateway.clearing.engine.policy import StepError
 from gateway.clearing.payouts.model import AWAITING_APPROVAL, Requester
 from gateway.clearing.payouts.refund_terms import RefundOrder
 from gateway.clearing.payouts.service import PayoutOrder, Payouts
 from gateway.clearing.payouts.view import PayoutObject
-from gateway.infra.database import Unit
-from gateway.processes.authority import Actor
+from gateway.flows import flows
+from gateway.flows.retry_policy import StepError
+from gateway.infra.db.database import Unit
 from gateway.processes.decisions import feel
+from gateway.processes.engine.variables import from_object
+from gateway.processes.instances.task_actions import APPROVE
+from gateway.processes.setup.authority import Actor
 from gateway.processes.steps.job import Job
-from gateway.processes.task_actions import APPROVE
-from gateway.processes.variables import from_object
 from gateway.stores.stores import load_store
 
 

@@ -4,7 +4,7 @@ import asyncio
 from datetime import datetime
 from decimal import Decimal
 
-from gateway.infra.outbound import Reply
+from gateway.infra.net.outbound import Reply
 from gateway.rates.sources.source import Get, Prices, Source, Throttled
 from gateway.rates.sources.values import is_fresh, midpoint, parse_json, positive
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import ClassVar
 
-from gateway.infra.outbound import Reply
+from gateway.infra.net.outbound import Reply
 
 Get = Callable[[str], Awaitable[bytes]]
 # In USD. None stands for a value that is missing, stale or senseless.

@@ -5,7 +5,7 @@ from msgspec import Meta
 from gateway.processes.cases import reading
 from gateway.processes.cases.changing import Casework
 from gateway.processes.cases.reading import CaseObject, CaseStatus, CaseSummary
-from gateway.processes.teams import OPERATORS
+from gateway.processes.setup.teams import OPERATORS
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 
 operations = Operations(needs_processes=True)

@@ -10,7 +10,7 @@ from gateway.processes.decisions.catalog import DecisionObject, DecisionVersion
 from gateway.processes.decisions.dmn import DecisionProblem
 from gateway.processes.decisions.evaluations import Evaluation, Variant
 from gateway.processes.decisions.experiments import Comparison, Experiment
-from gateway.processes.safe_xml import MAX_BYTES
+from gateway.processes.files.safe_xml import MAX_BYTES
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 
 operations = Operations(needs_processes=True)

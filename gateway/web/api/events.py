@@ -6,11 +6,11 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from gateway.clearing.payouts.view import PayoutObject
 from gateway.clearing.settlements.view import SettlementObject
-from gateway.infra.event_feed import read_feed, read_payment_feed
-from gateway.infra.events import EVENT_TYPES
-from gateway.payments.follow_ups import FollowUpObject
-from gateway.payments.model import Status
-from gateway.payments.view import Amount, PaymentObject
+from gateway.infra.events.feed import read_feed, read_payment_feed
+from gateway.infra.events.outbox import EVENT_TYPES
+from gateway.payments.follow_ups.service import FollowUpObject
+from gateway.payments.records.view import Amount, PaymentObject
+from gateway.payments.rules.model import Status
 from gateway.web.api.operations import Call, Operations, PageQuery, page_of
 
 operations = Operations()

@@ -3,16 +3,16 @@ from typing import Annotated
 from msgspec import Meta
 
 from gateway.payments import listing
-from gateway.payments.concerns import Resolution
-from gateway.payments.follow_ups import (
+from gateway.payments.follow_ups.service import (
     FollowUpObject,
     SeenAmount,
     find_follow_up,
     note_shown,
     read_seen_amount,
 )
-from gateway.payments.model import FollowUpReason, FollowUpStatus
-from gateway.payments.unmatched import UnmatchedDepositObject, list_unmatched
+from gateway.payments.follow_ups.unmatched import UnmatchedDepositObject, list_unmatched
+from gateway.payments.rules.follow_up_rules import Resolution
+from gateway.payments.rules.model import FollowUpReason, FollowUpStatus
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 
 operations = Operations()

@@ -3,9 +3,10 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from gateway.core.errors import Invalid
-from gateway.processes import instance_views, instances
-from gateway.processes.instance_views import HistoryEntry, InstanceObject, InstanceSummary
-from gateway.processes.moving import InstanceStatus
+from gateway.processes.instances import service as instances
+from gateway.processes.instances import view as instance_views
+from gateway.processes.instances.saving import InstanceStatus
+from gateway.processes.instances.view import HistoryEntry, InstanceObject, InstanceSummary
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 from gateway.web.api.processes import VersionNumber, actor_of
 

@@ -14,9 +14,9 @@ from gateway.clearing.timeline import TimelineEntry, timeline_of
 from gateway.core.money import plain
 from gateway.ledger.model import Account, Entry, Kind
 from gateway.ledger.reading import newest_entries
+from gateway.payments.follow_ups.refunds import load_refundable
 from gateway.payments.orders import Symbol
-from gateway.payments.refunds import load_refundable
-from gateway.payments.view import Amount
+from gateway.payments.records.view import Amount
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 
 operations = Operations()

@@ -5,9 +5,9 @@ from msgspec import Meta
 from gateway.chain import checks
 from gateway.chain.checks import CheckObject
 from gateway.core.errors import Invalid
-from gateway.payments.network_report import NetworkObject, describe_networks
 from gateway.payments.orders import Symbol
-from gateway.payments.wallet_report import WalletObject, describe_wallets
+from gateway.payments.reports.network_report import NetworkObject, describe_networks
+from gateway.payments.reports.wallet_report import WalletObject, describe_wallets
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 
 operations = Operations()

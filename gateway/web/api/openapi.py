@@ -11,7 +11,7 @@ import msgspec
 
 from gateway.web.api.events import BODIES, ColdtillPaymentEvent
 from gateway.web.api.operations import Operation
-from gateway.web.problems import MEDIA_TYPE, Problem
+from gateway.web.common.problems import MEDIA_TYPE, Problem
 
 Json = dict[str, Any]
 

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 
 from msgspec import Meta, Struct
 
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
 from gateway.stores import audit
 from gateway.stores.api_keys import Scope
 from gateway.stores.stores import Store
-from gateway.web.problems import MAX_BODY_BYTES
-from gateway.web.services import Services
+from gateway.web.common.problems import MAX_BODY_BYTES
+from gateway.web.common.services import Services
 
 T = TypeVar("T")
 HandlerT = TypeVar("HandlerT", bound=Callable[..., Awaitable[Any]])

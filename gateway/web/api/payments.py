@@ -4,11 +4,11 @@ from msgspec import Meta
 
 from gateway.core.errors import Invalid, NotFound
 from gateway.payments import listing
-from gateway.payments.model import Status
 from gateway.payments.orders import Order, Symbol
-from gateway.payments.view import PaymentObject
-from gateway.web import inputs
+from gateway.payments.records.view import PaymentObject
+from gateway.payments.rules.model import Status
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
+from gateway.web.common import inputs
 
 operations = Operations()
 

@@ -6,12 +6,14 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from gateway.core.errors import Conflict, Invalid, NotFound
-from gateway.processes import analytics, definitions, library, screening
-from gateway.processes.authority import Actor
-from gateway.processes.definitions import DefinitionObject, VersionObject
-from gateway.processes.model import ElementProblem
-from gateway.processes.safe_xml import MAX_BYTES
-from gateway.processes.screening import ListedAddress
+from gateway.processes.diagrams import definitions, library
+from gateway.processes.diagrams.definitions import DefinitionObject, VersionObject
+from gateway.processes.diagrams.model import ElementProblem
+from gateway.processes.files.safe_xml import MAX_BYTES
+from gateway.processes.instances import analytics
+from gateway.processes.setup import screening
+from gateway.processes.setup.authority import Actor
+from gateway.processes.setup.screening import ListedAddress
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 
 operations = Operations(needs_processes=True)

@@ -13,11 +13,10 @@ from litestar.handlers import HTTPRouteHandler
 from gateway.core import clock
 from gateway.core.errors import Invalid, NotFound, Refusal, Unauthorized
 from gateway.core.validation import convert
-from gateway.infra.cache import BriefCache
-from gateway.infra.database import Unit
-from gateway.infra.idempotency import IdempotentRequest
+from gateway.infra.db.cache import BriefCache
+from gateway.infra.db.database import Unit
+from gateway.infra.requests.idempotency import IdempotentRequest
 from gateway.stores.api_keys import Caller, find_caller
-from gateway.web import inputs
 from gateway.web.api import (
     cases,
     decisions,
@@ -35,8 +34,9 @@ from gateway.web.api import (
 )
 from gateway.web.api.openapi import openapi_document
 from gateway.web.api.operations import Call, Input, Operation
-from gateway.web.problems import problem_response
-from gateway.web.services import Services
+from gateway.web.common import inputs
+from gateway.web.common.problems import problem_response
+from gateway.web.common.services import Services
 
 PREFIX = "/api/v1"
 OPERATIONS = [

@@ -2,10 +2,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from gateway.processes import task_views
-from gateway.processes.task_actions import TaskActions
-from gateway.processes.task_views import TaskObject
-from gateway.processes.tasks import TaskKind, TaskStatus
+from gateway.processes.instances import task_views
+from gateway.processes.instances.task_actions import TaskActions
+from gateway.processes.instances.task_views import TaskObject
+from gateway.processes.instances.tasks import TaskKind, TaskStatus
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 from gateway.web.api.processes import actor_of
 

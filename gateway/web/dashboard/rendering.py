@@ -14,10 +14,10 @@ from msgspec import Struct
 from checkout_ui.render import environment
 from gateway.core.money import unmistakable
 from gateway.stores.team import ROLES, reaches
+from gateway.web.common.problems import Problem
 from gateway.web.dashboard import editor_files
-from gateway.web.dashboard.answers import SECRET_LIFETIME, Note, new_key
-from gateway.web.dashboard.visit import View, Visit
-from gateway.web.problems import Problem
+from gateway.web.dashboard.frame.answers import SECRET_LIFETIME, Note, new_key
+from gateway.web.dashboard.frame.visit import View, Visit
 
 DASHBOARD_STATIC = Path(__file__).parent / "static"
 

@@ -12,44 +12,18 @@ from litestar.response import Stream
 
 from gateway.core import clock
 from gateway.core.errors import Forbidden, Invalid, NotFound
-from gateway.infra.database import Unit
+from gateway.infra.db.database import Unit
 from gateway.stores.sign_ins import find_visitor
 from gateway.stores.stores import load_store
 from gateway.stores.team import ROLES, reaches
-from gateway.web import inputs
-from gateway.web.clients import client_group
-from gateway.web.dashboard import (
-    account,
-    alerts,
-    balances,
-    cases,
-    decisions,
-    deliveries,
-    editors,
-    endpoints,
-    failures,
-    follow_ups,
-    instances,
-    keys,
-    links,
-    overview,
-    own_wallets,
-    payments,
-    payout_settings,
-    payouts,
-    process_setup,
-    process_switch,
-    processes,
-    settings,
-    signing_in,
-    tasks,
-    team,
-    wallets,
-)
-from gateway.web.dashboard.answers import Answer, Answers, Note, without
-from gateway.web.dashboard.rendering import csrf_token, render_problem, render_view
-from gateway.web.dashboard.submission import Submission
-from gateway.web.dashboard.visit import (
+from gateway.web.common import inputs
+from gateway.web.common.clients import client_group
+from gateway.web.common.pages import HEADERS, page, see_other
+from gateway.web.common.problems import MAX_BODY_BYTES, describe
+from gateway.web.common.services import Services
+from gateway.web.dashboard.frame.answers import Answer, Answers, Note, without
+from gateway.web.dashboard.frame.submission import Submission
+from gateway.web.dashboard.frame.visit import (
     PASSING,
     Download,
     Form,
@@ -59,16 +33,28 @@ from gateway.web.dashboard.visit import (
     View,
     Visit,
 )
-from gateway.web.pages import HEADERS, page, see_other
-from gateway.web.problems import MAX_BODY_BYTES, describe
-from gateway.web.services import Services
+from gateway.web.dashboard.money import (
+    balances,
+    failures,
+    own_wallets,
+    payout_settings,
+    payouts,
+    wallets,
+)
+from gateway.web.dashboard.payments import deliveries, endpoints, follow_ups, links, overview, pages
+from gateway.web.dashboard.processes import cases, decisions, editors, instances, tasks
+from gateway.web.dashboard.processes import definitions as processes
+from gateway.web.dashboard.processes import setup as process_setup
+from gateway.web.dashboard.processes import switch as process_switch
+from gateway.web.dashboard.rendering import csrf_token, render_problem, render_view
+from gateway.web.dashboard.store import account, alerts, keys, settings, signing_in, team
 
 PREFIX = "/dashboard"
 COOKIE = "tillwatch"
 # Far over what a logo may be, so that a photo gets the form's message and not a bare 413.
 MAX_UPLOAD_BYTES = 10 * 2**20
 
-_PARTS = (signing_in, account, overview, payments, links, follow_ups, endpoints, deliveries)
+_PARTS = (signing_in, account, overview, pages, links, follow_ups, endpoints, deliveries)
 _MONEY = (alerts, balances, own_wallets, payouts, payout_settings, failures)
 _SET_UP = (settings, wallets, keys, team)
 _PROCESSES = (processes, instances, tasks, decisions, editors, cases, process_setup, process_switch)

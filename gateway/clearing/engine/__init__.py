@@ -1,1 +1,0 @@
-"""The engine. A flow's stored state is its program counter."""

@@ -1,0 +1,111 @@
+"""The `network add` command."""
+
+import sys
+import tomllib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.cli.setup import network_questions as questions
+from gateway.cli.setup.network_setup import (
+    NetworkSection,
+    NetworkSetup,
+    one_or_list,
+    remind_of_wallet,
+    require_kind,
+    require_same_wallet,
+)
+from gateway.cli.setup.wallet import all_stores, confirm_first_address, text_or_file, the_store
+from gateway.core.errors import Invalid, SetupError
+from gateway.infra.db.cluster import database_url
+from gateway.networks.catalog import NODE_KEYS
+from gateway.roles.configuration import configure
+
+
+@dataclass(frozen=True)
+class NetworkOptions:
+    rpc_urls: tuple[str, ...]
+    esplora_urls: tuple[str, ...]
+    cookie_file: Path | None
+    assignments: tuple[str, ...]
+    check: bool
+    wallet: str | None
+    script_type: str | None
+    first_address: str | None
+    start_index: int
+    store: str | None
+
+
+def run_network_add(config: Path | None, name: str | None, options: NetworkOptions) -> None:
+    if config is None:
+        variable = "TILLWATCH_NETWORKS__NAME__RPC_URL"
+        raise SetupError(f"The settings are in the environment. Set {variable} there, and restart.")
+    section = _section_of(options)
+    has_nodes = bool(section.keys() & NODE_KEYS)
+    # With flags alone, nothing may wait for an answer.
+    if (has_nodes or section or options.wallet or not sys.stdin.isatty()) and not name:
+        raise SetupError("Name the network: tillwatch network add NAME --rpc-url URL")
+    if not has_nodes and (options.wallet or not options.check or not sys.stdin.isatty()):
+        raise SetupError('--rpc-url or --esplora-url is required. It may be "public".')
+
+    settings, _ = configure(config, "network")
+    with database_url(settings) as url:
+        setup = NetworkSetup(config, settings, url)
+        if name and has_nodes:
+            _add(setup, setup.new_name(name), section, options)
+            return
+        store = the_store(setup.run(all_stores), options.store)
+        if name:
+            name = setup.new_name(name)
+            questions.check_choice(setup, store, name, section)
+            questions.ask_about_network(setup, store, name, section)
+        elif choice := questions.ask_which_network(setup, store):
+            questions.ask_about_network(setup, store, *choice)
+
+
+def _add(setup: NetworkSetup, name: str, section: NetworkSection, options: NetworkOptions) -> None:
+    """Everything is checked before anything is changed."""
+    network, wallet = setup.build(name, section), None
+    if options.wallet is not None:
+        store = the_store(setup.run(all_stores), options.store)
+        require_kind(store, name, network.livemode)
+        destination = network.read_wallet(text_or_file(options.wallet), options.script_type)
+        require_same_wallet(store, network, destination)
+        confirm_first_address(network, destination, options.first_address)
+        wallet = store, network, destination
+    if options.check:
+        setup.check_nodes(name, section)
+    setup.save(name, section)
+    if wallet:
+        setup.save_wallet(*wallet, options.start_index)
+    else:
+        remind_of_wallet(name)
+
+
+def _section_of(options: NetworkOptions) -> NetworkSection:
+    section: NetworkSection = {}
+    for assignment in options.assignments:
+        _assign(section, assignment)
+    for key, urls in (("rpc_url", options.rpc_urls), ("esplora_url", options.esplora_urls)):
+        if urls:
+            section[key] = one_or_list(list(dict.fromkeys(map(str.strip, urls))))
+    if options.cookie_file:
+        section["cookie_file"] = str(options.cookie_file.expanduser().absolute())
+    return section
+
+
+def _assign(section: NetworkSection, assignment: str) -> None:
+    """`tokens.DAI.decimals=18` as in TOML, except that text needs no quotes."""
+    path, _, text = (each.strip() for each in assignment.partition("="))
+    if not text or "/" in path:
+        raise Invalid("--set", "must be KEY=VALUE, such as confirmations=12")
+    *tables, key = path.split(".")
+    for table in tables:
+        section = section.setdefault(table, {})
+        if not isinstance(section, dict):
+            raise Invalid("--set", f"{table} is not a table")
+    section[key] = text
+    # TOML would take an address for a number.
+    if not text.lower().startswith("0x"):
+        with suppress(tomllib.TOMLDecodeError):
+            section[key] = tomllib.loads(f"value = {text}")["value"]

@@ -1,0 +1,1 @@
+"""PostgreSQL: connections, units of work, the schema and the private cluster."""

@@ -1,0 +1,1 @@
+"""Events and alerts, stored with the change that they report."""

@@ -1,0 +1,1 @@
+"""Settings, logs, files and signals: what a process needs of its machine."""

@@ -1,0 +1,1 @@
+"""HTTP and mail to other servers."""

@@ -1,0 +1,63 @@
+"""Talks to the operator's mail server."""
+
+import asyncio
+import logging
+import ssl
+from contextlib import suppress
+from email.message import EmailMessage
+
+import aiosmtplib
+
+from gateway.infra.host.settings import SmtpSettings
+
+log = logging.getLogger(__name__)
+
+GOODBYE_SECONDS = 1
+
+
+class MailFailed(Exception):
+    """Its text names the cause, and never holds the password."""
+
+
+async def send_mail(settings: SmtpSettings, message: EmailMessage | None) -> None:
+    """With no message it only connects and logs in, which tests the settings."""
+    server = aiosmtplib.SMTP(
+        hostname=settings.host,
+        port=settings.port_in_use,
+        use_tls=settings.security == "tls",
+        start_tls=settings.security == "starttls",
+        username=settings.username or None,
+        password=settings.password,
+        timeout=None,
+    )
+    try:
+        # For the whole exchange, as a server can drip its answer for ever.
+        async with asyncio.timeout(settings.timeout_seconds):
+            await server.connect()
+            refused, _ = await server.send_message(message) if message else ({}, "")
+        for address, reply in refused.items():
+            log.warning("The mail server refused %s: %d %s", address, reply.code, reply.message)
+        # The mail is accepted by now, and must not be sent again for want of a goodbye.
+        with suppress(aiosmtplib.SMTPException, OSError):
+            await server.quit(timeout=GOODBYE_SECONDS)
+    except (aiosmtplib.SMTPException, OSError, ValueError) as error:
+        where = f"{settings.host} port {settings.port_in_use}"
+        raise MailFailed(f"{where}: {_cause(error, settings)}") from None
+    finally:
+        server.close()
+
+
+def _cause(error: Exception, settings: SmtpSettings) -> str:
+    match error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else error:
+        case ssl.SSLCertVerificationError(verify_message=reason):
+            return f"its certificate is not trusted: {reason}"
+        case ssl.SSLError():
+            return f'the TLS handshake failed; does this port take security "{settings.security}"?'
+        case TimeoutError():
+            return f"no answer within {settings.timeout_seconds:g} seconds"
+        case aiosmtplib.SMTPAuthenticationError(code=code):
+            return f"it refused the username or the password, with code {code}"
+        case aiosmtplib.SMTPResponseException(code=code, message=text):
+            return f"it answered {code} {text}"
+        case _:
+            return str(error)

@@ -1,0 +1,1 @@
+"""What is remembered between requests: their answers, and their rate."""

@@ -1,0 +1,1 @@
+"""The one queue of leased, retried work."""

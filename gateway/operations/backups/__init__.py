@@ -1,0 +1,1 @@
+"""Taking and restoring backups."""

@@ -1,0 +1,107 @@
+"""Turns what is stored about a set of payments into the aggregator's facts."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from gateway.chain.model import Tip
+from gateway.infra.db.database import Unit
+from gateway.networks.catalog import Catalog
+from gateway.payments.records.expectations import idle_siblings
+from gateway.payments.records.fast_cap import lock_allowances
+from gateway.payments.records.loading import Case, Cases
+from gateway.payments.rules.deposits import mined_time, sent_time
+from gateway.payments.rules.model import Facts, NetworkState, Rate, ValuedTransfer
+from gateway.rates.book import cross_rate, prices_at
+from gateway.stores.stores import Store, load_store
+
+Prices = Mapping[tuple[str, datetime], Decimal]
+
+
+async def gather_facts(
+    unit: Unit, loaded: Cases, catalog: Catalog, max_price_age: timedelta, may_confirm_fast: bool
+) -> list[Facts]:
+    """One `Facts` for each case, in order."""
+    store_ids = {case.payment.store_id for case in loaded.cases if case.transfers}
+    stores = {store_id: await load_store(unit, store_id) for store_id in store_ids}
+    wanted = {key for case in loaded.cases for key in _prices_needed(case)}
+    prices = await prices_at(unit, wanted, max_price_age)
+    networks = {tip.network: _network_state(tip, catalog) for tip in loaded.tips}
+    allowances = await lock_allowances(unit, stores.values()) if may_confirm_fast else {}
+    return [
+        Facts(
+            _valued(case, stores[case.payment.store_id], catalog, prices),
+            networks,
+            allowances.get(case.payment.store_id),
+        )
+        if case.transfers
+        else Facts((), networks)
+        for case in loaded.cases
+    ]
+
+
+def _network_state(tip: Tip, catalog: Catalog) -> NetworkState:
+    if network := catalog.get(tip.network):
+        return NetworkState(
+            tip,
+            network.confirmations,
+            network.block_seconds,
+            network.lag_after,
+            network.fast_confirmations,
+            idle_siblings(catalog, network),
+        )
+    # Taken out of the config: its payments go on from where it was last read.
+    return NetworkState(tip, tip.height - tip.confirmed_height + 1, 60, timedelta(0))
+
+
+def _prices_needed(case: Case) -> set[tuple[str, datetime]]:
+    issued_at = {address.match_key: address.issued_at for address in case.addresses}
+    return {
+        (symbol, moment)
+        for transfer in case.transfers
+        for time_of in (sent_time, mined_time)
+        if (moment := time_of(transfer, issued_at[transfer.match_key]))
+        for symbol in (transfer.asset, case.payment.currency)
+    }
+
+
+def _valued(case: Case, store: Store, catalog: Catalog, prices: Prices) -> list[ValuedTransfer]:
+    addresses = {address.match_key: address for address in case.addresses}
+    # What has once counted goes on counting, whatever the store or the config says now.
+    known = {(each.network, each.asset) for each in case.payment.deposits}
+    admitted = {(each.network, each.asset) for each in case.payment.deposits if not each.excluded}
+    currency = case.payment.currency
+    valued = []
+    for transfer in case.transfers:
+        network, place = catalog.get(transfer.network), (transfer.network, transfer.asset)
+        of_its_kind = network is not None and network.livemode == store.livemode
+        if not of_its_kind and place not in known:
+            continue
+        is_taken = store.accepts(transfer.asset) or _was_quoted(case, transfer.asset)
+        address = addresses[transfer.match_key]
+        issued_at = address.issued_at
+        valued.append(
+            ValuedTransfer(
+                transfer,
+                issued_at,
+                store.wallet(address.wallet_id).can_receive_on(transfer.network),
+                _market(prices, transfer.asset, currency, sent_time(transfer, issued_at)),
+                _market(prices, transfer.asset, currency, mined_time(transfer, issued_at)),
+                is_switched_off=not is_taken and place not in admitted,
+            )
+        )
+    return valued
+
+
+def _was_quoted(case: Case, asset: str) -> bool:
+    return case.payment.latest_quote(asset) is not None
+
+
+def _market(prices: Prices, asset: str, currency: str, moment: datetime | None) -> Rate | None:
+    if moment and (usd := prices.get((asset, moment))) and (unit := prices.get((currency, moment))):
+        return market_rate(usd, unit)
+    return None
+
+
+def market_rate(usd_of_asset: Decimal, usd_of_currency: Decimal) -> Rate:
+    return Rate(cross_rate(usd_of_asset, usd_of_currency), cross_rate(usd_of_asset, Decimal(1)))

@@ -1,0 +1,144 @@
+"""Reads payments. Each read is one statement, so that its parts are of one moment."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from msgspec import Struct
+
+from gateway.chain.model import Tip, Transfer
+from gateway.infra.db.database import Unit, as_json
+from gateway.payments.rules.model import Payment
+
+_WHOLE_PAYMENT = """
+    SELECT payment.*,
+           ARRAY(
+               SELECT quote FROM quote WHERE payment_id = payment.id ORDER BY created_at
+           ) AS quotes,
+           ARRAY(
+               SELECT deposit FROM deposit WHERE payment_id = payment.id ORDER BY first_seen_at, id
+           ) AS deposits
+    FROM payment
+    WHERE id = wanted.id
+"""
+_WANTED = "json_array_elements_text(%(ids)s) AS wanted (id)"
+
+
+class Shown(Struct):
+    payment: Payment
+    tip_heights: dict[str, int]
+
+
+class AddressInUse(Struct):
+    scope: str
+    match_key: str
+    address: str
+    wallet_id: str
+    issued_at: datetime
+    terms: str
+
+
+class Case(Struct):
+    """A payment with all that the chain has on it."""
+
+    payment: Payment
+    addresses: list[AddressInUse]
+    transfers: list[Transfer]
+
+
+class Cases(Struct):
+    cases: list[Case]
+    tips: list[Tip]
+
+
+async def load_shown(unit: Unit, ids: Sequence[str]) -> list[Shown]:
+    return await unit.rows(
+        Shown,
+        f"""
+        SELECT whole AS payment,
+               (SELECT coalesce(json_object_agg(network, height), '{{}}') FROM tip) AS tip_heights
+        FROM {_WANTED}, LATERAL ({_WHOLE_PAYMENT} OFFSET 0) AS whole
+        """,
+        ids=as_json(ids),
+    )
+
+
+async def lock_payments(unit: Unit, ids: Collection[str]) -> None:
+    await unit.execute(
+        """
+        SELECT FROM payment
+        WHERE id = ANY(ARRAY(SELECT json_array_elements_text(%(ids)s)))
+        ORDER BY id
+        FOR NO KEY UPDATE
+        """,
+        ids=as_json(list(ids)),
+    )
+
+
+async def lock_cases(unit: Unit, ids: Collection[str]) -> Cases:
+    """The facts are read after the locks are won, so they are no older than the last writer's."""
+    await lock_payments(unit, ids)
+    return await load_cases(unit, ids)
+
+
+async def load_cases(unit: Unit, ids: Collection[str]) -> Cases:
+    (cases,) = await unit.rows(
+        Cases,
+        f"""
+        SELECT ARRAY(SELECT tip FROM tip) AS tips, ARRAY(
+            SELECT json_build_object(
+                'payment', whole,
+                'addresses', ARRAY(
+                    SELECT issued FROM (
+                        SELECT scope, match_key, address, wallet_id, issued_at, terms
+                        FROM deposit_address WHERE payment_id = wanted.id
+                    ) AS issued
+                ),
+                'transfers', ARRAY(SELECT transfer FROM transfer WHERE payment_id = wanted.id)
+            )
+            FROM {_WANTED}, LATERAL ({_WHOLE_PAYMENT} OFFSET 0) AS whole
+        ) AS cases
+        """,
+        ids=as_json(list(ids)),
+    )
+    return cases
+
+
+async def open_payment_of(unit: Unit, store_id: str, customer_id: str) -> str | None:
+    found = await unit.column(
+        str,
+        """
+        SELECT id FROM payment
+        WHERE store_id = %(store_id)s AND customer_id = %(customer_id)s AND closed_at IS NULL
+        """,
+        store_id=store_id,
+        customer_id=customer_id,
+    )
+    return found[0] if found else None
+
+
+async def open_payments_paying(unit: Unit, store_id: str, wallet_id: str) -> list[str]:
+    return await unit.column(
+        str,
+        """
+        SELECT id FROM payment
+        WHERE store_id = %(store_id)s AND status IN ('PENDING', 'PARTIALLY_FILLED')
+          AND %(wallet_id)s IN (SELECT wallet_id FROM deposit_address WHERE payment_id = payment.id)
+        """,
+        store_id=store_id,
+        wallet_id=wallet_id,
+    )
+
+
+async def due_for_review(unit: Unit, now: datetime, count: int) -> list[str]:
+    """From both ends of the queue, so that what falls due behind a crowd does not wait for it.
+    An id may come twice."""
+    return await unit.column(
+        str,
+        """
+        (SELECT id FROM payment WHERE review_at <= %(now)s ORDER BY review_at LIMIT %(half)s)
+        UNION ALL
+        (SELECT id FROM payment WHERE review_at <= %(now)s ORDER BY review_at DESC LIMIT %(half)s)
+        """,
+        now=now,
+        half=count // 2,
+    )

@@ -1,0 +1,165 @@
+"""The payment object, as the API and the webhooks show it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+
+from gateway.core.currencies import FIAT_DECIMALS
+from gateway.core.money import ZERO, plain, round_down, round_up
+from gateway.networks.catalog import Catalog
+from gateway.payments.rules.model import ClosedReason, Deposit, DepositStatus, Payment, Status
+from gateway.payments.rules.quoting import amount_to_send, still_owed
+
+# So that a webhook stays small enough for the shop to take, whatever a payer sends.
+MAX_DEPOSITS_SHOWN = 200
+
+Amount = Annotated[str, Meta(pattern=r"^[0-9]+(\.[0-9]+)?$", examples=["19.99"])]
+
+
+class QuoteObject(Struct):
+    network: str
+    asset: str
+    address: str
+    amount: Annotated[Amount, Meta(description="Still to send, in whole units of the asset.")]
+    rate: Annotated[Amount, Meta(description="One unit of the asset, in the payment's currency.")]
+    uri: str | None
+    expires_at: datetime
+
+
+class DepositObject(Struct):
+    id: str
+    network: str
+    asset: str
+    amount: Amount
+    tx_hash: str | None
+    block_hash: str | None
+    block_height: int | None
+    confirmations: int
+    required_confirmations: Annotated[
+        int, Meta(description="To be confirmed. Fewer where fast confirmation applies.")
+    ]
+    late: bool
+    dust: bool
+    asset_switched_off: Annotated[
+        bool, Meta(description="The store does not take its asset, so it does not fill.")
+    ]
+    status: DepositStatus
+    final: Annotated[bool, Meta(description="It has the network's full confirmations.")]
+
+
+class PaymentObject(Struct):
+    reference_id: str
+    url: str
+    livemode: bool
+    status: Status
+    closed_reason: ClosedReason | None
+    paid: Annotated[bool, Meta(description="The shop may ship. False while a reorg has the money.")]
+    paid_at: Annotated[datetime | None, Meta(description="When it first became paid.")]
+    final: Annotated[
+        bool, Meta(description="It is paid, and all that made it so has the full confirmations.")
+    ]
+    sequence: int
+    amount: Amount
+    currency: str
+    invoice_id: str | None
+    customer_id: str | None
+    customer_email: str | None
+    description: str | None
+    metadata: Annotated[Raw, Meta(extra_json_schema={"type": ["object", "null"]})]
+    return_url: str | None
+    created_at: datetime
+    expires_at: datetime
+    filled_amount: Amount
+    confirming_amount: Amount
+    remaining_amount: Amount
+    filled_amount_in_usd: Amount
+    quote: QuoteObject | None
+    deposits: list[DepositObject]
+
+
+def amount_text(amount: Decimal, currency: str) -> str:
+    """Fiat keeps its trailing zeros. An asset has too many places for that."""
+    return f"{amount:f}" if currency in FIAT_DECIMALS else plain(amount)
+
+
+@dataclass(frozen=True)
+class Presenter:
+    public_url: str
+    catalog: Catalog
+
+    def show(self, payment: Payment, tip_heights: Mapping[str, int]) -> PaymentObject:
+        currency, decimals = payment.currency, payment.decimals
+        deposits = payment.deposits
+        in_usd = sum([each.amount * (each.usd_rate or 0) for each in deposits if each.fills], ZERO)
+        return PaymentObject(
+            reference_id=payment.id,
+            url=f"{self.public_url}/pay/{payment.id}",
+            livemode=payment.livemode,
+            status=payment.status,
+            closed_reason=payment.closed_reason,
+            paid=payment.is_paid,
+            paid_at=payment.paid_at,
+            final=payment.is_final,
+            sequence=payment.sequence,
+            amount=amount_text(payment.amount, currency),
+            currency=currency,
+            invoice_id=payment.invoice_id,
+            customer_id=payment.customer_id,
+            customer_email=payment.customer_email,
+            description=payment.description,
+            metadata=payment.metadata,
+            return_url=payment.return_url,
+            created_at=payment.created_at,
+            expires_at=payment.expires_at,
+            filled_amount=amount_text(round_down(payment.filled, decimals), currency),
+            confirming_amount=amount_text(round_down(payment.confirming, decimals), currency),
+            remaining_amount=amount_text(round_up(still_owed(payment), decimals), currency),
+            filled_amount_in_usd=amount_text(round_down(in_usd, 2), "USD"),
+            quote=self._quote(payment),
+            deposits=[
+                _deposit(each, tip_heights[each.network])
+                for each in deposits[-MAX_DEPOSITS_SHOWN:]
+                if each.is_listed
+            ],
+        )
+
+    def _quote(self, payment: Payment) -> QuoteObject | None:
+        choice = payment.choice
+        if choice is None or (quote := payment.latest_quote(choice.asset)) is None:
+            return None
+        amount = amount_to_send(payment, quote)
+        # The operator may have taken the network or the token out of the config since.
+        network = self.catalog.get(choice.network)
+        asset = network.assets.get(choice.asset) if network else None
+        return QuoteObject(
+            network=choice.network,
+            asset=choice.asset,
+            address=choice.address,
+            amount=plain(amount),
+            rate=plain(quote.rate),
+            uri=network.payment_uri(choice.address, asset, amount) if network and asset else None,
+            expires_at=quote.expires_at,
+        )
+
+
+def _deposit(deposit: Deposit, tip_height: int) -> DepositObject:
+    return DepositObject(
+        id=deposit.id,
+        network=deposit.network,
+        asset=deposit.asset,
+        amount=plain(deposit.amount),
+        tx_hash=deposit.tx_hash,
+        block_hash=deposit.block_hash,
+        block_height=deposit.block_height,
+        confirmations=deposit.confirmations(tip_height),
+        required_confirmations=deposit.required_confirmations,
+        late=deposit.late,
+        dust=deposit.is_dust,
+        asset_switched_off=deposit.excluded == "asset_switched_off",
+        status=deposit.status,
+        final=deposit.final,
+    )

@@ -1,0 +1,1 @@
+"""How a store's networks, prices and wallets stand."""

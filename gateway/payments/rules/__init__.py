@@ -1,0 +1,1 @@
+"""What becomes of a payment, given the facts. No I/O."""

@@ -1,0 +1,298 @@
+"""The one rule that moves a payment from its last state to its next. No I/O.
+
+Nothing is added to a running total: each evaluation starts from all the facts, so reorgs,
+replays and duplicates take a plain payment's path. `docs/guides/payments.md` has the rules.
+"""
+
+import math
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.core.errors import Conflict
+from gateway.core.money import ZERO
+from gateway.payments.rules import fee_bumps
+from gateway.payments.rules.deposits import WATCHER_PATIENCE, deposits_of, orphan_deadline
+from gateway.payments.rules.fast_confirmation import confirm_fast
+from gateway.payments.rules.model import (
+    PAID,
+    Choice,
+    ClosedReason,
+    Deposit,
+    Facts,
+    Payment,
+    Quote,
+    Shipping,
+    Status,
+    usd_not_final,
+)
+from gateway.payments.rules.quoting import is_over
+
+LAG_BLOCKS_CLOSING_FOR = timedelta(minutes=15)
+# Long enough for a poll and a block. A network that nobody chose holds nothing up for longer.
+SIBLING_PATIENCE = timedelta(seconds=20)
+PRICE_WAIT = timedelta(seconds=10)
+CAP_WAIT = timedelta(seconds=5)
+SHORTEST_WAIT = timedelta(seconds=0.5)
+LONGEST_WAIT = timedelta(minutes=1)
+MILLISECOND = timedelta(milliseconds=1)
+
+
+class Choose(Struct, frozen=True):
+    choice: Choice
+    quote: Quote
+
+
+class Cancel(Struct, frozen=True):
+    pass
+
+
+class Replace(Struct, frozen=True):
+    pass
+
+
+class Accept(Struct, frozen=True):
+    # What is taken as payment in full. By default, all that is confirmed.
+    value: Decimal | None = None
+    # Deposits in a switched-off asset, which count from now on.
+    admitted: frozenset[str] = frozenset()
+
+
+Command = Choose | Cancel | Replace | Accept
+
+
+class Change(Struct, frozen=True):
+    payment: Payment
+    event: str | None
+    # The networks that had not been read when it expired all the same.
+    unread_networks: tuple[str, ...]
+
+
+def evaluate(last: Payment, facts: Facts, now: datetime, command: Command | None = None) -> Change:
+    """Raises `Conflict` if the command cannot be carried out."""
+    payment = replace(last, deposits=deposits_of(last, facts, now))
+    payment, awaits_room = confirm_fast(payment, facts)
+    if payment.is_open:
+        payment = _expire_if_due(_fill(payment, now), facts, now)
+    elif payment.status in PAID:
+        payment = _reverse_if_short(payment)
+    if command is not None:
+        payment = _obey(payment, command, facts, now)
+
+    event = _event(last, payment)
+    just_expired = last.is_open and payment.closed_reason == "expired"
+    payment = replace(
+        payment,
+        deposits=tuple([_noted(deposit) for deposit in payment.deposits]),
+        shipping=_shipping(payment),
+        at_risk_usd=usd_not_final(payment.deposits) if payment.status in PAID else ZERO,
+        review_at=_next_review(payment, facts, now, awaits_room),
+    )
+    if event:
+        event_at = max(now, last.event_at + MILLISECOND) if last.sequence else now
+        payment = replace(payment, sequence=last.sequence + 1, event_at=event_at)
+    if payment != last:
+        payment = replace(payment, version=last.version + 1)
+    return Change(payment, event, _unread_networks(payment, facts) if just_expired else ())
+
+
+def _fill(payment: Payment, now: datetime) -> Payment:
+    floor = payment.amount - payment.tolerance
+    if payment.filled_in_time < floor:
+        return replace(
+            payment, status=Status.PARTIALLY_FILLED if payment.filled else Status.PENDING
+        )
+    over = is_over(payment, payment.filled_in_time)
+    status = Status.OVER_FILLED if over else Status.FILLED
+    return replace(payment, status=status, closed_at=now, paid_at=now, paid_floor=floor)
+
+
+def _expire_if_due(payment: Payment, facts: Facts, now: datetime) -> Payment:
+    if not payment.is_open or now < payment.expires_at or _awaits_timely_deposit(payment):
+        return payment
+    if _unread_networks(payment, facts) and now < payment.expires_at + WATCHER_PATIENCE:
+        return payment
+    if now < payment.expires_at + SIBLING_PATIENCE and _has_unread_sibling(payment, facts):
+        return payment
+    return _cancelled(payment, "expired", now)
+
+
+def _has_unread_sibling(payment: Payment, facts: Facts) -> bool:
+    return any(
+        not facts.networks[sibling].tip.synced_after(payment.expires_at)
+        for name in payment.quoted_networks
+        for sibling in facts.networks[name].idle_siblings
+        if sibling in facts.networks
+    )
+
+
+def _awaits_timely_deposit(payment: Payment) -> bool:
+    return any(deposit.is_on_its_way and not deposit.late for deposit in payment.deposits)
+
+
+def _unread_networks(payment: Payment, facts: Facts) -> tuple[str, ...]:
+    return tuple(
+        name
+        for name in payment.quoted_networks
+        if not facts.networks[name].tip.synced_after(payment.expires_at)
+    )
+
+
+def _reverse_if_short(payment: Payment) -> Payment:
+    # Money that once confirmed may come back until it is orphaned. New money does not put
+    # the verdict off, or a payer could stall it with a transaction that is never mined.
+    standing = [each for each in payment.deposits if each.status != "orphaned" and each.counts]
+    at_best = sum([each.value for each in standing if each.rate_is_final], ZERO)
+    # A replacement that pays less decides nothing until it has confirmed.
+    counted = {each.status for each in payment.deposits if each.rate_is_final and each.counts}
+    is_decided = "orphaned" in counted or counted <= {"confirmed"}
+    if is_decided and payment.paid_floor is not None and at_best < payment.paid_floor:
+        return replace(payment, status=Status.CANCELLED, closed_reason="reversed")
+    return payment
+
+
+def _cancelled(payment: Payment, reason: ClosedReason, now: datetime) -> Payment:
+    return replace(payment, status=Status.CANCELLED, closed_reason=reason, closed_at=now)
+
+
+def _obey(payment: Payment, command: Command, facts: Facts, now: datetime) -> Payment:
+    match command:
+        case Choose():
+            return _choose(payment, command, now)
+        case Accept():
+            return _accept(payment, command, now)
+        case Cancel() if payment.is_open:
+            _refuse_while_money_may_be_coming(payment, facts, now)
+            return _cancelled(payment, "merchant", now)
+        case Cancel() if payment.status is not Status.CANCELLED:
+            raise Conflict("payment_closed", f"The payment is already {payment.status}.")
+        case Replace() if payment.is_open:
+            _refuse_while_money_may_be_coming(payment, facts, now)
+            return replace(payment, status=Status.REPLACED, closed_at=now)
+    return payment
+
+
+def refuse_unless_payable(payment: Payment, now: datetime) -> None:
+    if not payment.is_open:
+        raise Conflict("payment_closed", f"The payment is already {payment.status}.")
+    if now >= payment.expires_at:
+        raise Conflict("payment_closed", "The time to pay is over.")
+
+
+def _choose(payment: Payment, command: Choose, now: datetime) -> Payment:
+    refuse_unless_payable(payment, now)
+    is_new = command.quote not in payment.quotes
+    return replace(
+        payment,
+        choice=command.choice,
+        quotes=(*payment.quotes, command.quote) if is_new else payment.quotes,
+        quoted_networks=tuple(sorted({*payment.quoted_networks, command.choice.network})),
+    )
+
+
+def _accept(payment: Payment, command: Accept, now: datetime) -> Payment:
+    deposits = [
+        replace(each, excluded=None) if each.id in command.admitted else each
+        for each in payment.deposits
+    ]
+    payment = replace(payment, deposits=tuple(deposits))
+    value = command.value or payment.filled
+    if payment.paid_floor is not None:
+        raise Conflict("already_paid_once", "The payment has been reported as paid before.")
+    if not value:
+        raise Conflict("nothing_to_accept", "The payment has no confirmed money.")
+    if payment.has_fast_money or payment.filled < value:
+        raise Conflict("not_final", "Its money does not have the full confirmations yet.")
+    return replace(
+        payment,
+        status=Status.FILLED,
+        closed_reason=None,
+        closed_at=payment.closed_at or now,
+        paid_at=now,
+        paid_floor=min(value, payment.amount - payment.tolerance),
+    )
+
+
+def _refuse_while_money_may_be_coming(payment: Payment, facts: Facts, now: datetime) -> None:
+    for deposit in payment.deposits:
+        if deposit.is_on_its_way:
+            network = facts.networks[deposit.network]
+            to_go = deposit.required_confirmations - deposit.confirmations(network.tip.height)
+            raise Conflict(
+                "deposit_confirming",
+                f"Payment {payment.id} has a deposit on its way.",
+                retry_after_seconds=min(math.ceil(max(to_go, 1) * network.block_seconds), 600),
+            )
+    for name in payment.quoted_networks:
+        network = facts.networks[name]
+        lags_from = (network.tip.synced_at or payment.created_at) + network.lag_after
+        if lags_from <= now < lags_from + LAG_BLOCKS_CLOSING_FOR:
+            raise Conflict(
+                "deposit_confirming",
+                f"Payment {payment.id} may have a deposit on {name}, which is not up to date.",
+                retry_after_seconds=30,
+            )
+
+
+def _noted(deposit: Deposit) -> Deposit:
+    """An orphan that returns is news again."""
+    noted = deposit.final or (deposit.noted and deposit.status != "orphaned")
+    return deposit if noted == deposit.noted else replace(deposit, noted=noted)
+
+
+def _event(last: Payment, payment: Payment) -> str | None:
+    if last.sequence == 0:
+        return "payment.created"
+    if payment.status is not last.status and not payment.is_open:
+        if payment.closed_reason == "reversed":
+            return "payment.reversed"
+        return f"payment.{payment.status.lower()}"
+    return "payment.progress" if _progress(payment) != _progress(last) else None
+
+
+def _progress(payment: Payment) -> object:
+    deposits = {
+        (each.id, each.status, each.amount, each.tx_hash, each.block_hash)
+        for each in payment.deposits
+        if each.is_listed and not each.is_dust
+    }
+    return payment.status, payment.choice, len(payment.quotes), deposits, payment.has_fast_money
+
+
+def _shipping(payment: Payment) -> Shipping:
+    if payment.closed_reason == "reversed":
+        return "stop"
+    return "hold" if payment.paid_floor and payment.filled < payment.paid_floor else "go"
+
+
+def _next_review(
+    payment: Payment, facts: Facts, now: datetime, awaits_room: bool
+) -> datetime | None:
+    deadlines = []
+    if payment.is_open and (now < payment.expires_at or not _awaits_timely_deposit(payment)):
+        deadlines.append(payment.expires_at)
+    if waiting := {deposit.id for deposit in payment.deposits if deposit.status == "seen"}:
+        parts = [part for part in fee_bumps.parts(facts.transfers) if part.id in waiting]
+        deadlines += filter(None, map(orphan_deadline, parts))
+    # One that has passed is waiting for a watcher: look again, ever less often.
+    times = [
+        due if due > now else now + min(max((now - due) / 4, SHORTEST_WAIT), LONGEST_WAIT)
+        for due in deadlines
+    ]
+    if any(_awaits_price(deposit, facts) for deposit in payment.deposits):
+        times.append(now + PRICE_WAIT)
+    if awaits_room:
+        times.append(now + CAP_WAIT)
+    return min(times, default=None)
+
+
+def _awaits_price(deposit: Deposit, facts: Facts) -> bool:
+    if deposit.rate_is_final or deposit.block_height is None:
+        return False
+    transfers = [valued.transfer for valued in facts.transfers]
+    # The end of a hold marks the payment for review.
+    if all(each.held_from for each in transfers if each.block_hash == deposit.block_hash):
+        return False
+    return deposit.block_height <= facts.networks[deposit.network].tip.confirmed_height

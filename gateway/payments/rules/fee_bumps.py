@@ -1,0 +1,138 @@
+"""Tells which transfers are the same money sent again. No I/O.
+
+Transfers to one address whose transactions share a spend are rivals: one of them at most
+can stay on the chain. The one that stands takes over the id and time of those before it,
+up to their amount.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import count
+
+from msgspec import Struct
+
+from gateway.chain.model import SPENT_BY
+from gateway.payments.rules.model import ValuedTransfer
+
+
+class Part(Struct, frozen=True):
+    """Some or all of a transfer: the makings of one deposit."""
+
+    id: str
+    units: int
+    current: ValuedTransfer
+    # The transfer whose time it keeps.
+    original: ValuedTransfer
+
+
+def parts(transfers: Sequence[ValuedTransfer]) -> Iterator[Part]:
+    if len(transfers) == 1:
+        (only,) = transfers
+        yield Part(only.transfer.id, only.transfer.units, only, only)
+        return
+    sendings = _sendings(sorted(transfers, key=_age))
+    rivals = _rivals(sendings)
+    beaten = _beaten(sendings, rivals)
+    for family in _families(rivals):
+        yield from _pass_on([sendings[number] for number in family], beaten)
+
+
+def _pass_on(family: Sequence[Sequence[ValuedTransfer]], beaten: set[str]) -> Iterator[Part]:
+    """Each unit dates from the first sending that paid that much."""
+    unclaimed: deque[tuple[ValuedTransfer, int, bool]] = deque()
+    most_paid = 0
+    for sending in family:
+        for current in (each for each in sending if each.transfer.id not in beaten):
+            units, ids = current.transfer.units, _ids_from(current.transfer.id)
+            while units and unclaimed:
+                original, left, is_untouched = unclaimed.popleft()
+                share = min(units, left)
+                part_id = original.transfer.id if is_untouched else next(ids)
+                yield Part(part_id, share, current, original)
+                units -= share
+                if share < left:
+                    unclaimed.appendleft((original, left - share, False))
+            if units:
+                yield Part(next(ids), units, current, current)
+        paid = 0
+        for lost in (each for each in sending if each.transfer.id in beaten):
+            paid += lost.transfer.units
+            if paid > most_paid:
+                unclaimed.append((lost, paid - most_paid, True))
+                most_paid = paid
+
+
+def _beaten(sendings: Sequence[Sequence[ValuedTransfer]], rivals: Sequence[set[int]]) -> set[str]:
+    best = [max(map(_standing, sending)) for sending in sendings]
+    beaten = set()
+    for number, sending in enumerate(sendings):
+        if others := rivals[number]:
+            to_beat, was_replaced = max(best[other] for other in others), max(others) > number
+            for valued in sending:
+                is_gone = was_replaced and valued.transfer.unknown_since is not None
+                if is_gone or _standing(valued) < to_beat:
+                    beaten.add(valued.transfer.id)
+    return beaten
+
+
+def _families(rivals: Sequence[set[int]]) -> Iterator[list[int]]:
+    """Rivals, their rivals and so on, oldest first."""
+    placed: set[int] = set()
+    for first in range(len(rivals)):
+        family, waiting = [], [first]
+        while waiting:
+            if (number := waiting.pop()) not in placed:
+                placed.add(number)
+                family.append(number)
+                waiting += rivals[number]
+        yield sorted(family)
+
+
+def _ids_from(transfer_id: str) -> Iterator[str]:
+    yield transfer_id
+    yield from (f"{transfer_id}_{number}" for number in count(2))
+
+
+def _age(valued: ValuedTransfer) -> tuple[datetime, int, str]:
+    return valued.transfer.first_seen_at, valued.transfer.units, valued.transfer.id
+
+
+def _standing(valued: ValuedTransfer) -> tuple[bool, bool, bool, datetime]:
+    """Mined beats unmined; then still possible, then known to the node, then newer."""
+    transfer = valued.transfer
+    if transfer.block_hash:
+        return True, True, True, valued.address_issued_at
+    alive = transfer.displaced_height is None
+    return False, alive, transfer.unknown_since is None, transfer.first_seen_at
+
+
+def _sendings(ordered: Sequence[ValuedTransfer]) -> list[list[ValuedTransfer]]:
+    """Groups the transfers of one transaction, of which there can be thousands. Oldest first."""
+    groups: defaultdict[object, list[ValuedTransfer]] = defaultdict(list)
+    for valued in ordered:
+        seen = valued.transfer
+        # One that is seen on its own later is the transaction running otherwise after a reorg.
+        groups[seen.network, seen.asset, seen.tx_hash, seen.first_seen_at].append(valued)
+    return list(groups.values())
+
+
+def _rivals(sendings: Sequence[Sequence[ValuedTransfer]]) -> list[set[int]]:
+    """For each sending, the numbers of the others that share a spend with it."""
+    spends = [
+        {
+            (each.transfer.network, each.transfer.asset, spend)
+            for each in sending
+            for spend in each.transfer.spends
+            if SPENT_BY not in spend
+        }
+        for sending in sendings
+    ]
+    spenders: defaultdict[object, set[int]] = defaultdict(set)
+    for number, used in enumerate(spends):
+        for spend in used:
+            spenders[spend].add(number)
+    return [
+        {other for spend in used for other in spenders[spend]} - {number}
+        for number, used in enumerate(spends)
+    ]

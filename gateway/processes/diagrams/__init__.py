@@ -1,0 +1,1 @@
+"""BPMN files, from a draft to a published version."""

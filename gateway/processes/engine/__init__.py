@@ -1,0 +1,1 @@
+"""Moves an instance's tokens through its diagram."""

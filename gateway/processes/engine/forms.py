@@ -1,0 +1,58 @@
+"""Reads what was entered in a human task's form, on its page or through the API."""
+
+import re
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+
+from gateway.core.errors import Invalid
+from gateway.processes.decisions import feel
+from gateway.processes.diagrams.model import FormField
+
+MAX_CHARACTERS = 2000
+
+_NUMBER = re.compile(r"[-+]?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})")
+_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "0"), False
+)
+
+
+def read_answers(form: Sequence[FormField], given: Mapping[str, object]) -> dict[str, feel.Value]:
+    """Every field is there, as null or false if it was left empty."""
+    for name in given.keys() - {field.name for field in form}:
+        raise Invalid(name[:100], "is not a field of this task's form")
+    return {field.name: _answer(field, given.get(field.name)) for field in form}
+
+
+def pick(field: str, text: str, choices: Sequence[str]) -> str:
+    for choice in choices:
+        if choice.casefold() == " ".join(text.casefold().split()):
+            return choice
+    raise Invalid(field, f"must be one of: {', '.join(choices)}")
+
+
+def _answer(field: FormField, value: object) -> feel.Value:
+    if isinstance(value, list | dict):
+        raise Invalid(field.name, "must be a single value")
+    try:
+        text = "" if value is None else feel.to_text(feel.from_json(value)).strip()
+    except feel.FeelError as fault:
+        raise Invalid(field.name, fault.detail) from None
+    if field.type == "boolean":
+        if (truth := _TRUTH.get(text.lower() or "false")) is None:
+            raise Invalid(field.name, "must be true or false")
+        if field.required and not truth:
+            raise Invalid(field.name, "must be ticked")
+        return truth
+    if not text:
+        if field.required:
+            raise Invalid(field.name, "is required")
+        return None
+    if field.type == "choice":
+        return pick(field.name, text, field.choices)
+    if field.type == "number":
+        if not _NUMBER.fullmatch(text):
+            raise Invalid(field.name, "must be a number, with a dot for decimals and no commas")
+        return Decimal(text)
+    if len(text) > MAX_CHARACTERS:
+        raise Invalid(field.name, f"has more than {MAX_CHARACTERS} characters")
+    return text

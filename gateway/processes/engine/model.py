@@ -1,0 +1,64 @@
+"""What one move of an instance comes to. The engine makes these, and does no I/O."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.processes.decisions import feel
+from gateway.processes.diagrams.model import Node
+
+# Elements passed in an instance's life, and in one move. The second keeps SpiffWorkflow's tree
+# under the depth of 1,000 at which it stalls without a word.
+MAX_VISITS = 10_000
+MAX_VISITS_WITHOUT_WAITING = 600
+MAX_STATE_BYTES = 256 * 1024
+
+Outcome = Literal["done", "joined", "failed", "withdrawn"]
+
+
+class CatchableError(Struct, frozen=True):
+    """What an error boundary can catch, by its name or its status."""
+
+    name: str
+    message: str
+    status: int | None = None
+
+
+class TokenState(Struct):
+    """All that the engine needs to go on."""
+
+    tokens: str
+    variables: str
+    # The number of the last visit.
+    visits: int
+
+
+@dataclass
+class Visit:
+    """One token's stay at one element."""
+
+    number: int
+    node: Node
+    via: str | None
+    # What a task or step that waits was given.
+    arguments: dict[str, feel.Value] | None = None
+
+
+@dataclass(frozen=True)
+class Timer:
+    visit: int
+    element: str
+    due_at: datetime
+
+
+@dataclass
+class Move:
+    position: TokenState
+    began: list[Visit] = field(default_factory=list)
+    ended: dict[int, Outcome] = field(default_factory=dict)
+    timers: list[Timer] = field(default_factory=list)
+    is_complete: bool = False
+    # Why the instance cannot go on.
+    error: str | None = None

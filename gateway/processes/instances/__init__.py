@@ -1,0 +1,1 @@
+"""Running instances, their timers and their tasks."""

@@ -1,0 +1,216 @@
+"""The worker's loop: events that start instances, timers that fire and deadlines that pass.
+
+None of these calls out, so each is a single transaction and needs no lease.
+"""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from gateway.core import clock
+from gateway.infra.db.database import Database, Unit
+from gateway.infra.events.feed import read_types
+from gateway.processes.decisions import feel
+from gateway.processes.engine.variables import as_variables, decode_json
+from gateway.processes.engine.versions import load_version
+from gateway.processes.instances import outdated_tasks, saving, tasks
+from gateway.processes.instances.isolation import contained
+from gateway.processes.instances.task_actions import escalate
+from gateway.processes.setup import subscriptions
+
+TOPIC = "processes"
+BATCH = 50
+EVENTS_PER_READ = 200
+
+
+class _Due(Struct):
+    stores_with_events: list[str]
+    has_timers: bool
+    has_deadlines: bool
+
+
+class _Subscription(Struct):
+    definition_id: str
+    latest_version: int
+    event_type: str
+    first_event_id: str
+
+
+class _Feed(Struct):
+    position: int
+    first_event_id: str
+    subscribed: list[_Subscription]
+
+
+class _Timer(Struct):
+    store_id: str
+    status: str
+    instance_id: str
+    visit: int
+    element: str
+
+
+class _LateTask(tasks.Task, kw_only=True):
+    livemode: bool
+
+
+async def run_what_is_due(database: Database) -> bool:
+    """True if there was anything. With nothing to do it costs one statement."""
+    async with database.unit() as unit:
+        (due,) = await unit.rows(
+            _Due,
+            """
+            SELECT
+                ARRAY(
+                    SELECT store_id FROM process_feed AS feed
+                    WHERE (
+                        SELECT true FROM event
+                        WHERE store_id = feed.store_id AND position IS NULL
+                        ORDER BY written LIMIT 1
+                    ) OR (
+                        SELECT true FROM event
+                        WHERE store_id = feed.store_id AND position > feed.position
+                        ORDER BY position LIMIT 1
+                    )
+                ) AS stores_with_events,
+                EXISTS (
+                    SELECT FROM process_timer WHERE NOT is_held AND due_at <= %(now)s
+                ) AS has_timers,
+                EXISTS (
+                    SELECT FROM process_task
+                    WHERE ended_at IS NULL AND NOT is_overdue AND NOT is_held AND due_at <= %(now)s
+                ) AS has_deadlines
+            """,
+            now=clock.now(),
+        )
+    done = 0
+    for store_id in due.stores_with_events:
+        async with database.unit() as unit:
+            done += await read_events(unit, store_id)
+    if due.has_timers:
+        async with database.unit() as unit:
+            done += await fire_timers(unit, clock.now())
+    if due.has_deadlines:
+        async with database.unit() as unit:
+            done += await pass_deadlines(unit, clock.now())
+    return done > 0
+
+
+async def read_events(unit: Unit, store_id: str) -> int:
+    """What they cause and the new place in the feed are one commit, so each counts once."""
+    await subscriptions.lock(unit, store_id)
+    feed = await unit.row(
+        _Feed,
+        """
+        SELECT position, first_event_id, ARRAY(
+            SELECT to_json(each_one) FROM (
+                SELECT definition_id, latest_version, event_type, subscription.first_event_id
+                FROM process_subscription AS subscription
+                JOIN process_definition AS definition ON definition.id = definition_id
+                WHERE subscription.store_id = %(id)s
+            ) AS each_one
+        ) AS subscribed
+        FROM process_feed
+        WHERE store_id = %(id)s
+        """,
+        id=store_id,
+    )
+    if feed is None:
+        return 0
+    types, decided = [*outdated_tasks.EVENTS, *(each.event_type for each in feed.subscribed)], []
+    events, position = await read_types(
+        unit, store_id, feed.position, types, feed.first_event_id, EVENTS_PER_READ
+    )
+    for event in events:
+        variables = as_variables(decode_json(event.body))
+        decided += outdated_tasks.decided_by(variables)
+        for each in feed.subscribed:
+            if each.event_type == variables["event"] and event.age_mark >= each.first_event_id:
+                what = f"start the process {each.definition_id} for the event {event.id}"
+                async with contained(unit, store_id, what, clock.now()):
+                    await _start(unit, each, variables, clock.now())
+    if decided:
+        await outdated_tasks.withdraw_tasks_about(unit, store_id, decided, clock.now())
+    sql = "UPDATE process_feed SET position = %(position)s WHERE store_id = %(id)s"
+    await unit.execute(sql, id=store_id, position=position)
+    return position - feed.position
+
+
+async def _start(
+    unit: Unit, subscription: _Subscription, variables: feel.Variables, now: datetime
+) -> None:
+    version = await load_version(unit, subscription.definition_id, subscription.latest_version)
+    start, error = version.model.start, None
+    try:
+        if not feel.expression(start.settings.get("when", "true")).holds(variables, now):
+            return
+    except feel.FeelError as fault:
+        # Passing the event over in silence could let the very thing through that it is to catch.
+        error = f"{start.name}: {fault.detail}"
+    saving.begin_instance(unit, version, variables, None, now, error)
+
+
+async def fire_timers(unit: Unit, now: datetime) -> int:
+    due = await unit.rows(
+        _Timer,
+        """
+        SELECT {fields}
+        FROM (
+            SELECT instance_id, visit, element, due_at FROM process_timer
+            WHERE NOT is_held AND due_at <= %(now)s
+            ORDER BY due_at
+            LIMIT %(count)s
+        ) AS timer, LATERAL (
+            SELECT store_id, status FROM process_instance
+            WHERE id = timer.instance_id
+            FOR UPDATE SKIP LOCKED
+        ) AS instance
+        ORDER BY due_at, visit
+        """,
+        now=now,
+        count=BATCH,
+    )
+    for timer in (each for each in due if each.status == "running"):
+        what = f"fire a timer of the instance {timer.instance_id}"
+        async with contained(unit, timer.store_id, what, now, timer.instance_id):
+            await _fire(unit, timer, now)
+    return len(due)
+
+
+async def _fire(unit: Unit, timer: _Timer, now: datetime) -> None:
+    # An earlier one may have ended its visit, or someone else have, just before the lock.
+    if await unit.execute(
+        """
+        DELETE FROM process_timer
+        WHERE instance_id = %(id)s AND visit = %(visit)s AND element = %(element)s AND NOT is_held
+        """,
+        id=timer.instance_id,
+        visit=timer.visit,
+        element=timer.element,
+    ):
+        instance, version = await saving.lock_instance(unit, timer.store_id, timer.instance_id)
+        move = version.run(instance, now).fire(timer.visit, timer.element)
+        await saving.store_move(unit, instance, version, move, now)
+
+
+async def pass_deadlines(unit: Unit, now: datetime) -> int:
+    late = await unit.rows(
+        _LateTask,
+        """
+        SELECT {fields}
+        FROM process_task, LATERAL (SELECT livemode FROM store WHERE id = store_id) AS store
+        WHERE ended_at IS NULL AND NOT is_overdue AND NOT is_held AND due_at <= %(now)s
+        ORDER BY due_at
+        LIMIT %(count)s
+        FOR UPDATE OF process_task SKIP LOCKED
+        """,
+        now=now,
+        count=BATCH,
+    )
+    for task in late:
+        task.is_overdue = True
+        if task.kind == "human" and not task.is_escalated:
+            escalate(unit, task, task.livemode, "The gateway", "Its deadline has passed.", now)
+        else:
+            unit.add(tasks.UPDATE, task)
+    return len(late)

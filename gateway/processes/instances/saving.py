@@ -1,0 +1,226 @@
+"""Stores a move: the instance, its history, its timers and its tasks, all in one commit."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.core.errors import NotFound
+from gateway.core.ids import new_id
+from gateway.infra.db.database import Unit, Write
+from gateway.infra.events.alerts import raise_alert
+from gateway.processes.decisions import feel
+from gateway.processes.engine.model import Move, TokenState
+from gateway.processes.engine.versions import Version, load_version
+from gateway.processes.instances import waits
+from gateway.processes.instances.tasks import Task
+from gateway.processes.setup.authority import Actor
+
+InstanceStatus = Literal["running", "suspended", "completed", "cancelled", "failed"]
+UNFINISHED = ("running", "suspended")
+
+
+class Instance(TokenState, kw_only=True):
+    id: str
+    store_id: str
+    definition_id: str
+    number: int
+    status: InstanceStatus = "running"
+    is_switched_off: bool = False
+    # None if an event started it.
+    starter_id: str | None
+    started_by: str
+    event_id: str | None = None
+    reference_id: str | None = None
+    error: str | None = None
+    created_at: datetime
+    ended_at: datetime | None = None
+
+
+class _Visit(Struct):
+    instance_id: str
+    number: int
+    definition_id: str
+    version_number: int
+    entered_at: datetime
+    element: str | None = None
+    via: str | None = None
+    left_at: datetime | None = None
+    outcome: str | None = None
+    note: str | None = None
+
+
+def _inserting(table: str) -> Write:
+    return Write(
+        table,
+        f"""
+        new_{table} AS (
+            INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, %({table})s)
+        )
+        """,
+    )
+
+
+_NEW_INSTANCE = _inserting("process_instance")
+_NEW_VISIT = _inserting("process_visit")
+_NEW_TIMER = _inserting("process_timer")
+# The ids are named twice, as a plan made while a table was small would else read all of it.
+_CHANGED_INSTANCE = Write(
+    "moved_instances",
+    """
+    moved AS (SELECT * FROM json_populate_recordset(NULL::process_instance, %(moved_instances)s)),
+    moved_instance AS (
+        UPDATE process_instance AS instance
+        SET (status, is_switched_off, tokens, variables, visits, error, ended_at)
+          = (next.status, next.is_switched_off, next.tokens, next.variables, next.visits,
+             next.error, next.ended_at)
+        FROM moved AS next
+        WHERE instance.id = next.id AND instance.id = ANY(ARRAY(SELECT id FROM moved))
+    )
+    """,
+)
+_ENDED_VISIT = Write(
+    "ended_visits",
+    """
+    ended AS (SELECT * FROM json_populate_recordset(NULL::process_visit, %(ended_visits)s)),
+    ended_visit AS (
+        UPDATE process_visit AS visit SET left_at = ended.left_at, outcome = ended.outcome
+        FROM ended
+        WHERE visit.instance_id = ended.instance_id AND visit.number = ended.number
+          AND visit.instance_id = ANY(ARRAY(SELECT instance_id FROM ended))
+          AND visit.number = ANY(ARRAY(SELECT number FROM ended))
+    ),
+    ended_timer AS (
+        DELETE FROM process_timer AS timer USING ended
+        WHERE timer.instance_id = ended.instance_id AND timer.visit = ended.number
+          AND timer.instance_id = ANY(ARRAY(SELECT instance_id FROM ended))
+    )
+    """,
+)
+
+
+class _TaskRows(Struct):
+    instance: Instance
+    task: Task
+
+
+async def lock_instance(unit: Unit, store_id: str, instance_id: str) -> tuple[Instance, Version]:
+    """Nothing moves an instance, or ends one of its tasks, without holding it."""
+    sql = "SELECT {fields} FROM process_instance WHERE id = %(id)s FOR UPDATE"
+    instance = await unit.row(Instance, sql, id=instance_id)
+    if instance is None or instance.store_id != store_id:
+        raise NotFound("instance")
+    return instance, await load_version(unit, instance.definition_id, instance.number)
+
+
+async def lock_with_task(
+    unit: Unit, store_id: str, task_id: str
+) -> tuple[Instance, Version, Task] | None:
+    """None unless it is a task of one of the store's instances."""
+    sql = """
+        SELECT instance, task
+        FROM process_instance AS instance, process_task AS task
+        WHERE task.id = %(id)s AND instance.id = task.instance_id
+        FOR UPDATE OF instance, task
+    """
+    rows = await unit.row(_TaskRows, sql, id=task_id)
+    if rows is None or (instance := rows.instance).store_id != store_id:
+        return None
+    return instance, await load_version(unit, instance.definition_id, instance.number), rows.task
+
+
+def begin_instance(
+    unit: Unit,
+    version: Version,
+    variables: Mapping[str, feel.Value],
+    starter: Actor | None,
+    now: datetime,
+    error: str | None = None,
+) -> Instance:
+    """Without a starter, the variables are those of the event that starts it."""
+    reference_id = variables.get("reference_id")
+    instance = Instance(
+        tokens="[]",
+        variables=feel.dumps(variables),
+        visits=0,
+        id=new_id("ins", now),
+        store_id=version.store_id,
+        definition_id=version.definition_id,
+        number=version.number,
+        starter_id=starter.id if starter else None,
+        started_by=starter.name if starter else variables["event"],
+        event_id=None if starter else variables["event_id"],
+        reference_id=reference_id[:80] if isinstance(reference_id, str) else None,
+        created_at=now,
+    )
+    move = Move(instance, error=error) if error else version.run(instance, now).start()
+    _apply(unit, instance, version, move, now)
+    unit.add(_NEW_INSTANCE, instance)
+    return instance
+
+
+async def store_move(
+    unit: Unit, instance: Instance, version: Version, move: Move, now: datetime
+) -> None:
+    """The caller has already ended the task that caused it, if one did."""
+    earlier = {number: how for number, how in move.ended.items() if number <= instance.visits}
+    _apply(unit, instance, version, move, now)
+    for number, outcome in earlier.items():
+        ended = {"instance_id": instance.id, "number": number, "left_at": now, "outcome": outcome}
+        unit.add(_ENDED_VISIT, ended)
+    await store_instance(unit, instance)
+    if cut_short := [number for number, outcome in earlier.items() if outcome != "done"]:
+        await waits.withdraw(unit, instance.id, cut_short, now)
+
+
+async def store_cancellation(
+    unit: Unit, instance: Instance, version: Version, note: str, now: datetime
+) -> None:
+    instance.status, instance.ended_at = "cancelled", now
+    note_in_history(unit, instance, note, now)
+    await store_move(unit, instance, version, version.run(instance, now).cancel(), now)
+
+
+async def store_instance(unit: Unit, instance: Instance) -> None:
+    unit.add(_CHANGED_INSTANCE, instance)
+    await unit.flush()
+
+
+def note_in_history(unit: Unit, instance: Instance, note: str, now: datetime) -> None:
+    """The caller stores the instance, whose count of visits this raises."""
+    instance.visits += 1
+    visit = _Visit(instance.id, instance.visits, instance.definition_id, instance.number, now)
+    visit.left_at, visit.note = now, note
+    unit.add(_NEW_VISIT, visit)
+
+
+def _apply(unit: Unit, instance: Instance, version: Version, move: Move, now: datetime) -> None:
+    position, is_held = move.position, instance.status == "suspended"
+    instance.tokens, instance.variables = position.tokens, position.variables
+    instance.visits = position.visits
+    for visit in move.began:
+        row = _Visit(instance.id, visit.number, version.definition_id, version.number, now)
+        row.element, row.via, row.outcome = visit.node.id, visit.via, move.ended.get(visit.number)
+        row.left_at = now if row.outcome else None
+        unit.add(_NEW_VISIT, row)
+        if not row.outcome and visit.node.kind in ("human", "automated"):
+            waits.open_wait(unit, version, instance.id, visit, is_held, now)
+    for timer in move.timers:
+        unit.add(_NEW_TIMER, {**vars(timer), "instance_id": instance.id, "is_held": is_held})
+    if move.is_complete and not move.error:
+        instance.status, instance.ended_at = "completed", now
+    if move.error:
+        error = move.error.replace("\0", "")[:2000]
+        instance.status, instance.ended_at, instance.error = "failed", now, error
+        message, store_id = f"A process could not go on. {error}", version.store_id
+        raise_alert(
+            unit,
+            store_id,
+            version.livemode,
+            "process_failed",
+            message,
+            now,
+            link=f"/instances/{instance.id}",
+            instance_id=instance.id,
+        )

@@ -1,0 +1,126 @@
+"""Instances and their histories, as they are shown."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from sqlalchemy import (
+    func,
+    select,
+)
+
+from gateway.core.errors import NotFound
+from gateway.infra.db.database import Unit
+from gateway.infra.db.listing import Expression, Listing, array_of, constant
+from gateway.processes.decisions import feel
+from gateway.processes.engine.model import Outcome
+from gateway.processes.engine.versions import load_version
+from gateway.processes.instances.saving import InstanceStatus
+from gateway.processes.setup.tables import process_definition, process_instance, process_visit
+
+
+class Place(Struct):
+    element: str
+    since: datetime
+    name: str = ""
+
+
+class InstanceSummary(Struct):
+    id: str
+    definition_id: str
+    process: str
+    version: int
+    status: InstanceStatus
+    waiting_at: list[Place]
+    started_by: Annotated[str, Meta(description="A person, an API key or a type of event.")]
+    event_id: str | None
+    reference_id: Annotated[
+        str | None, Meta(description="The variable of that name, at the start.")
+    ]
+    error: str | None
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class InstanceObject(InstanceSummary):
+    variables: Annotated[Any, Meta(description="An object. Numbers and times are strings.")]
+
+
+class HistoryEntry(Struct):
+    number: int
+    element: Annotated[str | None, Meta(description="Null where `note` says what a person did.")]
+    via: Annotated[str | None, Meta(description="The sequence flow that led here.")]
+    entered_at: datetime
+    left_at: datetime | None
+    outcome: Outcome | None
+    note: str | None
+    name: str | None = None
+
+
+_instance, _visit = process_instance.c, process_visit.c
+_PLACES = (
+    select(
+        func.json_build_object(
+            constant("element"), _visit.element, constant("since"), func.min(_visit.entered_at)
+        )
+    )
+    .where(_instance.ended_at.is_(None), _visit.instance_id == _instance.id)
+    .where(_visit.outcome.is_(None), _visit.element.is_not(None))
+    .group_by(_visit.element)
+    .order_by(func.min(_visit.number))
+)
+_FIELDS: dict[str, Expression] = {
+    "version": _instance.number,
+    "process": select(process_definition.c.name)
+    .where(process_definition.c.id == _instance.definition_id)
+    .scalar_subquery(),
+    "waiting_at": array_of(_PLACES),
+}
+_SUMMARIES = Listing(InstanceSummary, process_instance, fields=_FIELDS)
+_INSTANCES = Listing(InstanceObject, process_instance, fields=_FIELDS)
+
+
+async def list_instances(
+    unit: Unit, store_id: str, after: str | None, limit: int, **columns: str | int | None
+) -> list[InstanceSummary]:
+    """Newest first, of those with the given value in each of `columns`."""
+    found = await _SUMMARIES.page(unit, store_id, after, limit, **columns)
+    for instance in found:
+        await _name_places(unit, instance)
+    return found
+
+
+async def find_instance(unit: Unit, store_id: str, instance_id: str) -> InstanceObject:
+    instance = await _INSTANCES.find(unit, store_id, instance_id)
+    if instance is None:
+        raise NotFound("instance")
+    instance.variables = feel.for_json(feel.loads(instance.variables))
+    await _name_places(unit, instance)
+    return instance
+
+
+async def history_of(
+    unit: Unit, instance: InstanceSummary, after: int, limit: int
+) -> list[HistoryEntry]:
+    entries = await unit.rows(
+        HistoryEntry,
+        """
+        SELECT number, element, via, entered_at, left_at, outcome, note FROM process_visit
+        WHERE instance_id = %(id)s AND number > %(after)s
+        ORDER BY number
+        LIMIT %(limit)s
+        """,
+        id=instance.id,
+        after=after,
+        limit=limit,
+    )
+    nodes = (await load_version(unit, instance.definition_id, instance.version)).model.nodes
+    for entry in entries:
+        entry.name = nodes[entry.element].name if entry.element else None
+    return entries
+
+
+async def _name_places(unit: Unit, instance: InstanceSummary) -> None:
+    for place in instance.waiting_at:
+        version = await load_version(unit, instance.definition_id, instance.version)
+        place.name = version.model.nodes[place.element].name

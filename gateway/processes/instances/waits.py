@@ -1,0 +1,103 @@
+"""What a token that waits leaves in the queue: a task and, for an automated step, its flow."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from gateway.core.ids import new_id
+from gateway.flows import flows
+from gateway.flows.model import Flow
+from gateway.flows.retry_policy import Policy
+from gateway.infra.db.database import Unit
+from gateway.processes.decisions import feel
+from gateway.processes.diagrams.element_settings import split
+from gateway.processes.engine.model import Visit
+from gateway.processes.engine.versions import Version
+from gateway.processes.instances import tasks
+from gateway.processes.setup.teams import OPERATORS, OWNERS
+
+FLOW_KIND = "process_step"
+# A flow's one state, for a step that works on the database alone and for one that calls out.
+ACTING, CALLING = "ACTING", "CALLING"
+
+
+def open_wait(
+    unit: Unit, version: Version, instance_id: str, visit: Visit, is_held: bool, now: datetime
+) -> None:
+    node, arguments = visit.node, visit.arguments or {}
+    task = tasks.Task(
+        id=new_id("tsk", now),
+        store_id=version.store_id,
+        kind="human" if node.kind == "human" else "automated",
+        name=node.name,
+        instance_id=instance_id,
+        visit=visit.number,
+        element=node.id,
+        is_held=is_held,
+        created_at=now,
+    )
+    if node.kind == "human":
+        task.team = node.settings.get("team", OPERATORS)
+        task.escalate_to = node.settings.get("escalateTo", OWNERS)
+        task.instructions, task.signs = arguments.get("instructions"), arguments.get("signs")
+        task.about = arguments.get("about", task.signs)
+        task.decisions, task.form = split(node.settings.get("decisions", "")), node.form
+        if deadline := node.settings.get("deadline"):
+            task.due_at = now + timedelta(seconds=float(deadline))
+    else:
+        policy, state = policy_of(node.settings), CALLING if "url" in arguments else ACTING
+        task.step, task.arguments = node.settings["step"], feel.dumps(arguments)
+        task.due_at = now + timedelta(seconds=policy.silence_seconds)
+        flow = Flow(
+            id=task.id,
+            kind=FLOW_KIND,
+            # Calls that hang hold up no step that needs only the database.
+            lane=f"{FLOW_KIND} {state} {version.store_id}",
+            store_id=version.store_id,
+            livemode=version.livemode,
+            data={"instance_id": instance_id, "name": node.name, "does": task.step},
+            policy=policy,
+            state=state,
+            created_at=now,
+            changed_at=now,
+        )
+        flows.start(unit, flow)
+    unit.add(tasks.OPEN, task)
+
+
+def policy_of(settings: Mapping[str, str]) -> Policy:
+    default, retried = Policy(), split(settings.get("retryOn", "").lower())
+    return Policy(
+        attempts=int(settings.get("attempts", default.attempts)),
+        first_wait_seconds=float(settings.get("firstWait", default.first_wait_seconds)),
+        wait_factor=float(settings.get("waitFactor", default.wait_factor)),
+        max_wait_seconds=float(settings.get("maxWait", default.max_wait_seconds)),
+        silence_seconds=float(settings.get("timeLimit", default.silence_seconds)),
+        retry_all="all" in retried,
+        retry_names=tuple(each for each in retried if not each.isdecimal()),
+        retry_statuses=tuple(int(each) for each in retried if each.isdecimal()),
+    )
+
+
+async def withdraw(unit: Unit, instance_id: str, visits: list[int], now: datetime) -> None:
+    steps = await unit.column(
+        str,
+        """
+        WITH withdrawn AS (
+            UPDATE process_task SET status = 'withdrawn', ended_at = %(now)s
+            WHERE instance_id = %(instance_id)s AND visit = ANY(%(visits)s::int[])
+              AND ended_at IS NULL
+            RETURNING id, kind
+        )
+        SELECT id FROM withdrawn
+        -- Not one whose attempt is being recorded: that may be waiting for this very instance.
+        WHERE kind = 'automated' AND (
+            NOT EXISTS (SELECT FROM work WHERE id = withdrawn.id)
+            OR EXISTS (SELECT FROM work WHERE id = withdrawn.id FOR UPDATE SKIP LOCKED)
+        )
+        """,
+        instance_id=instance_id,
+        visits=visits,
+        now=now,
+    )
+    # Each finds its task withdrawn, and ends. That also takes it out of Failure review.
+    await flows.wake(unit, steps)

@@ -1,0 +1,1 @@
+"""What a store's processes draw on."""

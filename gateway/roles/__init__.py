@@ -1,0 +1,1 @@
+"""Puts the long-running processes together: web, worker, and the supervisor of `serve`."""

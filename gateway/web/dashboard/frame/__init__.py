@@ -1,0 +1,1 @@
+"""What every page and form of the dashboard is built on."""

@@ -1,0 +1,110 @@
+"""Balances, what is unswept, and the ledger."""
+
+from datetime import timedelta
+from functools import partial
+
+from gateway.clearing.balances import describe_balances
+from gateway.clearing.payouts import hot_wallet, own_wallet
+from gateway.clearing.sending import signers
+from gateway.clearing.sending.cancelling import under_way
+from gateway.clearing.sweeps import report
+from gateway.clearing.sweeps.address_list import address_list
+from gateway.clearing.withdrawals.asking import cold_wallet_on, shares_on
+from gateway.clearing.withdrawals.view import latest_withdrawals
+from gateway.core.errors import Conflict, Invalid
+from gateway.core.money import from_base_units, readable
+from gateway.ledger.reading import newest_entries
+from gateway.networks.catalog import Catalog
+from gateway.web.common import inputs
+from gateway.web.dashboard.frame.visit import (
+    PAGE_SIZE,
+    Confirmation,
+    Download,
+    Pages,
+    Redirect,
+    View,
+    Visit,
+)
+from gateway.web.dashboard.money.ledger_export import csv_of_ledger
+
+pages = Pages()
+
+
+@pages.get("/balances", "viewer")
+async def balance_page(visit: Visit) -> View:
+    unit, store = visit.unit, visit.store
+    hot = await signers.signer_of(unit, store.id, "hot")
+    frozen = await signers.frozen_states(unit, hot.id) if hot else []
+    catalog = visit.services.catalog
+    swept = [network for network in catalog.values() if cold_wallet_on(store, network)]
+    return View(
+        "money/balances.html",
+        shares={each.name: await shares_on(unit, store.id, each) for each in swept},
+        under_way=await under_way(unit, store.id, list(catalog)),
+        withdrawals=await latest_withdrawals(unit, store.id, visit.now),
+        amount_of=partial(amount_of, catalog),
+        balances=await describe_balances(unit, store, visit.services.catalog),
+        unswept=await report.unswept(unit, store.id, visit.services.catalog),
+        frozen={each.network: each.frozen for each in frozen},
+        own_frozen=await own_wallet.freezes_of(unit, store.id),
+    )
+
+
+def amount_of(catalog: Catalog, network: str, symbol: str, units: int) -> str:
+    if network not in catalog or symbol not in catalog[network].assets:
+        return f"{units} of the smallest units of {symbol}"
+    amount = from_base_units(units, catalog[network].assets[symbol].decimals)
+    return f"{readable(amount)} {symbol}"
+
+
+@pages.post("/balances/sweep", "operator", balance_page)
+async def sweep_now(visit: Visit) -> Redirect:
+    network = visit.services.catalog.named(visit.required("network"))
+    if not await report.request_sweep(visit.unit, visit.store.id, network):
+        raise Conflict("nothing_to_sweep", f"Nothing waits to be swept on {network.title}.")
+    moves = [
+        f"{readable(move.amount)} {move.asset} to {move.destination}"
+        for move in await report.requested_moves(visit.unit, visit.store.id, network)
+    ]
+    facts = {"Network": network.title, "Moves": "\n".join(moves)}
+    consequence = (
+        "The gas wallet pays the fee, even above your fee cap. "
+        "What is worth less than its fee stays."
+    )
+    visit.confirm(Confirmation("Sweep now?", facts, consequence, "Sweep it"))
+    visit.audit(f"Asked for a sweep on {network.title}")
+    return Redirect("/balances", "sweeping")
+
+
+@pages.post("/balances/resume", "owner", balance_page)
+async def resume_payouts(visit: Visit) -> Redirect:
+    await visit.confirm_password()
+    network = visit.services.catalog.named(visit.required("network"))
+    wallet = hot_wallet if network.is_swept else own_wallet
+    await wallet.resume(visit.unit, visit.store, network, visit.actor, visit.now)
+    return Redirect("/balances", "resumed" if network.is_swept else "own_wallet_resumed")
+
+
+@pages.get("/deposit-addresses.csv", "owner")
+async def export_addresses(visit: Visit) -> Download:
+    visit.audit("Exported the deposit addresses")
+    lines = address_list(visit.services.database, [visit.store])
+    return Download(f"deposit-addresses-{visit.now:%Y-%m-%d}.csv", lines)
+
+
+@pages.get("/ledger", "viewer")
+async def ledger_page(visit: Visit) -> View:
+    after = visit.query.get("after")
+    found = await newest_entries(visit.unit, visit.store.id, after, PAGE_SIZE + 1)
+    return View("money/ledger.html", **visit.paged(found, lambda entry: entry.id))
+
+
+@pages.get("/ledger.csv", "viewer")
+async def export_ledger(visit: Visit) -> Download:
+    first, last = [inputs.moment(name, visit.query.get(name)) for name in ("from", "to")]
+    if first and last and first > last:
+        raise Invalid("from", "is after the last day")
+    end = last + timedelta(days=1) if last and last < visit.now else None
+    visit.audit("Exported the ledger")
+    lines = csv_of_ledger(visit.services.database, visit.store.id, first, end)
+    return Download(f"ledger-{visit.now:%Y-%m-%d}.csv", lines)

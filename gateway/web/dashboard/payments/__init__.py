@@ -1,0 +1,1 @@
+"""The pages of payments, follow-ups and webhooks."""

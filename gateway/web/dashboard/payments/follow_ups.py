@@ -1,0 +1,102 @@
+"""The queue of money that needs a decision."""
+
+from collections.abc import Sequence
+
+from gateway.clearing.payouts.listing import newest_payouts
+from gateway.core.money import ZERO
+from gateway.payments import listing
+from gateway.payments.follow_ups.refunds import Refundable, load_refundable, lock_refundable
+from gateway.payments.follow_ups.service import FollowUpObject, find_follow_up, note_shown
+from gateway.payments.follow_ups.unmatched import list_unmatched
+from gateway.payments.rules.follow_up_rules import Resolution
+from gateway.payments.rules.model import FollowUp, FollowUpStatus
+from gateway.web.dashboard.frame.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
+from gateway.web.dashboard.payments.follow_up_facts import left_by_place, order_facts, sum_text
+
+pages = Pages()
+
+MAX_REFUNDS = 200
+
+
+@pages.get("/follow-ups", "viewer")
+async def queue(visit: Visit) -> View:
+    status, after = visit.query.get("status", "open"), visit.query.get("after")
+    found = await listing.follow_ups(
+        visit.unit, visit.store.id, after, PAGE_SIZE + 1, status=status
+    )
+    return await _cards(visit, found, status)
+
+
+@pages.get("/follow-ups/unmatched", "viewer")
+async def unmatched(visit: Visit) -> View:
+    address, after = visit.query.get("address"), visit.query.get("after")
+    found = await list_unmatched(
+        visit.unit, visit.store, visit.services.catalog, address, after, PAGE_SIZE + 1
+    )
+    return View("payments/unmatched.html", **visit.paged(found, lambda deposit: deposit.id))
+
+
+@pages.get("/follow-ups/{id}", "viewer")
+async def follow_up_page(visit: Visit) -> View:
+    return await _cards(visit, [await find_follow_up(visit.unit, visit.store.id, visit.id)], "")
+
+
+@pages.post("/follow-ups/{id}", "operator", follow_up_page)
+async def resolve(visit: Visit) -> Redirect:
+    unit, store_id = visit.unit, visit.store.id
+    status: FollowUpStatus = "accepted" if "accept" in visit.form else "closed"
+    payment_id = (await find_follow_up(unit, store_id, visit.id)).reference_id
+    before = await lock_refundable(unit, store_id, payment_id)
+    follow_up = before.follow_up(visit.id)
+    if status == "accepted":
+        # The confirmation shows those that go with it.
+        others = await listing.follow_ups(
+            unit, store_id, None, PAGE_SIZE, reference_id=payment_id, status="open"
+        )
+        await note_shown(unit, others)
+    why = visit.required("reason")
+    resolution = Resolution(status, visit.account.email, why, follow_up.amount)
+    await visit.services.payments.resolve_follow_up(unit, store_id, visit.id, resolution, visit.now)
+    after = await load_refundable(unit, store_id, payment_id)
+    visit.confirm(_confirmation(visit, before, after, follow_up))
+    visit.audit(f"{status.capitalize()} a follow-up of {payment_id}: {why}")
+    return Redirect("/follow-ups", status)
+
+
+async def _cards(visit: Visit, found: Sequence[FollowUpObject], status: str) -> View:
+    unit, store_id = visit.unit, visit.store.id
+    payments = await visit.services.payments.show(
+        unit, store_id, [each.reference_id for each in found]
+    )
+    under_way = await newest_payouts(unit, store_id, ["refund"], None, MAX_REFUNDS, only_open=True)
+    return View(
+        "payments/follow_ups.html",
+        status=status,
+        refunds=await visit.services.payouts.show(unit, under_way),
+        payments={payment.reference_id: payment for payment in payments},
+        **visit.paged(found, lambda follow_up: follow_up.id),
+    )
+
+
+def _confirmation(
+    visit: Visit, before: Refundable, after: Refundable, follow_up: FollowUp
+) -> Confirmation:
+    payment = before.payment
+    facts = order_facts(payment, follow_up, follow_up.amount)
+    shares = [each for each in before.shares if each.belongs_to(follow_up)]
+    if kept := left_by_place(shares, visit.services.catalog):
+        facts["You keep"] = "\n".join(kept.values())
+    if after.follow_up(follow_up.id).status == "closed":
+        consequence = "This refunds nothing, and the payment stays as it is. It cannot be reopened."
+        if any(each.reserved for each in shares):
+            consequence += " The refund that is under way goes on."
+        return Confirmation("Close this follow-up?", facts, consequence, "Close the follow-up")
+
+    accepted = [each for each in after.follow_ups if each.status == "accepted"]
+    total = sum([each.amount for each in accepted], ZERO)
+    if others := total - follow_up.amount:
+        facts["Accepted with it"] = sum_text(others, payment.currency)
+    if total > payment.amount:
+        facts["More than due"] = sum_text(total - payment.amount, payment.currency)
+    consequence = "The payment becomes paid in full, and the shop may ship. That cannot be undone."
+    return Confirmation("Accept this as paid?", facts, consequence, "Accept as paid")

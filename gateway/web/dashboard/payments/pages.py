@@ -1,0 +1,141 @@
+"""Finding, reading, creating and cancelling payments."""
+
+from datetime import timedelta
+
+from gateway.chain import checks
+from gateway.clearing import timeline
+from gateway.core.errors import Invalid, NotFound
+from gateway.core.money import unmistakable
+from gateway.core.validation import convert
+from gateway.infra.events.feed import read_payment_feed
+from gateway.payments import listing
+from gateway.payments.follow_ups.refunds import load_refundable
+from gateway.payments.orders import Order
+from gateway.payments.records.view import PaymentObject
+from gateway.payments.rules.model import Status
+from gateway.web.common import inputs
+from gateway.web.dashboard.frame.visit import (
+    PAGE_SIZE,
+    Confirmation,
+    Download,
+    Pages,
+    Redirect,
+    View,
+    Visit,
+)
+from gateway.web.dashboard.payments.export import csv_of_payments
+from gateway.web.dashboard.payments.timeline import timeline_of
+from gateway.webhooks.deliveries import list_deliveries
+
+pages = Pages()
+
+MAX_EVENTS_SHOWN = 500
+_ORDER_FIELDS = ("currency", "description", "invoice_id", "customer_email")
+
+
+@pages.get("/payments", "viewer")
+async def payment_list(visit: Visit) -> View:
+    unit, store_id, after = visit.unit, visit.store.id, visit.query.get("after")
+    found = await visit.services.payment_list.page(
+        unit, store_id, _filter(visit), after, PAGE_SIZE + 1
+    )
+    paged = visit.paged(found, lambda payment: payment.reference_id)
+    return View("payments/payments.html", statuses=list(Status), **paged)
+
+
+@pages.get("/payments.csv", "viewer")
+async def export_payments(visit: Visit) -> Download:
+    visit.audit("Exported payments")
+    chunks = csv_of_payments(visit.services, visit.store.id, _filter(visit))
+    return Download(f"payments-{visit.now:%Y-%m-%d}.csv", chunks)
+
+
+@pages.get("/payments/new", "operator")
+async def payment_form(visit: Visit) -> View:
+    return View("payments/new_payment.html")
+
+
+@pages.post("/payments/new", "operator", payment_form)
+async def create_payment(visit: Visit) -> Redirect:
+    fields = {name: visit.form[name] for name in _ORDER_FIELDS if name in visit.form}
+    amount = visit.number("amount", fields.get("currency", visit.store.currency))
+    order = convert({**fields, "amount": amount}, Order)
+    payment = await visit.services.payments.create(visit.unit, visit.store, order, visit.now)
+    visit.audit(f"Created payment {payment.reference_id} of {payment.amount} {payment.currency}")
+    return Redirect(f"/payments/{payment.reference_id}", "created")
+
+
+@pages.get("/payments/{id}", "viewer")
+async def payment_page(visit: Visit) -> View:
+    unit, store_id, payment = visit.unit, visit.store.id, await _payment(visit)
+    events = await read_payment_feed(unit, store_id, visit.id, None, MAX_EVENTS_SHOWN)
+    deliveries = await list_deliveries(
+        unit, store_id, None, MAX_EVENTS_SHOWN, reference_id=visit.id
+    )
+    money = await load_refundable(unit, store_id, visit.id)
+    states = await timeline.timeline_of(unit, money.payment)
+    check_id = visit.query.get("check")
+    return View(
+        "payments/payment.html",
+        tx_check=check_id and await checks.find_check(unit, store_id, check_id),
+        has_webhooks_to_go=any(each.status in ("pending", "held") for each in deliveries),
+        is_refundable=not money.payment.awaits_fast_money
+        and any(amount > 0 for amount in money.left.values()),
+        refunds=money.holds,
+        payment=payment,
+        metadata=bytes(payment.metadata).decode(),
+        timeline=timeline_of(events, deliveries, states, visit.services.catalog),
+        is_cut_short=len(events) == MAX_EVENTS_SHOWN,
+        follow_ups=await listing.follow_ups(
+            unit, store_id, None, PAGE_SIZE, reference_id=visit.id, status="open"
+        ),
+        networks=visit.services.payments.offers.networks_of(visit.store),
+    )
+
+
+@pages.post("/payments/{id}/cancel", "operator", payment_page)
+async def cancel_payment(visit: Visit) -> Redirect:
+    payment = await _payment(visit)
+    await visit.services.payments.cancel(visit.unit, visit.store.id, visit.id, visit.now)
+    facts = {
+        "Amount": f"{unmistakable(payment.amount)} {payment.currency}",
+        "Order": payment.invoice_id or payment.description or payment.reference_id,
+        "Paid so far": f"{unmistakable(payment.filled_amount)} {payment.currency}",
+    }
+    consequence = (
+        "It cannot be opened again. Money that has come, or still comes, opens a follow-up."
+    )
+    visit.confirm(Confirmation("Cancel this payment?", facts, consequence, "Cancel the payment"))
+    visit.audit(f"Cancelled payment {visit.id}")
+    return Redirect(f"/payments/{visit.id}", "cancelled")
+
+
+@pages.post("/payments/{id}/check", "operator", payment_page)
+async def check_transaction(visit: Visit) -> Redirect:
+    await _payment(visit)
+    network = visit.services.catalog.named(visit.required("network"))
+    tx_hash = network.read_tx_hash(visit.required("tx_hash"))
+    check = await checks.request_check(
+        visit.unit, visit.store.id, network.name, tx_hash, visit.id, visit.now
+    )
+    visit.audit(f"Had transaction {tx_hash} checked")
+    return Redirect(f"/payments/{visit.id}?check={check.id}")
+
+
+async def _payment(visit: Visit) -> PaymentObject:
+    for payment in await visit.services.payments.show(visit.unit, visit.store.id, [visit.id]):
+        return payment
+    raise NotFound("payment")
+
+
+def _filter(visit: Visit) -> listing.PaymentFilter:
+    query = visit.query
+    last_day = inputs.moment("to", query.get("to"))
+    if last_day and last_day.year > 9000:
+        raise Invalid("to", "is too far ahead")
+    return listing.PaymentFilter(
+        status=query.get("status"),
+        search=query.get("q"),
+        created_from=inputs.moment("from", query.get("from")),
+        created_before=last_day and last_day + timedelta(days=1),
+    )

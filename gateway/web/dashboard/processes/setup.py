@@ -1,0 +1,98 @@
+"""What processes draw on: teams, listed addresses and credentials."""
+
+import re
+
+from gateway.processes.setup import credentials, screening, teams
+from gateway.stores.authority import workers_of
+from gateway.web.common.problems import MAX_BODY_BYTES
+from gateway.web.dashboard.frame.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
+
+pages = Pages(needs_processes=True)
+
+
+@pages.get("/process-setup", "owner")
+async def setup_page(visit: Visit) -> View:
+    unit, store_id, query = visit.unit, visit.store.id, visit.query
+    found = await screening.newest_addresses(unit, store_id, query.get("after"), PAGE_SIZE + 1)
+    return View(
+        "processes/setup.html",
+        teams=await teams.teams_of(unit, store_id),
+        candidates=[w for w in (await workers_of(unit, store_id)).values() if w.role != "owner"],
+        credentials=await credentials.credentials_of(unit, store_id),
+        **visit.paged(found, lambda entry: entry.id),
+    )
+
+
+@pages.post("/process-setup/teams", "owner", setup_page)
+async def save_team(visit: Visit) -> Redirect:
+    name, members = visit.required("name"), visit.ticked("member")
+    name = await teams.save_team(visit.unit, visit.store.id, name, members, visit.now)
+    workers = await teams.members_of_team(visit.unit, visit.store.id, name)
+    visit.audit(f"Set the team {name} to {', '.join(each.name for each in workers.values())}")
+    return Redirect("/process-setup", "saved")
+
+
+@pages.post("/process-setup/teams/{id}/remove", "owner", setup_page)
+async def remove_team(visit: Visit) -> Redirect:
+    team = await teams.remove_team(visit.unit, visit.store.id, visit.id)
+    visit.confirm(
+        Confirmation(
+            "Remove this team?",
+            {"Team": team.name},
+            "Only owners can then do the tasks that name it.",
+            "Remove the team",
+        )
+    )
+    visit.audit(f"Removed the team {team.name}")
+    return Redirect("/process-setup", "removed")
+
+
+@pages.post("/process-setup/addresses", "owner", setup_page)
+async def add_addresses(visit: Visit) -> Redirect:
+    written = re.findall(r"[^\s,;]+", visit.required("addresses", MAX_BODY_BYTES))
+    reason, who = visit.required("reason", 200), visit.account.email
+    added = await screening.add_addresses(
+        visit.unit, visit.store.id, written, reason, who, visit.now
+    )
+    visit.audit(f"Listed {len(added)} addresses: {reason}")
+    return Redirect("/process-setup", "saved")
+
+
+@pages.post("/process-setup/addresses/{id}/remove", "owner", setup_page)
+async def remove_address(visit: Visit) -> Redirect:
+    removed = await screening.remove_address(visit.unit, visit.store.id, visit.id)
+    visit.confirm(
+        Confirmation(
+            "Take this address off the list?",
+            {"Address": removed.address, "Listed because": removed.reason},
+            "Screening lets it pass from now on.",
+            "Take it off",
+        )
+    )
+    visit.audit(f"Took the address {removed.address} off the list")
+    return Redirect("/process-setup", "removed")
+
+
+@pages.post("/process-setup/credentials", "owner", setup_page)
+async def save_credential(visit: Visit) -> Redirect:
+    url, header, value = map(visit.required, ("service", "header", "value"))
+    origin = await credentials.save_credential(
+        visit.unit, visit.services.vault, visit.store.id, url, header, value, visit.now
+    )
+    visit.audit(f"Set a credential for {origin}")
+    return Redirect("/process-setup", "saved")
+
+
+@pages.post("/process-setup/credentials/{id}/remove", "owner", setup_page)
+async def remove_credential(visit: Visit) -> Redirect:
+    removed = await credentials.remove_credential(visit.unit, visit.store.id, visit.id)
+    visit.confirm(
+        Confirmation(
+            "Remove this credential?",
+            {"Service": removed.origin, "Header": removed.header},
+            "Calls to that service go without it, and the gateway keeps no copy.",
+            "Remove the credential",
+        )
+    )
+    visit.audit(f"Removed a credential for {removed.origin}")
+    return Redirect("/process-setup", "removed")

@@ -1,0 +1,1 @@
+"""The pages of a store's settings and people."""

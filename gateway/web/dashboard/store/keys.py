@@ -1,0 +1,41 @@
+"""API keys."""
+
+from typing import Any
+
+from gateway.core.validation import convert
+from gateway.stores import api_keys
+from gateway.web.dashboard.frame.visit import Confirmation, Pages, Redirect, Secret, View, Visit
+
+pages = Pages()
+
+
+@pages.get("/settings/keys", "owner")
+async def key_list(visit: Visit) -> View:
+    return View("store/keys.html", keys=await api_keys.working_keys(visit.unit, visit.store.id))
+
+
+@pages.post("/settings/keys", "owner", key_list)
+async def create_key(visit: Visit) -> Redirect:
+    await visit.confirm_password()
+    store, name = visit.store, visit.required("name", 100)
+    shape: Any = api_keys.Scope
+    scope = convert(visit.required("scope"), shape, "scope")
+    new = api_keys.NewKey(name, scope, visit.account.email)
+    key = await api_keys.create_api_key(visit.unit, store.id, store.livemode, new, visit.now)
+    visit.audit(f"Created the API key {name}, with the scope {scope}")
+    secret = Secret(
+        "Your new API key",
+        "Put it in your shop's settings on the server. It must never reach a browser.",
+        key,
+    )
+    return Redirect("/settings/keys", secret=secret)
+
+
+@pages.post("/settings/keys/{id}/revoke", "owner", key_list)
+async def revoke_key(visit: Visit) -> Redirect:
+    key = await api_keys.revoke_api_key(visit.unit, visit.store.id, visit.id, visit.now)
+    facts = {"Name": key.name, "Key": f"…{key.last_characters}", "Scope": key.scope.capitalize()}
+    consequence = "Whatever uses it stops working, and it cannot be brought back."
+    visit.confirm(Confirmation("Revoke this key?", facts, consequence, "Revoke the key"))
+    visit.audit(f"Revoked the API key {key.name} ({key.id})")
+    return Redirect("/settings/keys", "revoked")

@@ -1,0 +1,98 @@
+"""The hosted checkout's routes."""
+
+from contextlib import suppress
+from typing import Any
+
+from litestar import Request, Response, Router, get, post
+from litestar.params import FromPath
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from checkout_ui.qr import QrCodes
+from checkout_ui.render import render_checkout
+from checkout_ui.situation import situation_of
+from gateway.chain.poll_requests import YOUNG_FOR, note_open_checkouts
+from gateway.core import clock
+from gateway.core.errors import Conflict, Invalid, NotFound, Unavailable
+from gateway.infra.db.cache import BriefCache
+from gateway.infra.db.database import Unit
+from gateway.payments.follow_ups.service import Records, load_records
+from gateway.payments.records.loading import Shown, load_shown
+from gateway.stores.stores import Store, load_store
+from gateway.web.common import inputs
+from gateway.web.common.pages import payer_page, problem_page, reader_of, see_other
+from gateway.web.common.services import Services
+from gateway.web.payer.checkout_view import checkout_view, payment_options
+from gateway.web.payer.public_limits import PublicLimits
+from gateway.web.payer.streams import Streams
+
+
+def checkout_router(services: Services, limits: PublicLimits, streams: Streams) -> Router:
+    stores, qr_codes, payments = BriefCache(load_store), QrCodes(), services.payments
+
+    async def find(unit: Unit, reference_id: str) -> tuple[Shown, Store]:
+        for shown in await load_shown(unit, [inputs.path_id(reference_id)]):
+            if store := await stores.get(unit, shown.payment.store_id):
+                return shown, store
+        raise NotFound("payment")
+
+    @get("/{reference_id:str}")
+    async def show(request: Request[Any, Any, Any]) -> Response[bytes]:
+        limits.admit(request.scope)
+        query, now = inputs.form_fields(request.scope["query_string"]), clock.now()
+        async with services.database.unit() as unit:
+            shown, store = await find(unit, request.path_params["reference_id"])
+            records = Records([], [])
+            if shown.payment.deposits:
+                records = await load_records(unit, shown.payment.id)
+            checkout = checkout_view(payments.presenter, shown, records, store, now)
+            # A page with no script has no stream. In a quote's first minutes, none is needed.
+            if shown.payment.is_open and now - shown.payment.event_at > YOUNG_FOR / 2:
+                await note_open_checkouts(unit, [shown.payment.id], now)
+            checkout.is_choosing = "choose" in query
+            situation = situation_of(checkout)
+            if situation.goes_by_options:
+                offers = payments.offers
+                checkout.options = await payment_options(unit, offers, store, shown.payment, now)
+        checkout.chosen_asset = query.get("choose", "").upper()
+        checkout.choice_failed = "failed" in query
+        checkout.wants_full_qr = query.get("qr") == "full"
+        if situation.view == "send" and (quote := checkout.quote):
+            text = quote.uri if checkout.wants_full_qr else quote.qr_text
+            checkout.qr_code = await qr_codes.of(text)
+        html = render_checkout(services.base_path, checkout, reader_of(request))
+        return payer_page(request, html)
+
+    @post("/{reference_id:str}")
+    async def choose(request: Request[Any, Any, Any], reference_id: FromPath[str]) -> Response[str]:
+        client = limits.admit(request.scope)
+        form = inputs.form_fields(await request.body())
+        path = f"{services.base_path}/pay/{inputs.path_id(reference_id)}"
+
+        async def quote(unit: Unit) -> None:
+            (shown, store), now = await find(unit, reference_id), clock.now()
+            payment, network = shown.payment, services.catalog.named(form.get("network", ""))
+            await limits.count_choice(unit, client, payment, network, now)
+            await payments.quote(unit, store, payment.id, network.name, form.get("asset", ""), now)
+
+        try:
+            # A payment that has closed meanwhile says so on its own page.
+            with suppress(Conflict):
+                await services.database.run(quote)
+        except (Invalid, Unavailable):
+            return see_other(f"{path}?choose=any&failed=1")
+        return see_other(path)
+
+    @get("/{reference_id:str}/events")
+    async def events(request: Request[Any, Any, Any], reference_id: FromPath[str]) -> ASGIApp:
+        client, payment_id = limits.admit(request.scope), inputs.path_id(reference_id)
+
+        async def stream(_: Scope, receive: Receive, send: Send) -> None:
+            await streams.serve(payment_id, client, receive, send)
+
+        return stream
+
+    return Router(
+        "/pay",
+        route_handlers=[show, choose, events],
+        exception_handlers={Exception: problem_page(services.base_path, translated=True)},
+    )

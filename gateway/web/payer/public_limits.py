@@ -1,0 +1,71 @@
+"""How much a stranger may ask of the checkout and of payment links."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from gateway.infra.db.database import Unit
+from gateway.infra.host.settings import Settings
+from gateway.infra.requests.rate_limits import spend, too_many_requests
+from gateway.networks.catalog import Catalog
+from gateway.networks.network import Network
+from gateway.payments import links
+from gateway.payments.rules.model import Payment
+from gateway.web.common.clients import client_group
+
+HOUR = timedelta(hours=1)
+DAY = timedelta(days=1)
+CHOICES_PER_PAYMENT = 60
+# How many times a payer may change coin or renew a rate, on average, before a limit is met.
+CHOICES_PER_PAYER = 10
+# The operator, or a proxy that names nobody, behind which all payers would share one count.
+LOCAL_CLIENTS = ("127.0.0.1", "::/64")
+
+
+class PublicLimits:
+    """What only costs time is counted in memory, and what leaves rows behind in the database."""
+
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        self._settings = settings
+        self._most = settings.checkout
+        self._catalog = catalog
+        self._requests: Counter[str] = Counter()
+        self._minute_ends = 0.0
+
+    def admit(self, scope: Mapping[str, Any]) -> str:
+        """Counts a request, and returns its client."""
+        client, now = client_group(scope, self._settings), time.monotonic()
+        if now >= self._minute_ends:
+            self._requests.clear()
+            self._minute_ends = now + 60
+        self._requests[client] += 1
+        is_over = self._requests[client] > self._most.client_requests_per_minute
+        if is_over and client not in LOCAL_CLIENTS:
+            raise too_many_requests(self._minute_ends - now)
+        return client
+
+    async def count_payment(self, unit: Unit, client: str, link_id: str, now: datetime) -> None:
+        await spend(unit, f"payments {client}", self._most.client_payments_per_hour, HOUR, now)
+        await spend(unit, f"payments {link_id}", self._most.link_payments_per_hour, HOUR, now)
+
+    async def count_choice(
+        self, unit: Unit, client: str, payment: Payment, network: Network, now: datetime
+    ) -> None:
+        """Each choice is an event with its deliveries, and the first in a scope is an address."""
+        most, invoice = self._most, payment.invoice_id or ""
+        shares = [(client, most.client_payments_per_hour, most.client_addresses_per_day)]
+        if invoice.startswith(f"{links.ID_PREFIX}_"):
+            link = f"{payment.store_id} {invoice}"
+            shares.append((link, most.link_payments_per_hour, most.link_addresses_per_day))
+        uses_address = network.needs_gapless_addresses and not self._has_address(payment, network)
+        for who, payments, addresses in shares:
+            await spend(unit, f"choices {who}", payments * CHOICES_PER_PAYER, HOUR, now)
+            if uses_address:
+                await spend(unit, f"addresses {who}", addresses, DAY, now)
+        await spend(unit, f"choices {payment.id}", CHOICES_PER_PAYMENT, HOUR, now)
+
+    def _has_address(self, payment: Payment, network: Network) -> bool:
+        quoted = filter(None, map(self._catalog.get, payment.quoted_networks))
+        return any(each.scope == network.scope for each in quoted)

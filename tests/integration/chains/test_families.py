@@ -1,0 +1,259 @@
+"""What has to hold for every family, told once. A new family adds a `Family` here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import pytest
+
+from gateway.payments.listing import PaymentFilter, newest_payments
+from tests.support.nodes.regtest import new_wallet
+from tests.support.nodes.vouchers import VoucherBank
+from tests.support.outside.servers import Receiver
+from tests.support.shop import pay
+from tests.support.treasury import new_address, running_treasury
+from tests.support.waiting import eventually
+
+FAMILIES = ("evm", "litecoin", "vouchers")
+USD = {"ETH": 2000, "LTC": 100, "USDC": 1, "USDT": 1}
+
+
+@dataclass
+class Family:
+    chain: Any
+    asset: str
+    # On a deposit's way: the blocks to mine, and the status and the confirmations that it then has.
+    stages: list[tuple[int, str, int]]
+    new_wallet: Callable[[], str]
+    new_payee: Callable[[], str]
+    # Takes back a transaction that is not yet confirmed.
+    lose: Callable[[str], object]
+
+
+@pytest.fixture(scope="module")
+def bank():
+    with VoucherBank() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def treasury(tmp_path_factory, cluster, bank):
+    folder, more = tmp_path_factory.mktemp("families"), {bank.name: bank.section()}
+    with running_treasury(folder, cluster, litecoin=True, more_networks=more) as running:
+        yield running
+        running.chain.mine(3)
+        running.gateway.settle(running.chain)
+        audit = running.audit()
+        assert audit.returncode == 0, audit.stdout + audit.stderr
+        assert "Vouchers" in audit.stdout
+
+
+@pytest.fixture(params=FAMILIES)
+def family(request, treasury, bank):
+    evm, core = treasury.chain, treasury.litecoin
+    return {
+        "evm": Family(evm, "USDC", [(1, "confirming", 2)], new_address, new_address, evm.drop),
+        "litecoin": Family(
+            core,
+            "LTC",
+            [(0, "seen", 0), (2, "confirming", 2)],
+            new_wallet,
+            lambda: core.rpc("getnewaddress"),
+            lambda tx_hash: core.rpc("sendrawtransaction", core.rival_of(tx_hash)),
+        ),
+        "vouchers": Family(
+            bank, "USDC", [(0, "seen", 0)], bank.new_address, bank.new_address, bank.lose
+        ),
+    }[request.param]
+
+
+@pytest.fixture
+def shop(treasury, family):
+    name = family.chain.name
+    shop = treasury.gateway.add_store({name: family.new_wallet()})
+    shop.order = lambda usd="100", asset=family.asset, **more: shop.quoted(usd, name, asset, **more)
+    shop.books = lambda: treasury.books(shop, family.asset, name)
+    return shop
+
+
+@pytest.fixture
+def receiver(shop):
+    with Receiver() as running:
+        yield shop.subscribe(running)
+        shop.http.delete(f"/webhook-endpoint/{running.endpoint_id}")
+
+
+def worth(family, usd):
+    return Decimal(usd) / USD[family.asset]
+
+
+def pay_and_confirm(family, payment, usd="100"):
+    tx_hash = pay(family.chain, payment, worth(family, usd))
+    family.chain.mine(3)
+    return tx_hash
+
+
+@pytest.mark.parametrize(
+    ("family", "asset", "asked"),
+    [
+        ("evm", "ETH", "0.009995"),
+        ("evm", "USDC", "19.99"),
+        ("evm", "USDT", "19.99"),
+        ("litecoin", "LTC", "0.1999"),
+        ("vouchers", "USDC", "19.99"),
+    ],
+    indirect=["family"],
+)
+def test_an_exact_payment_fills_once_it_is_confirmed(
+    treasury, family, bank, shop, receiver, asset, asked
+):
+    payment, other = shop.order("19.99", asset, invoice_id="order-1"), shop.order()
+    assert payment["quote"]["amount"] == asked
+    tx_hash = pay(family.chain, payment)
+    for blocks, status, confirmations in family.stages:
+        if blocks:
+            family.chain.mine(blocks)
+        shop.wait_for_deposits(payment, status)
+        treasury.gateway.settle(family.chain)
+        waiting = shop.read(payment)
+        assert (waiting["status"], waiting["confirming_amount"]) == ("PENDING", "19.99")
+        assert waiting["deposits"][0]["confirmations"] == confirmations
+
+    family.chain.mine()
+    paid, progress = receiver.wait_for("payment.filled", payment), len(family.stages)
+    assert (paid["invoice_id"], paid["filled_amount"]) == ("order-1", "19.99")
+    assert [(each["id"], each["tx_hash"], each["status"]) for each in paid["deposits"]] == [
+        (waiting["deposits"][0]["id"], tx_hash, "confirmed")
+    ]
+    if family.chain is bank and paid["sequence"] > progress + 2:
+        progress += 1  # It was told of while it waited for the second opinion.
+    names = ["payment.created", *progress * ["payment.progress"], "payment.filled"]
+    assert (shop.event_names(payment), paid["sequence"]) == (names, len(names))
+    assert [each for each in shop.events(payment) if "sequence" in each][-1] == paid
+    assert shop.follow_ups(payment) == []
+    assert shop.read(other) == other
+    for text in (tx_hash, payment["quote"]["address"]):
+        wanted = PaymentFilter(search=text)
+        found = treasury.run(
+            partial(newest_payments, store_id=shop.store_id, wanted=wanted, after=None, limit=9)
+        )
+        assert [each.id for each in found] == [payment["reference_id"]]
+
+
+def test_a_short_payment_is_quoted_the_rest_and_both_parts_count(treasury, family, shop, bank):
+    payment = shop.order()
+    choice = {key: payment["quote"][key] for key in ("network", "asset")}
+    assert shop.post(shop.path(payment, "/quote"), **choice) == payment
+    pay_and_confirm(family, payment, "30")
+    assert shop.wait_for(payment, "PARTIALLY_FILLED")["remaining_amount"] == "70.00"
+
+    rest = shop.post(shop.path(payment, "/quote"), **choice)
+    first, second = payment["quote"]["address"], rest["quote"]["address"]
+    assert Decimal(rest["quote"]["amount"]) == worth(family, "70")
+    if family.chain is bank:
+        assert (bank.units_asked[first], bank.units_asked[second]) == (100 * 10**6, 70 * 10**6)
+    else:
+        assert first == second
+    # What is sent to the destination that was replaced counts all the same.
+    pay(family.chain, payment, worth(family, "20"))
+    pay_and_confirm(family, rest, "50")
+    assert len(shop.wait_for(payment, "FILLED")["deposits"]) == 3
+
+
+def test_cancelling_a_short_payment_opens_a_follow_up_that_can_be_closed(family, shop):
+    payment = shop.order()
+    pay_and_confirm(family, payment, "30")
+    shop.wait_for(payment, "PARTIALLY_FILLED")
+    assert shop.post(shop.path(payment, "/cancel"))["closed_reason"] == "merchant"
+    assert shop.follow_ups(payment) == [("short", 30)]
+
+    (follow_up,) = shop.items("/follow-up", status="open")
+    told = f"Payment {payment['reference_id']} closed with only 30.00 USD of 100.00 USD."
+    assert shop.alerts("decision_needed") == [(told, f"/follow-ups/{follow_up['id']}")]
+    shop.post(f"/follow-up/{follow_up['id']}/close", note="Refunded by hand")
+    assert shop.items("/follow-up", status="open") == []
+    assert shop.read(payment)["status"] == "CANCELLED"
+
+
+def test_a_lost_deposit_stops_counting_and_the_payment_can_be_paid_again(family, shop):
+    payment = shop.order()
+    tx_hash = pay(family.chain, payment)
+    assert shop.wait_for_deposits(payment, family.stages[0][1])["quote"]["amount"] == "0"
+    assert shop.http.post(shop.path(payment, "/cancel")).status_code == 409
+
+    family.lose(tx_hash)
+    family.chain.mine(3)
+    lost = shop.wait_for_deposits(payment, "orphaned")
+    assert (lost["status"], lost["quote"]["amount"]) == ("PENDING", payment["quote"]["amount"])
+    assert set(shop.event_names(payment)) == {"payment.created", "payment.progress"}
+
+    # Another amount, or an EVM chain would be sent the very same transaction.
+    pay_and_confirm(family, payment, "100.5")
+    assert shop.wait_for(payment, "FILLED")["filled_amount"] == "100.50"
+
+
+def test_money_after_expiry_is_late_until_the_merchant_accepts_it(family, shop, receiver):
+    payment = shop.order(expires_in_seconds=1)
+    assert receiver.wait_for("payment.cancelled", payment)["closed_reason"] == "expired"
+    pay_and_confirm(family, payment)
+    late = shop.wait_for_deposits(payment, "confirmed")
+    assert (late["status"], late["filled_amount"]) == ("CANCELLED", "100.00")
+    assert late["deposits"][0]["late"]
+    assert shop.event_names(payment)[-1] == "payment.progress"
+
+    (follow_up,) = shop.items("/follow-up")
+    assert (follow_up["reason"], follow_up["status"]) == ("late", "open")
+    told = f"Payment {payment['reference_id']}: 100.00 USD came late."
+    assert shop.alerts("decision_needed") == [(told, f"/follow-ups/{follow_up['id']}")]
+    accepted = shop.post(f"/follow-up/{follow_up['id']}/accept", note="A regular customer")
+    assert (accepted["status"], accepted["note"]) == ("accepted", "A regular customer")
+    assert accepted["resolved_by"].startswith("key_")
+    assert receiver.wait_for("payment.filled", payment)["closed_reason"] is None
+    again = shop.http.post(f"/follow-up/{follow_up['id']}/accept", json={"note": "Again"})
+    assert again.status_code == 409
+
+
+def test_a_deposit_is_settled_once_and_a_part_of_it_refunded(treasury, family, shop):
+    chain, payment = family.chain, shop.order()
+    is_swept = treasury.gateway.catalog[chain.name].is_swept
+    if is_swept:
+        treasury.fund(shop, gas="1", hot={"ETH": "1", family.asset: "40"})
+    tx_hash = pay_and_confirm(family, payment)
+    (settled,) = treasury.until_settled(shop, payment, chain=chain)
+    assert (settled["tx_hash"] != tx_hash) == is_swept
+
+    check = shop.post("/transaction-check", network=chain.name, tx_hash=tx_hash)
+    eventually(lambda: shop.get(f"/transaction-check/{check['id']}")["status"] == "checked")
+    books = shop.books()
+    assert (books["unswept"], Decimal(books["cold_wallet"])) == ("0", worth(family, "100"))
+
+    amount, payee = worth(family, "40"), family.new_payee()
+    order = {"reference_id": payment["reference_id"], "amount": str(amount), "address": payee}
+    refund = shop.post("/refund", **order)
+    if not is_swept:
+        assert (refund["state"], payee in refund["uri"]) == ("AWAITING_WALLET", True)
+        path, dropped = f"/refund/{refund['id']}", chain.pay(payee, family.asset, amount)
+        eventually(lambda: shop.get(path)["state"] == "SETTLING")
+        family.lose(dropped)
+        eventually(lambda: shop.get(path)["state"] == "AWAITING_WALLET")
+        chain.pay(payee, family.asset, amount)
+    assert treasury.until_state(shop, refund, "SUCCESS", chain)["address"] == payee
+    books = shop.books()
+    left = "100" if is_swept else "60"
+    assert (books["hot_wallet"], Decimal(books["cold_wallet"])) == ("0", worth(family, left))
+    too_much = shop.http.post("/refund", json=order | {"amount": str(worth(family, "61"))})
+    assert too_much.json()["code"] == "refund_too_large"
+
+
+@pytest.mark.parametrize("family", ["vouchers"], indirect=True)
+def test_a_token_is_not_refunded_by_as_many_units_of_the_coin(treasury, family, shop, bank):
+    payment, payee = shop.order(), bank.new_address()
+    pay_and_confirm(family, payment)
+    treasury.until_settled(shop, payment, chain=bank)
+    refund = shop.post("/refund", reference_id=payment["reference_id"], address=payee)
+    assert refund["uri"].endswith("asset=USDC")
+    bank.pay(payee, "ETH", "0.1")
+    tx_hash = bank.pay(payee, "USDC", "100")
+    assert treasury.until_state(shop, refund, "SUCCESS", bank)["tx_hash"] == tx_hash
