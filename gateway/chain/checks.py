@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gateway.chain.addresses import UNMATCHED
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.ids import new_id
 from gateway.infra.db.database import Unit
@@ -76,10 +77,11 @@ async def find_check(unit: Unit, store_id: str, check_id: str) -> CheckObject:
         CheckObject,
         """
         SELECT asked.*, store.livemode, ARRAY(
-            SELECT DISTINCT payment.id FROM transfer
-            JOIN payment ON payment.id = transfer.payment_id
+            SELECT DISTINCT payment_id FROM transfer
+            JOIN deposit_address USING (payment_id, match_key)
+            JOIN wallet ON wallet.id = wallet_id
             WHERE tx_hash = asked.tx_hash AND network = asked.network
-              AND payment.store_id = asked.store_id
+              AND wallet.store_id = asked.store_id AND NOT starts_with(payment_id, %(unmatched)s)
         ) AS reference_ids
         FROM transaction_check AS asked
         JOIN store ON store.id = asked.store_id
@@ -87,6 +89,7 @@ async def find_check(unit: Unit, store_id: str, check_id: str) -> CheckObject:
         """,
         id=check_id,
         store_id=store_id,
+        unmatched=UNMATCHED,
     )
     if check is None:
         raise NotFound("transaction check")

@@ -127,3 +127,15 @@ async def _has_sending(unit: Unit, network: Network, address: str, serial: int) 
         WHERE watched_as = %(address)s AND network = %(network)s AND serial = %(serial)s
     """
     return bool(await unit.execute(sql, address=address, network=network.name, serial=serial))
+
+
+async def note_bookings(unit: Unit, moves: Sequence[Struct]) -> None:
+    """Takes the `id`, `is_booked` and `was_funding` of each."""
+    await unit.execute(
+        """
+        UPDATE wallet_move AS old SET is_booked = new.is_booked, was_funding = new.was_funding
+        FROM json_populate_recordset(NULL::wallet_move, %(moves)s) AS new
+        WHERE old.id = new.id
+        """,
+        moves=as_json(moves),
+    )

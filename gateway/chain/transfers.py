@@ -176,8 +176,11 @@ async def mark_confirmed(
               AND block_height > greatest(%(anchor)s::bigint - %(fast)s::integer + 1, %(last)s)
               AND block_height <= %(height)s::bigint - %(fast)s::integer + 1
               AND (
-                  SELECT fast_up_to_usd > 0 FROM payment JOIN store ON store.id = store_id
-                  WHERE payment.id = transfer.payment_id
+                  SELECT fast_up_to_usd > 0 FROM deposit_address AS address
+                  JOIN wallet ON wallet.id = wallet_id
+                  JOIN store ON store.id = wallet.store_id
+                  WHERE address.payment_id = transfer.payment_id
+                  LIMIT 1
               )
         )
         """,

@@ -1,1 +1,1 @@
-"""Durable steps, and the money that moves by them: settlements, sweeps, refunds, payouts."""
+"""Moves and books money: settlements, sweeps, refunds and payouts."""

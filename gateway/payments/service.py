@@ -15,7 +15,7 @@ from gateway.payments.follow_ups.service import FollowUpObject
 from gateway.payments.orders import Order, draft_payment, tidy
 from gateway.payments.records import loading
 from gateway.payments.records.facts import gather_facts
-from gateway.payments.records.loading import Case
+from gateway.payments.records.loading import Dossier
 from gateway.payments.records.offers import Offers
 from gateway.payments.records.view import PaymentObject, Presenter
 from gateway.payments.rules import follow_up_rules
@@ -66,28 +66,28 @@ class Payments:
     async def quote(
         self, unit: Unit, store: Store, payment_id: str, network: str, asset: str, now: datetime
     ) -> PaymentObject:
-        case, facts = await self._load_or_lock(unit, store.id, payment_id)
-        refuse_unless_payable(case.payment, now)
+        dossier, facts = await self._load_or_lock(unit, store.id, payment_id)
+        refuse_unless_payable(dossier.payment, now)
         command = await self._chooser.choose(
-            unit, store, case.payment, case.addresses, network, asset, now
+            unit, store, dossier.payment, dossier.addresses, network, asset, now
         )
-        return await self._apply(unit, case.payment, facts, now, command)
+        return await self._apply(unit, dossier.payment, facts, now, command)
 
     async def cancel(
         self, unit: Unit, store_id: str, payment_id: str, now: datetime
     ) -> PaymentObject:
-        case, facts = await self._load_or_lock(unit, store_id, payment_id)
-        return await self._apply(unit, case.payment, facts, now, Cancel())
+        dossier, facts = await self._load_or_lock(unit, store_id, payment_id)
+        return await self._apply(unit, dossier.payment, facts, now, Cancel())
 
     async def cancel_those_that_can_be(
         self, unit: Unit, ids: set[str], now: datetime
     ) -> tuple[int, int]:
         """How many were cancelled, and how many have to wait for money that may be coming."""
         cancelled = waiting = 0
-        for case, facts in await self._lock_all(unit, ids):
-            if case.payment.is_open:
+        for dossier, facts in await self._lock_all(unit, ids):
+            if dossier.payment.is_open:
                 try:
-                    await self._apply(unit, case.payment, facts, now, Cancel())
+                    await self._apply(unit, dossier.payment, facts, now, Cancel())
                     cancelled += 1
                 except Conflict as refusal:
                     waiting += refusal.code == "deposit_confirming"
@@ -97,8 +97,8 @@ class Payments:
         self, unit: Unit, store_id: str, follow_up_id: str, resolution: Resolution, now: datetime
     ) -> FollowUpObject:
         payment_id = (await follow_ups.find_follow_up(unit, store_id, follow_up_id)).reference_id
-        case, facts = await self._lock(unit, store_id, payment_id)
-        payment, records = case.payment, await follow_ups.load_records(unit, payment_id)
+        dossier, facts = await self._lock(unit, store_id, payment_id)
+        payment, records = dossier.payment, await follow_ups.load_records(unit, payment_id)
         stored, holds = records.follow_ups, records.holds
         (follow_up,) = [each for each in stored if each.id == follow_up_id]
         resolved, command = follow_up_rules.decide(
@@ -110,8 +110,8 @@ class Payments:
 
     async def review(self, unit: Unit, ids: set[str], now: datetime) -> None:
         """Looks again at payments that the chain or the clock has touched."""
-        for case, facts in await self._lock_all(unit, ids):
-            await self._apply(unit, case.payment, facts, now)
+        for dossier, facts in await self._lock_all(unit, ids):
+            await self._apply(unit, dossier.payment, facts, now)
         await pass_on_marks(unit, ids)
         # Paid deliveries wait for this look, even if it changed nothing.
         unit.wakes.add(DELIVERY)
@@ -124,8 +124,8 @@ class Payments:
         Nothing more is confirmed fast, as that turns on the store's other payments.
         """
         return [
-            (case.payment, evaluate(case.payment, facts, now).payment)
-            for case, facts in await self._lock_all(unit, ids, may_confirm_fast=False)
+            (dossier.payment, evaluate(dossier.payment, facts, now).payment)
+            for dossier, facts in await self._lock_all(unit, ids, may_confirm_fast=False)
         ]
 
     async def _apply(
@@ -139,32 +139,34 @@ class Payments:
 
     async def _lock_all(
         self, unit: Unit, ids: set[str], may_confirm_fast: bool = True
-    ) -> list[tuple[Case, Facts]]:
+    ) -> list[tuple[Dossier, Facts]]:
         # Oldest first, which is the order in which they get what is left under a cap.
-        loaded = await loading.lock_cases(unit, sorted(ids))
+        loaded = await loading.lock_dossiers(unit, sorted(ids))
         return await self._with_facts(unit, loaded, may_confirm_fast)
 
     async def _with_facts(
-        self, unit: Unit, loaded: loading.Cases, may_confirm_fast: bool = True
-    ) -> list[tuple[Case, Facts]]:
+        self, unit: Unit, loaded: loading.Dossiers, may_confirm_fast: bool = True
+    ) -> list[tuple[Dossier, Facts]]:
         facts = await gather_facts(
             unit, loaded, self._catalog, self._max_price_age, may_confirm_fast
         )
-        return list(zip(loaded.cases, facts, strict=True))
+        return list(zip(loaded.dossiers, facts, strict=True))
 
-    async def _lock(self, unit: Unit, store_id: str, payment_id: str) -> tuple[Case, Facts]:
-        for case, facts in await self._lock_all(unit, {payment_id}):
-            if case.payment.store_id == store_id:
-                return case, facts
+    async def _lock(self, unit: Unit, store_id: str, payment_id: str) -> tuple[Dossier, Facts]:
+        for dossier, facts in await self._lock_all(unit, {payment_id}):
+            if dossier.payment.store_id == store_id:
+                return dossier, facts
         raise NotFound("payment")
 
-    async def _load_or_lock(self, unit: Unit, store_id: str, payment_id: str) -> tuple[Case, Facts]:
+    async def _load_or_lock(
+        self, unit: Unit, store_id: str, payment_id: str
+    ) -> tuple[Dossier, Facts]:
         """Until money comes, a payment's version guards all that a command can change."""
         if unit.may_go_without_locks:
-            loaded = await loading.load_cases(unit, [payment_id])
-            for case in loaded.cases:
-                has_money = case.transfers or case.payment.deposits
-                if case.payment.store_id == store_id and not has_money:
+            loaded = await loading.load_dossiers(unit, [payment_id])
+            for dossier in loaded.dossiers:
+                has_money = dossier.transfers or dossier.payment.deposits
+                if dossier.payment.store_id == store_id and not has_money:
                     return (await self._with_facts(unit, loaded))[0]
         return await self._lock(unit, store_id, payment_id)
 
@@ -176,6 +178,6 @@ class Payments:
             return
         await unit.lock(f"customer {store.id} {customer_id}")
         if payment_id := await loading.open_payment_of(unit, store.id, customer_id):
-            case, facts = await self._lock(unit, store.id, payment_id)
-            await self._apply(unit, case.payment, facts, now, Replace())
+            dossier, facts = await self._lock(unit, store.id, payment_id)
+            await self._apply(unit, dossier.payment, facts, now, Replace())
             await unit.flush()

@@ -21,13 +21,13 @@ from gateway.core.errors import NotFound
 from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Expression, Listing, array_of, constant
 from gateway.infra.events.outbox import DELIVERY, LANE_OF_DELIVERY, URGENT_LANE
-from gateway.infra.tables import delivery, endpoint, work
+from gateway.infra.work.tables import work
 from gateway.infra.work.work_queue import run_now
 from gateway.payments.records.tables import payment
 from gateway.stores.tables import store
 from gateway.webhooks.sender import GATE
 from gateway.webhooks.signing import Format, body_for
-from gateway.webhooks.tables import delivery_attempt
+from gateway.webhooks.tables import delivery, delivery_attempt, endpoint
 from gateway.webhooks.urls import masked, without_secrets_of
 
 DeliveryStatus = Literal["pending", "held", "delivered", "failed", "dropped"]

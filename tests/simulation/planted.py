@@ -35,7 +35,7 @@ BUGS = {
     "reorged-transfers-keep-their-block": Bug(
         "credited once",
         "gateway/chain/advance.py",
-        "    await loose.unmine_after(unit, network, height, now)\n",
+        "    await unmined.unmine_after(unit, network, height, now)\n",
         "",
     ),
     "one-confirmation-too-few": Bug(

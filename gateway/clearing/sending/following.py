@@ -62,7 +62,7 @@ class Tracker:
     call: Opaque
 
     @classmethod
-    async def of(cls, signing: Signing, flow: Flow, sending: Sending) -> "Follower":
+    async def of(cls, signing: Signing, flow: Flow, sending: Sending) -> "Tracker":
         if sending.signer_id is None or sending.serial is None or sending.call is None:
             raise ValueError("the gateway has not signed this")
         async with signing.database.unit() as unit:

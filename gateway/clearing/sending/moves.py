@@ -7,7 +7,8 @@ from decimal import Decimal
 from msgspec import Struct
 
 from gateway.chain.model import WalletRole
-from gateway.infra.db.database import Unit, as_json
+from gateway.chain.own_wallets import note_bookings
+from gateway.infra.db.database import Unit
 from gateway.ledger.model import Account, Kind, Posting
 from gateway.ledger.posting import last_entries, restate
 from gateway.networks.network import Network
@@ -76,14 +77,7 @@ async def book_moves(unit: Unit, network: Network, now: datetime) -> None:
         return
     wanted = [found for each in moves if each.is_booked and (found := _posting(network, each))]
     await restate(unit, await last_entries(unit, [each.id for each in moves]), wanted, now)
-    await unit.execute(
-        """
-        UPDATE wallet_move AS old SET is_booked = new.is_booked, was_funding = new.was_funding
-        FROM json_populate_recordset(NULL::wallet_move, %(moves)s) AS new
-        WHERE old.id = new.id
-        """,
-        moves=as_json(moves),
-    )
+    await note_bookings(unit, moves)
 
 
 async def booked_after(

@@ -9,7 +9,7 @@ from gateway.infra.db.database import Unit
 from gateway.networks.catalog import Catalog
 from gateway.payments.records.expectations import idle_siblings
 from gateway.payments.records.fast_cap import lock_allowances
-from gateway.payments.records.loading import Case, Cases
+from gateway.payments.records.loading import Dossier, Dossiers
 from gateway.payments.rules.deposits import mined_time, sent_time
 from gateway.payments.rules.model import Facts, NetworkState, Rate, ValuedTransfer
 from gateway.rates.book import cross_rate, prices_at
@@ -19,24 +19,24 @@ Prices = Mapping[tuple[str, datetime], Decimal]
 
 
 async def gather_facts(
-    unit: Unit, loaded: Cases, catalog: Catalog, max_price_age: timedelta, may_confirm_fast: bool
+    unit: Unit, loaded: Dossiers, catalog: Catalog, max_price_age: timedelta, may_confirm_fast: bool
 ) -> list[Facts]:
-    """One `Facts` for each case, in order."""
-    store_ids = {case.payment.store_id for case in loaded.cases if case.transfers}
+    """One `Facts` for each dossier, in order."""
+    store_ids = {dossier.payment.store_id for dossier in loaded.dossiers if dossier.transfers}
     stores = {store_id: await load_store(unit, store_id) for store_id in store_ids}
-    wanted = {key for case in loaded.cases for key in _prices_needed(case)}
+    wanted = {key for dossier in loaded.dossiers for key in _prices_needed(dossier)}
     prices = await prices_at(unit, wanted, max_price_age)
     networks = {tip.network: _network_state(tip, catalog) for tip in loaded.tips}
     allowances = await lock_allowances(unit, stores.values()) if may_confirm_fast else {}
     return [
         Facts(
-            _valued(case, stores[case.payment.store_id], catalog, prices),
+            _valued(dossier, stores[dossier.payment.store_id], catalog, prices),
             networks,
-            allowances.get(case.payment.store_id),
+            allowances.get(dossier.payment.store_id),
         )
-        if case.transfers
+        if dossier.transfers
         else Facts((), networks)
-        for case in loaded.cases
+        for dossier in loaded.dossiers
     ]
 
 
@@ -54,30 +54,34 @@ def _network_state(tip: Tip, catalog: Catalog) -> NetworkState:
     return NetworkState(tip, tip.height - tip.confirmed_height + 1, 60, timedelta(0))
 
 
-def _prices_needed(case: Case) -> set[tuple[str, datetime]]:
-    issued_at = {address.match_key: address.issued_at for address in case.addresses}
+def _prices_needed(dossier: Dossier) -> set[tuple[str, datetime]]:
+    issued_at = {address.match_key: address.issued_at for address in dossier.addresses}
     return {
         (symbol, moment)
-        for transfer in case.transfers
+        for transfer in dossier.transfers
         for time_of in (sent_time, mined_time)
         if (moment := time_of(transfer, issued_at[transfer.match_key]))
-        for symbol in (transfer.asset, case.payment.currency)
+        for symbol in (transfer.asset, dossier.payment.currency)
     }
 
 
-def _valued(case: Case, store: Store, catalog: Catalog, prices: Prices) -> list[ValuedTransfer]:
-    addresses = {address.match_key: address for address in case.addresses}
+def _valued(
+    dossier: Dossier, store: Store, catalog: Catalog, prices: Prices
+) -> list[ValuedTransfer]:
+    addresses = {address.match_key: address for address in dossier.addresses}
     # What has once counted goes on counting, whatever the store or the config says now.
-    known = {(each.network, each.asset) for each in case.payment.deposits}
-    admitted = {(each.network, each.asset) for each in case.payment.deposits if not each.excluded}
-    currency = case.payment.currency
+    known = {(each.network, each.asset) for each in dossier.payment.deposits}
+    admitted = {
+        (each.network, each.asset) for each in dossier.payment.deposits if not each.excluded
+    }
+    currency = dossier.payment.currency
     valued = []
-    for transfer in case.transfers:
+    for transfer in dossier.transfers:
         network, place = catalog.get(transfer.network), (transfer.network, transfer.asset)
         of_its_kind = network is not None and network.livemode == store.livemode
         if not of_its_kind and place not in known:
             continue
-        is_taken = store.accepts(transfer.asset) or _was_quoted(case, transfer.asset)
+        is_taken = store.accepts(transfer.asset) or _was_quoted(dossier, transfer.asset)
         address = addresses[transfer.match_key]
         issued_at = address.issued_at
         valued.append(
@@ -93,8 +97,8 @@ def _valued(case: Case, store: Store, catalog: Catalog, prices: Prices) -> list[
     return valued
 
 
-def _was_quoted(case: Case, asset: str) -> bool:
-    return case.payment.latest_quote(asset) is not None
+def _was_quoted(dossier: Dossier, asset: str) -> bool:
+    return dossier.payment.latest_quote(asset) is not None
 
 
 def _market(prices: Prices, asset: str, currency: str, moment: datetime | None) -> Rate | None:

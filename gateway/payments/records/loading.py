@@ -37,7 +37,7 @@ class AddressInUse(Struct):
     terms: str
 
 
-class Case(Struct):
+class Dossier(Struct):
     """A payment with all that the chain has on it."""
 
     payment: Payment
@@ -45,8 +45,8 @@ class Case(Struct):
     transfers: list[Transfer]
 
 
-class Cases(Struct):
-    cases: list[Case]
+class Dossiers(Struct):
+    dossiers: list[Dossier]
     tips: list[Tip]
 
 
@@ -74,15 +74,15 @@ async def lock_payments(unit: Unit, ids: Collection[str]) -> None:
     )
 
 
-async def lock_cases(unit: Unit, ids: Collection[str]) -> Cases:
+async def lock_dossiers(unit: Unit, ids: Collection[str]) -> Dossiers:
     """The facts are read after the locks are won, so they are no older than the last writer's."""
     await lock_payments(unit, ids)
-    return await load_cases(unit, ids)
+    return await load_dossiers(unit, ids)
 
 
-async def load_cases(unit: Unit, ids: Collection[str]) -> Cases:
-    (cases,) = await unit.rows(
-        Cases,
+async def load_dossiers(unit: Unit, ids: Collection[str]) -> Dossiers:
+    (dossiers,) = await unit.rows(
+        Dossiers,
         f"""
         SELECT ARRAY(SELECT tip FROM tip) AS tips, ARRAY(
             SELECT json_build_object(
@@ -96,11 +96,11 @@ async def load_cases(unit: Unit, ids: Collection[str]) -> Cases:
                 'transfers', ARRAY(SELECT transfer FROM transfer WHERE payment_id = wanted.id)
             )
             FROM {_WANTED}, LATERAL ({_WHOLE_PAYMENT} OFFSET 0) AS whole
-        ) AS cases
+        ) AS dossiers
         """,
         ids=as_json(list(ids)),
     )
-    return cases
+    return dossiers
 
 
 async def open_payment_of(unit: Unit, store_id: str, customer_id: str) -> str | None:

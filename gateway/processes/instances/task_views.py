@@ -17,7 +17,7 @@ from gateway.core.errors import NotFound
 from gateway.flows.tables import failure, flow
 from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Listing, constant
-from gateway.infra.tables import work
+from gateway.infra.work.tables import work
 from gateway.processes.instances.tasks import TaskFields
 from gateway.processes.setup.tables import process_definition, process_instance, process_task
 
