@@ -72,6 +72,8 @@ class Unit:
         self.can_afford_race = False
         # Called only if it is certain that nothing was committed.
         self.if_discarded: list[Callable[[], None]] = []
+        # Called once the work so far is committed, and never if it is undone.
+        self.if_committed: list[Callable[[], None]] = []
 
     @property
     def _connection(self) -> Connection:
@@ -152,6 +154,7 @@ class Unit:
         for write, rows in other._writes.items():
             self.add(write, *rows)
         self.wakes |= other.wakes
+        self.if_committed += other.if_committed
 
     async def flush(self) -> None:
         """Writes what was added so far. One statement's writes happen in no set order."""
@@ -170,12 +173,15 @@ class Unit:
         """If the block fails, only its own work is undone."""
         await self._begin()
         await self.flush()
+        earlier = len(self.if_committed)
         async with self._connection.transaction():
             try:
                 yield
                 await self.flush()
-            finally:
+            except BaseException:
                 self._writes = {}
+                del self.if_committed[earlier:]
+                raise
 
     @asynccontextmanager
     async def disconnected(self) -> AsyncIterator[None]:
@@ -202,9 +208,11 @@ class Unit:
             raise errors.InFailedSqlTransaction("a statement of this unit has failed")
         if self.in_transaction:
             await self._connection.execute("COMMIT")
+        while self.if_committed:
+            self.if_committed.pop(0)()
 
     async def discard(self) -> None:
-        self._writes = {}
+        self._writes, self.if_committed = {}, []
         if self.in_transaction:
             await self._connection.execute("ROLLBACK")
         while self.if_discarded:

@@ -54,7 +54,7 @@ def raise_alert(
 ) -> Alert:
     """`link` is a path in the store's dashboard, such as `/balances`."""
     link = f"/dashboard/{store_id}{link}"
-    log.warning("Alert: %s", message)
+    unit.if_committed.append(lambda: log.warning("Alert: %s", message))
     subject = {"livemode": livemode, "message": message, "link": link, **about}
     event = outbox.new_event(store_id, f"alert.{kind}", subject, now)
     outbox.append(unit, event)

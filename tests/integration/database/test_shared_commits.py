@@ -1,14 +1,18 @@
 """Units that end together share a commit, and each still stands or falls alone."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 
 import psycopg
 import pytest
 import uvloop
 
+from gateway.core import clock
 from gateway.infra.db.database import Database, LostRace, Write
+from gateway.infra.events.alerts import raise_alert
 from gateway.stores.address_numbers import AddressNumbers
+from tests.support.gateway import in_database
 
 TABLE = "CREATE TABLE note (text text PRIMARY KEY CHECK (text <> 'bad'))"
 INSERT = Write(
@@ -87,6 +91,24 @@ def test_what_a_unit_does_apart_outlasts_its_failure(cluster, connection):
     with pytest.raises(RuntimeError):
         run(cluster, lambda database: database.run(fail))
     assert commits(connection) == [["apart"]]
+
+
+def test_an_alert_is_logged_only_once_it_is_stored(gateway, shop, caplog):
+    def alert(unit, message):
+        raise_alert(unit, shop.store_id, False, "payout_waiting", message, clock.now(), link="")
+
+    async def work(unit):
+        alert(unit, "Discarded")
+        await unit.discard()
+        alert(unit, "Kept")
+        with suppress(KeyError):
+            async with unit.savepoint():
+                alert(unit, "Rolled back")
+                raise KeyError
+        assert not caplog.messages
+
+    in_database(gateway.database_url, work)
+    assert caplog.messages == ["Alert: Kept"]
 
 
 def test_units_that_end_together_share_one_commit(cluster, connection):
