@@ -86,6 +86,8 @@ async def check_password(
     if not await _hashing.run(unit, lambda: _matches(account, password)) or not account:
         raise Unauthorized("wrong_password", "The email or the password is wrong.")
     await forgive_guesses(unit, password_subject(email), address)
+    # It was right, whatever becomes of the request.
+    await unit.commit()
     return account
 
 

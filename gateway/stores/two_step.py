@@ -82,6 +82,8 @@ async def check_code(
     if not was_unused:
         raise _wrong()
     await forgive_guesses(unit, code_subject(account.id), None)
+    # It was right and is spent, whatever becomes of the request.
+    await unit.commit()
     return not step
 
 

@@ -13,7 +13,10 @@ from gateway.demo.dev_chain import DevChain
 from gateway.flows import failures, flows
 from gateway.flows.retry_policy import StepError
 from gateway.infra.host.settings import Settings
+from gateway.infra.installation.secrets import Vault
+from gateway.stores.accounts import find_account
 from gateway.stores.team import ROLES, reaches
+from gateway.stores.two_step import check_code
 from gateway.web.api.routes import OPERATIONS
 from gateway.web.app import create_app
 from gateway.web.common.services import Services
@@ -316,6 +319,25 @@ def test_with_two_steps_a_password_gets_nothing_and_each_code_works_once(gateway
     assert "You have 9 recovery codes left" in owner.read("/account")
 
     assert [person.post("/code", code="000000").status_code for _ in range(5)] == [*4 * [401], 429]
+
+
+def test_a_right_password_is_no_guess_even_if_its_form_is_refused(owner):
+    form = {"password": PASSWORD, "new_password": "one new password", "repeated": "another"}
+    assert [owner.post("/account/password", **form).status_code for _ in range(11)] == 11 * [400]
+
+
+def test_a_right_code_is_spent_and_is_no_guess_even_if_its_form_is_refused(gateway, owner):
+    _, (code, *_) = turn_on_two_step(owner)
+    vault = Vault(bytes.fromhex(gateway.settings["secret_key"]))
+
+    async def check_and_refuse(unit):
+        account = await find_account(unit, owner.email)
+        await check_code(unit, vault, account, code, "here", clock.now())
+        await unit.discard()
+
+    in_database(gateway.database_url, check_and_refuse)
+    assert "You have 9 recovery codes left" in owner.read("/account")
+    assert not gateway.sql("SELECT FROM guess WHERE address = 'here'")
 
 
 def test_the_command_line_is_the_way_back_in(gateway, shop, owner):
