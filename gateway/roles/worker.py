@@ -92,12 +92,16 @@ async def work(runtime: Runtime) -> None:
             await report_overdue_deliveries(unit, settings.webhooks, clock.now())
 
     async def tidy() -> None:
-        async with database.unit() as unit:
-            await forget_renewed_allowances(unit, clock.now())
-            await forget_expired_answers(unit, clock.now())
-            await forget_expired_sign_ins(unit, clock.now())
-            await forget_old_guesses(unit, clock.now())
-            await forget_past_expectations(unit, clock.now())
+        # A unit for each, or requests would wait for one's rows while the next is at work.
+        for forget in (
+            forget_renewed_allowances,
+            forget_expired_answers,
+            forget_expired_sign_ins,
+            forget_old_guesses,
+            forget_past_expectations,
+        ):
+            async with database.unit() as unit:
+                await forget(unit, clock.now())
         async with database.unit() as unit:
             await watch_gap_limits(unit, runtime.catalog, clock.now())
 
