@@ -162,7 +162,9 @@ def test_an_owner_takes_back_the_gas_and_sees_it_arrive_without_reloading(treasu
     page.get_by_label("Your password").fill(PASSWORD)
     page.get_by_role("button", name="Send it").dblclick()
     treasury.mining_until(page.get_by_text(re.compile(r"Sent:\s+0.25 ETH")).count)
-    shoot(page, "balances-withdrawn")
+    page.set_viewport_size({"width": 360, "height": 800})
+    table = shoot(page, "balances-withdrawn").get_by_role("region", name="Balances on").first
+    assert table.evaluate("table => table.scrollWidth <= table.clientWidth")
     assert (treasury.held_by(shop.cold, "ETH"), treasury.sent_by(shop.gas)) == (Decimal("0.25"), 1)
 
 
