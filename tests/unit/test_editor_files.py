@@ -41,7 +41,8 @@ def test_without_npm_the_wheel_is_still_built_and_pages_say_what_is_missing(proj
     output, names = build_without_npm(project)
     assert "npm is not installed" in output
     assert "editor_files.py" in names and names.isdisjoint(editor_files.FILES)
-    page = _templates.from_string('{% import "diagram.html" as d with context %}{{ d.viewer("") }}')
+    source = '{% import "processes/diagram.html" as d with context %}{{ d.viewer("") }}'
+    page = _templates.from_string(source)
     assert "tillwatch fetch-editors" in page.render(editors_version=None)
 
 

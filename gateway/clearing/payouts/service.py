@@ -165,7 +165,7 @@ class Payouts:
             )
         if flow.state != AWAITING_APPROVAL:
             raise Conflict(
-                "not_awaiting_approval", f"It does not wait for approval: it is {flow.state}."
+                "not_awaiting_approval", "It does not wait for approval, so nothing was done."
             )
         payout.approved_by = member.email
         await store_payout(unit, payout)

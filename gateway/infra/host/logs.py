@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 import time
+from asyncio import CancelledError
 from contextvars import ContextVar
 from typing import Any, Literal
 
@@ -67,3 +68,9 @@ def configure_logging(role: str, level: str, form: Literal["text", "json"] = "te
     # These repeat, many times over, what the caller reports once.
     for name in ("psycopg.pool", "apscheduler", "_granian"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    logging.getLogger("apscheduler.executors.default").addFilter(_is_not_a_cancellation)
+
+
+def _is_not_a_cancellation(record: logging.LogRecord) -> bool:
+    """A job that was about to start when the worker stopped has not failed."""
+    return not (record.exc_info and isinstance(record.exc_info[1], CancelledError))

@@ -19,7 +19,6 @@ from gateway.demo.run import free_port
 from gateway.infra.db.connections import Connection
 from gateway.infra.db.database import OUTAGE, Database
 from gateway.infra.db.heavy_work import read_aside
-from gateway.roles.supervisor import is_port_free
 from gateway.web.app import _application
 from gateway.web.serving import bodies
 from gateway.web.serving.front import Front
@@ -110,10 +109,15 @@ def test_a_body_that_stops_coming_gets_408(monkeypatch):
     async def take(body: bytes) -> None:
         pass
 
+    def is_listening():
+        """Not by binding the port, which could take it from under the server."""
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
     monkeypatch.setattr(bodies, "PATIENCE_SECONDS", 0.2)
     app, port = _application([take]), free_port()
     with in_thread(lambda: serve_http(app, "127.0.0.1", port, Front(app, None, []))):
-        eventually(lambda: not is_port_free("127.0.0.1", port))
+        eventually(is_listening)
         with socket.create_connection(("127.0.0.1", port), timeout=60) as line:
             line.sendall(b"POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 1000\r\n\r\ne")
             answer = line.makefile("rb").read()
