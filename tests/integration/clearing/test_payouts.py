@@ -308,7 +308,7 @@ def test_a_node_that_hides_a_mined_payout_is_waited_for_before_a_person_is_asked
     with treasury.not_mining():
         payout = shop.post("/payout", **order(treasury.know(shop, new_address()), "0.1", "ETH"))
         eventually(lambda: attempts(treasury, payout))
-        treasury.node.wait_for_calls("eth_sendRawTransaction", 1)
+        eventually(lambda: treasury.chain.web3.eth.get_transaction_count(shop.hot, "pending"))
         treasury.node.on_call = hide
     sql, its_work = treasury.gateway.sql, "id = (SELECT id FROM sending WHERE payout_id = %s)"
     missed = f"SELECT FROM work WHERE failures > 0 AND {its_work}"
