@@ -83,6 +83,9 @@ class BlockWatcher(Watcher[BlockSource]):
 
     async def _require_shorter_branch(self, node: BlockNode, tip: Tip, head: Header) -> None:
         """A lower head is a node that lags, unless the node that we follow insists on it."""
+        if (tag := self._network.finality_tag) and head.height < tip.confirmed_height:
+            # A dead branch never gets that far, and following it would undo what is booked.
+            raise NodeError(f"its head is at {head.height}, behind our {tag} block")
         async with self._database.unit() as unit:
             ours = await tips.last_kept(unit, tip.network, head.height, 1)
         theirs = (

@@ -346,6 +346,15 @@ def test_under_a_finality_tag_the_tag_decides(tmp_path, database_url, chain, nod
         final["height"] = height
         assert_filled_once(shop, payment)
 
+        chain.rpc("anvil_rollback", chain.height - height + 2)
+        chain.set_clock()
+        chain.pay(chain.wallet, "ETH", Decimal(1))
+        final["height"] = height - 2
+        wait_for_fault(shop, "behind our finalized block")
+        node.wait_for_calls("eth_getBlockByNumber", 10)
+        assert shop.read(payment)["paid"]
+    chain.mine(25)
+
 
 def test_a_node_that_is_stuck_expires_nothing_and_gives_way(tmp_path, database_url, chain, node):
     chain.set_clock()
