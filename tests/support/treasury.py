@@ -48,8 +48,9 @@ class Treasury:
     def fund(self, shop, gas, hot, limits=(10_000, 500)):
         if hot is not None:
             self.set_limits(shop, *limits)
-        wanted = "gas_wallet_address" if hot is None else "hot_wallet_address"
-        found = eventually(lambda: (books := self.books(shop, "ETH"))[wanted] and books)
+        wanted = ["gas_wallet_address", *([] if hot is None else ["hot_wallet_address"])]
+        eventually(lambda: all(map(self.books(shop, "ETH").get, wanted)))
+        found = self.books(shop, "ETH")
         shop.gas, shop.hot = found["gas_wallet_address"], found["hot_wallet_address"]
         if gas:
             self.give(shop.gas, "ETH", gas)

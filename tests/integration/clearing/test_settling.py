@@ -166,7 +166,7 @@ def test_one_address_that_fails_holds_up_no_other_and_its_waiting_costs_no_calls
     for payment in others:
         treasury.until_settled(shop, payment)
     treasury.until_booked(shop, "ETH", gas_wallet=treasury.held_by(shop.gas, "ETH"))
-    assert reasons(shop) == {("USDC", "900", "would_revert")}
+    treasury.mining_until(lambda: reasons(shop) == {("USDC", "900", "would_revert")})
     # Money below the threshold beside it neither hides the reason nor ends the pauses.
     treasury.until_settled(shop, treasury.pay(shop, "0.5"), "CLEARING")
 
