@@ -148,7 +148,7 @@ def test_a_rotation_is_killed_at_every_step_and_the_gateway_never_notices(site):
             steps.append(runs.stdout.readline().split()[0])
             assert "exit" not in steps
             assert_shop_is_served(site)
-    assert steps.count("file") == 2 and steps.count("commit") >= 2
+    assert (steps.count("file"), steps.count("commit")) == (2, 8)
     assert steps.count("statement") > len(SEALED_COLUMNS)
 
     for name in KEY_NAMES:
