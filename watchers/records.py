@@ -9,7 +9,14 @@ from gateway.chain import addresses, awaited, backfill, tips, transfers
 from gateway.chain.addresses import Watched
 from gateway.chain.balances import Entry, entries_of
 from gateway.chain.model import Block, Sighting, Tip
-from gateway.chain.own_wallets import Owner, OwnWallet, own_wallets, owners_of
+from gateway.chain.own_wallets import (
+    Owner,
+    OwnWallet,
+    SharedWallet,
+    own_wallets,
+    owners_of,
+    shared_wallets,
+)
 from gateway.chain.poll_requests import Demand, load_demand
 from gateway.chain.unmined import ASK_ABOUT_FOR
 from gateway.chain.watchlist import Watchlist
@@ -115,6 +122,10 @@ class Records:
     async def own_wallets(self) -> list[OwnWallet]:
         async with self.database.unit() as unit:
             return await own_wallets(unit, self._network)
+
+    async def shared_wallets(self) -> list[SharedWallet]:
+        async with self.database.unit() as unit:
+            return await shared_wallets(unit, self._network)
 
     async def owners_of(self, match_keys: Collection[str]) -> list[Owner]:
         if not match_keys:

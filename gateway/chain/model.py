@@ -41,6 +41,8 @@ class Sighting(Struct, frozen=True):
     maturity: int = 0
     # Where the mempool is watched with pauses, when the last pause began.
     possibly_since: datetime | None = None
+    # As people write it. It is shown, and never paid to.
+    sender: str | None = None
 
 
 class Outflow(Struct, frozen=True):
@@ -104,6 +106,8 @@ class Reported(Struct, frozen=True):
     # When it was made.
     time: datetime
     sightings: Sequence[Sighting] = ()
+    # All that it carries which could be a payment's reference.
+    references: Sequence[str] = ()
 
 
 class News(Struct, frozen=True):

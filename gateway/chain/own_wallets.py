@@ -1,6 +1,7 @@
 """The stores' cold, gas and hot wallets, and the moves of money to and between them."""
 
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
@@ -25,6 +26,30 @@ class Owner(Struct):
     match_key: str
     store_id: str
     cold_wallet: str
+
+
+class SharedWallet(Struct, frozen=True):
+    """A merchant's own address, which payers pay."""
+
+    address: str
+    match_key: str
+    # Nothing from before this time is of interest.
+    since: datetime
+
+
+async def shared_wallets(unit: Unit, network: Network) -> list[SharedWallet]:
+    """Each address once, with replaced ones: a payer may still have them."""
+    return await unit.rows(
+        SharedWallet,
+        """
+        SELECT destination AS address, watched_as AS match_key, min(confirmed_at) AS since
+        FROM wallet JOIN wallet_confirmation ON wallet_id = wallet.id
+        WHERE network = %(network)s
+        GROUP BY destination, watched_as
+        ORDER BY watched_as
+        """,
+        network=network.name,
+    )
 
 
 async def own_wallets(unit: Unit, network: Network) -> list[OwnWallet]:
