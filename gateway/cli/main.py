@@ -41,6 +41,19 @@ monitoring_option = click.option(
 )
 
 
+class WithFamilies(click.Command):
+    """Has the families' options too, which are loaded only if it is the command that was named."""
+
+    def parse_args(self, context: click.Context, words: list[str]) -> list[str]:
+        from gateway.cli.setup import family_options
+
+        known = {each.name for each in self.params}
+        added = family_options.node_options() if "rpc_url" in known else []
+        self.params += [e for e in added + family_options.kind_options() if e.name not in known]
+        self.epilog = family_options.wallet_help()
+        return super().parse_args(context, words)
+
+
 def wallet_options(command: F) -> F:
     for option in (
         click.option(
@@ -52,7 +65,6 @@ def wallet_options(command: F) -> F:
         click.option(
             "--first-address", help="The wallet's first receiving address, instead of asking."
         ),
-        click.option("--script-type", help="For a bare xpub: pkh, sh-wpkh, wpkh or tr."),
         click.option("--store", help="Its name or id, if there are several."),
     ):
         command = option(command)
@@ -131,7 +143,7 @@ def init(**options: Any) -> None:
     run_init(config_path(), InitOptions(**options))
 
 
-@tillwatch.command()
+@tillwatch.command(cls=WithFamilies)
 @config_option
 @click.argument("network")
 # Any number of words, so that a seed phrase is refused and not repeated as a usage error.
@@ -146,16 +158,14 @@ def init(**options: Any) -> None:
 )
 @wallet_options
 def wallet(network: str, wallet: tuple[str, ...], file: BinaryIO | None, **options: Any) -> None:
-    """Confirm that WALLET is yours on NETWORK, and take payments there.
-
-    WALLET is an address for an EVM network, and a public key or descriptor for the Bitcoin family.
-    """
+    """Confirm that WALLET is yours on NETWORK, and take payments there."""
+    from gateway.cli.setup.family_options import gathered
     from gateway.cli.setup.wallet import WalletOptions, read_export, run_wallet, text_or_file
 
     if bool(wallet) == bool(file):
         raise click.UsageError("Give either WALLET or --file.")
     text = read_export(file) if file else text_or_file(" ".join(wallet))
-    run_wallet(config_path(), network, text, WalletOptions(**options))
+    run_wallet(config_path(), network, text, WalletOptions(**gathered(options)))
 
 
 @tillwatch.group("network")
@@ -164,24 +174,15 @@ def network_commands() -> None:
     """Set up the networks that payers can pay on."""
 
 
-@network_commands.command("add")
+@network_commands.command("add", cls=WithFamilies)
 @config_option
 # Any number of words, so that a URL is refused and not repeated as a usage error.
 @click.argument("words", metavar="[NAME]", nargs=-1)
 @click.option(
     "--rpc-url",
-    "rpc_urls",
     multiple=True,
     metavar="URL",
     help='A node, or "public" for the preset\'s free endpoints. Repeat it for more nodes.',
-)
-@click.option(
-    "--esplora-url", "esplora_urls", multiple=True, metavar="URL", help="For the Bitcoin family."
-)
-@click.option(
-    "--cookie-file",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Core's .cookie, for a URL with no login.",
 )
 @click.option(
     "--set",
@@ -190,20 +191,21 @@ def network_commands() -> None:
     metavar="KEY=VALUE",
     help="Any other setting of the network, such as confirmations=12.",
 )
-@click.option("--no-check", "check", flag_value=False, default=True, help="Do not try the nodes.")
-@click.option("--wallet", help="An address for EVM; a key, descriptor or export file for Bitcoin.")
+@click.option("--no-check", "check", flag_value=False, default=True, help="Ask the nodes nothing.")
+@click.option("--wallet", help="Your wallet there, or a file that holds it.")
 @wallet_options
 def add_network(words: tuple[str, ...], **options: Any) -> None:
     """Check a network's nodes and your wallet there, and add it to the config.
 
-    NAME is a preset, such as base or bitcoin. With no node among the flags, it asks. A running
+    NAME is a preset, or a name of your own. With no node among the flags, it asks. A running
     `serve` takes the network up by itself.
     """
+    from gateway.cli.setup.family_options import gathered
     from gateway.cli.setup.network_add import NetworkOptions, run_network_add
 
     if len(words) > 1:
         raise click.UsageError("Give one NAME. A node goes after --rpc-url, a wallet in quotes.")
-    run_network_add(config_path(), words[0] if words else None, NetworkOptions(**options))
+    run_network_add(config_path(), words[0] if words else None, NetworkOptions(**gathered(options)))
 
 
 @tillwatch.command()

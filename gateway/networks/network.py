@@ -17,7 +17,8 @@ from msgspec import Meta, Struct
 from gateway.core.errors import Invalid
 from gateway.core.url_logins import check_own_url
 from gateway.core.validation import check_url
-from gateway.infra.host.settings import Seconds, Section
+from gateway.infra.host.settings import Seconds, Section, Settings
+from gateway.networks.set_up import OtherChains, WalletKinds
 
 Confirmations = Annotated[int, Meta(ge=1, le=100_000)]
 
@@ -122,8 +123,13 @@ class Network(ABC):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     # The settings that list a network's nodes, and what "public" adds to each, by preset.
     public_nodes: ClassVar[Mapping[str, Mapping[str, Sequence[str]]]] = {"rpc_url": {}}
-    # What the merchant is asked for.
+    # Further settings that `network add` takes as flags, with their help.
+    node_flags: ClassVar[Mapping[str, str]] = {}
+    other_chains: ClassVar[OtherChains | None] = None
+    # What the merchant is asked for, and a sentence about it that names the family.
     wallet_name: ClassVar[str] = "address"
+    wallet_hint: ClassVar[str] = ""
+    wallet_kinds: ClassVar[WalletKinds | None] = None
     # Whether a wallet misses money that follows a run of unused addresses.
     needs_gapless_addresses: ClassVar[bool]
     # Whether blocks come at set times, so that a head's time says how far a node has got.
@@ -224,13 +230,13 @@ class Network(ABC):
         """How else an address or a hash that a person searches for may be stored."""
         return ()
 
-    def script_types(self) -> Collection[str]:
-        """The choices, where a wallet's text can leave its kind of address open."""
-        return ()
-
     @abstractmethod
-    def read_wallet(self, text: str, script_type: str | None = None) -> str:
+    def read_wallet(self, text: str, kind: str | None = None, /) -> str:
         """The one spelling of the destination that the merchant typed or pasted."""
+
+    async def check_wallet(self, destination: str, settings: Settings) -> None:
+        """Refuses one for what only the network can tell, before it is saved."""
+        return
 
     @abstractmethod
     def read_payee(self, text: str) -> Payee:

@@ -6,6 +6,8 @@ COINGECKO_IDS = {
     "ETH": "ethereum",
     "POL": "polygon-ecosystem-token",
     "BNB": "binancecoin",
+    "TRX": "tron",
+    "SOL": "solana",
     "USDC": "usd-coin",
     "USDT": "tether",
 }

@@ -1,9 +1,11 @@
 """The `network add` command."""
 
+import asyncio
 import sys
 import tomllib
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.cli.setup import network_questions as questions
@@ -15,25 +17,32 @@ from gateway.cli.setup.network_setup import (
     require_kind,
     require_same_wallet,
 )
-from gateway.cli.setup.wallet import all_stores, confirm_first_address, text_or_file, the_store
+from gateway.cli.setup.wallet import (
+    all_stores,
+    confirm_first_address,
+    read_wallet,
+    text_or_file,
+    the_store,
+)
 from gateway.core.errors import Invalid, SetupError
 from gateway.infra.db.cluster import database_url
 from gateway.networks.catalog import NODE_KEYS
+from gateway.networks.set_up import flag_of
 from gateway.roles.configuration import configure
 
 
 @dataclass(frozen=True)
 class NetworkOptions:
-    rpc_urls: tuple[str, ...]
-    esplora_urls: tuple[str, ...]
-    cookie_file: Path | None
+    rpc_url: tuple[str, ...]
     assignments: tuple[str, ...]
     check: bool
     wallet: str | None
-    script_type: str | None
     first_address: str | None
     start_index: int
     store: str | None
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    # By setting, the flags that the families add.
+    nodes: Mapping[str, tuple[str, ...] | Path | str] = field(default_factory=dict)
 
 
 def run_network_add(config: Path | None, name: str | None, options: NetworkOptions) -> None:
@@ -46,7 +55,8 @@ def run_network_add(config: Path | None, name: str | None, options: NetworkOptio
     if (has_nodes or section or options.wallet or not sys.stdin.isatty()) and not name:
         raise SetupError("Name the network: tillwatch network add NAME --rpc-url URL")
     if not has_nodes and (options.wallet or not options.check or not sys.stdin.isatty()):
-        raise SetupError('--rpc-url or --esplora-url is required. It may be "public".')
+        flags = " or ".join(map(flag_of, NODE_KEYS))
+        raise SetupError(f'{flags} is required. It may be "public".')
 
     settings, _ = configure(config, "network")
     with database_url(settings) as url:
@@ -69,12 +79,14 @@ def _add(setup: NetworkSetup, name: str, section: NetworkSection, options: Netwo
     if options.wallet is not None:
         store = the_store(setup.run(all_stores), options.store)
         require_kind(store, name, network.livemode)
-        destination = network.read_wallet(text_or_file(options.wallet), options.script_type)
+        destination = read_wallet(network, text_or_file(options.wallet), options.kinds)
         require_same_wallet(store, network, destination)
         confirm_first_address(network, destination, options.first_address)
         wallet = store, network, destination
     if options.check:
         setup.check_nodes(name, section)
+        if wallet:
+            asyncio.run(network.check_wallet(destination, setup.settings))
     setup.save(name, section)
     if wallet:
         setup.save_wallet(*wallet, options.start_index)
@@ -86,11 +98,13 @@ def _section_of(options: NetworkOptions) -> NetworkSection:
     section: NetworkSection = {}
     for assignment in options.assignments:
         _assign(section, assignment)
-    for key, urls in (("rpc_url", options.rpc_urls), ("esplora_url", options.esplora_urls)):
-        if urls:
-            section[key] = one_or_list(list(dict.fromkeys(map(str.strip, urls))))
-    if options.cookie_file:
-        section["cookie_file"] = str(options.cookie_file.expanduser().absolute())
+    for key, value in {"rpc_url": options.rpc_url, **options.nodes}.items():
+        if isinstance(value, Path):
+            section[key] = str(value.expanduser().absolute())
+        elif isinstance(value, str):
+            section[key] = value
+        elif value:
+            section[key] = one_or_list(list(dict.fromkeys(map(str.strip, value))))
     return section
 
 
@@ -105,7 +119,7 @@ def _assign(section: NetworkSection, assignment: str) -> None:
         if not isinstance(section, dict):
             raise Invalid("--set", f"{table} is not a table")
     section[key] = text
-    # TOML would take an address for a number.
+    # TOML would take a hexadecimal address for a number.
     if not text.lower().startswith("0x"):
         with suppress(tomllib.TOMLDecodeError):
             section[key] = tomllib.loads(f"value = {text}")["value"]

@@ -1,5 +1,6 @@
 """The questions about a network, its nodes and its wallet. Each answer is checked at once."""
 
+import asyncio
 import re
 
 import click
@@ -16,10 +17,13 @@ from gateway.cli.setup.questions import ask, explain, until_right
 from gateway.cli.setup.wallet import all_stores, confirm_first_address, text_or_file, the_store
 from gateway.core.errors import Invalid, Refusal
 from gateway.networks.catalog import NODE_KEYS, PRESETS, Catalog, preset_name
+from gateway.networks.families import FAMILIES
 from gateway.networks.network import Network
+from gateway.networks.set_up import Question
 from gateway.stores.stores import Store
 
 OTHER = "other"
+_OTHER_CHAINS = {name: each.other_chains for name, each in FAMILIES.items() if each.other_chains}
 # Stands in until the node is asked for, and is never called.
 _NO_NODE = {"rpc_url": "http://node.invalid"}
 
@@ -39,7 +43,8 @@ def ask_which_network(setup: NetworkSetup, store: Store) -> tuple[str, NetworkSe
         for name, preset in PRESETS.items()
         if preset["livemode"] == store.livemode and name not in setup.settings.networks
     ]
-    explain(f'Networks: {", ".join(presets)}, or "{OTHER}" for any other EVM chain.')
+    others = " or ".join(each.title for each in _OTHER_CHAINS.values())
+    explain(f'Networks: {", ".join(presets)}, or "{OTHER}" for {others}.')
 
     def attempt() -> tuple[str, NetworkSection] | None:
         if not (answer := ask("Network to add (Enter for none)")):
@@ -61,20 +66,27 @@ def check_choice(setup: NetworkSetup, store: Store, name: str, section: NetworkS
 
 
 def ask_about_other_chain(setup: NetworkSetup, store: Store, name: str) -> NetworkSection:
-    section = {
-        "family": "evm",
+    family, *more = _OTHER_CHAINS
+    if more:
+        family = click.prompt("Its family", type=click.Choice([family, *more]))
+    section: NetworkSection = {
+        "family": family,
         "title": ask("Its name for payers", name),
         "livemode": click.confirm("Is its money real?", default=None),
     }
     require_kind(store, name, bool(section["livemode"]))
-    section |= {
-        "chain_id": click.prompt("Chain id", type=click.IntRange(1)),
-        "coin": ask("Its coin", "ETH"),
-        "block_seconds": click.prompt("Seconds between blocks", type=click.FloatRange(0.01, 3600)),
-        "confirmations": click.prompt("Confirmations", type=click.IntRange(1, 100_000)),
-    }
+    section |= {each.setting: _answer_to(each) for each in _OTHER_CHAINS[family].questions}
     check_choice(setup, store, name, section)
     return section
+
+
+def _answer_to(question: Question) -> object:
+    match question.answer:
+        case int(least), int(most):
+            return click.prompt(question.text, type=click.IntRange(least, most))
+        case float(low), float(high):
+            return click.prompt(question.text, type=click.FloatRange(low, high))
+    return ask(question.text, str(question.answer))
 
 
 def ask_about_network(
@@ -112,7 +124,7 @@ def ask_for_wallet(setup: NetworkSetup, store: Store, network: Network) -> None:
         is_mine = click.confirm(f"Is {current.destination} yours on {network.title} too?")
         destination = current.destination if is_mine else None
     else:
-        destination = until_right(lambda: _ask_for_destination(network))
+        destination = until_right(lambda: _ask_for_destination(setup, network))
     if destination:
         require_same_wallet(the_store(setup.run(all_stores), store.id), network, destination)
         setup.save_wallet(store, network, destination)
@@ -120,25 +132,27 @@ def ask_for_wallet(setup: NetworkSetup, store: Store, network: Network) -> None:
         remind_of_wallet(network.name)
 
 
-def _ask_for_destination(network: Network) -> str | None:
+def _ask_for_destination(setup: NetworkSetup, network: Network) -> str | None:
     what = network.wallet_name
     if not (text := ask(f"Your wallet's {what} on {network.title} (Enter for later)")):
         return None
     text = text_or_file(text)
-    destination = network.read_wallet(text, _ask_for_script_type(network, text))
+    destination = network.read_wallet(text, _ask_for_kind(network, text))
+    asyncio.run(network.check_wallet(destination, setup.settings))
     confirm_first_address(network, destination, None)
     return destination
 
 
-def _ask_for_script_type(network: Network, text: str) -> str | None:
+def _ask_for_kind(network: Network, text: str) -> str | None:
     """Only where the text leaves it open."""
 
-    def fits(script_type: str | None) -> bool:
+    def fits(kind: str | None) -> bool:
         try:
-            return bool(network.read_wallet(text, script_type))
+            return bool(network.read_wallet(text, kind))
         except Refusal:
             return False
 
-    if fits(None) or not (choices := list(filter(fits, network.script_types()))):
+    kinds = network.wallet_kinds
+    if not kinds or fits(None) or not (choices := list(filter(fits, kinds.titles))):
         return None
-    return str(click.prompt("Its script type", type=click.Choice(choices, case_sensitive=False)))
+    return str(click.prompt(f"Its {kinds.name}", type=click.Choice(choices, case_sensitive=False)))

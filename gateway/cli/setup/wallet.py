@@ -1,9 +1,11 @@
 """The `wallet` command."""
 
+import asyncio
 import json
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +15,7 @@ from gateway.core import clock
 from gateway.core.errors import Invalid, SetupError
 from gateway.infra.db.cluster import database_url
 from gateway.networks.network import Network
+from gateway.networks.set_up import flag_of
 from gateway.payments.old_wallets import cancel_payments_of
 from gateway.payments.reports.wallet_report import USUAL_GAP_LIMIT, gap_limit
 from gateway.payments.service import Payments
@@ -27,11 +30,11 @@ MAX_EXPORT_BYTES = 2**20
 
 @dataclass(frozen=True)
 class WalletOptions:
-    script_type: str | None
     first_address: str | None
     start_index: int
     store: str | None
     keep_open: bool
+    kinds: Mapping[str, str] = field(default_factory=dict)
 
 
 def read_export(file: BinaryIO) -> str:
@@ -50,10 +53,18 @@ def text_or_file(answer: str) -> str:
     return answer
 
 
+def read_wallet(network: Network, text: str, kinds: Mapping[str, str]) -> str:
+    own = network.wallet_kinds.field if network.wallet_kinds else ""
+    if others := kinds.keys() - {own}:
+        raise Invalid(flag_of(min(others)), f"is not for a wallet on {network.title}")
+    return network.read_wallet(text, kinds.get(own))
+
+
 def run_wallet(config: Path | None, network_name: str, text: str, options: WalletOptions) -> None:
     settings, catalog = configure(config, "wallet")
     network = catalog.named(network_name)
-    destination = network.read_wallet(text, options.script_type)
+    destination = read_wallet(network, text, options.kinds)
+    asyncio.run(network.check_wallet(destination, settings))
     confirm_first_address(network, destination, options.first_address)
 
     async def confirm(runtime: Runtime) -> list[str]:
@@ -121,7 +132,7 @@ def the_store(stores: list[Store], wanted: str | None) -> Store:
 
 
 def confirm_first_address(network: Network, destination: str, given: str | None) -> None:
-    """A key read with the wrong script type gives addresses that the wallet will never show."""
+    """A key read as the wrong kind gives addresses that the wallet will never show."""
     if not network.needs_gapless_addresses:
         return
     address, *following = network.addresses_to_check(destination)
@@ -130,8 +141,7 @@ def confirm_first_address(network: Network, destination: str, given: str | None)
             "\n  ".join(["Check that these follow the first address in your wallet:", *following])
         )
     if given:
-        # Bech32 is also written in capitals.
-        if address not in (given.strip(), given.strip().lower()):
+        if address not in (given.strip(), *network.respell(given.strip())):
             raise Invalid("--first-address", f"this wallet begins with {address}, which is another")
     elif not sys.stdin.isatty():
         raise SetupError(
@@ -139,4 +149,6 @@ def confirm_first_address(network: Network, destination: str, given: str | None)
             "If your wallet shows the same, add it as --first-address."
         )
     elif not click.confirm(f"Does your wallet show {address} as its first receiving address?"):
-        raise Invalid("wallet", "is then another one, or has another script type")
+        kinds = network.wallet_kinds
+        remark = f", or has another {kinds.name}" if kinds else ""
+        raise Invalid("wallet", f"is then another one{remark}")

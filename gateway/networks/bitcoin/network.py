@@ -1,6 +1,6 @@
 """A network of the Bitcoin family: its settings, addresses and payment URIs."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from types import MappingProxyType
@@ -23,6 +23,7 @@ from gateway.networks.network import (
     find_hash,
     url_list,
 )
+from gateway.networks.set_up import WalletKinds
 
 COIN_DECIMALS = 8
 # For the kind of address with the highest.
@@ -78,7 +79,26 @@ class BitcoinNetwork(Network):
     sources = "watchers.bitcoin.sources"
     presets = BITCOIN_PRESETS
     public_nodes = MappingProxyType({"rpc_url": {}, "esplora_url": PUBLIC_ESPLORA_URLS})
+    node_flags = MappingProxyType(
+        {
+            "esplora_url": "An Esplora API, for the Bitcoin family.",
+            "cookie_file": "Core's .cookie, for a URL with no login.",
+        }
+    )
     wallet_name = "xpub, descriptor or export file"
+    wallet_hint = (
+        "For Bitcoin or Litecoin, the account's xpub or descriptor, or your wallet's export."
+    )
+    wallet_kinds = WalletKinds(
+        "script type",
+        "A bare xpub does not say.",
+        {
+            "wpkh": "Native SegWit (wpkh)",
+            "tr": "Taproot (tr)",
+            "sh-wpkh": "Nested SegWit (sh-wpkh)",
+            "pkh": "Legacy (pkh)",
+        },
+    )
     needs_gapless_addresses = True
     needs_wallet_check = False
     has_steady_clock = False
@@ -128,11 +148,6 @@ class BitcoinNetwork(Network):
         return [word.lower()]
 
     # embit is imported on first use: the worker and the watchers never need it.
-
-    def script_types(self) -> Collection[str]:
-        from gateway.networks.bitcoin.keys import SCRIPT_TYPES
-
-        return SCRIPT_TYPES
 
     def read_wallet(self, text: str, script_type: str | None = None) -> str:
         from gateway.networks.bitcoin.wallet_text import read_wallet_text

@@ -30,6 +30,7 @@ from gateway.networks.network import (
     find_hash,
     url_list,
 )
+from gateway.networks.set_up import OtherChains, Question
 from gateway.networks.treasury import SweptNetwork, Treasury
 
 COIN_DECIMALS = 18
@@ -69,6 +70,16 @@ class EvmNetwork(SweptNetwork):
     sources = "watchers.evm.source"
     presets = EVM_PRESETS
     public_nodes = MappingProxyType({"rpc_url": PUBLIC_RPC_URLS})
+    other_chains = OtherChains(
+        "any other EVM chain",
+        (
+            Question("chain_id", "Chain id", (1, 2**63)),
+            Question("coin", "Its coin", "ETH"),
+            Question("block_seconds", "Seconds between blocks", (0.01, 3600.0)),
+            Question("confirmations", "Confirmations", (1, 100_000)),
+        ),
+    )
+    wallet_hint = "For an EVM network, an address of your own, and not an exchange's."
     scope = "evm"
     needs_gapless_addresses = False
     needs_wallet_check = True
@@ -160,9 +171,7 @@ class EvmNetwork(SweptNetwork):
     def respell(word: str) -> Sequence[str]:
         return [word.lower(), f"0x{word.lower()}"]
 
-    def read_wallet(self, text: str, script_type: str | None = None) -> str:
-        if script_type:
-            raise Invalid("script type", "is only for wallets of the Bitcoin family")
+    def read_wallet(self, text: str, kind: str | None = None) -> str:
         return self._spendable("cold wallet", text)
 
     def read_payee(self, text: str) -> Payee:

@@ -21,10 +21,16 @@ pages = Pages()
 @pages.get("/settings/wallets", "owner")
 async def wallet_list(visit: Visit) -> View:
     store, catalog = visit.store, visit.services.catalog
+    networks = [each for each in catalog.values() if each.livemode == store.livemode]
     return View(
         "money/wallets.html",
         wallets=await describe_wallets(visit.unit, store, catalog),
-        networks=[each for each in catalog.values() if each.livemode == store.livemode],
+        networks=networks,
+        hints=dict.fromkeys(each.wallet_hint for each in networks),
+        kinds={
+            each.wallet_kinds.field: each.wallet_kinds for each in networks if each.wallet_kinds
+        },
+        with_options=[e.title for e in networks if e.wallet_kinds or e.needs_gapless_addresses],
         usual_gap_limit=USUAL_GAP_LIMIT,
     )
 
@@ -34,6 +40,8 @@ async def read_wallet(visit: Visit) -> NextStep:
     # A refused text may be a private key or a recovery phrase, which is not to be kept.
     text, visit.form = visit.required("wallet", 2**20), without(visit.form, frozenset({"wallet"}))
     choice = await _choice(visit, text)
+    async with visit.unit.disconnected():
+        await choice.networks[0].check_wallet(choice.destination, visit.services.settings)
     return NextStep("/settings/wallets/confirm", {**visit.form, "wallet": choice.destination})
 
 
@@ -88,9 +96,9 @@ async def _choice(visit: Visit, text: str) -> WalletChoice:
         start.isascii() and start.isdigit() and len(start) < 12 and int(start) <= MAX_START_INDEX
     ):
         raise Invalid("addresses to skip", f"must be a whole number up to {MAX_START_INDEX:,}")
-    script_type = visit.form.get("script_type") if network.needs_gapless_addresses else None
+    kind = visit.form.get(network.wallet_kinds.field) if network.wallet_kinds else None
     # Looking through a long text for secrets takes a moment.
-    destination = await read_aside(visit.unit, lambda: network.read_wallet(text, script_type))
+    destination = await read_aside(visit.unit, lambda: network.read_wallet(text, kind))
     choice = WalletChoice([network], destination, int(start))
     # Stores with one key share a counter, which a stranger could run far past the gap limit.
     owned = {each.store_id for each in visit.visitor.memberships if each.role == "owner"}
