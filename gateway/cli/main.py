@@ -108,11 +108,14 @@ def tillwatch() -> None:
     show_default=True,
     help="Seconds between blocks. With 0, a block is mined for each transaction.",
 )
-def demo(data_dir: Path | None, port: int, block_time: float) -> None:
+@click.option(
+    "--network", "networks", multiple=True, help="Run only these.  [default: all that can run here]"
+)
+def demo(data_dir: Path | None, port: int, block_time: float, networks: tuple[str, ...]) -> None:
     """Run the gateway on local dev chains, with a sample shop."""
     from gateway.demo.run import run_demo
 
-    run_demo(data_dir, port, block_time)
+    run_demo(data_dir, port, block_time, networks)
 
 
 @tillwatch.command()

@@ -1,6 +1,8 @@
 """An anvil chain with the test tokens, and the payer who uses it. The tests use it too."""
 
+import shutil
 import time
+from collections.abc import Mapping
 from decimal import Decimal
 from functools import cached_property
 from importlib.resources import files
@@ -11,13 +13,14 @@ import click
 import msgspec
 from eth_abi.abi import encode
 from eth_typing import HexStr
-from msgspec import Struct
 from web3 import HTTPProvider, Web3
+from web3.exceptions import BlockNotFound, Web3RPCError
 from web3.types import RPCEndpoint, TxParams, Wei
 from web3.utils.address import get_create_address
 
 from gateway.core.money import to_base_units
-from gateway.infra.host.programs import find_program
+from gateway.demo.dev_network import GONE, NOT_MINED, CannotPlay, DevNetwork
+from gateway.infra.host.programs import find_program, not_installed
 
 # Anvil's first two accounts, which it signs for.
 PAYER = Web3.to_checksum_address("0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266")
@@ -38,7 +41,7 @@ def call_data(signature: str, *arguments: object) -> HexStr:
     return HexStr(Web3.keccak(text=signature)[:4].to_0x_hex() + encode(types, arguments).hex())
 
 
-class DevChain(Struct, frozen=True, dict=True):
+class DevChain(DevNetwork, frozen=True, dict=True):
     name: str
     title: str
     chain_id: int
@@ -56,6 +59,9 @@ class DevChain(Struct, frozen=True, dict=True):
         # A proxy from the environment has no business between two local processes.
         direct = {"proxies": {"http": ""}, "timeout": 60}
         return Web3(HTTPProvider(self.url, direct, exception_retry_configuration=None))
+
+    def missing(self) -> str | None:
+        return None if shutil.which("anvil") else not_installed("anvil")
 
     def command(self, folder: Path | None = None) -> list[str]:
         return [
@@ -113,6 +119,9 @@ class DevChain(Struct, frozen=True, dict=True):
             },
         }
 
+    def more_settings(self) -> dict[str, dict[str, list[str]]]:
+        return {"signing": {"cold_wallets": [self.wallet]}}
+
     def summary(self) -> dict[str, Any]:
         tokens = {name: {"decimals": TOKEN_DECIMALS, "contract": at} for name, at in TOKENS.items()}
         assets = {"ETH": {"decimals": 18}, **tokens}
@@ -168,6 +177,14 @@ class DevChain(Struct, frozen=True, dict=True):
 
     def mine_every(self, seconds: float) -> None:
         self.rpc("evm_setIntervalMining", max(round(seconds), 1))
+
+    def take_back(self, deposit: Mapping[str, Any]) -> None:
+        if not deposit["block_hash"]:
+            raise CannotPlay(NOT_MINED)
+        try:
+            self.reorg_away(deposit["block_hash"], deposit["tx_hash"])
+        except (BlockNotFound, Web3RPCError):
+            raise CannotPlay(GONE) from None
 
     def reorg_away(self, block_hash: str, tx_hash: str) -> None:
         self.reorg_from(self.web3.eth.get_block(HexStr(block_hash))["number"])

@@ -1,17 +1,15 @@
 """A regtest node whose wallet is the payer's. The tests use it too, also with bitcoind."""
 
-import threading
-import time
-from contextlib import suppress
+import shutil
+from collections.abc import Mapping
 from decimal import Decimal
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 from bitcoin.rpc import JSONRPCError, RawProxy
-from msgspec import Struct
 
-from gateway.infra.host.programs import find_program
+from gateway.demo.dev_network import GONE, NOT_MINED, CannotPlay, DevNetwork
+from gateway.infra.host.programs import find_program, not_installed
 
 # Coinbase outputs can be spent after 100 blocks.
 FUNDING_BLOCKS = 150
@@ -19,7 +17,7 @@ FUNDING_BLOCKS = 150
 LOGIN = "demo:demo"
 
 
-class LitecoinChain(Struct, frozen=True):
+class LitecoinChain(DevNetwork, frozen=True):
     port: int
     program: str = "litecoind"
 
@@ -36,6 +34,9 @@ class LitecoinChain(Struct, frozen=True):
     @property
     def url(self) -> str:
         return f"http://{LOGIN}@127.0.0.1:{self.port}"
+
+    def missing(self) -> str | None:
+        return None if shutil.which(self.program) else not_installed(self.program)
 
     def command(self, folder: Path) -> list[str]:
         folder = folder / self.name
@@ -96,16 +97,13 @@ class LitecoinChain(Struct, frozen=True):
     def mine(self, blocks: int = 1) -> None:
         self.rpc("generatetoaddress", blocks, self.rpc("getnewaddress"))
 
-    def mine_every(self, seconds: float) -> None:
-        def keep_mining() -> None:
-            while True:
-                time.sleep(seconds)
-                with suppress(
-                    OSError, HTTPException, JSONRPCError
-                ):  # It is stopping or restarting.
-                    self.mine()
-
-        threading.Thread(target=keep_mining, daemon=True).start()
+    def take_back(self, deposit: Mapping[str, Any]) -> None:
+        if not deposit["block_hash"]:
+            raise CannotPlay(NOT_MINED)
+        try:
+            self.reorg_away(deposit["block_hash"], deposit["tx_hash"])
+        except JSONRPCError:
+            raise CannotPlay(GONE) from None
 
     def reorg_away(self, block_hash: str, tx_hash: str) -> None:
         """Replaces the block and all after it, and spends the payer's coins elsewhere in them."""

@@ -5,21 +5,14 @@ from decimal import Decimal
 from typing import Any
 
 import httpx
-from bitcoin.rpc import JSONRPCError
-from web3.exceptions import BlockNotFound, Web3RPCError
 
-from gateway.demo.dev_chain import DevChain
-from gateway.demo.state import AnyChain
+from gateway.demo.dev_network import CannotPlay, DevNetwork
 
 SHARES = {"pay": Decimal(1), "half": Decimal("0.5"), "over": Decimal("1.5"), "other": Decimal(1)}
 
 
-class CannotPlay(Exception):
-    pass
-
-
 class Payer:
-    def __init__(self, api: httpx.Client, chains: Mapping[str, AnyChain]) -> None:
+    def __init__(self, api: httpx.Client, chains: Mapping[str, DevNetwork]) -> None:
         self._api = api
         self._chains = chains
 
@@ -28,10 +21,11 @@ class Payer:
         if action in SHARES:
             self._pay(payment, SHARES[action], on_other_network=action == "other")
         elif action == "reorg":
-            self._reorg_away(payment)
+            self._take_back(payment)
         elif action == "mine":
             for chain in self._chains.values():
-                chain.mine()
+                if chain.is_up():
+                    chain.mine()
         else:
             raise CannotPlay("There is no such control.")
 
@@ -41,24 +35,28 @@ class Payer:
         due = Decimal(quote["amount"]) or Decimal(payment["amount"]) / Decimal(quote["rate"])
         chain = self._chains[quote["network"]]
         if on_other_network:
-            if not isinstance(chain, DevChain):
-                raise CannotPlay("Litecoin has only one network. Choose another coin first.")
-            chain = next(each for each in self._chains.values() if each is not chain)
-        chain.pay(quote["address"], quote["asset"], due * share)
+            chain = self._twin_of(chain)
+        chain.pay_quote(quote, due * share)
+
+    def _twin_of(self, chain: DevNetwork) -> DevNetwork:
+        for other in self._chains.values():
+            if other is not chain and other.wallet == chain.wallet:
+                return other
+        raise CannotPlay("No other network has this address. Choose another coin first.")
 
     def _choose(self, reference_id: str) -> Any:
-        choice = {"network": next(iter(self._chains)), "asset": "USDC"}
+        first = next(iter(self._chains.values()))
+        assets = first.summary()["assets"]
+        choice = {"network": first.name, "asset": "USDC" if "USDC" in assets else [*assets][-1]}
         reply = self._api.post(f"/payment/reference/{reference_id}/quote", json=choice)
         if reply.is_error:
             raise CannotPlay(reply.json()["detail"])
         return reply.json()["quote"]
 
-    def _reorg_away(self, payment: dict[str, Any]) -> None:
-        mined = [deposit for deposit in payment["deposits"] if deposit["block_hash"]]
-        if not mined:
-            raise CannotPlay("No transfer is in a block yet. Pay first.")
-        deposit = mined[-1]
-        try:
-            self._chains[deposit["network"]].reorg_away(deposit["block_hash"], deposit["tx_hash"])
-        except (BlockNotFound, Web3RPCError, JSONRPCError):
-            raise CannotPlay("That block is gone already, or too old for the dev chain.") from None
+    def _take_back(self, payment: dict[str, Any]) -> None:
+        standing = [each for each in payment["deposits"] if each["status"] != "orphaned"]
+        if not standing:
+            raise CannotPlay("There is no transfer to take back. Pay first.")
+        mined = [each for each in standing if each["block_hash"]]
+        deposit = (mined or standing)[-1]
+        self._chains[deposit["network"]].take_back(deposit)

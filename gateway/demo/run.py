@@ -2,10 +2,12 @@
 
 import fcntl
 import os
-import shutil
 import socket
 import subprocess
 import tempfile
+import threading
+import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,11 +17,11 @@ from msgspec.structs import replace
 
 from gateway.core.errors import SetupError
 from gateway.demo import setup
-from gateway.demo.dev_chain import DevChain
-from gateway.demo.litecoin_chain import LitecoinChain
+from gateway.demo.dev_network import DevNetwork
+from gateway.demo.networks import DEV_NETWORKS
 from gateway.demo.state import STATE_FILE, DemoState, read_state, write_json
 from gateway.infra.db.cluster import database_url
-from gateway.infra.host.programs import find_program, not_installed, postgres_folders
+from gateway.infra.host.programs import postgres_folders
 from gateway.infra.host.settings_file import PREFIX
 from gateway.roles.configuration import configure
 from gateway.roles.serve import start_roles
@@ -40,9 +42,9 @@ def free_port(preferred: int = 0) -> int:
         return int(probe.getsockname()[1])
 
 
-def run_demo(data_dir: Path | None, port: int, block_time: float) -> None:
+def run_demo(data_dir: Path | None, port: int, block_time: float, names: Sequence[str]) -> None:
     leave_environments_key()
-    find_program("anvil")
+    ports = _ports_of_networks(names)
     postgres_folders()
     require_free_port(HOST, port)
     # They belong to some real gateway, whose database the demo must stay out of.
@@ -54,42 +56,57 @@ def run_demo(data_dir: Path | None, port: int, block_time: float) -> None:
             data_dir = Path(resources.enter_context(tempfile.TemporaryDirectory("", "tillwatch-")))
         folder = data_dir.absolute()
         config = folder / "tillwatch.toml"
-        state = _claim_folder(folder, resources, _new_state(port, block_time))
+        state = DemoState(f"http://{HOST}:{port}", free_port((port + 1) % 65536), block_time, ports)
+        state = _claim_folder(folder, resources, state)
+        quick = [chain for chain in state.chains if not chain.is_slow]
         for chain in state.chains:
             supervisor.start(chain.name, chain.command(folder))
 
         setup.write_config(config, port, state)
         settings, catalog = configure(config, "demo")
         resources.enter_context(database_url(settings))
-        for chain in state.chains:
+        for chain in quick:
             supervisor.wait_until(chain.name, chain.is_up)
             chain.prepare()
         # In a child, so that this long-lived process never has the signing key.
         if subprocess.run(python_module(setup.__name__, str(config)), check=False).returncode:
             raise SetupError("The demo's store could not be set up.")
         state = read_state(folder)
-        for chain in state.chains if block_time else []:
-            chain.mine_every(block_time)
+        for chain in state.chains:
+            if chain.is_slow:
+                threading.Thread(target=_join_later, args=(chain, block_time), daemon=True).start()
+            elif block_time:
+                chain.mine_every(block_time)
 
         start_roles(supervisor, config, catalog)
         supervisor.start("the shop", python_module("gateway.demo.shop", str(folder)))
         with httpx.Client(trust_env=False) as client:
-            supervisor.wait_until("the gateway", lambda: _is_ready(client, state))
+            supervisor.wait_until("the gateway", lambda: _is_ready(client, state, quick))
         write_json(folder / "demo.json", setup.summary(config, state))
         _greet(folder, state)
         supervisor.keep_running()
 
 
-def _new_state(port: int, block_time: float) -> DemoState:
-    shop_port = free_port((port + 1) % 65536)
-    chains = [
-        DevChain("dev-a", "Dev chain A", 31337, free_port()),
-        DevChain("dev-b", "Dev chain B", 31338, free_port()),
-    ]
-    litecoin = LitecoinChain(free_port()) if shutil.which("litecoind") else None
-    if litecoin is None:
-        click.echo(f"Going on without Litecoin: {not_installed('litecoind')}", err=True)
-    return DemoState(f"http://{HOST}:{port}", shop_port, block_time, chains, litecoin)
+def _ports_of_networks(names: Sequence[str]) -> dict[str, int]:
+    """Of those that are named, which all have to run, or else of all that can run here."""
+    if unknown := [name for name in names if name not in DEV_NETWORKS]:
+        raise SetupError(f"The demo has no network {unknown[0]}. It has {', '.join(DEV_NETWORKS)}.")
+    ports = {name: free_port() for name in names or DEV_NETWORKS}
+    lacking = {name: why for name, at in ports.items() if (why := DEV_NETWORKS[name](at).missing())}
+    for name, why in lacking.items():
+        # The sample shop pays on the first network, unless another is chosen.
+        if names or name == next(iter(DEV_NETWORKS)):
+            raise SetupError(why)
+        click.echo(f"Going on without {name}: {why}", err=True)
+    return {name: port for name, port in ports.items() if name not in lacking}
+
+
+def _join_later(chain: DevNetwork, block_time: float) -> None:
+    while not chain.is_up():
+        time.sleep(0.5)
+    chain.prepare()
+    if block_time:
+        chain.mine_every(block_time)
 
 
 def _claim_folder(folder: Path, resources: ExitStack, state: DemoState) -> DemoState:
@@ -110,14 +127,13 @@ def _claim_folder(folder: Path, resources: ExitStack, state: DemoState) -> DemoS
             gateway_url=state.gateway_url,
             shop_port=state.shop_port,
             block_time=state.block_time,
-            anvil_chains=state.anvil_chains,
-            litecoin_chain=state.litecoin_chain,
+            ports=state.ports,
         )
     write_json(folder / STATE_FILE, state)
     return state
 
 
-def _is_ready(client: httpx.Client, state: DemoState) -> bool:
+def _is_ready(client: httpx.Client, state: DemoState, awaited: Sequence[DevNetwork]) -> bool:
     try:
         client.get(state.shop_url).raise_for_status()
         headers = {"Authorization": f"Bearer {state.api_key}"}
@@ -128,6 +144,7 @@ def _is_ready(client: httpx.Client, state: DemoState) -> bool:
     return all(
         network["offered"] and all(asset["usd_rate"] for asset in network["assets"])
         for network in networks
+        if any(chain.name == network["id"] for chain in awaited)
     )
 
 

@@ -5,6 +5,7 @@ import sys
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 import pyotp
 import tomlkit
@@ -42,6 +43,9 @@ DAILY_CEILING_USD = 11_000
 FIXED_RATES = {
     "ETH/USD": "2000",
     "LTC/USD": "100",
+    "BTC/USD": "50000",
+    "TRX/USD": "0.25",
+    "SOL/USD": "100",
     "USDC/USD": "1",
     "USDT/USD": "1",
     "EUR/USD": "1.25",
@@ -50,22 +54,24 @@ FIXED_RATES = {
 
 
 def write_config(config: Path, port: int, state: DemoState) -> None:
-    settings = {
+    settings: dict[str, Any] = {
         "public_url": state.gateway_url,
         "data_dir": ".",
         "log_level": "warning",
         "web": {"host": "127.0.0.1", "port": port},
         "webhooks": {"allow": ["127.0.0.0/8", "::1"]},
         "rates": {"sources": [], "fixed": FIXED_RATES},
-        "signing": {
-            "daily_ceiling_usd": DAILY_CEILING_USD,
-            "cold_wallets": sorted({chain.wallet for chain in state.anvil_chains}),
-        },
+        "signing": {"daily_ceiling_usd": DAILY_CEILING_USD},
         "networks": {
             chain.name: chain.config_section(CONFIRMATIONS, state.block_time)
             for chain in state.chains
         },
     }
+    for chain in state.chains:
+        for name, lists in chain.more_settings().items():
+            section = settings.setdefault(name, {})
+            for key, values in lists.items():
+                section[key] = sorted({*section.get(key, ()), *values})
     config.write_text("# The demo writes this anew at each start.\n" + tomlkit.dumps(settings))
 
 
@@ -99,7 +105,7 @@ async def set_up_store(runtime: Runtime, state: DemoState) -> None:
             await request_restart(unit, chain.name, 0)
         wallets = await _own_wallets(unit, store, Vault.open(runtime.settings, "signing"), now)
         write_json(runtime.settings.data_path / STATE_FILE, state)
-    for chain in state.anvil_chains:
+    for chain in state.chains:
         chain.fund(*wallets)
 
 
@@ -148,7 +154,7 @@ def summary(config: Path, state: DemoState) -> dict[str, object]:
             "codes": state.approver_codes,
         },
         "networks": {
-            chain.name: {**chain.summary(), "confirmations": CONFIRMATIONS}
+            chain.name: {"confirmations": CONFIRMATIONS, **chain.summary()}
             for chain in state.chains
         },
     }

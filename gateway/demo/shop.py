@@ -14,8 +14,9 @@ from litestar.params import FromPath
 from standardwebhooks.exceptions import WebhookVerificationError
 
 from checkout_ui.render import STATIC_FOLDER, environment
+from gateway.demo.dev_network import CannotPlay
 from gateway.demo.orders import add_order, find_order, is_first_use, open_orders
-from gateway.demo.payer import CannotPlay, Payer
+from gateway.demo.payer import Payer
 from gateway.demo.receiver import receive
 from gateway.demo.state import read_state
 from gateway.infra.host.logs import configure_logging

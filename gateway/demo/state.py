@@ -5,21 +5,18 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from gateway.demo.dev_chain import DevChain
-from gateway.demo.litecoin_chain import LitecoinChain
+from gateway.demo.dev_network import DevNetwork
+from gateway.demo.networks import DEV_NETWORKS
 
 STATE_FILE = "demo-state.json"
-
-
-AnyChain = DevChain | LitecoinChain
 
 
 class DemoState(Struct):
     gateway_url: str
     shop_port: int
     block_time: float
-    anvil_chains: list[DevChain]
-    litecoin_chain: LitecoinChain | None
+    # Of each dev network that runs, by name.
+    ports: dict[str, int] = {}
     api_key: str = ""
     password: str = ""
     approver_totp_secret: str = ""
@@ -29,8 +26,8 @@ class DemoState(Struct):
     recovery_key: str = ""
 
     @property
-    def chains(self) -> list[AnyChain]:
-        return [*self.anvil_chains, *([self.litecoin_chain] if self.litecoin_chain else [])]
+    def chains(self) -> list[DevNetwork]:
+        return [DEV_NETWORKS[name](port) for name, port in self.ports.items()]
 
     @property
     def shop_url(self) -> str:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
+from gateway.demo.networks import DEV_NETWORKS
 from gateway.demo.run import free_port
 from gateway.infra.db.cluster import PrivateCluster
 from tests.support.forked import Forked
@@ -22,6 +23,7 @@ from tests.support.shop import Shop
 from tests.support.waiting import eventually
 
 TILLWATCH = Path(sys.executable).parent / "tillwatch"
+USUAL_NETWORKS = ("dev-a", "dev-b", "litecoin-regtest")
 
 
 def tillwatch(folder, *arguments, **variables):
@@ -70,13 +72,17 @@ class Demo:
 
     def chain(self, name):
         port = int(self.info["networks"][name]["rpc_url"].split(":")[-1])
-        return Regtest(port) if name == "litecoin-regtest" else Chain(name, name, 0, port)
+        if name in ("dev-a", "dev-b"):
+            return Chain(name, name, 0, port)
+        return Regtest(port) if name == "litecoin-regtest" else DEV_NETWORKS[name](port)
 
 
 @contextmanager
-def running_demo(folder, block_time=0, program=TILLWATCH):
+def running_demo(folder, block_time=0, program=TILLWATCH, networks=USUAL_NETWORKS):
+    """With no `networks`, it runs them all."""
     (folder / "demo.json").unlink(missing_ok=True)
     options = ["--data-dir", folder, "--port", str(free_port()), "--block-time", str(block_time)]
+    options += [f"--network={name}" for name in networks]
     with in_background(folder, "demo", *options, program=program) as process:
         eventually(lambda: (folder / "demo.json").exists() or process.poll() is not None)
         yield Demo(process, folder)

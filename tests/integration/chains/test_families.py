@@ -1,46 +1,33 @@
-"""What has to hold for every family, told once. A new family adds a `Family` here."""
+"""What has to hold for every family, told once. `tests.support.families` drives each."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
 from decimal import Decimal
 from functools import partial
-from typing import Any
 
 import pytest
 
+from gateway.demo.setup import FIXED_RATES
 from gateway.payments.listing import PaymentFilter, newest_payments
-from tests.support.nodes.regtest import new_wallet
-from tests.support.nodes.vouchers import VoucherBank
+from tests.support.families import FAMILIES
 from tests.support.outside.servers import Receiver
-from tests.support.shop import pay
-from tests.support.treasury import new_address, running_treasury
+from tests.support.treasury import running_treasury
 from tests.support.waiting import eventually
 
-FAMILIES = ("evm", "litecoin", "vouchers")
-USD = {"ETH": 2000, "LTC": 100, "USDC": 1, "USDT": 1}
 
-
-@dataclass
-class Family:
-    chain: Any
-    asset: str
-    # On a deposit's way: the blocks to mine, and the status and the confirmations that it then has.
-    stages: list[tuple[int, str, int]]
-    new_wallet: Callable[[], str]
-    new_payee: Callable[[], str]
-    # Takes back a transaction that is not yet confirmed.
-    lose: Callable[[str], object]
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory):
+    """Each family's node and its sections of the config."""
+    with ExitStack() as stack:
+        yield {
+            name: stack.enter_context(kind.running(tmp_path_factory.mktemp(name)))
+            for name, kind in FAMILIES.items()
+        }
 
 
 @pytest.fixture(scope="module")
-def bank():
-    with VoucherBank() as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def treasury(tmp_path_factory, cluster, bank):
-    folder, more = tmp_path_factory.mktemp("families"), {bank.name: bank.section()}
+def treasury(tmp_path_factory, cluster, nodes):
+    folder = tmp_path_factory.mktemp("families")
+    more = {name: each for _, sections in nodes.values() for name, each in sections.items()}
     with running_treasury(folder, cluster, litecoin=True, more_networks=more) as running:
         yield running
         running.chain.mine(3)
@@ -51,22 +38,8 @@ def treasury(tmp_path_factory, cluster, bank):
 
 
 @pytest.fixture(params=FAMILIES)
-def family(request, treasury, bank):
-    evm, core = treasury.chain, treasury.litecoin
-    return {
-        "evm": Family(evm, "USDC", [(1, "confirming", 2)], new_address, new_address, evm.drop),
-        "litecoin": Family(
-            core,
-            "LTC",
-            [(0, "seen", 0), (2, "confirming", 2)],
-            new_wallet,
-            lambda: core.rpc("getnewaddress"),
-            lambda tx_hash: core.rpc("sendrawtransaction", core.rival_of(tx_hash)),
-        ),
-        "vouchers": Family(
-            bank, "USDC", [(0, "seen", 0)], bank.new_address, bank.new_address, bank.lose
-        ),
-    }[request.param]
+def family(request, treasury, nodes):
+    return FAMILIES[request.param](treasury, nodes[request.param][0])
 
 
 @pytest.fixture
@@ -86,32 +59,26 @@ def receiver(shop):
 
 
 def worth(family, usd):
-    return Decimal(usd) / USD[family.asset]
+    return Decimal(usd) / Decimal(FIXED_RATES[f"{family.asset}/USD"])
 
 
 def pay_and_confirm(family, payment, usd="100"):
-    tx_hash = pay(family.chain, payment, worth(family, usd))
+    tx_hash = family.pay(payment, worth(family, usd))
     family.chain.mine(3)
     return tx_hash
 
 
 @pytest.mark.parametrize(
     ("family", "asset", "asked"),
-    [
-        ("evm", "ETH", "0.009995"),
-        ("evm", "USDC", "19.99"),
-        ("evm", "USDT", "19.99"),
-        ("litecoin", "LTC", "0.1999"),
-        ("vouchers", "USDC", "19.99"),
-    ],
+    [(name, *each) for name, kind in FAMILIES.items() for each in kind.asked],
     indirect=["family"],
 )
 def test_an_exact_payment_fills_once_it_is_confirmed(
-    treasury, family, bank, shop, receiver, asset, asked
+    treasury, family, shop, receiver, asset, asked
 ):
     payment, other = shop.order("19.99", asset, invoice_id="order-1"), shop.order()
     assert payment["quote"]["amount"] == asked
-    tx_hash = pay(family.chain, payment)
+    tx_hash = family.pay(payment)
     for blocks, status, confirmations in family.stages:
         if blocks:
             family.chain.mine(blocks)
@@ -127,7 +94,7 @@ def test_an_exact_payment_fills_once_it_is_confirmed(
     assert [(each["id"], each["tx_hash"], each["status"]) for each in paid["deposits"]] == [
         (waiting["deposits"][0]["id"], tx_hash, "confirmed")
     ]
-    if family.chain is bank and paid["sequence"] > progress + 2:
+    if family.has_second_opinion and paid["sequence"] > progress + 2:
         progress += 1  # It was told of while it waited for the second opinion.
     names = ["payment.created", *progress * ["payment.progress"], "payment.filled"]
     assert (shop.event_names(payment), paid["sequence"]) == (names, len(names))
@@ -142,7 +109,7 @@ def test_an_exact_payment_fills_once_it_is_confirmed(
         assert [each.id for each in found] == [payment["reference_id"]]
 
 
-def test_a_short_payment_is_quoted_the_rest_and_both_parts_count(treasury, family, shop, bank):
+def test_a_short_payment_is_quoted_the_rest_and_both_parts_count(family, shop):
     payment = shop.order()
     choice = {key: payment["quote"][key] for key in ("network", "asset")}
     assert shop.post(shop.path(payment, "/quote"), **choice) == payment
@@ -150,14 +117,10 @@ def test_a_short_payment_is_quoted_the_rest_and_both_parts_count(treasury, famil
     assert shop.wait_for(payment, "PARTIALLY_FILLED")["remaining_amount"] == "70.00"
 
     rest = shop.post(shop.path(payment, "/quote"), **choice)
-    first, second = payment["quote"]["address"], rest["quote"]["address"]
     assert Decimal(rest["quote"]["amount"]) == worth(family, "70")
-    if family.chain is bank:
-        assert (bank.units_asked[first], bank.units_asked[second]) == (100 * 10**6, 70 * 10**6)
-    else:
-        assert first == second
+    family.check_requote(payment["quote"], rest["quote"])
     # What is sent to the destination that was replaced counts all the same.
-    pay(family.chain, payment, worth(family, "20"))
+    family.pay(payment, worth(family, "20"))
     pay_and_confirm(family, rest, "50")
     assert len(shop.wait_for(payment, "FILLED")["deposits"]) == 3
 
@@ -179,7 +142,7 @@ def test_cancelling_a_short_payment_opens_a_follow_up_that_can_be_closed(family,
 
 def test_a_lost_deposit_stops_counting_and_the_payment_can_be_paid_again(family, shop):
     payment = shop.order()
-    tx_hash = pay(family.chain, payment)
+    tx_hash = family.pay(payment)
     assert shop.wait_for_deposits(payment, family.stages[0][1])["quote"]["amount"] == "0"
     assert shop.http.post(shop.path(payment, "/cancel")).status_code == 409
 
@@ -248,7 +211,8 @@ def test_a_deposit_is_settled_once_and_a_part_of_it_refunded(treasury, family, s
 
 
 @pytest.mark.parametrize("family", ["vouchers"], indirect=True)
-def test_a_token_is_not_refunded_by_as_many_units_of_the_coin(treasury, family, shop, bank):
+def test_a_token_is_not_refunded_by_as_many_units_of_the_coin(treasury, family, shop):
+    bank = family.chain
     payment, payee = shop.order(), bank.new_address()
     pay_and_confirm(family, payment)
     treasury.until_settled(shop, payment, chain=bank)
