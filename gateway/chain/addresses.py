@@ -21,14 +21,14 @@ class IssuedAddress(Struct, frozen=True):
     derivation: dict[str, str]
     issued_at: datetime
     terms: str = ""
+    payable_until: datetime | None = None
+    due_at: datetime | None = None
 
 
-_INSERT = """
-    INSERT INTO deposit_address (
-        scope, match_key, address, payment_id, wallet_id, index, derivation, issued_at, terms
-    )
-    SELECT scope, match_key, address, payment_id, wallet_id, index, derivation, issued_at, terms
-    FROM json_populate_recordset(NULL::deposit_address, %(addresses)s)
+_FIELDS = ", ".join(IssuedAddress.__struct_fields__)
+_INSERT = f"""
+    INSERT INTO deposit_address ({_FIELDS})
+    SELECT {_FIELDS} FROM json_populate_recordset(NULL::deposit_address, %(addresses)s)
 """
 _REGISTER = Write("addresses", f"new_address AS ({_INSERT})", shareable=True)
 
@@ -40,6 +40,11 @@ def register(unit: Unit, address: IssuedAddress) -> None:
 async def register_unknown(unit: Unit, issued: Sequence[IssuedAddress]) -> None:
     """Those that are registered already stay as they are."""
     await unit.execute(f"{_INSERT} ON CONFLICT DO NOTHING", addresses=as_json(issued))
+
+
+async def is_registered(unit: Unit, scope: str, match_key: str) -> bool:
+    sql = "SELECT FROM deposit_address WHERE scope = %(scope)s AND match_key = %(key)s"
+    return bool(await unit.execute(sql, scope=scope, key=match_key))
 
 
 class Watched(Struct):

@@ -30,12 +30,16 @@ deposit_address = Table(
     required("issued_by", BigInteger, server_default=text("pg_current_xact_id()::text::bigint")),
     # The quote and the amount that it is for, where a family gives one for each.
     required("terms", Id, server_default=""),
+    optional("payable_until", Moment),
+    # When it is next looked up, where each is by itself. Until then, what we know of it stands.
+    optional("due_at", Moment),
     UniqueConstraint("payment_id", "scope", "terms"),
     UniqueConstraint("wallet_id", "index"),
     # For search. Where the two agree, the primary key serves.
     Index("deposit_address_text", "address", postgresql_where=text("lower(address) <> match_key")),
     Index("deposit_address_news", "issued_by"),
     Index("deposit_address_by_age", "issued_at"),
+    Index("deposit_address_due", "scope", "due_at", postgresql_where=text("due_at IS NOT NULL")),
 )
 
 tip = Table(

@@ -85,6 +85,16 @@ class Derived(Struct):
     derivation: dict[str, str]
 
 
+class Issued(Struct):
+    """A destination for one quote."""
+
+    address: str
+    match_key: str
+    expires_at: datetime
+    # What its watcher needs to look it up.
+    details: dict[str, str]
+
+
 class Payee(Struct, frozen=True):
     address: str
     match_key: str
@@ -269,12 +279,21 @@ class PerQuoteNetwork(Network, ABC):
     """Gives a new destination, such as an invoice, for each quote and amount. It is not swept."""
 
     needs_gapless_addresses = False
+    # Whether its watcher has to ask about each destination, when that one's `due_at` comes.
+    is_read_by_destination: ClassVar[bool] = False
 
     @abstractmethod
     async def issue(
-        self, destination: str, index: int, asset: Asset, amount: Decimal, expires_at: datetime
-    ) -> Derived:
-        """The wallet never has the same `index` twice. Raises `Unavailable`."""
+        self, destination: str, asset: Asset, amount: Decimal, expires_at: datetime, memo: str
+    ) -> Issued:
+        """Raises `Unavailable`, or `Invalid` as `amount_too_small` or `amount_too_large`."""
+
+    def joins(self, other: Network) -> bool:
+        """Whether that network's payment URIs can carry one of this one's destinations too."""
+        return False
+
+    def joined_uri(self, uri: str, address: str) -> str:
+        return uri
 
     def derive(self, destination: str, store_secret: bytes, index: int) -> Derived:
         raise TypeError(f"a destination on {self.name} cannot be worked out again")

@@ -5,9 +5,10 @@ from datetime import datetime
 
 from gateway.chain import addresses
 from gateway.core.errors import Invalid
-from gateway.core.money import from_base_units, plain
+from gateway.core.money import from_base_units
 from gateway.infra.db.database import Unit
 from gateway.networks.network import PerQuoteNetwork
+from gateway.payments.issuing import Issuer
 from gateway.payments.records.loading import AddressInUse
 from gateway.payments.records.offers import Offers
 from gateway.payments.rules.aggregator import Choose
@@ -22,6 +23,11 @@ class Chooser:
         self._offers = offers
         self._catalog = offers.catalog
         self._numbers = AddressNumbers()
+        self._issuer = Issuer(offers, self._numbers)
+
+    def may_call_out(self, store: Store, network_name: str) -> bool:
+        """If so, `choose` may commit the unit, and with that give up its locks."""
+        return self._issuer.network_for(store, self._catalog.named(network_name)) is not None
 
     async def choose(
         self,
@@ -38,34 +44,28 @@ class Chooser:
         if symbol not in network.assets or not store.accepts(symbol):
             accepted = ", ".join(filter(store.accepts, network.assets))
             raise Invalid("asset", f"on {network.name} it must be one of: {accepted}")
-        issued = [address for address in issued if address.scope == network.scope]
-        known = max(issued, key=lambda address: address.issued_at, default=None)
+        known = next((a for a in issued if a.scope == network.scope and not a.terms), None)
         wallet = store.wallet(known.wallet_id) if known else store.wallet_for(network)
         wallet = await self._offers.require_open(unit, store, network, wallet, now)
 
+        asset, decimals = network.assets[symbol], self._catalog.asset_decimals[symbol]
+        least = from_base_units(asset.least_units, asset.decimals)
         quote = quote_in_force(payment, symbol, now)
         if quote is None:
             rate = await self._offers.rate(unit, symbol, payment.currency, now)
-            asset, decimals = network.assets[symbol], self._catalog.asset_decimals[symbol]
-            least = from_base_units(asset.least_units, asset.decimals)
             quote = new_quote(payment, symbol, decimals, least, rate, now)
-        terms = ""
         if isinstance(network, PerQuoteNetwork):
-            owed = still_owed(payment)
-            amount = asked_for(owed, quote)
-            terms = f"{network.name} {symbol} {plain(amount)} {quote.created_at.timestamp()}"
-            if known and not owed:
-                terms = known.terms
-        if known := next((address for address in issued if address.terms == terms), None):
-            return Choose(Choice(network.name, symbol, known.address), quote)
+            made = await self._issuer.issue(unit, store, payment, issued, network, quote, now)
+            return Choose(Choice(network.name, symbol, made.address, made), quote)
+        # The quote may have been made for a network that passes on less.
+        if asked_for(still_owed(payment) or payment.amount, quote) < least:
+            raise Invalid("amount", f"is too small for {network.title}", "amount_too_small")
+        beside = await self._issuer.beside(unit, store, payment, issued, network, quote, now)
+        if known:
+            return Choose(Choice(network.name, symbol, known.address, beside), quote)
 
         index = await self._numbers.take(unit, wallet.counter_id, network.needs_gapless_addresses)
-        if isinstance(network, PerQuoteNetwork):
-            asked = network.assets[symbol], amount, quote.expires_at
-            async with unit.disconnected():
-                derived = await network.issue(wallet.destination, index, *asked)
-        else:
-            derived = network.derive(wallet.destination, bytes.fromhex(store.address_secret), index)
+        derived = network.derive(wallet.destination, bytes.fromhex(store.address_secret), index)
         addresses.register(
             unit,
             addresses.IssuedAddress(
@@ -77,7 +77,6 @@ class Chooser:
                 index,
                 derived.derivation,
                 now,
-                terms,
             ),
         )
-        return Choose(Choice(network.name, symbol, derived.address), quote)
+        return Choose(Choice(network.name, symbol, derived.address, beside), quote)

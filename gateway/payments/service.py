@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from gateway.chain.changes import pass_on_marks
 from gateway.core.errors import Conflict, Invalid, NotFound
-from gateway.infra.db.database import Unit
+from gateway.infra.db.database import LostRace, Unit
 from gateway.infra.events.outbox import DELIVERY
 from gateway.infra.host.settings import Settings
 from gateway.networks.catalog import Catalog
@@ -71,6 +71,11 @@ class Payments:
         command = await self._chooser.choose(
             unit, store, dossier.payment, dossier.addresses, network, asset, now
         )
+        if self._chooser.may_call_out(store, network):
+            version = dossier.payment.version
+            dossier, facts = await self._lock(unit, store.id, payment_id)
+            if dossier.payment.version != version:
+                raise LostRace(f"{payment_id} changed while its wallet was asked")
         return await self._apply(unit, dossier.payment, facts, now, command)
 
     async def cancel(

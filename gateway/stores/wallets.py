@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
 from gateway.infra.db.database import Unit, as_json
-from gateway.infra.events.alerts import raise_alert
+from gateway.infra.events.alerts import raise_alert, raise_once
 from gateway.networks.network import Network
 from gateway.stores import audit
 from gateway.stores.stores import Store, Wallet, load_store
@@ -107,6 +107,23 @@ async def change_wallet(
         unit, store.id, store.livemode, "wallet_changed", message, now, link="/settings/wallets"
     )
     return store.replaced_by(choice.networks[0], choice.destination)
+
+
+async def report_failing(
+    unit: Unit, store_id: str, network: Network, wallet_id: str, cause: str, now: datetime
+) -> None:
+    """For a wallet that the gateway has to ask, once a day at most."""
+    await raise_once(
+        unit,
+        f"wallet_failing:{wallet_id}:{now.date()}",
+        store_id,
+        network.livemode,
+        "wallet_failing",
+        f"Your wallet on {network.title} could not be used: {cause}.",
+        now,
+        link="/settings/wallets",
+        network=network.name,
+    )
 
 
 async def keep_only(unit: Unit, store: Store, choice: WalletChoice) -> None:

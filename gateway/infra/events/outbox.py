@@ -65,6 +65,7 @@ EVENT_TYPES = (
     "alert.transaction_stuck",
     "alert.unmatched_money",
     "alert.wallet_changed",
+    "alert.wallet_failing",
     "alert.wallet_replaced",
     "alert.withdrawal_failed",
     "endpoint.test",

@@ -22,7 +22,8 @@ def tell_watchers(
         for quoted in filter(None, map(catalog.get, payment.quoted_networks)):
             for name in (quoted.name, *idle_siblings(catalog, quoted)):
                 request_poll(unit, name, payment.expires_at)
-    network, quote = catalog.get(choice.network), payment.latest_quote(choice.asset)
+    watched = choice.one_off.network if choice.one_off else choice.network
+    network, quote = catalog.get(watched), payment.latest_quote(choice.asset)
     is_news = payment.sequence != last.sequence
     if is_news and network and quote and network.polls_on_demand:
         if _awaits_money(payment):

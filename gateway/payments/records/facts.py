@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
 
+from msgspec.structs import replace
+
 from gateway.chain.model import Tip
 from gateway.infra.db.database import Unit
 from gateway.networks.catalog import Catalog
@@ -31,13 +33,27 @@ async def gather_facts(
     return [
         Facts(
             _valued(dossier, stores[dossier.payment.store_id], catalog, prices),
-            networks,
+            _as_read_for(dossier, networks, catalog),
             allowances.get(dossier.payment.store_id),
         )
         if dossier.transfers
-        else Facts((), networks)
+        else Facts((), _as_read_for(dossier, networks, catalog))
         for dossier in loaded.dossiers
     ]
+
+
+def _as_read_for(
+    dossier: Dossier, networks: Mapping[str, NetworkState], catalog: Catalog
+) -> Mapping[str, NetworkState]:
+    """A wallet that does not answer holds up its own payments, and no others."""
+    for address in dossier.addresses:
+        for name in dossier.payment.quoted_networks if address.due_at else ():
+            state, network = networks[name], catalog.get(name)
+            is_there = network and network.scope == address.scope
+            if is_there and address.due_at and state.tip.synced_after(address.due_at):
+                tip = replace(state.tip, synced_at=address.due_at)
+                networks = {**networks, name: replace(state, tip=tip)}
+    return networks
 
 
 def _network_state(tip: Tip, catalog: Catalog) -> NetworkState:

@@ -35,6 +35,8 @@ class AddressInUse(Struct):
     wallet_id: str
     issued_at: datetime
     terms: str
+    payable_until: datetime | None
+    due_at: datetime | None
 
 
 class Dossier(Struct):
@@ -89,7 +91,8 @@ async def load_dossiers(unit: Unit, ids: Collection[str]) -> Dossiers:
                 'payment', whole,
                 'addresses', ARRAY(
                     SELECT issued FROM (
-                        SELECT scope, match_key, address, wallet_id, issued_at, terms
+                        SELECT scope, match_key, address, wallet_id, issued_at, terms,
+                               payable_until, due_at
                         FROM deposit_address WHERE payment_id = wanted.id
                     ) AS issued
                 ),

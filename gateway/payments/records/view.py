@@ -11,8 +11,9 @@ from msgspec import Meta, Raw, Struct
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.money import ZERO, plain, round_down, round_up
 from gateway.networks.catalog import Catalog
+from gateway.networks.network import PerQuoteNetwork
 from gateway.payments.rules.model import ClosedReason, Deposit, DepositStatus, Payment, Status
-from gateway.payments.rules.quoting import amount_to_send, still_owed
+from gateway.payments.rules.quoting import amount_to_send, still_owed, terms_of
 
 # So that a webhook stays small enough for the shop to take, whatever a payer sends.
 MAX_DEPOSITS_SHOWN = 200
@@ -135,14 +136,25 @@ class Presenter:
         # The operator may have taken the network or the token out of the config since.
         network = self.catalog.get(choice.network)
         asset = network.assets.get(choice.asset) if network else None
+        uri = network.payment_uri(choice.address, asset, amount) if network and asset else None
+        expires_at = quote.expires_at
+        if one_off := choice.one_off:
+            serves = one_off.terms == terms_of(payment, one_off.network, quote)
+            if one_off.network == choice.network:
+                is_outdated = amount and not serves
+                expires_at = min(
+                    expires_at, payment.event_at if is_outdated else one_off.expires_at
+                )
+            elif isinstance(other := self.catalog.get(one_off.network), PerQuoteNetwork):
+                uri = other.joined_uri(uri, one_off.address) if uri and amount and serves else uri
         return QuoteObject(
             network=choice.network,
             asset=choice.asset,
             address=choice.address,
             amount=plain(amount),
             rate=plain(quote.rate),
-            uri=network.payment_uri(choice.address, asset, amount) if network and asset else None,
-            expires_at=quote.expires_at,
+            uri=uri,
+            expires_at=expires_at,
         )
 
 

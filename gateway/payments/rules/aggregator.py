@@ -188,7 +188,7 @@ def _choose(payment: Payment, command: Choose, now: datetime) -> Payment:
         payment,
         choice=command.choice,
         quotes=(*payment.quotes, command.quote) if is_new else payment.quotes,
-        quoted_networks=tuple(sorted({*payment.quoted_networks, command.choice.network})),
+        quoted_networks=tuple(sorted({*payment.quoted_networks, *command.choice.networks})),
     )
 
 

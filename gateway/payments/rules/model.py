@@ -57,12 +57,27 @@ class Quote(Struct, frozen=True):
     least: Decimal
 
 
-class Choice(Struct, frozen=True):
+class OneOff(Struct, frozen=True):
+    """A destination that is good for one amount, once."""
+
+    network: str
+    address: str
+    terms: str
+    expires_at: datetime
+
+
+class Choice(Struct, frozen=True, omit_defaults=True):
     """What the payer last picked."""
 
     network: str
     asset: str
     address: str
+    # The address itself, or a second way to pay, on another network.
+    one_off: OneOff | None = None
+
+    @property
+    def networks(self) -> set[str]:
+        return {self.network, self.one_off.network} if self.one_off else {self.network}
 
 
 class Deposit(Struct, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from gateway.core.money import ZERO, round_up
+from gateway.core.money import ZERO, plain, round_up
 from gateway.payments.rules.model import DUST_USD, PAID, Payment, Quote, Rate
 
 QUOTE_LIFETIME = timedelta(minutes=15)
@@ -50,6 +50,13 @@ def amount_to_send(payment: Payment, quote: Quote) -> Decimal:
 
 def asked_for(owed: Decimal, quote: Quote) -> Decimal:
     return max(round_up(owed / quote.rate, quote.decimals), quote.least)
+
+
+def terms_of(payment: Payment, network: str, quote: Quote) -> str:
+    """A one-off destination serves for as long as these stay the same."""
+    amount = plain(asked_for(still_owed(payment), quote))
+    used = sum(each.network == network and each.status != "orphaned" for each in payment.deposits)
+    return f"{network} {quote.asset} {amount} {quote.created_at.timestamp()} {used}"
 
 
 def is_over(payment: Payment, filled: Decimal) -> bool:

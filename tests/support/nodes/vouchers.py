@@ -21,7 +21,7 @@ from gateway.networks.families import FAMILIES
 from gateway.networks.json_rpc import RpcClient
 from gateway.networks.network import (
     Asset,
-    Derived,
+    Issued,
     NetworkSettings,
     Payee,
     PerQuoteNetwork,
@@ -65,11 +65,11 @@ class VoucherNetwork(PerQuoteNetwork):
     def read_tx_hash(self, text):
         return text
 
-    async def issue(self, destination, index, asset, amount, expires_at):
+    async def issue(self, destination, asset, amount, expires_at, memo):
         async with HttpClient() as client:
             rpc, units = RpcClient(client, self.urls[0]), to_base_units(amount, asset.decimals)
             voucher = await rpc.call(str, "issue", destination, units)
-        return Derived(voucher, voucher, {})
+        return Issued(voucher, voucher, expires_at, {})
 
     def payment_uri(self, address, asset, amount):
         return f"voucher:{address}?asset={asset.symbol}"
