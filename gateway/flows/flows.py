@@ -25,6 +25,7 @@ _START = Write(
         SELECT id, version, state, note, created_at FROM new_flow
     )
     """,
+    shareable=True,
 )
 
 

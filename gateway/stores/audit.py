@@ -32,6 +32,7 @@ _RECORD = Write(
         INSERT INTO audit_entry SELECT * FROM json_populate_recordset(NULL::audit_entry, %(audit)s)
     )
     """,
+    shareable=True,
 )
 
 

@@ -1,16 +1,19 @@
 """What a payout has to pass before anything is reserved for it."""
 
+from collections import defaultdict
 from datetime import datetime, timedelta
 from decimal import Decimal
+from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.clearing.payouts import hot_wallet
-from gateway.clearing.payouts.model import Payout
+from gateway.clearing.payouts.model import Payout, lock_reserving
 from gateway.core import clock
-from gateway.core.errors import Conflict, Invalid, Unavailable
+from gateway.core.errors import Conflict, Invalid, Refusal, Unavailable
 from gateway.core.money import ZERO, from_base_units, plain, round_up, to_base_units
-from gateway.infra.db.database import Unit
+from gateway.infra.db.database import LostRace, Unit
 from gateway.ledger.reading import PRESENT_BALANCES
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Asset, Network, Payee
@@ -64,7 +67,13 @@ class Standing(Struct):
     usual_fee_units: int | None
     limits: hot_wallet.Limits | None
     signed_today_usd: Decimal
-    knows_payee: bool
+
+
+class Reservation(NamedTuple):
+    payout: Payout
+    network: Network
+    # What it takes of the daily limit.
+    usd: Decimal
 
 
 def network_and_asset(
@@ -107,7 +116,43 @@ async def frozen_networks(unit: Unit, store_id: str) -> set[str]:
     return set(await unit.column(str, _FROZEN, store_id=store_id))
 
 
-async def standing_of(unit: Unit, payout: Payout, network: Network, now: datetime) -> Standing:
+async def reserve(unit: Unit, reservation: Reservation) -> None:
+    """A store's new payouts take turns, from their check to their commit. Those that share a
+    commit take one turn, and one that does not fit is then run again, to be told why."""
+    if unit.may_go_without_locks:
+        unit.check_at_commit(_check_at_commit, reservation)
+    else:
+        await unit.flush()
+        await _check_in_turn(unit, [reservation])
+
+
+async def _check_at_commit(unit: Unit, reservations: list[Reservation]) -> None:
+    try:
+        await _check_in_turn(unit, reservations)
+    except Refusal as refusal:
+        raise LostRace(refusal.detail) from None
+
+
+async def _check_in_turn(unit: Unit, reservations: list[Reservation]) -> None:
+    by_store = defaultdict(list)
+    for each in reservations:
+        by_store[each.payout.store_id].append(each)
+    for store_id in sorted(by_store):
+        await lock_reserving(unit, store_id)
+        standings: dict[str, Standing] = {}
+        taken: list[Reserved] = []
+        for payout, network, usd in by_store[store_id]:
+            if network.name not in standings:
+                standings[network.name] = await _standing_of(unit, payout, network)
+            stored = standings[network.name]
+            standing = replace(stored, reserved=stored.reserved + taken)
+            _check_balance(standing, payout, network)
+            if network.is_swept:
+                _check_daily_limit(standing, usd)
+            taken.append(Reserved(network.name, payout.asset, payout.amount, usd))
+
+
+async def _standing_of(unit: Unit, payout: Payout, network: Network) -> Standing:
     """One statement, so a payout that is signed or booked meanwhile counts exactly once."""
     (standing,) = await unit.rows(
         Standing,
@@ -124,33 +169,27 @@ async def standing_of(unit: Unit, payout: Payout, network: Network, now: datetim
                    LEFT JOIN signer_state ON signer_id = hot.id AND network = %(network)s
                ) AS usual_fee_units,
                (SELECT payout_limit FROM payout_limit WHERE store_id = %(store_id)s) AS limits,
-               ({hot_wallet.SIGNED_USD}) AS signed_today_usd,
-               EXISTS (
-                   SELECT FROM payee
-                   WHERE store_id = %(store_id)s AND network = %(network)s AND address = %(address)s
-               ) AS knows_payee
+               ({hot_wallet.SIGNED_USD}) AS signed_today_usd
         """,
         store_id=payout.store_id,
         network=network.name,
         account="hot_wallet" if network.is_swept else "cold_wallet",
-        since=now - hot_wallet.DAY,
-        address=payout.address,
+        since=clock.now() - hot_wallet.DAY,
     )
     return standing
 
 
-def check_balance(standing: Standing, payout: Payout, network: Network) -> None:
-    """The caller has held `lock_reserving` since before it read the standing."""
+def _check_balance(standing: Standing, payout: Payout, network: Network) -> None:
     asset, coin = network.assets[payout.asset], network.coin.symbol
     if to_base_units(payout.amount, asset.decimals) < asset.least_units:
         raise Invalid("amount", f"is too small for {network.title}'s nodes to pass on")
     fee = _usual_fee(standing, network) if network.is_swept else ZERO
     if standing.is_frozen:
         raise Conflict("payouts_frozen", f"Payouts on {network.title} are frozen. See Balances.")
-    reserved = {r.asset: r.amount for r in standing.reserved if r.network == network.name}
 
     def available(symbol: str) -> Decimal:
-        return max(standing.booked.get(symbol, ZERO) - reserved.get(symbol, ZERO), ZERO)
+        taken = [r.amount for r in standing.reserved if (r.network, r.asset) == (network.name, symbol)]
+        return max(standing.booked.get(symbol, ZERO) - sum(taken), ZERO)
 
     wallet = "The hot wallet" if network.is_swept else "By the books, your wallet"
     if (left := available(payout.asset)) < payout.amount:
@@ -162,7 +201,7 @@ def check_balance(standing: Standing, payout: Payout, network: Network) -> None:
         raise Conflict("insufficient_balance", detail)
 
 
-def check_daily_limit(standing: Standing, usd: Decimal) -> None:
+def _check_daily_limit(standing: Standing, usd: Decimal) -> None:
     """An early answer. The limit binds when a payout is signed."""
     limits = standing.limits
     used = sum(each.unsigned_usd for each in standing.reserved) + standing.signed_today_usd
@@ -182,12 +221,24 @@ def usd_value(
     return None
 
 
-def needs_approval(standing: Standing, payout: Payout) -> bool:
+async def needs_approval(unit: Unit, payout: Payout) -> bool:
     """A payer's address is in no address book, so a refund goes by its worth alone."""
-    limits = standing.limits
-    if limits is None or payout.usd is None or payout.usd > limits.approval_above_usd:
-        return True
-    return payout.kind == "payout" and not standing.knows_payee
+    return not await unit.execute(
+        """
+        SELECT FROM payout_limit
+        WHERE store_id = %(store_id)s AND %(usd)s <= approval_above_usd AND (
+            %(is_refund)s OR EXISTS (
+                SELECT FROM payee
+                WHERE store_id = %(store_id)s AND network = %(network)s AND address = %(address)s
+            )
+        )
+        """,
+        store_id=payout.store_id,
+        usd=payout.usd,
+        is_refund=payout.kind == "refund",
+        network=payout.network,
+        address=payout.address,
+    )
 
 
 async def lacks_authority(unit: Unit, payout: Payout) -> bool:

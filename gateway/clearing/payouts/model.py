@@ -41,6 +41,7 @@ _INSERT = Write(
         INSERT INTO payout SELECT * FROM json_populate_recordset(NULL::payout, %(new_payouts)s)
     )
     """,
+    shareable=True,
 )
 
 

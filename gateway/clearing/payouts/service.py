@@ -20,7 +20,6 @@ from gateway.clearing.payouts.model import (
     Requester,
     add_payout,
     load_payout,
-    lock_reserving,
     store_payout,
 )
 from gateway.clearing.payouts.refund_terms import AssetAmount, Note, RefundOrder, hold_for
@@ -132,8 +131,7 @@ class Payouts:
         if flow.state == AWAITING_ADDRESS:
             await self._address(unit, payout, address)
             await store_payout(unit, payout)
-            standing = await checks.standing_of(unit, payout, self._catalog[payout.network], now)
-            state = await self._release(unit, payout, flow, standing)
+            state = await self._release(unit, payout, flow)
             await self._move(unit, flow, Advance(state), now)
 
     async def renew_claim_url(
@@ -233,14 +231,8 @@ class Payouts:
 
     async def _open(self, unit: Unit, store: Store, payout: Payout, now: datetime) -> PayoutObject:
         network = self._catalog[payout.network]
-        # A store's new payouts take turns from here to the commit, so each statement counts.
-        await lock_reserving(unit, store.id)
-        await unit.flush()
-        standing = await checks.standing_of(unit, payout, network, now)
-        checks.check_balance(standing, payout, network)
-        if network.is_swept:
-            usd = payout.usd or await self._usd_value(unit, payout, network)
-            checks.check_daily_limit(standing, usd or ZERO)
+        usd = payout.usd or await self._usd_value(unit, payout, network)
+        await checks.reserve(unit, checks.Reservation(payout, network, usd or ZERO))
         add_payout(unit, payout)
         flow = Flow(
             id=payout.id,
@@ -255,7 +247,7 @@ class Payouts:
             changed_at=now,
         )
         if payout.address:
-            flow = replace(flow, state=await self._release(unit, payout, flow, standing))
+            flow = replace(flow, state=await self._release(unit, payout, flow))
         flows.start(unit, flow)
         if network.is_swept:
             shown = await view.show_one(unit, self._catalog, payout, flow, None)
@@ -265,13 +257,11 @@ class Payouts:
         _make_known(unit, flow, shown, now)
         return shown
 
-    async def _release(
-        self, unit: Unit, payout: Payout, flow: Flow, standing: checks.Standing
-    ) -> str:
+    async def _release(self, unit: Unit, payout: Payout, flow: Flow) -> str:
         """The state in which it goes on, once it has an address."""
         network = self._catalog[payout.network]
         if network.is_swept:
-            return AWAITING_APPROVAL if checks.needs_approval(standing, payout) else APPROVED
+            return AWAITING_APPROVAL if await checks.needs_approval(unit, payout) else APPROVED
         sending = sending_for(payout, network, clock.now())
         await outputs.await_output(unit, sending, str(payout.address), flow.livemode)
         return AWAITING_APPROVAL if await checks.lacks_authority(unit, payout) else AWAITING_WALLET

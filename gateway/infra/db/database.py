@@ -31,6 +31,7 @@ from gateway.infra.db.load_shedding import Turns
 
 T = TypeVar("T")
 Pool = AsyncConnectionPool[Connection]
+Check = Callable[["Unit", list[T]], Awaitable[None]]
 
 WAKE_CHANNEL = "tillwatch"
 WAKE_SPACING_SECONDS = 0.02
@@ -67,6 +68,7 @@ class Unit:
         self._held: Connection | None = connection
         self._is_apart = False
         self._writes: dict[Write, list[object]] = {}
+        self._checks: dict[Check[Any], list[object]] = {}
         self.wakes: set[str] = set()
         # It is run again if it loses a race, and has lost none so far.
         self.can_afford_race = False
@@ -145,6 +147,11 @@ class Unit:
         if rows:
             self._writes.setdefault(write, []).extend(rows)
 
+    def check_at_commit(self, check: Check[T], item: T) -> None:
+        """`check` runs before the gathered writes and in their transaction, once for all the units
+        that share it. So they can take one turn at a lock. It raises `LostRace` to refuse."""
+        self._checks.setdefault(check, []).append(item)
+
     @property
     def can_share_commit(self) -> bool:
         shareable = all(write.shareable for write in self._writes)
@@ -153,6 +160,8 @@ class Unit:
     def take_on(self, other: "Unit") -> None:
         for write, rows in other._writes.items():
             self.add(write, *rows)
+        for check, items in other._checks.items():
+            self._checks.setdefault(check, []).extend(items)
         self.wakes |= other.wakes
         self.if_committed += other.if_committed
 
@@ -163,6 +172,9 @@ class Unit:
             await self._send_gathered()
 
     async def _send_gathered(self) -> None:
+        while self._checks:
+            check, items = self._checks.popitem()
+            await check(self, items)
         if self._writes:
             writes, self._writes = self._writes, {}
             params = {write.name: as_json(rows) for write, rows in writes.items()}
@@ -179,7 +191,7 @@ class Unit:
                 yield
                 await self.flush()
             except BaseException:
-                self._writes = {}
+                self._writes, self._checks = {}, {}
                 del self.if_committed[earlier:]
                 raise
 
@@ -212,7 +224,7 @@ class Unit:
             self.if_committed.pop(0)()
 
     async def discard(self) -> None:
-        self._writes, self.if_committed = {}, []
+        self._writes, self._checks, self.if_committed = {}, {}, []
         if self.in_transaction:
             await self._connection.execute("ROLLBACK")
         while self.if_discarded:

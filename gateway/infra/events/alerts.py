@@ -38,6 +38,7 @@ _KEEP = Write(
         FROM json_populate_recordset(NULL::alert, %(alerts)s)
     )
     """,
+    shareable=True,
 )
 
 

@@ -185,6 +185,7 @@ _ENQUEUE = Write(
         SELECT kind, lane, id FROM json_populate_recordset(NULL::work, %(new_work)s)
     )
     """,
+    shareable=True,
 )
 
 

@@ -48,6 +48,8 @@ class Submission:
         if repeat := await self._repeat():
             return repeat
         visit.settle = self._spend
+        # What a person is asked to confirm has to have passed every check already.
+        visit.unit.can_afford_race = False
         try:
             await self._check_proofs()
             outcome = await handler(visit)
