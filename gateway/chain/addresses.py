@@ -85,3 +85,11 @@ def page_about(payment_id: str) -> str:
     """Where the dashboard shows the money at an address, for an alert's link."""
     is_unmatched = payment_id.startswith(UNMATCHED)
     return "/follow-ups/unmatched" if is_unmatched else f"/payments/{payment_id}"
+
+
+async def match_keys_after(unit: Unit, scope: str, last: str, count: int) -> list[str]:
+    sql = """
+        SELECT match_key FROM deposit_address WHERE scope = %(scope)s AND match_key > %(last)s
+        ORDER BY match_key LIMIT %(count)s
+    """
+    return await unit.column(str, sql, scope=scope, last=last, count=count)

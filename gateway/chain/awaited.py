@@ -153,7 +153,7 @@ async def outputs_paying(unit: Unit, network: str, match_key: str, asset: str) -
     return await unit.rows(
         Output,
         """
-        SELECT seen_output.* FROM seen_output JOIN tip USING (network)
+        SELECT {fields} FROM seen_output JOIN tip USING (network)
         WHERE network = %(network)s AND match_key = %(match_key)s AND asset = %(asset)s
           AND coalesce(unknown_since >= synced_at, true)
         ORDER BY block_height NULLS LAST, read_at, id

@@ -122,7 +122,8 @@ async def record_unlogged_outflows(
         str,
         """
         WITH sent AS (
-            SELECT DISTINCT ON (match_key) outflow.*, match_key, lacking.value::numeric AS lacking
+            SELECT DISTINCT ON (match_key) payment_id, network, asset_key, block_height,
+                   tx_hash, block_time, match_key, lacking.value::numeric AS lacking
             FROM json_each_text(%(lacking)s) AS lacking
             JOIN deposit_address ON scope = %(scope)s AND match_key = lacking.key
             JOIN outflow USING (payment_id)

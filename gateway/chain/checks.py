@@ -76,7 +76,7 @@ async def find_check(unit: Unit, store_id: str, check_id: str) -> CheckObject:
     check = await unit.row(
         CheckObject,
         """
-        SELECT asked.*, store.livemode, ARRAY(
+        SELECT asked.id, livemode, network, tx_hash, status, asked.created_at, ARRAY(
             SELECT DISTINCT payment_id FROM transfer
             JOIN deposit_address USING (payment_id, match_key)
             JOIN wallet ON wallet.id = wallet_id

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from gateway.chain.addresses import match_keys_after
 from gateway.infra.db.database import Database, Unit, as_json
 
 # Each half of a key's hash picks a bit. With a million addresses, one stranger in 300 has both.
@@ -74,18 +75,7 @@ class Watchlist:
 
     async def _load_all(self, unit: Unit) -> None:
         last = ""
-        while keys := await unit.column(
-            str,
-            """
-            SELECT match_key FROM deposit_address
-            WHERE scope = %(scope)s AND match_key > %(last)s
-            ORDER BY match_key
-            LIMIT %(page)s
-            """,
-            scope=self._scope,
-            last=last,
-            page=_PAGE,
-        ):
+        while keys := await match_keys_after(unit, self._scope, last, _PAGE):
             self._add(keys)
             last = keys[-1]
 

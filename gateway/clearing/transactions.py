@@ -5,7 +5,7 @@ from datetime import datetime
 
 from gateway.clearing.payouts import outputs
 from gateway.clearing.sending import sendings
-from gateway.clearing.sending.following import CONFIRMED, PATIENCE, Tracker
+from gateway.clearing.sending.following import CONFIRMED, PATIENCE, SERIAL_TAKEN, Tracker
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.sweeps.verdict import judge_sweep
 from gateway.core import clock
@@ -30,7 +30,7 @@ _FAULTS = {
     "chain_reverted": "The transaction was mined and failed. Only its fee was spent.",
     "chain_not_transferred": "The transaction was mined, and the token moved nothing.",
     "chain_cancelled": "An owner cancelled it, and the cancellation was mined in its place.",
-    "chain_nonce_taken": "Another transaction was mined in its place.",
+    SERIAL_TAKEN: "Another transaction was mined in its place.",
 }
 
 

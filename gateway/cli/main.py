@@ -305,7 +305,7 @@ def audit(blocks: tuple[str, ...], depth: int) -> None:
     help="How many addresses to list beyond those issued.",
 )
 def export_addresses(file: BinaryIO, ahead: int) -> None:
-    """Write the list of EVM deposit addresses that `recover` takes."""
+    """Write the list of deposit addresses that `recover` takes."""
     from gateway.cli.upkeep.export_addresses import run_export
 
     run_export(config_path(), file, ahead)
@@ -325,7 +325,7 @@ def export_addresses(file: BinaryIO, ahead: int) -> None:
 @click.option(
     "--key-file",
     type=click.File(encoding="utf-8-sig", errors="replace"),
-    help="Holds the private key of any account that can pay the gas.  [default: ask]",
+    help="Holds the private key of any account that can pay the fees.  [default: ask]",
 )
 @click.option(
     "--token-gas",

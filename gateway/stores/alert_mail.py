@@ -17,7 +17,7 @@ from gateway.core import clock
 from gateway.core.ids import id_floor
 from gateway.core.text import harmless
 from gateway.infra.db.database import Unit
-from gateway.infra.events.alerts import Alert
+from gateway.infra.events.alerts import Alert, note_mailed, pass_over_unmailed
 from gateway.infra.events.outbox import URGENT_ALERTS
 from gateway.infra.host.settings import SmtpSettings
 from gateway.infra.net.mail import MailFailed, send_mail
@@ -91,30 +91,23 @@ class AlertMailer:
 
     async def gather(self, unit: Unit) -> None:
         now = clock.now()
-        started = await unit.execute(
+        await pass_over_unmailed(unit, before=now - TOO_OLD)
+        store_ids = await unit.column(
+            str,
             f"""
-            WITH passed_over AS (
-                UPDATE alert SET is_mailed = true WHERE NOT is_mailed AND id < %(oldest)s
-            ),
-            waiting AS (
-                SELECT DISTINCT store_id, kind FROM alert WHERE NOT is_mailed AND id >= %(oldest)s
-            )
-            INSERT INTO work (kind, lane, id)
-            SELECT DISTINCT %(kind)s, 'smtp', 'mail_' || store_id FROM waiting
+            SELECT DISTINCT store_id
+            FROM (SELECT DISTINCT store_id, kind FROM alert WHERE NOT is_mailed) AS waiting
             WHERE waiting.kind IN {URGENT_ALERTS} OR NOT EXISTS (
                 SELECT FROM alert
                 WHERE store_id = waiting.store_id AND kind = waiting.kind
                   AND id >= %(lately)s AND is_mailed
                 OFFSET {FLOOD - 1}
             )
-            ON CONFLICT DO NOTHING
             """,
-            kind=self.kind,
-            oldest=id_floor("evt", now - TOO_OLD),
             lately=id_floor("evt", now - FLOOD_PAUSE),
         )
-        if started:
-            unit.wakes.add(self.kind)
+        lanes = {f"mail_{store_id}": "smtp" for store_id in store_ids}
+        await work_queue.ensure(unit, self.kind, lanes, hastens=False)
 
     async def perform(self, claim: Mailing) -> Outcome:
         try:
@@ -130,10 +123,7 @@ class AlertMailer:
         self, unit: Unit, lane: work_queue.Lane, outcomes: Sequence[Outcome], still_ours: set[str]
     ) -> None:
         ids = [each for outcome in outcomes for kind in outcome.mailed for each in kind.ids]
-        await unit.execute(
-            "UPDATE alert SET is_mailed = true WHERE id = ANY(string_to_array(%(ids)s, ' '))",
-            ids=" ".join(ids),
-        )
+        await note_mailed(unit, ids)
 
     def _message(self, mailing: Mailing) -> EmailMessage:
         titles = ", ".join(map(_title, mailing.kinds))

@@ -22,7 +22,7 @@ from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Expression, Listing, array_of, constant
 from gateway.infra.events.outbox import DELIVERY, LANE_OF_DELIVERY, URGENT_LANE
 from gateway.infra.work.tables import work
-from gateway.infra.work.work_queue import run_now
+from gateway.infra.work.work_queue import ensure, run_now
 from gateway.payments.records.tables import payment
 from gateway.stores.tables import store
 from gateway.webhooks.sender import GATE
@@ -190,13 +190,18 @@ class Resent(Struct):
     held: int
 
 
+class _Refused(Struct):
+    id: str
+    lane: str
+    gate: str
+
+
 async def resend_failed(unit: Unit, store_id: str, since: datetime | None) -> Resent:
     """Those that have run out of retries, and those that wait for one.
 
     `since` goes by the last attempt, which may be days after the event.
     """
-    unit.wakes.add(DELIVERY)
-    (resent,) = await unit.rows_after(
+    refused = await unit.rows_after(
         f"""
         refused AS (
             SELECT delivery.id, {LANE_OF_DELIVERY} AS lane, {GATE} AS gate
@@ -213,20 +218,15 @@ async def resend_failed(unit: Unit, store_id: str, since: datetime | None) -> Re
         revived AS (
             UPDATE delivery SET status = 'pending'
             WHERE id = ANY(ARRAY(SELECT id FROM refused)) AND status = 'failed'
-        ),
-        queued AS (
-            INSERT INTO work (kind, lane, id)
-            SELECT '{DELIVERY}', lane, id FROM refused ORDER BY id
-            ON CONFLICT (id) DO UPDATE
-            SET due_at = least(work.due_at, now()) WHERE work.lease IS NULL
         )
         """,
-        Resent,
-        "SELECT count(*) AS count, count(*) FILTER (WHERE gate = 'hold') AS held FROM refused",
+        _Refused,
+        "SELECT {fields} FROM refused",
         store_id=store_id,
         since=since or EPOCH,
     )
-    return resent
+    await ensure(unit, DELIVERY, {each.id: each.lane for each in refused}, hastens=True)
+    return Resent(count=len(refused), held=sum(each.gate == "hold" for each in refused))
 
 
 class _Source(Struct):

@@ -13,13 +13,8 @@ SOURCE = sorted(path for top in ("gateway", "watchers") for path in (ROOT / top)
 ALLOWED = {
     # Deliveries are made in the statement that stores their event, so that none can be lost.
     "infra/events/outbox.py": {"delivery", "endpoint"},
-    # A poller is known by its API key.
-    "infra/events/feed.py": {"api_key"},
     # A watcher has to know the gateway's own wallets, and which transactions it signed.
     "chain/own_wallets.py": {"sending", "signer"},
-    # These choose and queue their work in one statement.
-    "stores/alert_mail.py": {"alert", "work"},
-    "webhooks/deliveries.py": {"work"},
 }
 
 

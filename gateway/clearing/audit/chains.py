@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from gateway.chain import transfers
+from gateway.chain.addresses import match_keys_after
 from gateway.chain.balances import expected_balances
 from gateway.chain.model import Block, Reported, Sighting
 from gateway.chain.poll_requests import look_again_at
@@ -222,18 +223,7 @@ async def _since_issue(
 
 async def _address_page(database: Database, network: Network, after: str) -> list[str]:
     async with database.unit() as unit:
-        return await unit.column(
-            str,
-            """
-            SELECT match_key FROM deposit_address
-            WHERE scope = %(scope)s AND match_key > %(after)s
-            ORDER BY match_key
-            LIMIT %(page)s
-            """,
-            scope=network.scope,
-            after=after,
-            page=PAGE,
-        )
+        return await match_keys_after(unit, network.scope, after, PAGE)
 
 
 def _shown(units: int, asset: Asset) -> str:

@@ -1,7 +1,7 @@
 """What a payout has to pass before anything is reserved for it."""
 
 from collections import defaultdict
-from datetime import datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from gateway.clearing.payouts import hot_wallet
 from gateway.clearing.payouts.model import Payout, lock_reserving
 from gateway.core import clock
-from gateway.core.errors import Conflict, Invalid, Refusal, Unavailable
+from gateway.core.errors import Conflict, Invalid, Unavailable
 from gateway.core.money import ZERO, from_base_units, plain, round_up, to_base_units
-from gateway.infra.db.database import LostRace, Unit
+from gateway.infra.db.database import Unit
 from gateway.ledger.reading import PRESENT_BALANCES
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Asset, Network, Payee
@@ -120,17 +120,10 @@ async def reserve(unit: Unit, reservation: Reservation) -> None:
     """A store's new payouts take turns, from their check to their commit. Those that share a
     commit take one turn, and one that does not fit is then run again, to be told why."""
     if unit.may_go_without_locks:
-        unit.check_at_commit(_check_at_commit, reservation)
+        unit.check_at_commit(_check_in_turn, reservation)
     else:
         await unit.flush()
         await _check_in_turn(unit, [reservation])
-
-
-async def _check_at_commit(unit: Unit, reservations: list[Reservation]) -> None:
-    try:
-        await _check_in_turn(unit, reservations)
-    except Refusal as refusal:
-        raise LostRace(refusal.detail) from None
 
 
 async def _check_in_turn(unit: Unit, reservations: list[Reservation]) -> None:
@@ -188,7 +181,9 @@ def _check_balance(standing: Standing, payout: Payout, network: Network) -> None
         raise Conflict("payouts_frozen", f"Payouts on {network.title} are frozen. See Balances.")
 
     def available(symbol: str) -> Decimal:
-        taken = [r.amount for r in standing.reserved if (r.network, r.asset) == (network.name, symbol)]
+        taken = [
+            r.amount for r in standing.reserved if (r.network, r.asset) == (network.name, symbol)
+        ]
         return max(standing.booked.get(symbol, ZERO) - sum(taken), ZERO)
 
     wallet = "The hot wallet" if network.is_swept else "By the books, your wallet"

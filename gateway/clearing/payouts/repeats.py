@@ -102,8 +102,8 @@ async def _unpaid(
     waiting = await unit.rows(
         Sending,
         """
-        SELECT sending.* FROM awaited_output AS watch JOIN sending USING (id)
-        WHERE watch.network = %(network)s AND match_key = %(match_key)s AND until = 'infinity'
+        SELECT {fields} FROM awaited_output JOIN sending USING (id, network)
+        WHERE network = %(network)s AND match_key = %(match_key)s AND until = 'infinity'
           AND payout_id IS NOT NULL AND asset = %(asset)s
         """,
         network=paid.network,

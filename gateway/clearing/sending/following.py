@@ -22,6 +22,7 @@ from gateway.flows.model import Advance, Flow, Heartbeat, Result, Wait
 from gateway.flows.retry_policy import Policy, StepError
 from gateway.infra.db.database import Unit
 from gateway.infra.events.alerts import raise_once
+from gateway.networks.families import SWEPT
 from gateway.networks.node import NodeError
 from gateway.networks.treasury import Deed, Draft, Opaque, Receipt, Treasury
 
@@ -43,10 +44,11 @@ PATIENCE = Policy(
 )
 STUCK_AFTER = timedelta(hours=1)
 LONGEST_WAIT_SECONDS = 300
+SERIAL_TAKEN = f"chain_{SWEPT.serial_name}_taken"
 _FAULTS: dict[Deed, str | None] = {
     "the call": None,
     "nothing": "chain_cancelled",
-    "something else": "chain_nonce_taken",
+    "something else": SERIAL_TAKEN,
 }
 
 

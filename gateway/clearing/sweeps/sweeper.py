@@ -265,7 +265,9 @@ class Sweeper:
             """
             SELECT best.*, address, derivation
             FROM (
-                SELECT holding.* FROM holding
+                SELECT payment_id, network, asset, store_id, wallet_id, amount, is_requested,
+                       max_batch
+                FROM holding
                 JOIN json_each_text(%(prices)s) AS price ON price.key = asset
                 WHERE network = %(network)s AND wallet_id = %(wallet_id)s
                   AND sweep_id IS NULL AND NOT is_stuck

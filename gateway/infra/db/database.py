@@ -24,6 +24,7 @@ from psycopg import errors
 from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool, PoolTimeout, TooManyRequests
 
+from gateway.core.errors import Refusal
 from gateway.infra.db import load_shedding
 from gateway.infra.db.batching import Batcher
 from gateway.infra.db.connections import OPTIONS, Connection
@@ -149,7 +150,7 @@ class Unit:
 
     def check_at_commit(self, check: Check[T], item: T) -> None:
         """`check` runs before the gathered writes and in their transaction, once for all the units
-        that share it. So they can take one turn at a lock. It raises `LostRace` to refuse."""
+        that share it. So they can take one turn at a lock. A refusal is a lost race."""
         self._checks.setdefault(check, []).append(item)
 
     @property
@@ -173,8 +174,12 @@ class Unit:
 
     async def _send_gathered(self) -> None:
         while self._checks:
-            check, items = self._checks.popitem()
-            await check(self, items)
+            # In one order, as each may lock.
+            check = min(self._checks, key=lambda each: each.__module__)
+            try:
+                await check(self, self._checks.pop(check))
+            except Refusal as refusal:
+                raise LostRace(refusal.detail) from None
         if self._writes:
             writes, self._writes = self._writes, {}
             params = {write.name: as_json(rows) for write, rows in writes.items()}

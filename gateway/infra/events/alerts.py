@@ -6,6 +6,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from gateway.core.ids import id_floor
 from gateway.infra.db.database import Unit, Write
 from gateway.infra.events import outbox
 
@@ -204,3 +205,13 @@ async def mark_read(unit: Unit, store_id: str, up_to: str, kind: str | None) -> 
         up_to=up_to,
         kind=kind,
     )
+
+
+async def note_mailed(unit: Unit, ids: list[str]) -> None:
+    sql = "UPDATE alert SET is_mailed = true WHERE id = ANY(string_to_array(%(ids)s, ' '))"
+    await unit.execute(sql, ids=" ".join(ids))
+
+
+async def pass_over_unmailed(unit: Unit, before: datetime) -> None:
+    sql = "UPDATE alert SET is_mailed = true WHERE NOT is_mailed AND id < %(oldest)s"
+    await unit.execute(sql, oldest=id_floor("evt", before))

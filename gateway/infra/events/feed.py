@@ -59,21 +59,6 @@ async def read_feed(
     )
 
 
-async def restart_pollers(unit: Unit) -> None:
-    """A poller's place may be an event that a restore has lost, or a paid one that it has moved."""
-    await unit.execute(
-        """
-        INSERT INTO feed_restart (key_id, position)
-        SELECT id, (
-            SELECT coalesce(max(position), 0) FROM event
-            WHERE store_id = api_key.store_id AND position IS NOT NULL
-        )
-        FROM api_key
-        ON CONFLICT (key_id) DO UPDATE SET lost_cursor = NULL
-        """
-    )
-
-
 async def _restart(unit: Unit, key_id: str, after: str) -> int | None:
     """Where to read from, for as long as a key comes with its first cursor since a restore."""
     found = await unit.column(

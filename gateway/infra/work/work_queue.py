@@ -211,6 +211,22 @@ async def run_now(unit: Unit, kind: str, lanes: Mapping[str, str]) -> None:
         unit.wakes.add(kind)
 
 
+async def ensure(unit: Unit, kind: str, lanes: Mapping[str, str], *, hastens: bool) -> None:
+    """Starts what is not queued, and may bring forward what waits. What is under way is left."""
+    if lanes and await unit.execute(
+        """
+        INSERT INTO work (kind, lane, id)
+        SELECT %(kind)s, value, key FROM json_each_text(%(lanes)s) ORDER BY key
+        ON CONFLICT (id) DO UPDATE
+        SET due_at = least(work.due_at, now()) WHERE work.lease IS NULL AND %(hastens)s
+        """,
+        kind=kind,
+        lanes=as_json(lanes),
+        hastens=hastens,
+    ):
+        unit.wakes.add(kind)
+
+
 async def drop(unit: Unit, work_id: str) -> None:
     await unit.execute("DELETE FROM work WHERE id = %(id)s", id=work_id)
 

@@ -23,10 +23,9 @@ from gateway.infra.db.roles_login import ROLES_LOGIN
 from gateway.infra.db.schema import whole_schema
 from gateway.infra.db.schema_version import SCHEMA_REVISION, has_table
 from gateway.infra.events import alerts
-from gateway.infra.events.feed import restart_pollers
 from gateway.networks.catalog import Catalog
 from gateway.operations.backups.address_skips import Skip, skip_ahead
-from gateway.operations.backups.sequences import jump_sequences
+from gateway.operations.backups.sequences import jump_sequences, restart_pollers
 from gateway.payments.follow_ups.unmatched import unmatched_condition
 from gateway.stores import audit
 from gateway.stores.stores import store_ids

@@ -26,3 +26,18 @@ async def jump_sequences(unit: Unit, now: datetime) -> None:
         floor=floor,
         kinds=["settlement", "refund", "payout"],
     )
+
+
+async def restart_pollers(unit: Unit) -> None:
+    """A poller's place may be an event that a restore has lost, or a paid one that it has moved."""
+    await unit.execute(
+        """
+        INSERT INTO feed_restart (key_id, position)
+        SELECT id, (
+            SELECT coalesce(max(position), 0) FROM event
+            WHERE store_id = api_key.store_id AND position IS NOT NULL
+        )
+        FROM api_key
+        ON CONFLICT (key_id) DO UPDATE SET lost_cursor = NULL
+        """
+    )

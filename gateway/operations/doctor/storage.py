@@ -132,7 +132,7 @@ async def check_backups(patient: Patient) -> Findings:
     if restored_at and (last is None or restored_at > last):
         text = "None has been taken since the restore."
     elif last is None:
-        text = "None has been taken. Without one, unswept EVM money is lost with this database."
+        text = "None has been taken. Without one, unswept money is lost with this database."
     elif rotated_at and rotated_at > last:
         text = "None has been taken since the keys were rotated, so none has the new ones."
     elif any(each >= id_floor("wal", last) for each in wallets):

@@ -8,7 +8,7 @@ from typing import Any
 
 from gateway.infra.db.database import Unit
 from gateway.infra.host.settings import Settings
-from gateway.infra.requests.rate_limits import spend, too_many_requests
+from gateway.infra.requests.rate_limits import Allowance, spend, too_many_requests
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
 from gateway.payments import links
@@ -47,8 +47,9 @@ class PublicLimits:
         return client
 
     async def count_payment(self, unit: Unit, client: str, link_id: str, now: datetime) -> None:
-        await spend(unit, f"payments {client}", self._most.client_payments_per_hour, HOUR, now)
-        await spend(unit, f"payments {link_id}", self._most.link_payments_per_hour, HOUR, now)
+        most = self._most
+        shares = {client: most.client_payments_per_hour, link_id: most.link_payments_per_hour}
+        await spend(unit, [Allowance(f"payments {who}", shares[who], now + HOUR) for who in shares])
 
     async def count_choice(
         self, unit: Unit, client: str, payment: Payment, network: Network, now: datetime
@@ -60,11 +61,12 @@ class PublicLimits:
             link = f"{payment.store_id} {invoice}"
             shares.append((link, most.link_payments_per_hour, most.link_addresses_per_day))
         uses_address = network.needs_gapless_addresses and not self._has_address(payment, network)
+        allowances = [Allowance(f"choices {payment.id}", CHOICES_PER_PAYMENT, now + HOUR)]
         for who, payments, addresses in shares:
-            await spend(unit, f"choices {who}", payments * CHOICES_PER_PAYER, HOUR, now)
+            allowances.append(Allowance(f"choices {who}", payments * CHOICES_PER_PAYER, now + HOUR))
             if uses_address:
-                await spend(unit, f"addresses {who}", addresses, DAY, now)
-        await spend(unit, f"choices {payment.id}", CHOICES_PER_PAYMENT, HOUR, now)
+                allowances.append(Allowance(f"addresses {who}", addresses, now + DAY))
+        await spend(unit, allowances)
 
     def _has_address(self, payment: Payment, network: Network) -> bool:
         quoted = filter(None, map(self._catalog.get, payment.quoted_networks))
