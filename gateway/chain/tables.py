@@ -35,8 +35,6 @@ deposit_address = Table(
     optional("due_at", Moment),
     UniqueConstraint("payment_id", "scope", "terms"),
     UniqueConstraint("wallet_id", "index"),
-    # For search. Where the two agree, the primary key serves.
-    Index("deposit_address_text", "address", postgresql_where=text("lower(address) <> match_key")),
     Index("deposit_address_news", "issued_by"),
     Index("deposit_address_by_age", "issued_at"),
     Index("deposit_address_due", "scope", "due_at", postgresql_where=text("due_at IS NOT NULL")),

@@ -1,6 +1,5 @@
 """The filtered lists of payments and follow-ups."""
 
-import re
 from datetime import datetime
 
 from msgspec import Struct
@@ -9,7 +8,6 @@ from sqlalchemy import (
     any_,
     bindparam,
     cast,
-    func,
     literal_column,
     select,
 )
@@ -18,10 +16,10 @@ from gateway.chain.tables import tip
 from gateway.core.ids import id_floor
 from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Listing, array_of
-from gateway.networks.families import spellings_of
 from gateway.payments.follow_ups.service import AMOUNTS, FollowUpObject
 from gateway.payments.records.tables import deposit, follow_up, payment
 from gateway.payments.records.view import PaymentObject
+from gateway.payments.search.finding import page_of_matches
 from gateway.payments.service import Payments
 
 PAYMENTS_REMEMBERED = 1000
@@ -49,9 +47,6 @@ _PAYMENTS = Listing(
         # An id begins with its time of creation, so the same indexes serve the dates.
         "first_id": payment.c.id >= bindparam("first_id"),
         "end_id": payment.c.id < bindparam("end_id"),
-        "as_invoice": payment.c.invoice_id == bindparam("as_invoice"),
-        "as_customer": payment.c.customer_id == bindparam("as_customer"),
-        "as_email": func.lower(payment.c.customer_email) == func.lower(bindparam("as_email")),
         "among": payment.c.id == any_(bindparam("among")),
     },
 )
@@ -66,7 +61,7 @@ class PaymentFilter(Struct, kw_only=True):
     customer_id: str | None = None
     created_from: datetime | None = None
     created_before: datetime | None = None
-    # The whole of a reference, an order's or a customer's id, an email, an address or a hash.
+    # A reference, or any part of a payment's text, addresses and hashes.
     search: str | None = None
 
 
@@ -80,12 +75,13 @@ async def newest_payments(
         "first_id": wanted.created_from and id_floor("pay", wanted.created_from),
         "end_id": wanted.created_before and id_floor("pay", wanted.created_before),
     }
-    found = {
-        row.id: row
-        for way in (await _ways_to_match(unit, wanted.search) if wanted.search else [{}])
-        for row in await _PAYMENTS.page(unit, store_id, after, limit, **filters, **way)
-    }
-    return [found[id] for id in sorted(found, reverse=True)[:limit]]
+
+    async def page(after: str | None, limit: int, among: list[str] | None = None) -> list[Listed]:
+        return await _PAYMENTS.page(unit, store_id, after, limit, among=among, **filters)
+
+    if wanted.search:
+        return await page_of_matches(unit, store_id, wanted.search, page, after, limit)
+    return await page(after, limit)
 
 
 class PaymentList:
@@ -119,29 +115,6 @@ class PaymentList:
             # Or it would keep the whole of the database's answer alive.
             shown.metadata = shown.metadata.copy()
             self._remembered[listed.id] = listed, shown
-
-
-async def _ways_to_match(unit: Unit, text: str) -> list[dict[str, object]]:
-    """Each is asked for by itself, as each has an index of its own."""
-    ways: list[dict[str, object]] = [{"as_invoice": text}, {"as_customer": text}]
-    if "@" in text:
-        ways.append({"as_email": text})
-    # People paste a checkout's or an explorer's whole link.
-    word = re.split("[?#]", text)[0].rstrip("/").rpartition("/")[2]
-    ids = await unit.column(
-        str,
-        """
-        SELECT payment_id FROM deposit_address
-        WHERE scope IN (SELECT scope FROM wallet) AND match_key = ANY(%(spellings)s)
-        UNION
-        SELECT payment_id FROM deposit_address
-        WHERE address = ANY(%(spellings)s) AND lower(address) <> match_key
-        UNION
-        SELECT payment_id FROM transfer WHERE tx_hash = ANY(%(spellings)s)
-        """,
-        spellings=spellings_of(word),
-    )
-    return [*ways, {"among": [word.lower(), *ids]}]
 
 
 async def follow_ups(

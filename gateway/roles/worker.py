@@ -33,6 +33,7 @@ from gateway.payments.reports.network_alerts import report_network
 from gateway.payments.reports.price_alerts import report_missing_prices
 from gateway.payments.reports.wallet_report import watch_gap_limits
 from gateway.payments.review import LEISURE, review_at_leisure, review_changed
+from gateway.payments.search.indexing import keep_indexing
 from gateway.payments.service import Payments
 from gateway.processes.instances import due
 from gateway.processes.steps.machine import ProcessSteps
@@ -124,6 +125,7 @@ async def work(runtime: Runtime) -> None:
         deliveries = WorkRunner(database, tasks, sender, settings.lease_seconds)
         tasks.create_task(follow_keys(database, "worker", runtime.vault, clearing.vault))
         tasks.create_task(keep_recording_calls(database, runtime.catalog))
+        tasks.create_task(keep_indexing(database))
         tasks.create_task(wakeups.serve(REVIEW, lambda: review_changed(database, payments)))
         tasks.create_task(wakeups.serve(LEISURE, lambda: review_at_leisure(database, payments)))
         tasks.create_task(wakeups.serve(DELIVERY, deliveries.start_due_lanes))

@@ -7,7 +7,8 @@ from statistics import median
 import psutil
 
 from tests.benchmarks.backlog import add_backlog
-from tests.benchmarks.harness.stock import FEW, MANY, OLD_ENDPOINT, staged
+from tests.benchmarks.harness.load import load
+from tests.benchmarks.harness.stock import FEW, MANY, OLD_ENDPOINT, ORDER, staged
 from tests.support.dashboard import add_person
 
 
@@ -49,13 +50,6 @@ PATHS = {
     "  by status": "~/payments?status=FILLED",
     "  by a status that none has": "~/payments?status=REPLACED",
     "  by date": "~/payments?to={at:%Y-%m-%d}",
-    "  search by reference": "~/payments?q={id}",
-    "  search by order": "~/payments?q=order-{n}",
-    "  search by customer": "~/payments?q=customer-{customer}",
-    "  search by email": "~/payments?q=buyer{customer}@example.com",
-    "  search by address": "~/payments?q={address}",
-    "  search by hash": "~/payments?q={tx_hash}",
-    "  search for nothing, with a status": "~/payments?q=nothing&status=CANCELLED",
     "One payment": "~/payments/{id}",
     "Follow-ups": "~/follow-ups",
     "Endpoints": "~/webhooks",
@@ -76,6 +70,26 @@ PATHS = {
     "API: one payment's events": "/api/v1/event?reference_id={id}",
     # Few enough that at either size each call finds events that have no place in the feed yet.
     "API: events": "/api/v1/event?limit=25",
+}
+# Each finds about as many at either size, so that the pages are of one length.
+SEARCHES = {
+    "a reference": "{id}",
+    "an order": "ORDER-{n}",
+    "a customer": "customer-{customer}",
+    "an email": "Ann <buyer{customer}@example.com>",
+    "an address": "{address}",
+    "a hash": "{tx_hash}",
+    "the start of a hash": "{tx_hash:.10}",
+    "a word that all have": "example.com",
+    "a word that a third have": "CRÈME",
+    "a letter": "e",
+    "a common word, with a status": "mug&status=FILLED",
+    "a common word, with a status that none has": "mug&status=REPLACED",
+    "a common word, on an old page": "mug&after={id}",
+    "an absent word": "nothing",
+    "an absent word of two letters": "zq",
+    "an absent order": "order-99999999",
+    "an absent word, with a status": "nothing&status=CANCELLED",
 }
 BACKLOG_PATHS = {
     "Endpoints": "~/webhooks",
@@ -102,6 +116,8 @@ def run(folder, cluster, report):
 
         report.heading(f"With {MANY:,} payments stored, against {FEW:,}")
         compare(PATHS)
+        for face, path in ("Search", "~/payments?q="), ("API", "/api/v1/payment?search="):
+            compare({f"{face}: {name}": path + text for name, text in SEARCHES.items()}, at_most=3)
         rows, rate, growth = many.export()
         assert rows >= MANY
         report.state("Export of all, in rows", f"{rate:,.0f}/s")
@@ -112,3 +128,19 @@ def run(folder, cluster, report):
             add_backlog(stage, "http://127.0.0.1:1/", count)
         compare(BACKLOG_PATHS)
         compare(UNINDEXED_PATHS, at_most=None)
+
+    with staged(folder, cluster, MANY) as searched, staged(folder, cluster, MANY) as bare:
+        for table in "payment", "deposit_address":
+            bare.gateway.sql(f"ALTER TABLE {table} DISABLE TRIGGER is_searched")
+        report.heading("What search costs a shop")
+        rates = partial(creating_rate, searched), partial(creating_rate, bare)
+        report.compare("Create a payment, against no search", *rates, rounds=5, at_least=0.9)
+
+
+def creating_rate(stage):
+    """What is left to pack is dropped afterwards, or that work would slow the other side."""
+    order = {**ORDER, "invoice_id": "ORD-{n}", "customer_email": "buyer{n}@example.com"}
+    target = stage.folder, stage.shop.api_key, stage.gateway.url, ["/api/v1/payment"]
+    rate = load(*target, order, seconds=10)
+    stage.gateway.sql("TRUNCATE search_entry")
+    return rate

@@ -11,8 +11,6 @@ from sqlalchemy import (
     Numeric,
     Table,
     Text,
-    column,
-    func,
     text,
 )
 
@@ -74,13 +72,6 @@ payment = Table(
         "customer_id",
         "id",
         postgresql_where=text("customer_id IS NOT NULL"),
-    ),
-    Index(
-        "payment_by_email",
-        "store_id",
-        func.lower(column("customer_email")),
-        "id",
-        postgresql_where=text("customer_email IS NOT NULL"),
     ),
     Index(
         "payment_one_open_per_customer",

@@ -24,6 +24,10 @@ class PaymentQuery(PageQuery):
     status: Annotated[str, Meta(description=", ".join(Status))] | None = None
     invoice_id: str | None = None
     customer_id: str | None = None
+    search: (
+        Annotated[str, Meta(description="Any part of a payment's text, addresses or hashes.")]
+        | None
+    ) = None
     created_from: Moment | None = None
     created_before: Moment | None = None
 
@@ -65,6 +69,7 @@ async def list_payments(call: Call, query: PaymentQuery) -> Page[PaymentObject]:
         status=status,
         invoice_id=query.invoice_id,
         customer_id=query.customer_id,
+        search=query.search,
         created_from=inputs.moment("created_from", query.created_from),
         created_before=inputs.moment("created_before", query.created_before),
     )

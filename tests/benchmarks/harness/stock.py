@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psycopg
+import uvloop
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.rows import dict_row
 
 from gateway.demo.dev_chain import DevChain
+from gateway.infra.db.database import Database
 from gateway.infra.host.settings import Settings
+from gateway.payments.search.indexing import catch_up
 from tests.support.gateway import Gateway, new_database, section_for
 from tests.support.nodes.anvil import Chain, running_chain
 from tests.support.shop import Shop
@@ -41,11 +44,13 @@ FILL = """
 
     INSERT INTO payment (
         id, store_id, livemode, amount, currency, decimals, tolerance, invoice_id, customer_id,
-        customer_email, created_at, expires_at, version, status, closed_reason, closed_at,
-        shipping, sequence, event_at, quoted_networks
+        customer_email, description, created_at, expires_at, version, status, closed_reason,
+        closed_at, shipping, sequence, event_at, quoted_networks
     )
     SELECT id, %(store)s, false, 20, 'USD', 2, 0.2, 'order-' || n, 'customer-' || n / 5,
-           'buyer' || n / 5 || '@example.com', at, at, 1,
+           'buyer' || n / 5 || '@example.com',
+           (ARRAY['Blue mug', 'Annual plan', 'Café crème'])[n %% 3 + 1] || ', no. ' || n %% 997,
+           at, at, 1,
            CASE WHEN is_paid THEN 'FILLED' ELSE 'CANCELLED' END,
            CASE WHEN NOT is_paid THEN 'expired' END, at, 'go', 1, at, '{}'
     FROM made;
@@ -126,8 +131,14 @@ def stock(folder, cluster, count):
         connection.execute(FILL, values)
         sample = connection.execute("SELECT * FROM made WHERE n = %s", [count * 7 // 10]).fetchone()
         connection.execute("DROP TABLE made")
+        uvloop.run(_index_for_search(url))
         connection.execute("VACUUM ANALYZE")
     return Stock(conninfo_to_dict(url)["dbname"], shop.store_id, shop.api_key, sample)
+
+
+async def _index_for_search(url):
+    async with Database(url) as database:
+        await catch_up(database, rests=False)
 
 
 @contextmanager
