@@ -1,6 +1,6 @@
 """What the first release stored still opens, and its addresses are still paid and swept.
 
-`make_first.py` made the files in `first/` with that release's own code.
+`make_first.py` and `make_in_flight.py` made the files in `first/` with that release's own code.
 """
 
 import hashlib
@@ -39,6 +39,8 @@ FACTS = json.loads((FIRST / "facts.json").read_text())
 PAYMENTS = FACTS["payments"]
 # Anvil's third account, from its well-known phrase.
 GAS_KEY = "0x5de4111afa1a4b94908f83103eb1f1706367c2e68ca870fc3fb9a804cdab365a"
+# Of the refund that is in flight.
+PAYEE = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"
 
 CONTRACTS = "gateway/networks/evm/contracts"
 RELEASED = {
@@ -59,8 +61,13 @@ def test_a_released_migration_or_contract_never_changes(path):
 
 @pytest.fixture(scope="module")
 def chains(tmp_path_factory):
+    with saved_chains(tmp_path_factory.mktemp("chains")) as running:
+        yield running
+
+
+@contextmanager
+def saved_chains(folder):
     """Block for block as that release left them."""
-    folder = tmp_path_factory.mktemp("chains")
     saved = json.loads(lzma.decompress((FIRST / "chains.json.xz").read_bytes()))
     (folder / "state.json").write_text(json.dumps(saved["dev-a"]))
     options = ("--timestamp", str(FACTS["genesis_time"]), "--load-state", folder / "state.json")
@@ -110,8 +117,15 @@ class Installation:
             cursor = connection.execute(statement, params or None)
             return cursor.fetchall() if cursor.description is not None else None
 
+    def unpack(self, dump=None):
+        with zipfile.ZipFile(FIRST / "backup.zip") as backup:
+            backup.extract("tillwatch.toml", self.folder)
+            backup.extractall(self.folder / "tillwatch-data", ["secret.key", "signing.key"])
+            with dump.open("rb") if dump else backup.open("database.dump") as source:
+                dumps.load(self.database_url, source)
+
     @contextmanager
-    def running(self, command):
+    def running(self, command, program=(TILLWATCH,)):
         def is_up():
             assert process.poll() is None, self.log
             try:
@@ -123,7 +137,7 @@ class Installation:
         with ExitStack() as stack:
             log = stack.enter_context(self.log_file.open("a"))
             process = stack.enter_context(
-                subprocess.Popen([TILLWATCH, command], stderr=log, **options)
+                subprocess.Popen([*program, command], stderr=log, **options)
             )
             stack.callback(process.terminate)
             eventually(is_up)
@@ -171,11 +185,8 @@ def test_its_backup_is_restored_on_a_bare_machine_and_reads_as_it_did(tmp_path, 
 def upgraded(tmp_path_factory, cluster, chains):
     """Its folder and its database as they stood, and then `serve` of this release."""
     installation = Installation(tmp_path_factory.mktemp("upgraded"), cluster, chains)
-    with zipfile.ZipFile(FIRST / "backup.zip") as backup, Receiver() as receiver:
-        backup.extract("tillwatch.toml", installation.folder)
-        backup.extractall(installation.folder / "tillwatch-data", ["secret.key", "signing.key"])
-        with backup.open("database.dump") as dump:
-            dumps.load(installation.database_url, dump)
+    with Receiver() as receiver:
+        installation.unpack(FIRST / "in_flight.dump")
         assert installation.sql("TABLE alembic_version") == [("0001",)]
 
         # So that the test goes the same way however old the files are, and on any port.
@@ -188,8 +199,35 @@ def upgraded(tmp_path_factory, cluster, chains):
         installation.sql("UPDATE work SET due_at = now() WHERE kind = 'delivery'")
         installation.sql("UPDATE endpoint SET url = %s", receiver.url)
         receiver.secret = FACTS["webhook"]["secret"]
+        in_flight = installation.sql(
+            """
+            SELECT DISTINCT ON (id) id, purpose, raw
+            FROM sending JOIN signed_transaction ON sending_id = id
+            WHERE block_height IS NULL ORDER BY id, number
+            """
+        )
+        # The sweep is mined while no gateway runs. The node has never heard of the refund.
+        (sweep,) = [raw for _, purpose, raw in in_flight if purpose == "sweep"]
+        chains[0].send_raw(sweep)
         with installation.running("serve"):
-            yield SimpleNamespace(installation=installation, receiver=receiver)
+            yield SimpleNamespace(installation=installation, receiver=receiver, in_flight=in_flight)
+
+
+def test_what_it_had_in_flight_finishes_once(upgraded, chains):
+    installation = upgraded.installation
+    shop, treasury = installation.shop, Treasury(installation, chains[0], None, None, TOKENS)
+    assert sorted(purpose for _, purpose, _ in upgraded.in_flight) == ["refund", "sweep"]
+
+    refund = treasury.until_state(shop, shop.items("/refund")[0], "SUCCESS")
+    for name in ("unswept_token", "unswept_coin"):
+        treasury.until_settled(shop, PAYMENTS[name])
+
+    assert treasury.held_by(PAYEE, "ETH") == Decimal("0.05")
+    assert treasury.held_by(FACTS["cold_wallet"], "USDT") == 30
+    told = [each["refund"]["id"] for each in treasury.events(shop, "refund.succeeded")]
+    assert told.count(refund["id"]) == 1
+    newest = installation.sql("SELECT id FROM sending ORDER BY created_at DESC LIMIT 2")
+    assert sorted(newest) == sorted(each[:1] for each in upgraded.in_flight)
 
 
 def test_its_addresses_are_paid_and_swept_and_the_audit_passes(upgraded, chains):
@@ -225,8 +263,6 @@ def test_its_addresses_are_paid_and_swept_and_the_audit_passes(upgraded, chains)
         treasury.until_booked(shop, asset, cold_wallet=amount, unswept=0)
         assert treasury.held_by(FACTS["cold_wallet"], asset) == Decimal(amount)
     eventually(lambda: treasury.books(shop, "LTC", LITECOIN)["cold_wallet"] == "0.75")
-    for name in ("unswept_token", "unswept_coin"):
-        treasury.until_settled(shop, PAYMENTS[name])
     assert "No fault found." in installation.run("audit", "--depth", "110")
 
     # No payment was announced as paid a second time.
