@@ -7,12 +7,13 @@ payments and the books need no second way of counting.
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from datetime import datetime
 
 from msgspec.structs import replace
 
 from gateway.chain import awaited, checks, transfers
 from gateway.chain.advance import CursorMove, start_at, store_advance, store_synced
-from gateway.chain.model import Block, News, Reported, Tip
+from gateway.chain.model import Block, News, Reported, Sighting, Tip
 from gateway.chain.unmined import loose_transfers
 from gateway.core import clock
 from gateway.networks.network import Header
@@ -36,6 +37,10 @@ class Feed(Source):
     @abstractmethod
     async def look_up(self, tx_hash: str) -> Reported | None: ...
 
+    async def final_until(self) -> datetime | None:
+        """The time of the node's newest final block. It knows all that was final by then."""
+        return None
+
 
 class FeedWatcher(Watcher[Feed]):
     async def _follow(self, node: Node[Feed]) -> Tip:
@@ -46,7 +51,7 @@ class FeedWatcher(Watcher[Feed]):
             first = Header(tip.height if tip else 0, "", "", began)
             async with self._database.unit() as unit:
                 tip = await start_at(unit, network, first, began)
-        news = await node.source.read(tip.hash)
+        news = await self._read(node.source, tip)
         tip = await self._store(node, tip, news.transactions, news.position)
         if news.as_of:
             async with self._database.unit() as unit:
@@ -54,6 +59,14 @@ class FeedWatcher(Watcher[Feed]):
                 known = {each.id: not each.is_displaced for each in loose}
                 await store_synced(unit, network, tip, min(news.as_of, began), known, clock.now())
         return tip
+
+    async def _read(self, feed: Feed, tip: Tip) -> News:
+        return await feed.read(tip.hash)
+
+    async def _ours(self, records: Records, told: Sequence[Reported]) -> list[list[Sighting]]:
+        """For each transaction, what it pays to us."""
+        ours = await records.ours({seen.match_key for each in told for seen in each.sightings})
+        return [[seen for seen in each.sightings if seen.match_key in ours] for each in told]
 
     async def _look_at(
         self, check: checks.PendingCheck, node: Node[Feed], tip: Tip
@@ -67,14 +80,15 @@ class FeedWatcher(Watcher[Feed]):
         self, node: Node[Feed], tip: Tip, transactions: Sequence[Reported], position: str
     ) -> Tip:
         network, records, now = self._network, node.source.records, clock.now()
-        ours = await records.ours({s.match_key for each in transactions for s in each.sightings})
+        transactions = list({each.tx_hash: each for each in transactions}.values())
+        ours = await self._ours(records, transactions) if transactions else []
         payees = await records.awaited() if transactions else set()
         steps: list[Block] = []
         async with self._database.unit() as unit:
-            for each in {each.tx_hash: each for each in transactions}.values():
+            for each, received in zip(transactions, ours, strict=True):
                 # A transaction is its own rival: once that is spent without it, it is lost.
                 spends = (each.tx_hash,)
-                paid = [replace(s, spends=spends) for s in each.sightings if s.match_key in ours]
+                paid = [replace(s, spends=spends) for s in received]
                 paid_out = [s for s in each.sightings if s.match_key in payees]
                 header = Header(tip.height + len(steps) + 1, each.tx_hash, "", each.time)
                 if each.status == "seen":
@@ -87,7 +101,9 @@ class FeedWatcher(Watcher[Feed]):
                     gone = [output.id for output in outputs if output.tx_hash == each.tx_hash]
                     await awaited.record_unknown(unit, network.name, gone, now)
                 elif paid or paid_out:
-                    steps.append(Block(header, paid, awaited=paid_out, reported_by=node.key))
+                    steps.append(
+                        Block(header, paid, spends, awaited=paid_out, reported_by=node.key)
+                    )
             if steps or position != tip.hash:
                 steps.append(Block(Header(tip.height + len(steps) + 1, position, "", now)))
             advance = CursorMove(tip.height, tip.hash, steps, tip.height + len(steps))

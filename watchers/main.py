@@ -14,13 +14,16 @@ from gateway.infra.host.settings import Settings
 from gateway.infra.net.outbound import HttpClient
 from gateway.networks.network import Header, Network
 from gateway.networks.node import NodeError
+from gateway.networks.shared import SharedNetwork
 from watchers.feed import FeedWatcher
 from watchers.follow import BlockWatcher
 from watchers.leadership import lead
 from watchers.nodes import Node, Nodes
 from watchers.opinions import SecondOpinions
 from watchers.records import Records
+from watchers.shared import SharedWatcher
 from watchers.source import BlockSource, Forgotten, Makers, Source
+from watchers.watcher import Watcher
 
 EXAMINE_SECONDS = 20
 # Long enough for timestamps in whole seconds, and for a few missed slots, not to matter.
@@ -87,7 +90,9 @@ async def watch(settings: Settings, database: Database, network: Network) -> Non
     async with HttpClient() as client:
         nodes = nodes_of(database, network, client)
         opinions = SecondOpinions(database, network, nodes)
-        kind = BlockWatcher if network.has_blocks else FeedWatcher
+        kind: type[Watcher[Any]] = BlockWatcher if network.has_blocks else FeedWatcher
+        if isinstance(network, SharedNetwork):
+            kind = SharedWatcher
         watcher = kind(database, network, Nodes(nodes), polled=opinions.wake)
 
         async def follow() -> None:

@@ -167,10 +167,12 @@ class SecondOpinions:
         return partial(self._words, source, head, final)
 
     async def _feeds_words(
-        self, feed: Feed, _: _Question, held: Sequence[Held]
+        self, feed: Feed, question: _Question, held: Sequence[Held]
     ) -> list[tuple[Held, Word]]:
         if (found := await feed.look_up(held[0].block_hash)) is None:
-            return []
+            final_by = min(held[0].block_time, question.first_asked_at) + CLOCK_ERROR
+            is_past = (reached := await feed.final_until()) is not None and reached > final_by
+            return [(each, Word.LACKS_THE_TRANSFER) for each in held if is_past]
         sightings = () if found.status == "lost" else found.sightings
         listed = {row.id for row in transfers.rows_for(self._network, sightings, found.time)}
         word = Word.AGREES if found.status == "final" else Word.NOT_SO_DEEP

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from gateway.infra.db.database import Unit, Write, as_json
 
-# Begins the `payment_id` of an address whose payment, if it had one, a restore has lost.
+# Begins the `payment_id` of money that is no payment's: it came to a shared address and matched
+# none, or to an address whose payment, if it had one, a restore has lost.
 UNMATCHED = "unm_"
 
 
@@ -17,7 +18,8 @@ class IssuedAddress(Struct, frozen=True):
     address: str
     payment_id: str
     wallet_id: str
-    index: int
+    # None at a shared address.
+    index: int | None
     derivation: dict[str, str]
     issued_at: datetime
     terms: str = ""

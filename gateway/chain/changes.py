@@ -42,7 +42,13 @@ async def change_and_mark(unit: Unit, ctes: str, /, **params: object) -> None:
     marked = await unit.execute(
         f"""
         WITH {ctes}
-        INSERT INTO chain_change (payment_id) SELECT DISTINCT payment_id FROM changed
+        INSERT INTO chain_change (payment_id)
+        SELECT payment_id FROM changed
+        UNION
+        SELECT assigned_to FROM (SELECT DISTINCT payment_id FROM changed) AS owner, LATERAL (
+            SELECT assigned_to FROM transfer WHERE payment_id = owner.payment_id OFFSET 0
+        ) AS its
+        WHERE assigned_to IS NOT NULL
         """,
         **params,
     )
@@ -59,6 +65,8 @@ async def pass_on_marks(unit: Unit, payment_ids: Collection[str]) -> None:
             SELECT FROM transfer JOIN tip USING (network)
             WHERE payment_id = reviewed.id
               AND (block_height <= confirmed_height OR lost_height IS NOT NULL)
+            UNION ALL
+            SELECT FROM transfer WHERE assigned_to = reviewed.id
             LIMIT 1
         ) AS money
         """,

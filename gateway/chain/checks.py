@@ -77,11 +77,14 @@ async def find_check(unit: Unit, store_id: str, check_id: str) -> CheckObject:
         CheckObject,
         """
         SELECT asked.id, livemode, network, tx_hash, status, asked.created_at, ARRAY(
-            SELECT DISTINCT payment_id FROM transfer
+            SELECT DISTINCT coalesce(assigned_to, payment_id) FROM transfer
             JOIN deposit_address USING (payment_id, match_key)
             JOIN wallet ON wallet.id = wallet_id
             WHERE tx_hash = asked.tx_hash AND network = asked.network
-              AND wallet.store_id = asked.store_id AND NOT starts_with(payment_id, %(unmatched)s)
+              AND wallet.store_id = asked.store_id
+              -- At a shared address, it may have been assigned to another store's payment.
+              AND (assigned_to IS NULL OR index IS NOT NULL)
+              AND NOT starts_with(coalesce(assigned_to, payment_id), %(unmatched)s)
         ) AS reference_ids
         FROM transaction_check AS asked
         JOIN store ON store.id = asked.store_id

@@ -43,6 +43,8 @@ class Sighting(Struct, frozen=True):
     possibly_since: datetime | None = None
     # As people write it. It is shown, and never paid to.
     sender: str | None = None
+    # At a shared address, its owner's key in the register of addresses. No family sets it.
+    claimed_as: str | None = None
 
 
 class Outflow(Struct, frozen=True):
@@ -163,6 +165,9 @@ class Transfer(Struct, frozen=True, kw_only=True):
     tx_hash: str | None
     spends: tuple[str, ...] = ()
     maturity: int = 0
+    sender: str | None = None
+    # The payment that a person has given it to. It stays at its address, which is another's.
+    assigned_to: str | None = None
     first_seen_at: datetime
     # The last time, before that, when the watcher was at the head and had not seen it.
     # None if it turned up in a block that had been read before, which then is the first sighting.

@@ -35,6 +35,8 @@ class SharedWallet(Struct, frozen=True):
     match_key: str
     # Nothing from before this time is of interest.
     since: datetime
+    # Where several stores have the address, the one in whose books unmatched money goes.
+    id: str
 
 
 async def shared_wallets(unit: Unit, network: Network) -> list[SharedWallet]:
@@ -42,7 +44,8 @@ async def shared_wallets(unit: Unit, network: Network) -> list[SharedWallet]:
     return await unit.rows(
         SharedWallet,
         """
-        SELECT destination AS address, watched_as AS match_key, min(confirmed_at) AS since
+        SELECT destination AS address, watched_as AS match_key, min(confirmed_at) AS since,
+               (array_agg(id ORDER BY active DESC, id))[1] AS id
         FROM wallet JOIN wallet_confirmation ON wallet_id = wallet.id
         WHERE network = %(network)s
         GROUP BY destination, watched_as

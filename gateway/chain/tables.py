@@ -23,7 +23,8 @@ deposit_address = Table(
     required("address", Text),
     required("payment_id", Id),
     required("wallet_id", Id),
-    required("index", BigInteger),
+    # None at a shared address.
+    optional("index", BigInteger),
     required("derivation", JSON),
     required("issued_at", Moment),
     # Lets a watcher pick up new addresses without missing one that commits late.
@@ -38,6 +39,20 @@ deposit_address = Table(
     Index("deposit_address_news", "issued_by"),
     Index("deposit_address_by_age", "issued_at"),
     Index("deposit_address_due", "scope", "due_at", postgresql_where=text("due_at IS NOT NULL")),
+)
+
+tagged_amount = Table(
+    "tagged_amount",
+    metadata,
+    required("network", Id, primary_key=True),
+    required("match_key", Id, primary_key=True),
+    required("asset_key", Id, primary_key=True),
+    required("units", Numeric(78, 0), primary_key=True),
+    required("payment_id", Id),
+    required("held_from", Moment),
+    required("held_until", Moment),
+    Index("tagged_amount_of_payment", "payment_id"),
+    Index("tagged_amount_by_end", "held_until"),
 )
 
 tip = Table(
@@ -139,6 +154,8 @@ transfer = Table(
     optional("reported_by", Text),
     optional("held_from", Text),
     optional("second_opinion", Text),
+    optional("sender", Text),
+    optional("assigned_to", Id),
     one_of("held_from", "fast", "final"),
     one_of("second_opinion", "agrees", "contradicts"),
     CheckConstraint("units > 0", name="positive"),
@@ -148,6 +165,7 @@ transfer = Table(
         name="in_a_block_or_not",
     ),
     Index("transfer_of_payment", "payment_id"),
+    Index("transfer_assigned", "assigned_to", postgresql_where=text("assigned_to IS NOT NULL")),
     Index("transfer_by_hash", "tx_hash"),
     Index("transfer_by_height", "network", "block_height"),
     Index("transfer_held", "network", postgresql_where=text("held_from IS NOT NULL")),

@@ -29,6 +29,7 @@ class Row(Struct):
     spends: tuple[str, ...]
     maturity: int
     sent_at: datetime
+    sender: str | None = None
     block_hash: str | None = None
     block_height: int | None = None
     block_time: datetime | None = None
@@ -60,7 +61,7 @@ def rows_for(network: Network, sightings: Iterable[Sighting], sent_at: datetime)
         twins[what] += 1
         yield Row(
             id=transfer_id(*what, twins[what]),
-            match_key=seen.match_key,
+            match_key=seen.claimed_as or seen.match_key,
             asset=asset.symbol,
             asset_key=asset.key,
             decimals=asset.decimals,
@@ -70,6 +71,7 @@ def rows_for(network: Network, sightings: Iterable[Sighting], sent_at: datetime)
             spends=() if is_repeat and len(seen.spends) > MAX_REPEATED_SPENDS else seen.spends,
             maturity=seen.maturity,
             sent_at=min(sent_at, seen.possibly_since or sent_at),
+            sender=seen.sender,
         )
 
 
@@ -110,7 +112,8 @@ async def store(
             INSERT INTO transfer AS old (
                 id, network, payment_id, match_key, asset, asset_key, decimals, units, tx_hash,
                 inferred, spends, maturity, first_seen_at, absent_at, sent_at,
-                block_hash, block_height, block_time, blockless_since, reported_by, held_from
+                block_hash, block_height, block_time, blockless_since, reported_by, held_from,
+                sender
             )
             SELECT id, %(network)s, (
                        SELECT payment_id FROM deposit_address
@@ -122,7 +125,8 @@ async def store(
                    block_hash, block_height, block_time,
                    CASE WHEN block_hash IS NULL THEN %(seen_at)s END,
                    reported_by,
-                   CASE WHEN block_hash IS NOT NULL AND %(is_held)s THEN 'fast' END
+                   CASE WHEN block_hash IS NOT NULL AND %(is_held)s THEN 'fast' END,
+                   sender
             FROM json_populate_recordset(NULL::transfer, %(rows)s) AS seen
             ON CONFLICT (id) DO UPDATE
             SET sent_at = least(old.sent_at, excluded.sent_at),
@@ -191,3 +195,9 @@ async def mark_confirmed(
         height=new.height,
         fast=network.fast_confirmations,
     )
+
+
+async def assign(unit: Unit, transfer_id: str, payment_id: str) -> bool:
+    """False if it has been assigned before."""
+    sql = "UPDATE transfer SET assigned_to = %(to)s WHERE id = %(id)s AND assigned_to IS NULL"
+    return bool(await unit.execute(sql, id=transfer_id, to=payment_id))

@@ -13,6 +13,7 @@ from gateway.core.errors import Invalid
 decimal.DefaultContext.prec = decimal.getcontext().prec = 120
 
 ZERO = Decimal(0)
+DUST_USD = Decimal("0.01")
 MAX_AMOUNT = Decimal(10**15)
 
 _PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")

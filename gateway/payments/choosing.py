@@ -8,12 +8,14 @@ from gateway.core.errors import Invalid
 from gateway.core.money import from_base_units
 from gateway.infra.db.database import Unit
 from gateway.networks.network import PerQuoteNetwork
+from gateway.networks.shared import SharedNetwork
 from gateway.payments.issuing import Issuer
 from gateway.payments.records.loading import AddressInUse
 from gateway.payments.records.offers import Offers
 from gateway.payments.rules.aggregator import Choose
 from gateway.payments.rules.model import Choice, Payment
 from gateway.payments.rules.quoting import asked_for, new_quote, quote_in_force, still_owed
+from gateway.payments.tagging import Tagger
 from gateway.stores.address_numbers import AddressNumbers
 from gateway.stores.stores import Store
 
@@ -23,6 +25,7 @@ class Chooser:
         self._offers = offers
         self._catalog = offers.catalog
         self._numbers = AddressNumbers()
+        self.tagger = Tagger(offers.catalog)
         self._issuer = Issuer(offers, self._numbers)
 
     def may_call_out(self, store: Store, network_name: str) -> bool:
@@ -54,6 +57,8 @@ class Chooser:
         if quote is None:
             rate = await self._offers.rate(unit, symbol, payment.currency, now)
             quote = new_quote(payment, symbol, decimals, least, rate, now)
+        if isinstance(network, SharedNetwork):
+            return await self.tagger.choose(unit, payment, network, wallet, quote, bool(known), now)
         if isinstance(network, PerQuoteNetwork):
             made = await self._issuer.issue(unit, store, payment, issued, network, quote, now)
             return Choose(Choice(network.name, symbol, made.address, made), quote)

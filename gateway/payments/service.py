@@ -138,6 +138,8 @@ class Payments:
     ) -> PaymentObject:
         heights = {name: network.tip.height for name, network in facts.networks.items()}
         step = evaluate(last, facts, now, command)
+        if the_rest := await self._chooser.tagger.tag_the_rest(unit, step.payment, now):
+            step = evaluate(last, facts, now, the_rest)
         if facts.allowance:
             facts.allowance.room_usd -= step.payment.at_risk_usd - last.at_risk_usd
         return await save(unit, last, step, self.presenter, heights, now)

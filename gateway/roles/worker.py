@@ -11,6 +11,7 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from gateway.chain.changes import REVIEW
 from gateway.chain.poll_requests import forget_past_expectations
+from gateway.chain.tagged_amounts import free_old_amounts
 from gateway.chain.usage import keep_recording_calls
 from gateway.core import clock
 from gateway.flows.runner import Engine
@@ -100,6 +101,7 @@ async def work(runtime: Runtime) -> None:
             forget_expired_sign_ins,
             forget_old_guesses,
             forget_past_expectations,
+            free_old_amounts,
         ):
             async with database.unit() as unit:
                 await forget(unit, clock.now())

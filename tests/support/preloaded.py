@@ -6,6 +6,7 @@ from pkgutil import walk_packages
 
 import gateway.cli
 import gateway.roles
+import tests.support.nodes.tills
 import tests.support.nodes.vouchers  # noqa: F401
 from gateway.networks.evm import calls
 

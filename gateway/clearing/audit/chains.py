@@ -9,6 +9,7 @@ from msgspec import Struct
 from gateway.chain import transfers
 from gateway.chain.addresses import match_keys_after
 from gateway.chain.balances import expected_balances
+from gateway.chain.matching import wallet_key_in
 from gateway.chain.model import Block, Reported, Sighting
 from gateway.chain.poll_requests import look_again_at
 from gateway.chain.tips import hold_block
@@ -194,7 +195,8 @@ async def audit_feed(
     for each in recorded:
         found = await look_up(each.tx_hash)
         there = found.sightings if found and found.status == "final" else ()
-        if each not in [Sighting(s.tx_hash, s.match_key, s.asset, s.units) for s in there]:
+        paid = wallet_key_in(each.match_key), each.asset, each.units
+        if paid not in [(seen.match_key, seen.asset, seen.units) for seen in there]:
             report.faults.append(
                 f"{each.asset} in {each.tx_hash} is recorded, and not on the network."
             )

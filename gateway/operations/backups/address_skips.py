@@ -15,6 +15,7 @@ from gateway.chain.addresses import UNMATCHED, IssuedAddress
 from gateway.infra.db.database import Unit
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network, PerQuoteNetwork
+from gateway.networks.shared import SharedNetwork
 from gateway.payments.follow_ups.unmatched import UNMATCHED_TRANSFERS
 from gateway.stores.stores import Store, Wallet, load_store, store_ids
 
@@ -80,7 +81,7 @@ async def skip_ahead(
             spans[counter_id] = counter.next_index, end
             await _move_counter(unit, counter_id, counter.next_index, end, now)
         skips.append(skip := Skip(store, wallet, network, *spans[counter_id]))
-        if network and not isinstance(network, PerQuoteNetwork):
+        if network and not isinstance(network, PerQuoteNetwork | SharedNetwork):
             held = [] if is_gapless else await _perhaps_held(unit, wallet.id, skip.first)
             spare = _derive(store, wallet, network, [*held, *range(skip.first, skip.end)], now)
             while batch := list(islice(spare, BATCH)):

@@ -122,6 +122,7 @@ deposit = Table(
     required("noted", Boolean),
     optional("block_time", Moment),
     required("final", Boolean),
+    optional("sender", Text),
     one_of("status", "seen", "confirming", "confirmed", "orphaned"),
     CheckConstraint("amount > 0 AND rate > 0", name="positive"),
     CheckConstraint(
@@ -129,6 +130,27 @@ deposit = Table(
         name="confirmed_is_mined_and_valued",
     ),
     CheckConstraint("status = 'confirmed' OR NOT final", name="final_is_confirmed"),
+)
+
+# Unmatched money that a store has said is no payment of its own.
+dismissal = Table(
+    "dismissal",
+    metadata,
+    required("store_id", Id, primary_key=True),
+    required("transfer_id", Id, primary_key=True),
+)
+
+# A transaction that a payer says is theirs, which proves nothing.
+payer_report = Table(
+    "payer_report",
+    metadata,
+    required("payment_id", Id, primary_key=True),
+    required("tx_hash", Id, primary_key=True),
+    required("network", Id),
+    required("store_id", Id),
+    required("created_at", Moment),
+    Index("payer_report_by_hash", "tx_hash"),
+    Index("payer_report_by_age", "created_at"),
 )
 
 follow_up = Table(

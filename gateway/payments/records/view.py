@@ -12,6 +12,7 @@ from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.money import ZERO, plain, round_down, round_up
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import PerQuoteNetwork
+from gateway.networks.shared import SharedNetwork
 from gateway.payments.rules.model import ClosedReason, Deposit, DepositStatus, Payment, Status
 from gateway.payments.rules.quoting import amount_to_send, still_owed, terms_of
 
@@ -29,6 +30,12 @@ class QuoteObject(Struct):
     rate: Annotated[Amount, Meta(description="One unit of the asset, in the payment's currency.")]
     uri: str | None
     expires_at: datetime
+    exact: Annotated[
+        bool, Meta(description="Others pay this address too, so the amount has to be just this.")
+    ] = False
+    reference: Annotated[
+        str | None, Meta(description="A transaction that carries it counts, whatever its amount.")
+    ] = None
 
 
 class DepositObject(Struct):
@@ -37,6 +44,7 @@ class DepositObject(Struct):
     asset: str
     amount: Amount
     tx_hash: str | None
+    sender: Annotated[str | None, Meta(description="Where it is known. Never refund to it.")]
     block_hash: str | None
     block_height: int | None
     confirmations: int
@@ -132,7 +140,12 @@ class Presenter:
         choice = payment.choice
         if choice is None or (quote := payment.latest_quote(choice.asset)) is None:
             return None
-        amount = amount_to_send(payment, quote)
+        amount, tagged = amount_to_send(payment, quote), choice.tagged
+        if tagged and amount:
+            # Any other amount may be another payment's.
+            if tagged.amount is None or tagged.owed != still_owed(payment):
+                return None
+            amount = tagged.amount
         # The operator may have taken the network or the token out of the config since.
         network = self.catalog.get(choice.network)
         asset = network.assets.get(choice.asset) if network else None
@@ -147,6 +160,8 @@ class Presenter:
                 )
             elif isinstance(other := self.catalog.get(one_off.network), PerQuoteNetwork):
                 uri = other.joined_uri(uri, one_off.address) if uri and amount and serves else uri
+        if isinstance(network, SharedNetwork) and asset and tagged and tagged.reference:
+            uri = network.referring_uri(choice.address, asset, amount, tagged.reference)
         return QuoteObject(
             network=choice.network,
             asset=choice.asset,
@@ -155,6 +170,8 @@ class Presenter:
             rate=plain(quote.rate),
             uri=uri,
             expires_at=expires_at,
+            exact=tagged is not None,
+            reference=tagged.reference if tagged else None,
         )
 
 
@@ -165,8 +182,9 @@ def _deposit(deposit: Deposit, tip_height: int) -> DepositObject:
         asset=deposit.asset,
         amount=plain(deposit.amount),
         tx_hash=deposit.tx_hash,
-        block_hash=deposit.block_hash,
-        block_height=deposit.block_height,
+        sender=deposit.sender,
+        block_hash=deposit.block_hash if deposit.is_in_a_block else None,
+        block_height=deposit.block_height if deposit.is_in_a_block else None,
         confirmations=deposit.confirmations(tip_height),
         required_confirmations=deposit.required_confirmations,
         late=deposit.late,

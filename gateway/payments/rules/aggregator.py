@@ -184,9 +184,10 @@ def refuse_unless_payable(payment: Payment, now: datetime) -> None:
 def _choose(payment: Payment, command: Choose, now: datetime) -> Payment:
     refuse_unless_payable(payment, now)
     is_new = command.quote not in payment.quotes
+    overshoot = max(each.overshoot for each in (payment.choice, command.choice) if each)
     return replace(
         payment,
-        choice=command.choice,
+        choice=replace(command.choice, overshoot=overshoot),
         quotes=(*payment.quotes, command.quote) if is_new else payment.quotes,
         quoted_networks=tuple(sorted({*payment.quoted_networks, *command.choice.networks})),
     )

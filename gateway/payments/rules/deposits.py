@@ -140,6 +140,7 @@ def _deposit(
         usd_rate=usd_rate,
         rate_is_final=rate_is_final,
         noted=before is not None and before.noted,
+        sender=transfer.sender,
     )
 
 

@@ -13,10 +13,9 @@ from msgspec.structs import replace
 
 from gateway.core.errors import Conflict, Refusal
 from gateway.core.ids import new_id
-from gateway.core.money import ZERO, readable, round_up
+from gateway.core.money import DUST_USD, ZERO, readable, round_up
 from gateway.payments.rules.aggregator import Accept
 from gateway.payments.rules.model import (
-    DUST_USD,
     PAID,
     FollowUp,
     FollowUpReason,

@@ -9,9 +9,7 @@ from typing import Literal
 from msgspec import Raw, Struct
 
 from gateway.chain.model import Tip, Transfer
-from gateway.core.money import ZERO, round_down
-
-DUST_USD = Decimal("0.01")
+from gateway.core.money import DUST_USD, ZERO, round_down
 
 
 class Status(StrEnum):
@@ -66,6 +64,15 @@ class OneOff(Struct, frozen=True):
     expires_at: datetime
 
 
+class Tagged(Struct, frozen=True):
+    """How a payment is known at a shared address."""
+
+    reference: str | None
+    # The amount to send is for this much of the payment's currency. None if none was free.
+    owed: Decimal = ZERO
+    amount: Decimal | None = None
+
+
 class Choice(Struct, frozen=True, omit_defaults=True):
     """What the payer last picked."""
 
@@ -74,6 +81,9 @@ class Choice(Struct, frozen=True, omit_defaults=True):
     address: str
     # The address itself, or a second way to pay, on another network.
     one_off: OneOff | None = None
+    tagged: Tagged | None = None
+    # The most that any tagged amount has asked above what was owed, in the payment's currency.
+    overshoot: Decimal = ZERO
 
     @property
     def networks(self) -> set[str]:
@@ -105,6 +115,7 @@ class Deposit(Struct, frozen=True, kw_only=True):
     rate_is_final: bool
     # It has been final, and is not orphaned. Follow-ups go on counting it through a reorg.
     noted: bool
+    sender: str | None = None
 
     @property
     def value(self) -> Decimal:
@@ -113,6 +124,11 @@ class Deposit(Struct, frozen=True, kw_only=True):
     @property
     def place(self) -> Place:
         return self.network, self.asset
+
+    @property
+    def is_in_a_block(self) -> bool:
+        """A feed's step has its transaction's hash, and a height that is only our own count."""
+        return self.block_hash not in (None, self.tx_hash)
 
     @property
     def is_the_payers(self) -> bool:

@@ -3,8 +3,8 @@
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from gateway.core.money import ZERO, plain, round_up
-from gateway.payments.rules.model import DUST_USD, PAID, Payment, Quote, Rate
+from gateway.core.money import DUST_USD, ZERO, plain, round_up
+from gateway.payments.rules.model import PAID, Payment, Quote, Rate
 
 QUOTE_LIFETIME = timedelta(minutes=15)
 MAX_ROUNDING_SHARE = Decimal("0.001")
@@ -62,5 +62,5 @@ def terms_of(payment: Payment, network: str, quote: Quote) -> str:
 def is_over(payment: Payment, filled: Decimal) -> bool:
     # Paying what a quote asks overshoots by less than this, and so is no overpayment.
     rounding = max([quote.least * quote.rate for quote in payment.quotes], default=ZERO)
-    excess = filled - payment.amount
-    return excess > payment.tolerance and excess >= rounding
+    excess, tag = filled - payment.amount, payment.choice.overshoot if payment.choice else ZERO
+    return excess > max(payment.tolerance, tag) and excess >= rounding

@@ -188,7 +188,9 @@ def _quote(quote: QuoteObject | None, catalog: Catalog, now: datetime) -> model.
         due=model.Money(quote.amount, quote.asset),
         address=quote.address,
         uri=quote.uri,
-        qr_text=network.qr_text(quote.address, network.assets[quote.asset], Decimal(quote.amount)),
+        qr_text=quote.uri
+        if quote.reference
+        else network.qr_text(quote.address, network.assets[quote.asset], Decimal(quote.amount)),
         seconds_left=_seconds_until(quote.expires_at, now),
     )
 
