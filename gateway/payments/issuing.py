@@ -8,9 +8,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from gateway.chain import addresses
-from gateway.core.errors import Conflict, Refusal, Unavailable
+from gateway.core.errors import Conflict, Invalid, Unavailable
 from gateway.infra.db.database import Unit
-from gateway.infra.requests.rate_limits import spend
 from gateway.networks.network import Issued, Network, PerQuoteNetwork
 from gateway.payments.records.loading import AddressInUse
 from gateway.payments.records.offers import Offers
@@ -20,8 +19,6 @@ from gateway.stores.address_numbers import AddressNumbers
 from gateway.stores.stores import Store, Wallet
 from gateway.stores.wallets import report_failing
 
-# For one payment, whether the wallet gives one or fails.
-MOST_AN_HOUR = 20
 # From one process to one wallet, so that a wallet that hangs cannot use up the room for requests.
 MOST_AT_ONCE = 16
 WAIT_SECONDS = 10
@@ -61,7 +58,7 @@ class Issuer:
     ) -> OneOff | None:
         """A second way to pay, if there is one that lasts as long as the quote."""
         if network := self.network_for(store, chosen):
-            with suppress(Refusal):
+            with suppress(Conflict, Invalid, Unavailable):
                 found = await self.issue(unit, store, payment, issued, network, quote, now, True)
                 if found.expires_at + CLOCK_ERROR >= quote.expires_at:
                     return found
@@ -92,10 +89,8 @@ class Issuer:
         if is_spared or self._under_way[wallet.id] >= MOST_AT_ONCE:
             raise _unavailable(network)
 
+        # With it go the checkout's allowances, so that a stranger's failed attempts count too.
         await unit.commit()
-        if payment.version:
-            with unit.apart():
-                await spend(unit, f"issued {payment.id}", MOST_AN_HOUR, timedelta(hours=1), now)
         try:
             seconds = SHORT_WAIT_SECONDS if is_optional else WAIT_SECONDS
             new = await self._ask(unit, store, payment, network, wallet, quote, seconds)
