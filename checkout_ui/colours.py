@@ -13,13 +13,17 @@ _STEPS = 50
 @lru_cache(maxsize=256)
 def brand_styles(colour: str) -> str:
     """Buttons have the colour itself. Links and outlines have the nearest shade that reads."""
-    label = max(WHITE, BLACK, key=lambda each: contrast(each, colour))
+    label = label_on(colour)
     on_light = _readable(colour, LIGHT_BACKGROUND, towards=BLACK)
     on_dark = _readable(colour, DARK_BACKGROUND, towards=WHITE)
     return (
         f":root {{ --brand: {colour}; --on-brand: {label}; --accent: {on_light}; }}\n"
         f"@media (prefers-color-scheme: dark) {{ :root {{ --accent: {on_dark}; }} }}\n"
     )
+
+
+def label_on(colour: str) -> str:
+    return max(WHITE, BLACK, key=lambda each: contrast(each, colour))
 
 
 def contrast(one: str, other: str) -> float:

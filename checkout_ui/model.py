@@ -1,6 +1,7 @@
 """All that the payer's pages are told."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
 from checkout_ui.qr import QrCode
@@ -23,6 +24,8 @@ class Store:
     logo_path: str | None
     styles_path: str | None
     support_url: str | None
+    # Some site may show its pages in the modal.
+    may_be_framed: bool = False
 
 
 @dataclass
@@ -95,6 +98,28 @@ class Link:
     refused_amount: str | None = None
     # How to type each of the two amounts that it could mean.
     readings: tuple[str, str] | None = None
+    asks_email: bool = False
+    # What was in the fields of a form that was refused.
+    typed_amount: str = ""
+    typed_email: str = ""
+    is_email_refused: bool = False
+
+
+class Transfer(NamedTuple):
+    sent: Money
+    network_title: str
+    tx_hash: str | None
+
+
+@dataclass
+class Receipt:
+    reference_id: str
+    order: str | None
+    description: str | None
+    total: Money
+    paid_at: datetime
+    deposits: list[Transfer]
+    refunds: list[Repayment]
 
 
 @dataclass
@@ -146,6 +171,8 @@ class Checkout:
     is_choosing: bool = False
     chosen_asset: str = ""
     choice_failed: bool = False
+    is_over_limit: bool = False
+    cancel_url: str | None = None
     wants_full_qr: bool = False
     qr_code: QrCode | None = None
 

@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal, localcontext
 from functools import lru_cache
 
-from babel import localedata, numbers
+from babel import dates, localedata, numbers
 
 from checkout_ui.languages import choose_language
 from checkout_ui.model import Money
@@ -28,6 +29,10 @@ class Reader:
     def typable(self, amount: str) -> str:
         """With the locale's decimal mark and no grouping."""
         return amount.replace(".", numbers.get_decimal_symbol(self.locale))
+
+    def moment(self, moment: datetime) -> str:
+        """With the name of its time zone."""
+        return f"{dates.format_date(moment, 'long', self.locale)}, {moment:%H:%M %Z}"
 
     def sign_of(self, currency: str) -> str:
         return numbers.get_currency_symbol(currency, self.locale)

@@ -1,6 +1,7 @@
 """Turns plain data into pages."""
 
 import hashlib
+import html
 from collections.abc import MutableMapping
 from functools import cache
 from pathlib import Path
@@ -9,9 +10,9 @@ from typing import Any
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from checkout_ui.languages import read_catalogue
-from checkout_ui.model import FEW_SECONDS, Checkout, Link, Refund
+from checkout_ui.model import FEW_SECONDS, Checkout, Link, Receipt, Refund, Store
 from checkout_ui.reader import ENGLISH, Reader, for_wallets
-from checkout_ui.situation import situation_of
+from checkout_ui.situation import situation_of, way_back
 from checkout_ui.translating import translator
 
 STATIC_FOLDER = Path(__file__).parent / "static"
@@ -60,6 +61,7 @@ def _templates(language: str) -> Environment:
         coin_mark=_coin_mark,
         few_seconds=FEW_SECONDS,
         for_wallets=for_wallets,
+        way_back=way_back,
     )
     return templates
 
@@ -86,6 +88,15 @@ def render_link(base_path: str, link: Link, reader: Reader) -> str:
 def render_refund(base_path: str, token: str, refund: Refund, reader: Reader) -> str:
     here = f"{base_path}/refund/{token}"
     return _render("refund.html", base_path, reader, here=here, page=refund)
+
+
+def render_receipt(base_path: str, store: Store, receipt: Receipt, reader: Reader) -> str:
+    return _render("receipt.html", base_path, reader, store=store, page=receipt)
+
+
+def render_receipt_mail(url: str, store: Store, receipt: Receipt, reader: Reader) -> str:
+    """As plain text, whose first line is the subject. Templates escape all that they are given."""
+    return html.unescape(_render("receipt.txt", "", reader, url=url, store=store, page=receipt))
 
 
 def render_problem(base_path: str, status: int, reader: Reader = ENGLISH) -> str:

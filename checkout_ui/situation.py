@@ -5,7 +5,7 @@ No I/O. The templates only put the outcome into words.
 
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from checkout_ui.model import Checkout, Deposit
 
@@ -15,6 +15,8 @@ UNAVAILABLE_SECONDS = 5
 _ASKING = ("choose_asset", "choose_network", "send", "rate_expired", "unavailable")
 _CLOSED = ("paid", "refunded", "returned", "late", "closed")
 
+State = Literal["open", "confirming", "paid", "expired", "cancelled"]
+
 
 class Situation(NamedTuple):
     # The name of its template.
@@ -23,6 +25,8 @@ class Situation(NamedTuple):
     notes: tuple[str, ...]
     # When the clock alone may change the view, which no event announces. Zero is never.
     good_for_seconds: int
+    # All that the page around the modal is told.
+    state: State
 
     @property
     def asks_for_money(self) -> bool:
@@ -40,7 +44,22 @@ class Situation(NamedTuple):
 
 def situation_of(page: Checkout) -> Situation:
     view = _outcome(page) or _request(page)
-    return Situation(view, tuple(_notes(page, view)), _good_for_seconds(page, view))
+    notes = tuple(_notes(page, view))
+    return Situation(view, notes, _good_for_seconds(page, view), _state(page, view))
+
+
+def way_back(page: Checkout, situation: Situation) -> str | None:
+    """A shop's thank-you page is for those who have sent their money."""
+    has_paid = situation.state in ("confirming", "paid")
+    return page.return_url if has_paid else page.cancel_url or page.return_url
+
+
+def _state(page: Checkout, view: str) -> State:
+    if page.status in ("CANCELLED", "REPLACED"):
+        return "expired" if page.closed_reason == "expired" else "cancelled"
+    if view in ("seen", "confirming", "reorged"):
+        return "confirming"
+    return "paid" if page.paid else "open"
 
 
 def _standing(page: Checkout) -> list[Deposit]:

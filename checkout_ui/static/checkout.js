@@ -70,6 +70,9 @@ async function refresh() {
   document.getElementById("offline").hidden = !isBehind;
   if (section) {
     shownRequest = request;
+    // The way back leads elsewhere once the money is sent.
+    const [shown, fresh] = [document, section.ownerDocument].map((page) => page.querySelector("footer"));
+    if (!shown.isEqualNode(fresh)) shown.replaceWith(fresh);
     show(section);
   }
   return !isBehind;

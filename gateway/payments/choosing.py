@@ -47,6 +47,8 @@ class Chooser:
         if symbol not in network.assets or not store.accepts(symbol):
             accepted = ", ".join(filter(store.accepts, network.assets))
             raise Invalid("asset", f"on {network.name} it must be one of: {accepted}")
+        if not payment.offers(network.name, symbol):
+            raise Invalid("asset", f"this payment takes only: {', '.join(payment.assets or ())}")
         known = next((a for a in issued if a.scope == network.scope and not a.terms), None)
         wallet = store.wallet(known.wallet_id) if known else store.wallet_for(network)
         wallet = await self._offers.require_open(unit, store, network, wallet, now)

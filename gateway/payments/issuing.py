@@ -57,7 +57,8 @@ class Issuer:
         now: datetime,
     ) -> OneOff | None:
         """A second way to pay, if there is one that lasts as long as the quote."""
-        if network := self.network_for(store, chosen):
+        network = self.network_for(store, chosen)
+        if network and payment.offers(network.name, quote.asset):
             with suppress(Conflict, Invalid, Unavailable):
                 found = await self.issue(unit, store, payment, issued, network, quote, now, True)
                 if found.expires_at + CLOCK_ERROR >= quote.expires_at:

@@ -1,5 +1,6 @@
 """What a shop asks for when it creates a payment, and the checks on it."""
 
+import re
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any
@@ -11,17 +12,24 @@ from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
 from gateway.core.money import parse_amount
-from gateway.core.validation import check_url
 from gateway.infra.db.database import Unit
 from gateway.payments.records.offers import Offers
 from gateway.payments.rules.model import Payment
+from gateway.stores.sites import check_way_back
 from gateway.stores.stores import Store
 
 MAX_LIFETIME_SECONDS = 30 * 86_400
 
 Name = Annotated[str, Meta(max_length=255)]
 Symbol = Annotated[str, Meta(max_length=64)]
+WayBack = Annotated[str, Meta(max_length=2000, description="It may hold {reference_id}.")]
+Coins = Annotated[
+    list[Annotated[str, Meta(max_length=130)]],
+    Meta(max_length=100, description="What the payer may choose: ASSET, or ASSET@NETWORK."),
+]
 
+# Libraries that build URLs escape the braces.
+_PLACEHOLDER = re.compile(r"(?:\{|%7B)reference_id(?:\}|%7D)", re.IGNORECASE)
 _exact_json = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -40,7 +48,10 @@ class Order(Struct, forbid_unknown_fields=True):
     customer_email: Name | None = None
     description: Annotated[str, Meta(max_length=2000)] | None = None
     metadata: dict[str, Any] | None = None
-    return_url: Annotated[str, Meta(max_length=2000)] | None = None
+    return_url: WayBack | None = None
+    cancel_url: WayBack | None = None
+    assets: Coins | None = None
+    replace_open: Annotated[bool, Meta(description="True by default.")] | None = None
     expires_in_seconds: Annotated[int, Meta(ge=1, le=MAX_LIFETIME_SECONDS)] | None = None
     network: Symbol | None = None
     asset: Symbol | None = None
@@ -60,13 +71,12 @@ async def draft_payment(
     currency = (tidy(order.currency) or store.currency).upper()
     decimals = await decimals_of(unit, offers, store, currency)
     amount = parse_amount(order.amount, decimals, currency)
-    if return_url := tidy(order.return_url):
-        return_url = check_url("return_url", return_url)
-        if not store.allows_return_to(return_url):
-            raise Invalid("return_url", "is not on one of the store's allowed return hosts")
+    return_url = read_way_back("return_url", order.return_url, store) or store.return_url
+    cancel_url = read_way_back("cancel_url", order.cancel_url, store)
+    payment_id, email = new_id("pay", now), tidy(order.customer_email)
     lifetime = timedelta(seconds=order.expires_in_seconds or store.expiry_seconds)
     return Payment(
-        id=new_id("pay", now),
+        id=payment_id,
         store_id=store.id,
         livemode=store.livemode,
         amount=amount,
@@ -75,14 +85,35 @@ async def draft_payment(
         tolerance=await _tolerance(unit, offers, store, amount, currency, now),
         invoice_id=tidy(order.invoice_id),
         customer_id=tidy(order.customer_id),
-        customer_email=tidy(order.customer_email),
+        customer_email=email,
         description=tidy(order.description),
         metadata=order.metadata_json(),
-        return_url=return_url,
+        return_url=return_url and _PLACEHOLDER.sub(payment_id, return_url),
+        cancel_url=cancel_url and _PLACEHOLDER.sub(payment_id, cancel_url),
+        assets=None if order.assets is None else _coins(offers, store, order.assets),
+        replace_open=order.replace_open is not False,
+        receipt_locale="en" if email and store.mails_receipts else None,
         created_at=now,
         expires_at=now + lifetime,
         event_at=now,
     )
+
+
+def read_way_back(field: str, text: str | None, store: Store) -> str | None:
+    return check_way_back(field, url, store) if (url := tidy(text)) else None
+
+
+def _coins(offers: Offers, store: Store, wanted: list[str]) -> tuple[str, ...]:
+    known = {
+        name.upper(): name
+        for network in offers.networks_of(store)
+        for symbol in filter(store.accepts, network.assets)
+        for name in (symbol, f"{symbol}@{network.name}")
+    }
+    names = dict.fromkeys("".join(each.split()).upper() for each in wanted)
+    if not names or names.keys() - known.keys():
+        raise Invalid("assets", f"must list one or more of: {', '.join(sorted(known.values()))}")
+    return tuple(known[name] for name in names)
 
 
 async def decimals_of(unit: Unit, offers: Offers, store: Store, currency: str) -> int:

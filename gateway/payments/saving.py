@@ -13,6 +13,7 @@ from gateway.infra.events.alerts import raise_alert
 from gateway.networks.catalog import Catalog
 from gateway.payments.follow_ups.refunds import Refundable, holds_of, report_loss
 from gateway.payments.follow_ups.service import bring_up_to_date
+from gateway.payments.receipts import queue_mail
 from gateway.payments.records.expectations import tell_watchers
 from gateway.payments.records.totals import note_change
 from gateway.payments.records.view import PaymentObject, Presenter
@@ -159,6 +160,8 @@ async def _write(
         event.brief = step.event == "payment.progress" and payment.is_open
         event.says_paid = payment.status in PAID
         outbox.append(unit, event)
+        if has_become_paid:
+            queue_mail(unit, payment)
     may_have_refunds = not last.is_open or may_have_follow_ups(last)
     if may_have_refunds and payment.deposits != last.deposits:
         await report_loss(unit, Refundable(payment, await holds_of(unit, payment.id)), now)

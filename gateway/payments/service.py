@@ -52,7 +52,7 @@ class Payments:
             raise Invalid(
                 "asset" if network else "network", "give both network and asset, or neither"
             )
-        if payment.customer_id:
+        if payment.customer_id and payment.replace_open:
             await self._replace_open_payment(unit, store, payment.customer_id, now)
         return await self._apply(unit, payment, _NO_FACTS, now, command)
 

@@ -149,11 +149,15 @@ async def work(runtime: Runtime) -> None:
 
         runtime.catalog.on_added(take_up)
         if settings.smtp:
+            from gateway.payments.receipt_mail import ReceiptMailer
             from gateway.stores.alert_mail import AlertMailer
 
             mailer = AlertMailer(settings.smtp, settings.dashboard_url)
             mail = WorkRunner(database, tasks, mailer, settings.lease_seconds)
             tasks.create_task(wakeups.serve(mailer.kind, mail.start_due_lanes))
+            receipts = ReceiptMailer(settings.smtp, database, payments.presenter)
+            receipt_mail = WorkRunner(database, tasks, receipts, settings.lease_seconds)
+            tasks.create_task(wakeups.serve(receipts.kind, receipt_mail.start_due_lanes))
             _every(scheduler, settings.smtp.gather_seconds, lambda: database.run(mailer.gather))
         scheduler.start()
         log.info("Working")

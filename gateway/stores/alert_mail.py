@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from email.message import EmailMessage
-from email.utils import formatdate, make_msgid
 from urllib.parse import urlencode
 
 from msgspec import Struct
@@ -20,7 +19,7 @@ from gateway.infra.db.database import Unit
 from gateway.infra.events.alerts import Alert, note_mailed, pass_over_unmailed
 from gateway.infra.events.outbox import URGENT_ALERTS
 from gateway.infra.host.settings import SmtpSettings
-from gateway.infra.net.mail import MailFailed, send_mail
+from gateway.infra.net.mail import MailFailed, new_message, send_mail
 from gateway.infra.work import work_queue
 
 log = logging.getLogger(__name__)
@@ -127,14 +126,7 @@ class AlertMailer:
 
     def _message(self, mailing: Mailing) -> EmailMessage:
         titles = ", ".join(map(_title, mailing.kinds))
-        message = EmailMessage()
-        # Text that looks like an encoded word would be decoded, line breaks and all.
-        message["Subject"] = harmless(f"{mailing.store_name}: {titles}").replace("=?", "= ?")
-        message["From"] = self._settings.sender
-        message["To"] = mailing.recipients
-        message["Date"] = formatdate()
-        message["Message-ID"] = make_msgid(domain="tillwatch.invalid")
-        message["Auto-Submitted"] = "auto-generated"
+        message = new_message(self._settings, mailing.recipients, f"{mailing.store_name}: {titles}")
         message.set_content("\n\n".join(self._paragraphs(mailing)))
         return message
 

@@ -11,9 +11,8 @@ from gateway.core.errors import Invalid
 from gateway.core.validation import check_url
 from gateway.infra.db.database import Unit
 from gateway.stores.accounts import clean_email
+from gateway.stores.sites import read_list
 from gateway.stores.stores import NewStore
-
-MAX_RETURN_HOSTS = 50
 
 
 class Presentation(Struct):
@@ -45,18 +44,17 @@ def read_support(text: str | None) -> str | None:
 
 
 def read_return_hosts(text: str) -> list[str]:
-    """Host names or whole URLs, however they are separated."""
-    hosts = set()
-    for entry in text.replace(",", " ").replace(";", " ").split():
-        host = None
-        with suppress(ValueError):
-            host = urlsplit(entry if "//" in entry else f"//{entry}").hostname
-        if not host or not re.fullmatch(r"[\w.:-]{1,253}", host):
-            raise Invalid("return hosts", f"{entry[:60]} is not a host name such as shop.example")
-        hosts.add(host)
-    if len(hosts) > MAX_RETURN_HOSTS:
-        raise Invalid("return hosts", f"there may be {MAX_RETURN_HOSTS} at most")
-    return sorted(hosts)
+    """Host names or whole URLs."""
+    return read_list("return hosts", text, _host_of)
+
+
+def _host_of(field: str, entry: str) -> str:
+    host = None
+    with suppress(ValueError):
+        host = urlsplit(entry if "//" in entry else f"//{entry}").hostname
+    if not host or not re.fullmatch(r"[\w.:-]{1,253}", host):
+        raise Invalid(field, f"{entry[:60]} is not a host name such as shop.example")
+    return host
 
 
 async def update_store(unit: Unit, store_id: str, terms: NewStore, rest: Presentation) -> None:

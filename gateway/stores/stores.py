@@ -3,7 +3,6 @@
 import secrets
 from datetime import datetime
 from decimal import Decimal
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -42,7 +41,7 @@ class Store(Struct, frozen=True):
     # None accepts every asset of its networks.
     assets: frozenset[str] | None
     expiry_seconds: int
-    # If there are any, a return_url must be on one of them.
+    # If there are any, a way back to a site must be on one of them.
     return_hosts: tuple[str, ...]
     # As #rrggbb.
     colour: str | None
@@ -56,6 +55,13 @@ class Store(Struct, frozen=True):
     fast_up_to_usd: Decimal | None = None
     # Of the money that is paid and not final. With None it follows the limit.
     fast_cap_usd: Decimal | None = None
+    # For payments that bring none.
+    return_url: str | None = None
+    # Those of the store's own apps, such as "myshop".
+    return_schemes: tuple[str, ...] = ()
+    # The sites that may show its checkout in a frame.
+    modal_origins: tuple[str, ...] = ()
+    mails_receipts: bool = False
 
     @property
     def fast_cap_in_force(self) -> Decimal:
@@ -63,9 +69,6 @@ class Store(Struct, frozen=True):
 
     def accepts(self, asset: str) -> bool:
         return self.assets is None or asset in self.assets
-
-    def allows_return_to(self, url: str) -> bool:
-        return not self.return_hosts or urlsplit(url).hostname in self.return_hosts
 
     def wallet_for(self, network: Network) -> Wallet | None:
         """The wallet that new addresses on this network would pay."""

@@ -37,6 +37,10 @@ store = Table(
     required("created_at", Moment),
     optional("fast_up_to_usd", Numeric),
     optional("fast_cap_usd", Numeric),
+    optional("return_url", Text),
+    required("return_schemes", ARRAY(Text), server_default="{}"),
+    required("modal_origins", ARRAY(Text), server_default="{}"),
+    required("mails_receipts", Boolean, server_default="false"),
     CheckConstraint(
         "fast_up_to_usd >= 0 AND fast_cap_usd >= fast_up_to_usd", name="sane_fast_limits"
     ),

@@ -3,11 +3,14 @@
 import asyncio
 import logging
 import ssl
+from collections.abc import Sequence
 from contextlib import suppress
 from email.message import EmailMessage
+from email.utils import formatdate, make_msgid
 
 import aiosmtplib
 
+from gateway.core.text import harmless
 from gateway.infra.host.settings import SmtpSettings
 
 log = logging.getLogger(__name__)
@@ -17,6 +20,21 @@ GOODBYE_SECONDS = 1
 
 class MailFailed(Exception):
     """Its text names the cause, and never holds the password."""
+
+
+def new_message(
+    settings: SmtpSettings, to: Sequence[str], subject: str, name: str | None = None
+) -> EmailMessage:
+    """With no content yet. Messages with one `name` have one id."""
+    message, domain = EmailMessage(), "tillwatch.invalid"
+    # Text that looks like an encoded word would be decoded, line breaks and all.
+    message["Subject"] = harmless(subject).replace("=?", "= ?")
+    message["From"] = settings.sender
+    message["To"] = to
+    message["Date"] = formatdate()
+    message["Message-ID"] = f"<{name}@{domain}>" if name else make_msgid(domain=domain)
+    message["Auto-Submitted"] = "auto-generated"
+    return message
 
 
 async def send_mail(settings: SmtpSettings, message: EmailMessage | None) -> None:

@@ -112,6 +112,7 @@ async def open_payment_of(unit: Unit, store_id: str, customer_id: str) -> str | 
         """
         SELECT id FROM payment
         WHERE store_id = %(store_id)s AND customer_id = %(customer_id)s AND closed_at IS NULL
+          AND replace_open
         """,
         store_id=store_id,
         customer_id=customer_id,

@@ -47,6 +47,10 @@ payment = Table(
     optional("review_at", Moment),
     optional("paid_at", Moment),
     required("at_risk_usd", Numeric, server_default="0"),
+    optional("cancel_url", Text),
+    optional("assets", ARRAY(Text)),
+    required("replace_open", Boolean, server_default="true"),
+    optional("receipt_locale", Text),
     one_of(
         "status", "PENDING", "PARTIALLY_FILLED", "FILLED", "OVER_FILLED", "CANCELLED", "REPLACED"
     ),
@@ -78,7 +82,7 @@ payment = Table(
         "store_id",
         "customer_id",
         unique=True,
-        postgresql_where=text("customer_id IS NOT NULL AND closed_at IS NULL"),
+        postgresql_where=text("customer_id IS NOT NULL AND closed_at IS NULL AND replace_open"),
     ),
     Index("payment_not_shipping", "store_id", postgresql_where=text("shipping <> 'go'")),
     Index("payment_at_risk", "store_id", postgresql_where=text("at_risk_usd > 0")),
@@ -237,6 +241,8 @@ payment_link = Table(
     required("currency", Text),
     required("active", Boolean),
     required("created_at", Moment),
+    optional("return_url", Text),
+    required("asks_email", Boolean, server_default="false"),
     CheckConstraint("amount > 0", name="positive"),
     Index("payment_link_of_store", "store_id", "id"),
 )

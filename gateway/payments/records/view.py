@@ -80,6 +80,9 @@ class PaymentObject(Struct):
     description: str | None
     metadata: Annotated[Raw, Meta(extra_json_schema={"type": ["object", "null"]})]
     return_url: str | None
+    cancel_url: str | None
+    assets: tuple[str, ...] | None
+    replace_open: bool
     created_at: datetime
     expires_at: datetime
     filled_amount: Amount
@@ -122,6 +125,9 @@ class Presenter:
             description=payment.description,
             metadata=payment.metadata,
             return_url=payment.return_url,
+            cancel_url=payment.cancel_url,
+            assets=payment.assets,
+            replace_open=payment.replace_open,
             created_at=payment.created_at,
             expires_at=payment.expires_at,
             filled_amount=amount_text(round_down(payment.filled, decimals), currency),

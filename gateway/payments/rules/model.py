@@ -187,8 +187,16 @@ class Terms(Struct, frozen=True, kw_only=True):
     description: str | None = None
     metadata: Raw = Raw(b"null")
     return_url: str | None = None
+    cancel_url: str | None = None
+    # What the payer may choose, as ASSET or ASSET@NETWORK. None is all that the store takes.
+    assets: tuple[str, ...] | None = None
+    # With False, it neither replaces its customer's open payment nor is replaced.
+    replace_open: bool = True
     created_at: datetime
     expires_at: datetime
+
+    def offers(self, network: str, asset: str) -> bool:
+        return self.assets is None or asset in self.assets or f"{asset}@{network}" in self.assets
 
 
 class Payment(Terms, frozen=True, kw_only=True):
@@ -213,6 +221,8 @@ class Payment(Terms, frozen=True, kw_only=True):
     deposits: tuple[Deposit, ...] = ()
     # When the passing of time alone may change it.
     review_at: datetime | None = None
+    # The payer's, if they are to be mailed a receipt.
+    receipt_locale: str | None = None
 
     @property
     def is_open(self) -> bool:

@@ -1,33 +1,13 @@
-from typing import Annotated, Any
-
-from msgspec import Meta
-
-from gateway.payments.links import MAX_TITLE_LENGTH, LinkObject
-from gateway.payments.orders import Symbol
-from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
+from gateway.payments.links import LinkObject, NewLink
+from gateway.web.api.operations import Call, Operations, Page, PageQuery, page_of
 
 operations = Operations()
-
-
-class NewLink(Input):
-    title: Annotated[str, Meta(max_length=MAX_TITLE_LENGTH, description="Shown to the payer.")]
-    amount: Annotated[
-        Any,
-        Meta(
-            description="Without one, the payer says how much.",
-            extra_json_schema={"type": ["string", "number", "null"]},
-            examples=["19.99"],
-        ),
-    ] = None
-    currency: Annotated[Symbol, Meta(description="The store's by default.")] | None = None
 
 
 @operations.add("POST", "/payment-link", 201)
 async def create_link(call: Call, body: NewLink) -> LinkObject:
     """Make a link that any number of people can pay through."""
-    amount = None if body.amount is None else str(body.amount)
-    links = call.services.links
-    return await links.create(call.unit, call.store, body.title, amount, body.currency, call.now)
+    return await call.services.links.create(call.unit, call.store, body, call.now)
 
 
 @operations.add("GET", "/payment-link")

@@ -18,11 +18,12 @@ from gateway.core.errors import NotFound
 from gateway.core.text import harmless
 from gateway.web.common.problems import describe
 
+_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
 HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
-        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-    ),
+    "Content-Security-Policy": _POLICY,
     # A checkout's address is all it takes to see it, so other sites must not learn it.
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -32,16 +33,24 @@ HEADERS = {
 _GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 
 
+def _policy_with(*directives: str) -> str:
+    """Each takes the place of any with its name."""
+    return "; ".join({d.split()[0]: d for d in (*_POLICY.split("; "), *directives)}.values())
+
+
 def page(html: str, status: int = 200, also_allowed: Sequence[str] = ()) -> Response[str]:
-    policy = "; ".join([HEADERS["Content-Security-Policy"], *also_allowed])
-    headers = {**HEADERS, "Content-Security-Policy": policy}
+    headers = {**HEADERS, "Content-Security-Policy": _policy_with(*also_allowed)}
     return Response(harmless(html), status_code=status, media_type="text/html", headers=headers)
 
 
-def payer_page(request: Request[Any, Any, Any], html: str, status: int = 200) -> Response[bytes]:
+def payer_page(
+    request: Request[Any, Any, Any], html: str, status: int = 200, framed_by: Sequence[str] = ()
+) -> Response[bytes]:
     """Compressed, which would leak from a page that had both a secret and a stranger's text."""
     body = harmless(html).encode()
     headers = {**HEADERS, "Vary": "Accept-Encoding, Accept-Language"}
+    if framed_by:
+        headers["Content-Security-Policy"] = _policy_with(f"frame-ancestors {' '.join(framed_by)}")
     if _takes_gzip(request):
         body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=1, mtime=0), "gzip"
     return Response(body, status_code=status, media_type="text/html", headers=headers)

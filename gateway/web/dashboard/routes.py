@@ -47,7 +47,7 @@ from gateway.web.dashboard.processes import definitions as processes
 from gateway.web.dashboard.processes import setup as process_setup
 from gateway.web.dashboard.processes import switch as process_switch
 from gateway.web.dashboard.rendering import csrf_token, render_problem, render_view
-from gateway.web.dashboard.store import account, alerts, keys, settings, signing_in, team
+from gateway.web.dashboard.store import account, alerts, keys, settings, signing_in, sites, team
 
 PREFIX = "/dashboard"
 COOKIE = "tillwatch"
@@ -56,7 +56,7 @@ MAX_UPLOAD_BYTES = 10 * 2**20
 
 _PARTS = (signing_in, account, overview, pages, links, follow_ups, endpoints, deliveries)
 _MONEY = (alerts, balances, own_wallets, payouts, payout_settings, failures)
-_SET_UP = (settings, wallets, keys, team)
+_SET_UP = (settings, sites, wallets, keys, team)
 _PROCESSES = (processes, instances, tasks, decisions, editors, cases, process_setup, process_switch)
 PAGES = [each for part in (*_PARTS, *_MONEY, *_SET_UP, *_PROCESSES) for each in part.pages.all]
 _PAGE_OF = {each.handler: each for each in PAGES if each.method == "GET"}

@@ -1,5 +1,6 @@
 """The hosted checkout's routes."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -8,14 +9,15 @@ from litestar.params import FromPath
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from checkout_ui.qr import QrCodes
-from checkout_ui.render import render_checkout
+from checkout_ui.render import render_checkout, render_receipt
 from checkout_ui.situation import situation_of
 from gateway.chain.poll_requests import YOUNG_FOR, note_open_checkouts
 from gateway.core import clock
-from gateway.core.errors import Conflict, Invalid, NotFound, Unavailable
+from gateway.core.errors import Conflict, Invalid, NotFound, Throttled, Unavailable
 from gateway.infra.db.cache import BriefCache
 from gateway.infra.db.database import Unit
 from gateway.payments.follow_ups.service import Records, load_records
+from gateway.payments.receipts import note_locale, receipt_of, storefront_of
 from gateway.payments.records.loading import Shown, load_shown
 from gateway.stores.stores import Store, load_store
 from gateway.web.common import inputs
@@ -38,7 +40,12 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
     @get("/{reference_id:str}")
     async def show(request: Request[Any, Any, Any]) -> Response[bytes]:
         limits.admit(request.scope)
-        query, now = inputs.form_fields(request.scope["query_string"]), clock.now()
+        return await page(request, inputs.form_fields(request.scope["query_string"]))
+
+    async def page(
+        request: Request[Any, Any, Any], query: Mapping[str, str], status: int = 200
+    ) -> Response[bytes]:
+        now = clock.now()
         async with services.database.unit() as unit:
             shown, store = await find(unit, request.path_params["reference_id"])
             records = Records([], [])
@@ -55,15 +62,29 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
                 checkout.options = await payment_options(unit, offers, store, shown.payment, now)
         checkout.chosen_asset = query.get("choose", "").upper()
         checkout.choice_failed = "failed" in query
+        checkout.is_over_limit = status == 429
         checkout.wants_full_qr = query.get("qr") == "full"
         if situation.view == "send" and (quote := checkout.quote):
             text = quote.uri if checkout.wants_full_qr else quote.qr_text
             checkout.qr_code = await qr_codes.of(text)
         html = render_checkout(services.base_path, checkout, reader_of(request))
+        return payer_page(request, html, status, store.modal_origins)
+
+    @get("/{reference_id:str}/receipt")
+    async def receipt(
+        request: Request[Any, Any, Any], reference_id: FromPath[str]
+    ) -> Response[Any]:
+        limits.admit(request.scope)
+        async with services.database.unit() as unit:
+            shown, store = await find(unit, reference_id)
+            found = await receipt_of(unit, shown.payment, store, services.catalog)
+        if found is None:
+            return see_other(f"{services.base_path}/pay/{shown.payment.id}")
+        html = render_receipt(services.base_path, storefront_of(store), found, reader_of(request))
         return payer_page(request, html)
 
     @post("/{reference_id:str}")
-    async def choose(request: Request[Any, Any, Any], reference_id: FromPath[str]) -> Response[str]:
+    async def choose(request: Request[Any, Any, Any], reference_id: FromPath[str]) -> Response[Any]:
         client = limits.admit(request.scope)
         form = inputs.form_fields(await request.body())
         path = f"{services.base_path}/pay/{inputs.path_id(reference_id)}"
@@ -72,6 +93,7 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
             (shown, store), now = await find(unit, reference_id), clock.now()
             payment, network = shown.payment, services.catalog.named(form.get("network", ""))
             await limits.count_choice(unit, client, payment, network, now)
+            await note_locale(unit, payment, reader_of(request).locale)
             await payments.quote(unit, store, payment.id, network.name, form.get("asset", ""), now)
 
         try:
@@ -80,6 +102,11 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
                 await services.database.run(quote)
         except (Invalid, Unavailable):
             return see_other(f"{path}?choose=any&failed=1")
+        except Throttled as refusal:
+            # Another coin may do, or the address that they have already.
+            response = await page(request, {"choose": "any"}, 429)
+            response.set_header("Retry-After", str(refusal.retry_after_seconds))
+            return response
         return see_other(path)
 
     @get("/{reference_id:str}/events")
@@ -93,6 +120,6 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
 
     return Router(
         "/pay",
-        route_handlers=[show, choose, events],
+        route_handlers=[show, receipt, choose, events],
         exception_handlers={Exception: problem_page(services.base_path, translated=True)},
     )

@@ -4,7 +4,6 @@ import math
 import secrets
 from datetime import datetime
 from decimal import Decimal
-from urllib.parse import quote as escape
 
 from checkout_ui import model
 from gateway.clearing.payouts.view import PayoutObject
@@ -15,6 +14,7 @@ from gateway.infra.db.database import Unit
 from gateway.networks.catalog import Catalog
 from gateway.payments.follow_ups.service import Records
 from gateway.payments.links import Link
+from gateway.payments.receipts import storefront_of
 from gateway.payments.records.fast_cap import usd_at_risk
 from gateway.payments.records.loading import Shown
 from gateway.payments.records.offers import Offers
@@ -55,7 +55,7 @@ def checkout_view(
     return model.Checkout(
         reference_id=payment.reference_id,
         stamp=stamp_of(shown, holds),
-        store=_store(store),
+        store=storefront_of(store),
         description=payment.description,
         total=_money(payment.amount, payment.currency),
         filled=_money(payment.filled_amount, payment.currency),
@@ -65,6 +65,7 @@ def checkout_view(
         paid=payment.paid,
         seconds_left=_seconds_until(payment.expires_at, now),
         return_url=payment.return_url,
+        cancel_url=payment.cancel_url,
         quote=_quote(payment.quote, catalog, now),
         deposits=[
             _deposit(each, waits.get(each.id), each.id in going_back, catalog)
@@ -80,15 +81,15 @@ def checkout_view(
 def link_view(link: Link, store: Store) -> model.Link:
     amount = link.amount and amount_text(link.amount, link.currency)
     total = _money(amount, link.currency) if amount else None
-    key = secrets.token_hex(16)
-    return model.Link(link.id, _store(store), link.title, total, link.currency, link.active, key)
+    shown = link.id, storefront_of(store), link.title, total, link.currency, link.active
+    return model.Link(*shown, form_key=secrets.token_hex(16), asks_email=link.asks_email)
 
 
 def refund_view(refund: PayoutObject, store: Store, catalog: Catalog) -> model.Refund:
     network = catalog.get(refund.network)
     explorer = network.explorer_tx_url if network else None
     return model.Refund(
-        store=_store(store),
+        store=storefront_of(store),
         total=model.Money(refund.amount, refund.asset),
         network=network.title if network else refund.network,
         situation=_refund_situation(refund),
@@ -108,8 +109,9 @@ async def payment_options(
             blocks = min(blocks, network.fast_confirmations)
         wait_seconds = blocks * network.block_seconds
         for symbol in filter(store.accepts, network.assets):
-            option = model.NetworkOption(network.name, network.title, wait_seconds)
-            options.setdefault(symbol, []).append(option)
+            if payment.offers(network.name, symbol):
+                option = model.NetworkOption(network.name, network.title, wait_seconds)
+                options.setdefault(symbol, []).append(option)
     for symbol in list(options):
         is_quoted = quote_in_force(payment, symbol, now)
         if not is_quoted and not await offers.can_quote(unit, symbol, payment.currency, now):
@@ -163,19 +165,6 @@ def _repayment(hold: Hold, catalog: Catalog) -> model.Repayment:
 
 def _money(amount: str, currency: str) -> model.Money:
     return model.Money(amount, currency, currency in FIAT_DECIMALS)
-
-
-def _store(store: Store) -> model.Store:
-    support = store.support
-    if support and not support.lower().startswith(("http://", "https://")):
-        support = f"mailto:{escape(support, safe='@')}"
-    return model.Store(
-        name=store.name,
-        livemode=store.livemode,
-        logo_path=store.logo_digest and f"/brand/logo/{store.id}?v={store.logo_digest}",
-        styles_path=store.colour and f"/brand/colour/{store.colour.removeprefix('#').lower()}",
-        support_url=support,
-    )
 
 
 def _quote(quote: QuoteObject | None, catalog: Catalog, now: datetime) -> model.Quote | None:

@@ -193,3 +193,30 @@ def test_a_flood_is_one_message_and_buries_nothing(mailing):
 
     owner.submit("~/alerts/read", up_to=shop.items("/event")[-1]["event_id"], kind="step_failed")
     assert owner.read("~/alerts").count(" unread") == 3
+
+
+def test_a_payer_is_mailed_one_receipt_in_their_language(mailing, chain):
+    shop = mailing.add_store(name="Tea & <Co>")
+    unwanted = shop.quoted(customer_email="bob@example.com")
+    add_person(mailing, shop).submit("~/settings/checkout", mails_receipts="on")
+    # The web process remembers a store for a second.
+    locale = "SELECT receipt_locale FROM payment WHERE id = %s"
+
+    def create(email):
+        payment = shop.create(customer_email=email, invoice_id="1042")
+        return mailing.sql(locale, payment["reference_id"])[0][0] and payment
+
+    wanted, odd = eventually(lambda: create("ann@example.com")), create("a@b.c, bob@example.com")
+    for payment in (wanted, odd):
+        choice, german = {"network": "dev-a", "asset": "USDC"}, {"Accept-Language": "de-DE"}
+        shop.http.post(payment["url"], data=choice, headers=german)
+    hashes = [pay_and_confirm(chain, shop.read(each), "100") for each in (unwanted, odd, wanted)]
+    shop.wait_for(wanted, "FILLED")
+    pay_and_confirm(chain, wanted := shop.read(wanted), "100")
+    shop.wait_for_deposits(wanted, "confirmed", "confirmed")
+    eventually(lambda: not mailing.sql("SELECT true FROM work WHERE kind = 'receipt'"))
+
+    (sent,) = [each for each in mailing.mail_server.mails if "Tea & <Co>" in each.get_content()]
+    assert (sent["To"], sent["Subject"]) == ("ann@example.com", "Beleg von Tea & <Co> (Testmodus)")
+    said = ("100,00\xa0$", "Bestellung: 1042", hashes[2], f"{wanted['url']}/receipt")
+    assert all(each in sent.get_content() for each in said), sent.get_content()

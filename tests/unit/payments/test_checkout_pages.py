@@ -144,8 +144,8 @@ def test_three_places_get_a_fourth_in_the_heading_and_in_the_copied_text():
 
 @pytest.mark.parametrize("language", LANGUAGES[1:])
 def test_every_catalogue_is_complete(language):
-    options = {"**.html": {"newstyle_gettext": "true", "silent": "false"}}
-    found = extract_from_dir(TEMPLATES, [("**.html", "jinja2.ext:babel_extract")], options)
+    options = {"**": {"newstyle_gettext": "true", "silent": "false"}}
+    found = extract_from_dir(TEMPLATES, [("**", "jinja2.ext:babel_extract")], options)
     catalogue = read_catalogue(language)
     assert set(catalogue) == {message for _, _, message, *_ in found}
 

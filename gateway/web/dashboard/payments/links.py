@@ -1,5 +1,6 @@
 """Payment links."""
 
+from gateway.payments.links import NewLink
 from gateway.web.dashboard.frame.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
 
 pages = Pages()
@@ -16,8 +17,9 @@ async def link_list(visit: Visit) -> View:
 async def create_link(visit: Visit) -> Redirect:
     currency = visit.form.get("currency", visit.store.currency)
     amount = f"{visit.number('amount', currency):f}" if "amount" in visit.form else None
-    terms = visit.required("title"), amount, currency
-    link = await visit.services.links.create(visit.unit, visit.store, *terms, visit.now)
+    return_url = visit.required("return_url") if "return_url" in visit.form else None
+    new = NewLink(visit.required("title"), amount, currency, return_url, "asks_email" in visit.form)
+    link = await visit.services.links.create(visit.unit, visit.store, new, visit.now)
     visit.audit(f"Created the payment link {link.title}")
     return Redirect("/links", "created")
 

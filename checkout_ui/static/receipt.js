@@ -1,0 +1,4 @@
+"use strict";
+
+document.documentElement.classList.add("has-script");
+document.getElementById("print").addEventListener("click", () => print());
