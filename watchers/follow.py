@@ -198,9 +198,7 @@ class BlockWatcher(Watcher[BlockSource]):
     async def _declare_synced(self, source: BlockSource, tip: Tip, as_of: datetime) -> None:
         async with self._database.unit() as unit:
             loose = await loose_transfers(unit, tip.network, tip.height, clock.now())
-            paid = (
-                [] if self._network.is_swept else await awaited.unmined_outputs(unit, tip.network)
-            )
+            paid = await awaited.unmined_outputs(unit, tip.network)
         askable = [each for each in loose if each.tx_hash and not each.is_displaced]
         answers = await source.known([*askable, *paid], tip) if askable or paid else []
         if answers is None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.chain import addresses, awaited, backfill, tips, transfers
@@ -63,6 +64,12 @@ _RECENT = f"""
 """
 
 
+class _Asked(Struct):
+    match_key: str
+    asset: str
+    units: list[int]
+
+
 class Records:
     """One node's: what is added through it is put down as that node's word."""
 
@@ -81,6 +88,18 @@ class Records:
         """Like `ours`, call it after fetching a block."""
         async with self.database.unit() as unit:
             return await awaited.awaited_on(unit, self._network.name, clock.now())
+
+    async def awaited_units(self) -> dict[tuple[str, str], list[int]]:
+        """The amounts that were asked for, by payee and asset."""
+        sql = """
+            SELECT match_key, asset, array_agg(units) AS units
+            FROM awaited_output JOIN sending USING (id, network)
+            WHERE network = %(network)s AND until > %(now)s
+            GROUP BY match_key, asset
+        """
+        async with self.database.unit() as unit:
+            asked = await unit.rows(_Asked, sql, network=self._network.name, now=clock.now())
+        return {(each.match_key, each.asset): each.units for each in asked}
 
     async def unsettled_payees(self) -> list[Payee]:
         async with self.database.unit() as unit:

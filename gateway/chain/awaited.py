@@ -22,6 +22,7 @@ class Output(Struct):
     read_at: datetime
     # Since when the node has not had its transaction.
     unknown_since: datetime | None
+    sender_key: str | None
 
 
 async def watch_for(unit: Unit, watch_id: str, network: str, payee: Payee) -> None:
@@ -90,6 +91,7 @@ async def record_outputs(
                 "block_height": block and block.height,
                 "block_time": block and block.time,
                 "read_at": read_at,
+                "sender_key": each.sender_key,
             }
         )
     if rows:

@@ -43,6 +43,8 @@ class Sighting(Struct, frozen=True):
     possibly_since: datetime | None = None
     # As people write it. It is shown, and never paid to.
     sender: str | None = None
+    # Of a payment to a payee, as a watcher finds it. With it, a stranger's is told from our own.
+    sender_key: str | None = None
     # At a shared address, its owner's key in the register of addresses. No family sets it.
     claimed_as: str | None = None
 

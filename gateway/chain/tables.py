@@ -275,6 +275,8 @@ seen_output = Table(
     required("read_at", Moment),
     optional("unknown_since", Moment),
     required("asset", Text),
+    optional("sender_key", Id),
+    Index("seen_output_by_sender", "sender_key", postgresql_where=text("sender_key IS NOT NULL")),
     Index("seen_output_paying", "network", "match_key"),
     Index("seen_output_by_height", "network", "block_height"),
 )

@@ -190,6 +190,9 @@ async def blocks_to_verify(unit: Unit, tip: Tip, confirmed_height: int) -> dict[
             SELECT block_height FROM outflow
             WHERE network = %(network)s AND block_height BETWEEN %(first)s AND %(last)s
             UNION
+            SELECT block_height FROM seen_output
+            WHERE network = %(network)s AND block_height BETWEEN %(first)s AND %(last)s
+            UNION
             SELECT max(block_height) FROM transfer
             WHERE network = %(network)s AND held_from IS NOT NULL
               AND second_opinion = 'contradicts'

@@ -1,6 +1,7 @@
 """A store's money, by network and asset."""
 
 from collections import defaultdict
+from decimal import Decimal
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -34,7 +35,9 @@ class BalanceObject(Struct):
 async def describe_balances(unit: Unit, store: Store, catalog: Catalog) -> list[BalanceObject]:
     """For each asset of the networks that it has a wallet on, and for whatever else it holds."""
     books = await balances(unit, store.id)
-    reserved = {(r.network, r.asset): r.amount for r in await reserved_by(unit, store.id)}
+    reserved = defaultdict[tuple[str, str], Decimal](Decimal)
+    for each in await reserved_by(unit, store.id):
+        reserved[each.network, each.asset] += each.amount
     gas, hot = [await signers.signer_of(unit, store.id, purpose) for purpose in signers.PURPOSES]
     frozen = await frozen_networks(unit, store.id)
     taken = {name for wallet in store.wallets for name in wallet.confirmed_on if name in catalog}
@@ -53,7 +56,7 @@ async def describe_balances(unit: Unit, store: Store, catalog: Catalog) -> list[
                 cold_wallet=plain(accounts["cold_wallet"]),
                 hot_wallet=plain(accounts["hot_wallet"]),
                 gas_wallet=plain(accounts["gas_wallet"]),
-                reserved=plain(reserved.get((name, symbol), ZERO)),
+                reserved=plain(reserved[name, symbol]),
                 hot_wallet_address=(hot.address or None) if hot and is_swept else None,
                 gas_wallet_address=gas.address if gas and is_swept else None,
                 payouts_frozen=name in frozen,

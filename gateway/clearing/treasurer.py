@@ -26,6 +26,7 @@ class _News(Struct):
     is_reorged: bool
     has_new_money: bool
     has_moves: bool
+    has_payees: bool
     retired_wallets: int
     confirmed_height: int | None
 
@@ -60,6 +61,9 @@ class Treasurer:
                            SELECT FROM holding WHERE network = %(name)s AND is_new
                        ) AS has_new_money,
                        EXISTS (SELECT {moves.DUE}) AS has_moves,
+                       EXISTS (
+                           SELECT FROM awaited_output WHERE network = %(name)s AND until > now()
+                       ) AS has_payees,
                        (SELECT count(retired_at) FROM signer) AS retired_wallets,
                        (SELECT confirmed_height FROM tip WHERE network = %(name)s)
                 """,
@@ -67,7 +71,7 @@ class Treasurer:
             )
             if news.is_reorged:
                 await sendings.reopen_undone(unit, self._network, clock.now())
-            elif not self._settings.is_swept:
+            elif news.has_payees:
                 await repeats.book_next(unit, self._settings, clock.now())
         if news.retired_wallets != self._retired_wallets:
             self._retired_wallets, self._full_round_at = news.retired_wallets, 0.0

@@ -89,6 +89,18 @@ async def unresolved(unit: Unit, flow_ids: list[str]) -> Mapping[str, Failure]:
     return {each.flow_id: each for each in await unit.rows(Failure, sql, ids=flow_ids)}
 
 
+async def left_standing(unit: Unit, flow_ids: list[str]) -> Failure | None:
+    """A closed entry whose step nothing will run again, unless a person has it retried."""
+    sql = """
+        SELECT {fields} FROM failure
+        WHERE flow_id = ANY(%(ids)s) AND status = 'closed'
+          AND step = (SELECT state FROM flow WHERE id = flow_id)
+          AND NOT EXISTS (SELECT FROM work WHERE id = flow_id)
+        ORDER BY id DESC
+    """
+    return await unit.row(Failure, sql, ids=flow_ids)
+
+
 async def newest_failures(
     unit: Unit, store_id: str, statuses: list[FailureStatus], after: str | None, limit: int
 ) -> list[Failure]:

@@ -147,9 +147,11 @@ class Network(ABC):
     # Whether a wallet can exist on one network of its scope and not on another.
     needs_wallet_check: ClassVar[bool]
     # Whether the gateway sends transactions there: sweeps, and payouts from a hot wallet.
-    # If not, deposits land in the merchant's wallet, and payouts leave from it.
+    # If not, deposits land in the merchant's wallet, and all payouts leave from it.
     is_swept: ClassVar[bool]
 
+    # Whether its wallets import a list of addresses and amounts, and pay it in one transaction.
+    pays_in_batches: ClassVar[bool] = False
     # If not, its sources are feeds, and a height only counts the steps in which those were read.
     has_blocks: ClassVar[bool] = True
 

@@ -118,6 +118,9 @@ class Sweeping(Protocol):
     async def deployment(self, at: str) -> Estimate | None:
         """What has to be sent once, before any sweep."""
 
+    def guess(self, deployment: Estimate, addresses: int) -> int:
+        """Ample coin for their sweep, which cannot be estimated before the deployment."""
+
     async def estimate(self, batch: Sequence[Sweepable]) -> Estimate: ...
 
 

@@ -1,11 +1,13 @@
 import re
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.browser.steps import agree, go, press, sign_in
 from tests.browser.test_checkout import scan
+from tests.browser.test_wallet import PROVIDER, Wallet
 from tests.support.dashboard import PASSWORD, add_person
 from tests.support.shop import pay
 from tests.support.treasury import LITECOIN, new_address, running_treasury
@@ -220,3 +222,39 @@ def test_a_litecoin_payout_is_paid_by_scanning_its_code(treasury, visit, shoot):
     go(page, "Payouts")
     expect(page.get_by_role("row").last).to_contain_text("Paid")
     shoot(page, "payouts")
+
+
+def test_a_store_with_no_hot_wallet_refunds_by_browser_wallet(treasury, visit, shoot):
+    shop, payer = treasury.add_store(gas=None, name="Demo Coffee"), new_address()
+    payment = treasury.pay(shop, "40")
+    treasury.until_booked(shop, "USDC", unswept=40)
+    wallet = Wallet(SimpleNamespace(chain=lambda _: treasury.chain))
+    page = visit(add_person(treasury.gateway, shop, signed_in=False))
+    page.context.expose_function("askWallet", wallet.answer)
+    page.context.add_init_script(PROVIDER)
+    page.goto(f"{page.url}/payments/{payment['reference_id']}/refund")
+    page.get_by_label("How much").select_option("full")
+    page.get_by_label("Address").fill(payer)
+    press(page, "Review the refund")
+    press(page, "Refund 40 USDC")
+    button = page.get_by_role("button", name="Pay with browser wallet")
+    expect(button).to_be_visible()
+    shoot(page, "own-wallet")
+    page.set_viewport_size({"width": 360, "height": 800})
+    shoot(page, "own-wallet-phone")
+
+    with treasury.not_mining():
+        button.dblclick()
+        expect(page.get_by_text("Sent. Waiting")).to_be_visible()
+        page.reload()
+        expect(page.get_by_text("Sent. Waiting")).to_be_visible()
+        expect(button).to_be_hidden()
+    treasury.chain.mine()
+    expect(page.get_by_text("Is this its payment?")).to_be_visible()
+    shoot(page, "own-wallet-sent-phone")
+    press(page, "Record")
+    press(page, "Record it")
+    treasury.until_state(shop, shop.items("/refund")[0], "SUCCESS")
+    assert (len(wallet.sent), treasury.held_by(payer, "USDC")) == (1, 40)
+    audit = treasury.audit().stdout
+    assert "1 refunds and payouts of 40 USDC" in audit and "No fault found." in audit, audit

@@ -74,6 +74,9 @@ class Records:
     async def was_verified(self):
         return False
 
+    async def awaited_units(self):
+        return {}
+
     async def own_wallets(self):
         return []
 

@@ -15,6 +15,7 @@ from gateway.networks.node import NodeError
 from watchers.evm import movements
 from watchers.evm.logs import logs_of
 from watchers.evm.movements import Movement
+from watchers.evm.payees import MayPay, near_to, payments_in
 from watchers.evm.replies import FullBlock, Receipt, Trace, quantity
 from watchers.evm.wallet_moves import WalletMoves
 from watchers.records import Records
@@ -50,6 +51,11 @@ class BlockReader:
 
     async def blocks(self, heights: Sequence[int], spends: Collection[str]) -> list[Block]:
         return await self._examine(await self._by_height(FullBlock, heights), spends, {})
+
+    async def paying(self, height: int, payees: Collection[str]) -> Block:
+        """With all that these were sent, whether or not it is awaited."""
+        blocks = await self._by_height(FullBlock, [height])
+        return (await self._examine(blocks, (), {}, lambda moved: moved.recipient in payees))[0]
 
     async def traced(self, header: Header, spends: Collection[str]) -> Block | None:
         """With the coin that contracts sent. None if the node cannot show that."""
@@ -95,6 +101,7 @@ class BlockReader:
         blocks: Sequence[FullBlock],
         spends: Collection[str],
         traced: Mapping[str, list[Movement]],
+        may_pay: MayPay | None = None,
     ) -> list[Block]:
         if any(quantity(block.gas_used) and not block.transactions for block in blocks):
             raise NodeError("it sent a block without its transactions")
@@ -112,8 +119,11 @@ class BlockReader:
             {each.recipient for each in everything} | {each.sender for each in everything}
         )
         wallets = WalletMoves(network, self._rpc, self._records, await self._records.own_wallets())
-        wanted = ours | wallets.signer_addresses, wallets.withdrawals_in(busy)
-        for block_hash, movement in await self._succeeded(in_coin, *wanted):
+        may_pay = may_pay or near_to(await self._records.awaited_units())
+        gateways_own = ours | wallets.signer_addresses
+        hashes = {each.tx_hash for some in in_coin.values() for each in some if may_pay(each)}
+        hashes |= wallets.withdrawals_in(busy)
+        for block_hash, movement in await self._succeeded(in_coin, gateways_own, hashes):
             moved[block_hash].append(movement)
 
         entries = len(everything) + sum(len(block.transactions) for block in busy)
@@ -125,17 +135,19 @@ class BlockReader:
             moves = await wallets.shown(block, moved.get(block.hash, []), ours)
             if block.hash in in_coin:
                 moves += await wallets.hidden(block, found.outflows)
-            examined.append(replace(found, wallet_moves=moves) if moves else found)
+            to_payees = list(filter(may_pay, moved.get(block.hash, [])))
+            awaited = list(payments_in(block, to_payees, gateways_own))
+            examined.append(replace(found, wallet_moves=moves or (), awaited=awaited or ()))
         return examined
 
     async def _succeeded(
-        self, in_coin: dict[str, list[Movement]], ours: set[str], withdrawals: set[str]
+        self, in_coin: dict[str, list[Movement]], ours: set[str], hashes: set[str]
     ) -> list[tuple[str, Movement]]:
         to_us = [
             (block_hash, each)
-            for block_hash in (in_coin if ours else ())
+            for block_hash in (in_coin if ours or hashes else ())
             for each in in_coin[block_hash]
-            if (each.recipient in ours or each.tx_hash in withdrawals) and quantity(each.amount)
+            if (each.recipient in ours or each.tx_hash in hashes) and quantity(each.amount)
         ]
         calls = [(movement.tx_hash,) for _, movement in to_us]
         receipts = await self._rpc.each(Receipt, "eth_getTransactionReceipt", calls)

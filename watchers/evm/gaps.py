@@ -10,6 +10,7 @@ from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
 from watchers.evm import movements
 from watchers.evm.blocks import NEVER_PRUNED, BlockReader
+from watchers.evm.payees import near_to
 from watchers.evm.replies import Log, quantity
 from watchers.records import Records
 from watchers.source import Forgotten
@@ -92,13 +93,14 @@ class Gaps:
 
     async def _ours(self, logs: list[Log]) -> set[int]:
         moved = [
-            (quantity(log.block_number), {movement.sender, movement.recipient})
+            (quantity(log.block_number), movement)
             for log in logs
             for movement in movements.logged([log], self._network)
         ]
-        ours = await self._records.ours({party for _, parties in moved for party in parties})
+        ours = await self._records.ours({key for _, m in moved for key in (m.sender, m.recipient)})
         ours |= {each.address for each in await self._records.own_wallets() if each.role == "hot"}
-        return {height for height, parties in moved if parties & ours}
+        may_pay = near_to(await self._records.awaited_units())
+        return {at for at, each in moved if {each.sender, each.recipient} & ours or may_pay(each)}
 
 
 def narrower_range(refusal: str, refused: int) -> int:

@@ -52,6 +52,8 @@ class Search:
         # Up to this height a place is accounted for as a whole, and not block by block.
         self._floors: dict[Place, int] = {}
         self._cold: set[Place] = set()
+        # Those of the cold places that the merchant's own wallet is to pay.
+        self.payees: set[Place] = set()
         self._newly_swept: set[Place] = set()
         self._looks = Counter[Place]()
         self._blocks: dict[int, Block] = {}
@@ -205,7 +207,9 @@ class Search:
         await self.take(height)
         left = await self._differences(height, places) or {}
         coin = self._network.coin.symbol
-        if any(place[1] == coin and left[place] > 0 for place in left.keys() - self._cold):
+        paid = {(each.match_key, each.asset) for each in self._blocks[height].awaited}
+        sought = left.keys() - (self._cold - (self.payees - paid))
+        if any(place[1] == coin and left[place] > 0 for place in sought):
             self._note(await self._past.traced_block(height, self._spends))
             left = await self._differences(height, places) or {}
         balances = await self._past.balances(height, left) or {}

@@ -78,6 +78,9 @@ class EvmSource(BlockSource):
     async def blocks(self, first: int, last: int, spends: Collection[str]) -> Sequence[Block]:
         return await self._reader.blocks(range(first, last + 1), spends)
 
+    async def outputs_to(self, height: int, payees: Collection[str]) -> Block:
+        return await self._reader.paying(height, payees)
+
     async def read(
         self, tip: Tip, anchor: Anchor, head: Header, most: int, loose: Sequence[Unmined]
     ) -> Sequence[Block] | None:

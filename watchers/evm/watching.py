@@ -128,6 +128,9 @@ class Watching:
         search = Search(self._network, self._records, past, self._gaps, anchor.height, spends)
         places = _places({*holders, *(each.match_key for each in loose)}, self._assets)
         cold = _places({each.address for each in await self._records.own_wallets()}, self._assets)
+        # A payee has traffic of its own too, so it is watched as a cold wallet is.
+        search.payees = set(await self._records.awaited_units())
+        cold = list({*cold, *search.payees})
         at_head = await past.at_head([*places, *cold])
         cold = [place for place in cold if place in at_head]
         await search.watch(places)

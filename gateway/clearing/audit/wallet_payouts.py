@@ -1,6 +1,6 @@
 """What the merchant's own wallet is booked as having paid, against a network's node."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -9,20 +9,22 @@ from msgspec import Struct
 
 from gateway.chain.model import Block
 from gateway.clearing.audit.chains import ReadHeaders, Report
+from gateway.clearing.payouts.outputs import OWN_SENDERS
 from gateway.core.money import from_base_units, plain, to_base_units
 from gateway.infra.db.database import Database, Unit
 from gateway.networks.network import Header, Network
 
 # Takes a height, and gives that block with its outputs to these payees.
 ReadOutputs = Callable[[int, Collection[str]], Awaitable[Block]]
-# A transaction's hash, the payee and the units.
-_Paying = tuple[str, str, int]
+# A transaction's hash, the payee, the asset and the units.
+_Paying = tuple[str, str, str, int]
 
 
 class _Booked(Struct):
     payout_id: str
     tx_hash: str
     recipient: str
+    asset: str
     block_height: int
     amount: Decimal
     # Of the output that the watcher stored for it, if that is at the same height.
@@ -33,7 +35,9 @@ class _Booked(Struct):
 class _Watch(Struct):
     payout_id: str
     recipient: str
+    asset: str
     units: int
+    own_senders: list[str]
     # The first and the last block that were read while its address was watched.
     first: int
     last: int
@@ -57,34 +61,54 @@ async def audit_wallet_payouts(
     heights.update(height for each in watches for height in range(each.first, each.last + 1))
     payees = {each.recipient for each in booked} | {each.recipient for each in watches}
     unbooked: dict[int, Counter[_Paying]] = {}
+    senders: dict[str, str | None] = {}
     for height in sorted(heights):
-        block = await read_outputs(height, payees)
-        unbooked[height] = Counter((o.tx_hash, o.match_key, o.units) for o in block.awaited)
+        paid = (await read_outputs(height, payees)).awaited
+        unbooked[height] = Counter((o.tx_hash, o.match_key, o.asset, o.units) for o in paid)
+        senders |= {each.tx_hash: each.sender_key for each in paid}
     headers: dict[int, Header] = {}
+    totals = defaultdict[str, Decimal](Decimal)
     for each in booked:
-        height, units = each.block_height, to_base_units(each.amount, network.coin.decimals)
+        height, asset = each.block_height, network.assets[each.asset]
+        paying = (
+            each.tx_hash,
+            each.recipient,
+            each.asset,
+            to_base_units(each.amount, asset.decimals),
+        )
+        totals[each.asset] += each.amount
         if height >= first:
-            unbooked[height][each.tx_hash, each.recipient, units] -= 1
-            is_there = unbooked[height][each.tx_hash, each.recipient, units] >= 0
+            unbooked[height][paying] -= 1
+        # Coin that a contract wallet sent shows only in a trace, which is not asked for again.
+        is_traced = network.is_swept and asset == network.coin and each.tx_hash not in senders
+        if height >= first and not is_traced:
+            is_there = unbooked[height][paying] >= 0
         else:
             if height not in headers:
                 (headers[height],) = await read_headers(height, height)
-            is_there = (each.seen_units, each.block_time) == (units, headers[height].time)
+            is_there = (each.seen_units, each.block_time) == (paying[3], headers[height].time)
         if not is_there:
             report.faults.append(
                 f"{each.payout_id} is booked as paid with {plain(each.amount)} "
-                f"{network.coin.symbol} in {each.tx_hash}, which the chain does not show."
+                f"{each.asset} in {each.tx_hash}, which the chain does not show."
             )
     for height, found in unbooked.items():
         for paying in +found:
-            if paying[0] not in disowned and (payout_id := _paid_by(paying, height, watches)):
-                amount = plain(from_base_units(paying[2], network.coin.decimals))
+            tx_hash, _, symbol, units = paying
+            payout_id = _paid_by(paying, senders[tx_hash], height, watches)
+            if payout_id and tx_hash not in disowned:
+                amount = plain(from_base_units(units, network.assets[symbol].decimals))
                 report.faults.append(
-                    f"{amount} {network.coin.symbol} in {paying[0]} pays {payout_id}, "
-                    "and is not booked."
+                    f"{amount} {symbol} in {tx_hash} pays {payout_id}, and is not booked."
                 )
-    total = plain(sum((each.amount for each in booked), Decimal(0)))
-    report.checked.append(f"{len(booked)} refunds and payouts of {total} {network.coin.symbol}.")
+    total = ", ".join(f"{plain(amount)} {symbol}" for symbol, amount in totals.items())
+    total = total or f"0 {network.coin.symbol}"
+    report.checked.append(f"{len(booked)} refunds and payouts of {total}.")
+
+
+async def has_wallet_payouts(unit: Unit, network: Network) -> bool:
+    sql = "SELECT FROM payout WHERE network = %(network)s AND is_from_own_wallet LIMIT 1"
+    return bool(await unit.execute(sql, network=network.name))
 
 
 async def overpaid_by_wallet(unit: Unit, payment_id: str, network: str) -> Decimal:
@@ -105,9 +129,13 @@ async def overpaid_by_wallet(unit: Unit, payment_id: str, network: str) -> Decim
     return amount
 
 
-def _paid_by(paying: _Paying, height: int, watches: Sequence[_Watch]) -> str | None:
+def _paid_by(
+    paying: _Paying, sender: str | None, height: int, watches: Sequence[_Watch]
+) -> str | None:
     for each in watches:
-        if (each.recipient, each.units) == paying[1:] and each.first <= height <= each.last:
+        is_ours = sender is None or sender in each.own_senders
+        is_watched = each.first <= height <= each.last
+        if (each.recipient, each.asset, each.units) == paying[1:] and is_ours and is_watched:
             return each.payout_id
     return None
 
@@ -117,7 +145,7 @@ async def _booked(unit: Unit, network: Network, top: int) -> list[_Booked]:
     return await unit.rows(
         _Booked,
         """
-        SELECT coalesce(payout_id, repeats) AS payout_id, sending.tx_hash, recipient,
+        SELECT coalesce(payout_id, repeats) AS payout_id, sending.tx_hash, recipient, sending.asset,
                sending.block_height, entries.amount, output.units AS seen_units, output.block_time
         FROM sending
         LEFT JOIN seen_output AS output
@@ -128,8 +156,10 @@ async def _booked(unit: Unit, network: Network, top: int) -> list[_Booked]:
             FROM ledger_entry WHERE subject = sending.id || ':paid'
         ) AS entries (amount)
         WHERE sending.network = %(network)s AND sending.block_height <= %(top)s
+          AND signer_id IS NULL AND sending.asset = ANY(%(assets)s)
         """,
         network=network.name,
+        assets=list(network.assets),
         top=top,
     )
 
@@ -137,8 +167,10 @@ async def _booked(unit: Unit, network: Network, top: int) -> list[_Booked]:
 async def _watches(unit: Unit, network: Network, first: int, top: int) -> list[_Watch]:
     return await unit.rows(
         _Watch,
-        """
-        SELECT payout_id, recipient, units, min(block.height) AS first, max(block.height) AS last
+        f"""
+        SELECT payout_id, recipient, asset, units,
+               ARRAY({OWN_SENDERS.format("sending.store_id")}) AS own_senders,
+               min(block.height) AS first, max(block.height) AS last
         FROM awaited_output AS watch
         JOIN sending USING (id, network)
         JOIN block USING (network)
@@ -146,7 +178,7 @@ async def _watches(unit: Unit, network: Network, first: int, top: int) -> list[_
         WHERE network = %(network)s AND payout_id IS NOT NULL
           AND block.height BETWEEN %(first)s AND least(%(top)s, confirmed_height)
           AND block.read_at BETWEEN sending.created_at AND watch.until
-        GROUP BY 1, 2, 3
+        GROUP BY payout_id, recipient, asset, units, store_id
         """,
         network=network.name,
         first=first,

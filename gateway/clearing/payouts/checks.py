@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.clearing.payouts import hot_wallet
-from gateway.clearing.payouts.model import Payout, lock_reserving
+from gateway.clearing.payouts.model import Payout, Wallet, lock_reserving
 from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, Unavailable
 from gateway.core.money import ZERO, from_base_units, plain, round_up, to_base_units
@@ -22,20 +22,21 @@ from gateway.stores.authority import workers_of
 from gateway.stores.stores import Store
 
 _RESERVED = """
-    SELECT payout.network, payout.asset, sum(amount) AS amount,
+    SELECT payout.network, payout.asset, is_from_own_wallet, sum(amount) AS amount,
            coalesce(sum(usd) FILTER (WHERE sending.id IS NULL), 0) AS unsigned_usd
     FROM (
-        SELECT id, network, asset, amount, usd FROM payout WHERE store_id = %(store_id)s AND is_open
+        SELECT id, network, asset, is_from_own_wallet, amount, usd FROM payout
+        WHERE store_id = %(store_id)s AND is_open
         UNION ALL
         -- Paid, until a deep reorg took its block.
-        SELECT payout.id, payout.network, payout.asset, amount, usd
+        SELECT payout.id, payout.network, payout.asset, is_from_own_wallet, amount, usd
         FROM sending JOIN payout ON payout.id = payout_id
         WHERE sending.store_id = %(store_id)s AND block_height IS NULL AND tx_hash IS NOT NULL
           AND NOT is_open
     ) AS payout
     LEFT JOIN sending ON payout_id = payout.id
     WHERE block_height IS NULL
-    GROUP BY 1, 2
+    GROUP BY 1, 2, 3
 """
 _HOT_WALLET = """
     SELECT id FROM signer WHERE store_id = %(store_id)s AND purpose = 'hot' AND retired_at IS NULL
@@ -52,6 +53,7 @@ class Reserved(Struct):
 
     network: str
     asset: str
+    is_from_own_wallet: bool
     amount: Decimal
     unsigned_usd: Decimal
 
@@ -63,8 +65,8 @@ class Standing(Struct):
     # By asset, in the wallet that it would leave from.
     booked: dict[str, Decimal]
     is_frozen: bool
-    # None for a store with no hot wallet.
-    usual_fee_units: int | None
+    hot_wallet_address: str | None
+    usual_fee_units: int
     limits: hot_wallet.Limits | None
     signed_today_usd: Decimal
 
@@ -85,6 +87,20 @@ def network_and_asset(
     if (asset := network.assets.get(symbol.strip().upper())) is None:
         raise Invalid("asset", f"must be one of: {', '.join(network.assets)}")
     return network, asset
+
+
+async def is_for_own_wallet(
+    unit: Unit, store: Store, network: Network, wanted: Wallet | None
+) -> bool:
+    if wanted == "hot_wallet" and not network.is_swept:
+        raise Invalid("paid_from", f"there is no hot wallet on {network.title}")
+    if wanted == "own_wallet" or not network.is_swept:
+        return True
+    has_hot_wallet = await unit.execute(_HOT_WALLET, store_id=store.id)
+    if wanted and not has_hot_wallet:
+        detail = "The store has no hot wallet. An owner can set one up under Settings."
+        raise Conflict("no_hot_wallet", detail)
+    return not has_hot_wallet
 
 
 async def read_payee(unit: Unit, catalog: Catalog, network: Network, text: str) -> Payee:
@@ -132,17 +148,17 @@ async def _check_in_turn(unit: Unit, reservations: list[Reservation]) -> None:
         by_store[each.payout.store_id].append(each)
     for store_id in sorted(by_store):
         await lock_reserving(unit, store_id)
-        standings: dict[str, Standing] = {}
+        standings: dict[tuple[str, bool], Standing] = {}
         taken: list[Reserved] = []
         for payout, network, usd in by_store[store_id]:
-            if network.name not in standings:
-                standings[network.name] = await _standing_of(unit, payout, network)
-            stored = standings[network.name]
-            standing = replace(stored, reserved=stored.reserved + taken)
+            is_own = payout.is_from_own_wallet
+            if (wallet := (network.name, is_own)) not in standings:
+                standings[wallet] = await _standing_of(unit, payout, network)
+            standing = replace(standings[wallet], reserved=standings[wallet].reserved + taken)
             _check_balance(standing, payout, network)
-            if network.is_swept:
+            if not is_own:
                 _check_daily_limit(standing, usd)
-            taken.append(Reserved(network.name, payout.asset, payout.amount, usd))
+            taken.append(Reserved(network.name, payout.asset, is_own, payout.amount, usd))
 
 
 async def _standing_of(unit: Unit, payout: Payout, network: Network) -> Standing:
@@ -153,20 +169,25 @@ async def _standing_of(unit: Unit, payout: Payout, network: Network) -> Standing
         SELECT ARRAY(SELECT reserved FROM ({_RESERVED}) AS reserved) AS reserved,
                (
                    SELECT coalesce(json_object_agg(asset, amount), '{{}}')
-                   FROM ({PRESENT_BALANCES}) AS balance
-                   WHERE network = %(network)s AND account = %(account)s
+                   FROM (
+                       SELECT asset, sum(amount) AS amount FROM ({PRESENT_BALANCES}) AS balance
+                       WHERE network = %(network)s AND account = ANY(%(accounts)s)
+                       GROUP BY asset
+                   ) AS total
                ) AS booked,
                %(network)s IN ({_FROZEN}) AS is_frozen,
+               (SELECT address FROM signer WHERE id = ({_HOT_WALLET})) AS hot_wallet_address,
                (
-                   SELECT coalesce(usual_fee_units, 0) FROM ({_HOT_WALLET}) AS hot
-                   LEFT JOIN signer_state ON signer_id = hot.id AND network = %(network)s
+                   SELECT coalesce(max(usual_fee_units), 0) FROM signer_state
+                   WHERE signer_id = ({_HOT_WALLET}) AND network = %(network)s
                ) AS usual_fee_units,
                (SELECT payout_limit FROM payout_limit WHERE store_id = %(store_id)s) AS limits,
                ({hot_wallet.SIGNED_USD}) AS signed_today_usd
         """,
         store_id=payout.store_id,
         network=network.name,
-        account="hot_wallet" if network.is_swept else "cold_wallet",
+        # What is unswept is the merchant's too, and may be too little ever to be worth a sweep.
+        accounts=["cold_wallet", "unswept"] if payout.is_from_own_wallet else ["hot_wallet"],
         since=clock.now() - hot_wallet.DAY,
     )
     return standing
@@ -176,42 +197,50 @@ def _check_balance(standing: Standing, payout: Payout, network: Network) -> None
     asset, coin = network.assets[payout.asset], network.coin.symbol
     if to_base_units(payout.amount, asset.decimals) < asset.least_units:
         raise Invalid("amount", f"is too small for {network.title}'s nodes to pass on")
-    fee = _usual_fee(standing, network) if network.is_swept else ZERO
     if standing.is_frozen:
         raise Conflict("payouts_frozen", f"Payouts on {network.title} are frozen. See Balances.")
+    wallet = network.name, payout.is_from_own_wallet
+    reserved = [r for r in standing.reserved if (r.network, r.is_from_own_wallet) == wallet]
 
     def available(symbol: str) -> Decimal:
-        taken = [
-            r.amount for r in standing.reserved if (r.network, r.asset) == (network.name, symbol)
-        ]
-        return max(standing.booked.get(symbol, ZERO) - sum(taken), ZERO)
+        taken = sum(each.amount for each in reserved if each.asset == symbol)
+        return standing.booked.get(symbol, ZERO) - taken
 
-    wallet = "The hot wallet" if network.is_swept else "By the books, your wallet"
-    if (left := available(payout.asset)) < payout.amount:
-        detail = f"{wallet} has {plain(left)} {payout.asset} available on {network.title}."
-        raise Conflict("insufficient_balance", detail)
-    spent_coin = payout.amount if payout.asset == coin else ZERO
-    if network.is_swept and available(coin) <= spent_coin + fee:
-        detail = f"{wallet} would have too little {coin} on {network.title} to pay the fee with."
-        raise Conflict("insufficient_balance", detail)
+    where = f"on {network.title}"
+    has = f"has {plain(max(available(payout.asset), ZERO))} {payout.asset} available {where}"
+    lacking = {payout.asset: payout.amount - available(payout.asset)}
+    if payout.is_from_own_wallet:
+        if lacking[payout.asset] > 0:
+            raise Conflict("insufficient_balance", f"By the books, your wallet {has}.")
+        return
+    if lacking[payout.asset] <= 0:
+        has = f"would have too little {coin} {where} to pay the fee with"
+    fee = from_base_units(standing.usual_fee_units, network.coin.decimals)
+    lacking[coin] = lacking.get(coin, -available(coin)) + fee
+    needed = [f"{plain(round_up(n, 6))} {symbol}" for symbol, n in lacking.items() if n > 0]
+    if lacking[coin] == 0 or (lacking[coin] > 0 and not fee):
+        needed.append(f"some {coin} for the fee")
+    if needed:
+        to = standing.hot_wallet_address or "its address under Balances"
+        way_on = f"Send {' and '.join(needed)} to {to}, or pay from your own wallet."
+        raise Conflict("insufficient_balance", f"The hot wallet {has}. {way_on}")
 
 
 def _check_daily_limit(standing: Standing, usd: Decimal) -> None:
     """An early answer. The limit binds when a payout is signed."""
     limits = standing.limits
-    used = sum(each.unsigned_usd for each in standing.reserved) + standing.signed_today_usd
+    used = standing.signed_today_usd
+    used += sum(each.unsigned_usd for each in standing.reserved if not each.is_from_own_wallet)
     if limits and used + usd > limits.daily_usd:
         left = plain(max(limits.daily_usd - used, ZERO))
         detail = f"It is worth {usd} USD, and {left} USD is left of the daily limit."
         raise Conflict("daily_limit", detail)
 
 
-def usd_value(
-    price: LatestPrice | None, payout: Payout, network: Network, max_age: timedelta
-) -> Decimal | None:
+def usd_value(price: LatestPrice | None, payout: Payout, max_age: timedelta) -> Decimal | None:
     if price and clock.now() - price.checked_at <= max_age:
         return round_up(payout.amount * price.usd, 2)
-    if network.is_swept:
+    if not payout.is_from_own_wallet:
         raise Unavailable("no_rate", f"{payout.asset} has no price to hold against the limits.", 30)
     return None
 
@@ -249,13 +278,3 @@ async def lacks_authority(unit: Unit, payout: Payout) -> bool:
 
 def lost_authority(payout: Payout) -> str:
     return f"Whoever {'approved' if payout.approved_by else 'asked for'} it may no longer do that."
-
-
-def _usual_fee(standing: Standing, network: Network) -> Decimal:
-    if standing.usual_fee_units is None:
-        raise Conflict(
-            "no_hot_wallet",
-            f"On {network.title} it would leave from a hot wallet. An owner can set one up in "
-            "the dashboard, under Settings.",
-        )
-    return from_base_units(standing.usual_fee_units, network.coin.decimals)

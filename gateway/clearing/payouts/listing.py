@@ -18,9 +18,10 @@ async def newest_payouts(
     limit: int,
     payment_id: str | None = None,
     only_open: bool = False,
+    network: str | None = None,
 ) -> list[Payout]:
     """An id is its prefix and then its time, so ids are compared without the prefix."""
-    filters = {"payment_id": payment_id or None, "only_open": only_open}
+    filters = {"payment_id": payment_id or None, "only_open": only_open, "network": network}
     found = []
     for kind in kinds:
         cursor = after and f"{PREFIXES[kind]}_{after[4:]}"

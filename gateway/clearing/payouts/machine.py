@@ -6,6 +6,8 @@ from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
+from gateway.chain.poll_requests import request_poll
+from gateway.chain.tips import load_tip
 from gateway.clearing.payouts import checks, hot_wallet, outputs
 from gateway.clearing.payouts.model import (
     APPROVED,
@@ -322,7 +324,28 @@ async def _hindrance(
             reason = "It is above the daily limit, so it waits until an owner raises that."
         await _alert_once(unit, flow, payout, "payout_waiting", reason)
         return Wait(LOOK_AGAIN_SECONDS, reason)
-    return await _unless_backed(unit, payout)
+    return await _unless_backed(unit, payout) or await _unless_unpaid(unit, flow, payout, treasury)
+
+
+async def _unless_unpaid(
+    unit: Unit, flow: Flow, payout: Payout, treasury: Treasury
+) -> Result | None:
+    """It may stand in for one that the merchant's wallet was to pay, and has paid after all."""
+    network, now = treasury.network, clock.now()
+    for earlier in await outputs.cancelled_before(unit, sending_for(payout, network, now), now):
+        (ended,) = (await engine.load(unit, [earlier.id])).values()
+        tip = await load_tip(unit, network.name)
+        if tip is None or not tip.synced_after(ended.changed_at):
+            request_poll(unit, network.name, ended.changed_at)
+            return Wait(network.poll_seconds, "It waits to see that your wallet has not paid it.")
+        found = await outputs.at_address(unit, earlier)
+        for output in [] if flow.retries else found.spare_since(earlier):
+            return StepError(
+                "may_have_been_paid",
+                f"{earlier.payout_id} to the same address was cancelled, and may have been paid "
+                f"all the same, in {output.tx_hash}. Retry sends this one too. Or cancel it.",
+            )
+    return None
 
 
 async def _unless_backed(unit: Unit, payout: Payout) -> Wait | Refuse | None:

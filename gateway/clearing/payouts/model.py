@@ -11,6 +11,7 @@ from gateway.core.errors import NotFound
 from gateway.infra.db.database import Unit, Write, as_json
 
 Kind = Literal["refund", "payout"]
+Wallet = Literal["hot_wallet", "own_wallet"]
 PayoutState = Literal[
     "AWAITING_ADDRESS",
     "AWAITING_APPROVAL",
@@ -76,6 +77,8 @@ class Payout(Struct, kw_only=True):
     paid_by: str | None = None
     doubted_at_retry: int | None = None
     is_open: bool = True
+    # It never changes, so the hot wallet and the merchant are never both asked to pay.
+    is_from_own_wallet: bool = False
 
     @property
     def sending_id(self) -> str:

@@ -2,6 +2,9 @@
 
 A sending holds at most one output, and an output is held by at most one sending. An output that
 pays a payout once too often is held by a sending of its own, which `repeats` that payout.
+
+Where an output has a sender, the payee's address is used for much else, and a stranger's round
+amount must not pass for the payout. So a person has to record the first one from each new wallet.
 """
 
 from dataclasses import dataclass
@@ -11,10 +14,12 @@ from msgspec import Struct
 
 from gateway.chain import awaited
 from gateway.chain.awaited import Output
+from gateway.chain.poll_requests import request_poll
 from gateway.chain.tips import load_tip
 from gateway.clearing.payouts import paid_amounts
 from gateway.clearing.sending import sendings
 from gateway.clearing.sending.following import CONFIRMED, STUCK_AFTER
+from gateway.clearing.sending.funds import STATE_DEPTH
 from gateway.clearing.sending.sendings import Confirmation, Sending
 from gateway.core.errors import Conflict
 from gateway.core.money import plain
@@ -26,6 +31,17 @@ from gateway.networks.network import Network, Payee
 
 # A reorg may still move its output to another block, and the wallet may pay it again.
 WATCHED_AFTERWARDS = timedelta(days=7)
+# How long after it is asked for a watcher that asks seldom looks for it at every poll.
+EXPECTED_FOR = timedelta(minutes=5)
+
+# The senders that are known to be those of the store `{}`.
+OWN_SENDERS = """
+    SELECT watched_as FROM wallet WHERE store_id = {0}
+    UNION ALL
+    SELECT paid.sender_key FROM seen_output AS paid
+    JOIN sending AS holder ON (holder.network, holder.output_id) = (paid.network, paid.id)
+    WHERE holder.store_id = {0} AND holder.payout_id IS NOT NULL AND paid.sender_key IS NOT NULL
+"""
 
 _REASONS = {
     sendings.SEEN: "It is sent, and waits for a block.",
@@ -48,6 +64,8 @@ class AtAddress:
     outputs: list[Output]
     # By the output's id.
     holders: dict[str, Holder]
+    # The senders that are not known to be the store's.
+    strangers: set[str]
 
     def held_by(self, sending: Sending) -> Output | None:
         return next((each for each in self.outputs if each.id == sending.output_id), None)
@@ -66,12 +84,14 @@ class AtAddress:
             for each in self.spare
             if each.id not in disowned
             and (each.block_height is None or each.read_at > sending.created_at)
+            and (each.sender_key not in self.strangers or each.units == sending.units)
         ]
 
     def fitting(self, sending: Sending, flow: Flow) -> list[Output]:
         """Of the amount that was asked for, or that a person has recorded it as paid with."""
         amounts = sending.units, sending.arrived_units, flow.data.get("units")
-        return [each for each in self.spare_since(sending) if each.units in amounts]
+        fitting = [each for each in self.spare_since(sending) if each.units in amounts]
+        return [each for each in fitting if each.sender_key not in self.strangers]
 
     def paying(self, sending: Sending, flow: Flow) -> Output | None:
         """The output that it holds, or else is about to take."""
@@ -95,7 +115,11 @@ async def at_address(unit: Unit, sending: Sending) -> AtAddress:
         ids=[each.id for each in found],
         failed=FAILED,
     )
-    return AtAddress(found, {each.output_id: each for each in holders})
+    if strangers := {each.sender_key for each in found if each.sender_key is not None}:
+        own = OWN_SENDERS.format("%(store_id)s")
+        sql = f"SELECT key FROM ({own}) AS own (key) WHERE key = ANY(%(keys)s)"
+        strangers -= {*await unit.column(str, sql, store_id=sending.store_id, keys=[*strangers])}
+    return AtAddress(found, {each.output_id: each for each in holders}, strangers)
 
 
 async def lock_address(unit: Unit, sending_id: str) -> tuple[Sending, Flow, AtAddress]:
@@ -118,6 +142,7 @@ async def look_for_output(unit: Unit, network: Network, flow: Flow, now: datetim
     sending, present, found = await lock_address(unit, flow.id)
     if present.version != flow.version:
         return Wait(0)
+    _keep_watcher_looking(unit, network, flow, now)
     if (output := found.paying(sending, flow)) is None:
         return await _go_on_waiting(unit, network, sending, flow, found, now)
     await take(unit, sending, output, found, now)
@@ -135,6 +160,17 @@ async def look_for_output(unit: Unit, network: Network, flow: Flow, now: datetim
         return Wait(network.poll_seconds, _REASONS[state])
     await paid_amounts.note_unconfirmed(unit, network, sending, output.units, now)
     return Advance(state, facts, _REASONS[state])
+
+
+def _keep_watcher_looking(unit: Unit, network: Network, flow: Flow, now: datetime) -> None:
+    if not network.polls_on_demand:
+        return
+    seconds = network.confirming_poll_seconds
+    if flow.state == sendings.AWAITED:
+        # At the least, before a pruned node has dropped the state that would show it.
+        is_expected = now - flow.changed_at < EXPECTED_FOR
+        seconds = network.poll_seconds if is_expected else STATE_DEPTH * network.block_seconds
+    request_poll(unit, network.name, now - timedelta(seconds=seconds))
 
 
 async def take(
@@ -175,6 +211,24 @@ async def stop_awaiting(unit: Unit, sending_id: str, why: Refuse, now: datetime)
     await awaited.watch_until(unit, sending_id, now + WATCHED_AFTERWARDS)
 
 
+async def cancelled_before(unit: Unit, sending: Sending, now: datetime) -> list[Sending]:
+    """What the merchant's wallet was lately to pay to the same payee, until that was called off."""
+    return await unit.rows(
+        Sending,
+        """
+        SELECT {fields} FROM awaited_output JOIN sending USING (id, network)
+        WHERE network = %(network)s AND until > %(now)s AND until < 'infinity'
+          AND match_key = %(match_key)s AND asset = %(asset)s AND store_id = %(store_id)s
+          AND payout_id IS NOT NULL AND output_id IS NULL
+        """,
+        network=sending.network,
+        match_key=sending.recipient,
+        asset=sending.asset,
+        store_id=sending.store_id,
+        now=now,
+    )
+
+
 async def _confirmation(unit: Unit, network: Network, output: Output) -> Confirmation | None:
     if output.block_height is None or output.block_time is None:
         return None
@@ -209,8 +263,11 @@ async def _go_on_waiting(
         )
     for other in found.spare_since(sending)[-1:]:
         amount = plain(sending.amount_of(other.units, network))
+        how = "which is another amount"
+        if other.sender_key in found.strangers:
+            how = f"from {other.sender_key}, which is not yet known as your wallet"
         reason = (
-            f"{amount} {sending.asset}, which is another amount, went to that address in "
+            f"{amount} {sending.asset}, {how}, went to that address in "
             f"{other.tx_hash}. If that was it, do not pay again: record it as paid."
         )
         message = f"{sending.payout_id} may have been paid. {reason}"

@@ -8,6 +8,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from gateway.chain.tips import load_tip
+from gateway.clearing.payouts.checks import is_for_own_wallet
 from gateway.clearing.payouts.hot_wallet import make_known
 from gateway.core.errors import Conflict
 from gateway.infra.db.database import Unit
@@ -61,3 +62,14 @@ async def resume(
         network=network.name,
     )
     make_known(unit, store, actor, f"resumed payouts on {network.title}", now)
+
+
+async def may_have_paid(unit: Unit, store: Store, network: Network) -> bool:
+    """Where there is a hot wallet, only in a store that is known to go without it."""
+    sql = """
+        SELECT FROM payout WHERE store_id = %(id)s AND network = %(network)s AND is_from_own_wallet
+        LIMIT 1
+    """
+    return await is_for_own_wallet(unit, store, network, None) or bool(
+        await unit.execute(sql, id=store.id, network=network.name)
+    )

@@ -26,7 +26,11 @@ async def unrecorded(
     own = found.held_by(sending)
     # One of the very amount is taken up without being asked, as its payment or as a repeat.
     amounts = sending.units, own and own.units
-    recent = [each for each in found.spare_since(sending) if each.units not in amounts]
+    recent = [
+        each
+        for each in found.spare_since(sending)
+        if each.units not in amounts or each.sender_key in found.strangers
+    ]
     if own:
         recent = [each for each in recent if repeats.is_near(sending, each)]
     offered = [each for each in recent if each.id not in found.holders][-MOST_OFFERED:]

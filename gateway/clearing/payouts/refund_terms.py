@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct
 
+from gateway.clearing.payouts.model import Wallet
 from gateway.core.errors import Conflict, Invalid
 from gateway.core.money import ZERO, parse_amount, readable
 from gateway.networks.catalog import Catalog
@@ -28,6 +29,9 @@ AssetAmount = Annotated[
         examples=["19.99"],
     ),
 ]
+PaidFrom = Annotated[
+    Wallet, Meta(description="By default the hot wallet, if the store has one on that network.")
+]
 
 
 class RefundOrder(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -43,6 +47,7 @@ class RefundOrder(Struct, forbid_unknown_fields=True, kw_only=True):
     network: Annotated[str, Meta(description="If the payment has money on several.")] | None = None
     asset: Annotated[str, Meta(description="If the payment has several.")] | None = None
     address: Annotated[str, Meta(description="Without it, the payer gives one.")] | None = None
+    paid_from: PaidFrom | None = None
     note: Note | None = None
 
 

@@ -22,6 +22,7 @@ from gateway.networks.network import Network
 # A wallet may round the amount, or take its fee out of it.
 _NEAR = Decimal("0.1")
 _TOLD = "payout_repeated:"
+_OWN_SENDERS = outputs.OWN_SENDERS.format("sending.store_id")
 
 
 class Repeat(Struct):
@@ -63,8 +64,9 @@ async def _suspects(unit: Unit, network: Network, now: datetime) -> list[_Suspec
     # By the end of the next poll, a transaction that this one has replaced is known to be gone.
     return await unit.rows(
         _Suspect,
-        """
-        SELECT sending.id AS sending_id, output.id AS output_id, is_exact
+        f"""
+        SELECT sending.id AS sending_id, output.id AS output_id,
+               is_same AND is_ours AS is_exact
         FROM awaited_output AS watch
         JOIN tip USING (network)
         JOIN seen_output AS output USING (network, match_key)
@@ -72,8 +74,9 @@ async def _suspects(unit: Unit, network: Network, now: datetime) -> list[_Suspec
         JOIN json_each_text(%(scales)s) AS scale ON scale.key = output.asset
         JOIN payout ON payout.id = sending.payout_id
         CROSS JOIN LATERAL (
-            SELECT output.units IN (sending.units, payout.amount * scale.value::numeric)
-        ) AS compared (is_exact)
+            SELECT output.units IN (sending.units, payout.amount * scale.value::numeric),
+                   output.sender_key IS NULL OR output.sender_key IN ({_OWN_SENDERS})
+        ) AS compared (is_same, is_ours)
         WHERE watch.network = %(network)s AND watch.until > %(now)s
           AND output.read_at > sending.created_at AND output.read_at < tip.synced_at
           AND output.unknown_since IS NULL
@@ -81,8 +84,8 @@ async def _suspects(unit: Unit, network: Network, now: datetime) -> list[_Suspec
               SELECT FROM sending AS holder
               WHERE holder.network = output.network AND holder.output_id = output.id
           )
-          AND (is_exact OR (
-              abs(output.units - sending.units) <= sending.units * %(near)s
+          AND (is_same AND is_ours OR (
+              (is_same OR is_ours AND abs(output.units - sending.units) <= sending.units * %(near)s)
               AND NOT EXISTS (SELECT FROM standing_alert WHERE condition = %(told)s || output.id)
           ))
         ORDER BY is_exact DESC, sending.created_at DESC, output.read_at

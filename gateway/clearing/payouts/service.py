@@ -22,9 +22,8 @@ from gateway.clearing.payouts.model import (
     load_payout,
     store_payout,
 )
-from gateway.clearing.payouts.refund_terms import AssetAmount, Note, RefundOrder, hold_for
+from gateway.clearing.payouts.refund_terms import AssetAmount, Note, PaidFrom, RefundOrder, hold_for
 from gateway.clearing.payouts.view import PayoutObject
-from gateway.clearing.sending import sendings
 from gateway.clearing.sending.sendings import Sending
 from gateway.core import clock
 from gateway.core.errors import Conflict, Forbidden, NotFound
@@ -54,6 +53,7 @@ class PayoutOrder(Struct, forbid_unknown_fields=True, kw_only=True):
     asset: str
     amount: AssetAmount
     address: str
+    paid_from: PaidFrom | None = None
     note: Note | None = None
 
 
@@ -79,6 +79,9 @@ class Payouts:
             requested_by=requester.name,
             requesters=await _emails_of(unit, requester),
             requester_ids=sorted(set(requester.ids)),
+            is_from_own_wallet=await checks.is_for_own_wallet(
+                unit, store, network, order.paid_from
+            ),
         )
         await self._address(unit, payout, order.address)
         return await self._open(unit, store, payout, now)
@@ -88,6 +91,7 @@ class Payouts:
     ) -> PayoutObject:
         money = await refunds.lock_refundable(unit, store.id, order.reference_id.strip())
         hold = hold_for(new_id(PREFIXES["refund"], now), order, money, self._catalog)
+        network = self._catalog[hold.network]
         payout = Payout(
             id=hold.id,
             kind="refund",
@@ -100,6 +104,9 @@ class Payouts:
             requested_by=requester.name,
             requesters=await _emails_of(unit, requester),
             requester_ids=sorted(set(requester.ids)),
+            is_from_own_wallet=await checks.is_for_own_wallet(
+                unit, store, network, order.paid_from
+            ),
         )
         claim_url = None
         if order.address and order.address.strip():
@@ -167,7 +174,7 @@ class Payouts:
             )
         payout.approved_by = member.email
         await store_payout(unit, payout)
-        state = AWAITING_WALLET if await _is_for_own_wallet(unit, payout) else APPROVED
+        state = AWAITING_WALLET if payout.is_from_own_wallet else APPROVED
         return await self._move(
             unit, flow, Advance(state, note=f"Approved by {member.email}."), now
         )
@@ -181,7 +188,7 @@ class Payouts:
             return await self.find(unit, store_id, payout_id)
         code = "rejected" if flow.state == AWAITING_APPROVAL else "cancelled"
         refusal = Refuse(code, f"{code.capitalize()} by {who}" + (f": {why}" if why else "."))
-        if await _is_for_own_wallet(unit, payout):
+        if payout.is_from_own_wallet and payout.address:
             await outputs.stop_awaiting(unit, payout.sending_id, refusal, now)
         return await self._move(unit, flow, refusal, now)
 
@@ -191,7 +198,7 @@ class Payouts:
         """By a transaction that the gateway did not take for it. The chain has to bear that out."""
         payout, flow = await self._lock(unit, store_id, payout_id)
         tx_hash = self._catalog.named(payout.network).read_tx_hash(text)
-        if await _is_for_own_wallet(unit, payout):
+        if payout.is_from_own_wallet and payout.address:
             await recording.record(unit, self._catalog[payout.network], payout, tx_hash, now)
         elif flow.state == APPROVED and payout.doubted_at_retry is not None:
             payout.paid_by = tx_hash
@@ -223,15 +230,15 @@ class Payouts:
         network = self._catalog.named(payout.network)
         payee = await checks.read_payee(unit, self._catalog, network, text)
         payout.address, payout.match_key = payee.address, payee.match_key
-        payout.usd = await self._usd_value(unit, payout, network)
+        payout.usd = await self._usd_value(unit, payout)
 
-    async def _usd_value(self, unit: Unit, payout: Payout, network: Network) -> Decimal | None:
+    async def _usd_value(self, unit: Unit, payout: Payout) -> Decimal | None:
         price = await self._prices.get(unit, payout.asset)
-        return checks.usd_value(price, payout, network, self._max_price_age)
+        return checks.usd_value(price, payout, self._max_price_age)
 
     async def _open(self, unit: Unit, store: Store, payout: Payout, now: datetime) -> PayoutObject:
         network = self._catalog[payout.network]
-        usd = payout.usd or await self._usd_value(unit, payout, network)
+        usd = payout.usd or await self._usd_value(unit, payout)
         await checks.reserve(unit, checks.Reservation(payout, network, usd or ZERO))
         add_payout(unit, payout)
         flow = Flow(
@@ -249,18 +256,18 @@ class Payouts:
         if payout.address:
             flow = replace(flow, state=await self._release(unit, payout, flow))
         flows.start(unit, flow)
-        if network.is_swept:
-            shown = await view.show_one(unit, self._catalog, payout, flow, None)
-        else:
+        if payout.is_from_own_wallet:
             await unit.flush()
             (shown,) = await self.show(unit, [payout])
+        else:
+            shown = await view.show_one(unit, self._catalog, payout, flow, None)
         _make_known(unit, flow, shown, now)
         return shown
 
     async def _release(self, unit: Unit, payout: Payout, flow: Flow) -> str:
         """The state in which it goes on, once it has an address."""
         network = self._catalog[payout.network]
-        if network.is_swept:
+        if not payout.is_from_own_wallet:
             return AWAITING_APPROVAL if await checks.needs_approval(unit, payout) else APPROVED
         sending = sending_for(payout, network, clock.now())
         await outputs.await_output(unit, sending, str(payout.address), flow.livemode)
@@ -309,12 +316,6 @@ def sending_for(payout: Payout, network: Network, now: datetime) -> Sending:
         recipient=payout.match_key,
         created_at=now,
     )
-
-
-async def _is_for_own_wallet(unit: Unit, payout: Payout) -> bool:
-    """Once it has an address. It does not ask the config, which may have lost the network."""
-    sending = await sendings.find(unit, payout.sending_id)
-    return sending is not None and sending.signer_id is None
 
 
 async def _emails_of(unit: Unit, requester: Requester) -> list[str]:

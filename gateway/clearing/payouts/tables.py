@@ -38,6 +38,7 @@ payout = Table(
     optional("doubted_at_retry", Integer),
     required("is_open", Boolean),
     optional("asked_amount", Numeric),
+    required("is_from_own_wallet", Boolean, server_default="false"),
     one_of("kind", "refund", "payout"),
     CheckConstraint("amount > 0", name="positive"),
     CheckConstraint("(kind = 'refund') = (payment_id IS NOT NULL)", name="refund_has_payment"),

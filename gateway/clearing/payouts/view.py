@@ -15,6 +15,7 @@ from gateway.clearing.payouts.model import (
     Kind,
     Payout,
     PayoutState,
+    Wallet,
 )
 from gateway.clearing.sending import sendings
 from gateway.core import clock
@@ -40,6 +41,7 @@ class PayoutObject(Struct):
     asked_amount: Annotated[Amount | None, Meta(description="If your wallet paid another amount.")]
     amount_in_usd: Amount | None
     address: str | None
+    paid_from: Wallet
     state: PayoutState
     reorged: Annotated[bool, Meta(description="It had succeeded, and is now not confirmed.")]
     sequence: int
@@ -95,6 +97,7 @@ async def show_one(
         asked_amount=None if payout.asked_amount is None else plain(payout.asked_amount),
         amount_in_usd=None if payout.usd is None else amount_text(payout.usd, "USD"),
         address=payout.address,
+        paid_from="own_wallet" if payout.is_from_own_wallet else "hot_wallet",
         state=state,
         reorged=is_reorged,
         sequence=flow.version,

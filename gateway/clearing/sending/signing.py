@@ -48,7 +48,7 @@ class ShortOfGas(Exception):
         self, signer: Signer, treasury: Treasury, has_units: int, needs_units: int
     ) -> None:
         network = treasury.network
-        self.needs_units = needs_units
+        self.has_units, self.needs_units = has_units, needs_units
 
         def shown(units: int) -> str:
             amount: Decimal = round_up(from_base_units(max(units, 0), network.coin.decimals), 6)

@@ -215,7 +215,13 @@ class Sweeper:
         terms = replace(look.terms, fee_cap=max(min(cap * DEPLOYMENT_FEE_CAPS, Decimal(1)), cap))
         if delay := unless_within_cap(Batch(waiting, cost), terms, "The fee to deploy the factory"):
             return delay
-        await self._send(look, cost, [])
+        try:
+            await self._send(look, cost, [])
+        except ShortOfGas as shortage:
+            # Whoever sends what is asked for must not be asked again a block later.
+            sweep = look.sweeping.guess(cost, min(len(waiting), self._size(None)))
+            has, needs = shortage.has_units, shortage.needs_units + sweep
+            raise ShortOfGas(look.signer, self._treasury, has, needs) from None
         return BUSY
 
     async def _sweep_all(

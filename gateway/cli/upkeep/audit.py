@@ -12,7 +12,7 @@ import click
 
 from gateway.clearing.audit import bookings, books, chains
 from gateway.clearing.audit.payments import payment_faults
-from gateway.clearing.audit.wallet_payouts import audit_wallet_payouts
+from gateway.clearing.audit.wallet_payouts import audit_wallet_payouts, has_wallet_payouts
 from gateway.core import clock
 from gateway.core.errors import Invalid
 from gateway.infra.db.cluster import database_url
@@ -113,14 +113,15 @@ async def _audit_network(
         treasury = network.treasury(client) if isinstance(network, SweptNetwork) else None
         if (block := await chains.named_block(database, network, treasury, height)) is None:
             return None
-        if treasury:
-            return await chains.audit_balances(database, treasury, block)
+        report = await chains.audit_balances(database, treasury, block) if treasury else None
+        if report and not await database.run(lambda unit: has_wallet_payouts(unit, network)):
+            return report
         # The watchers import the gateway, and never the other way round.
         (watchers,) = entry_points(group="tillwatch.roles", name="watch")
         source = await import_module(watchers.module).working_source(database, network, client)
         if not network.has_blocks:
             return await chains.audit_feed(database, network, block, depth, source.look_up)
-        report = await chains.audit_receipts(
+        report = report or await chains.audit_receipts(
             database, network, block, depth, lambda *run: source.blocks(*run, ()), source.headers
         )
         await audit_wallet_payouts(

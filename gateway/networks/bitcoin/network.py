@@ -103,6 +103,7 @@ class BitcoinNetwork(Network):
     needs_wallet_check = False
     has_steady_clock = False
     is_swept = False
+    pays_in_batches = True
 
     def __init__(self, name: str, settings: BitcoinSettings) -> None:
         super().__init__(name, settings)

@@ -39,6 +39,10 @@ class EvmSweeping:
         cost = await self._nodes.cost(self._sender, calls.deployment())
         return estimate_of(self._nodes.network, cost, self._price)
 
+    def guess(self, deployment: Estimate, addresses: int) -> int:
+        # A sweep of one address takes less gas than the factory, and each further one a quarter.
+        return deployment.needed_units * (addresses + 3) // 4
+
     async def estimate(self, batch: Sequence[Sweepable]) -> Estimate:
         tokens, token_gas = {}, 0
         for each in batch:

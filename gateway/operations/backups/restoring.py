@@ -145,8 +145,9 @@ async def resume(
     await freeze_payouts(unit, now)
     await call_off_after_restore(unit, now)
     for skip in skips:
-        if skip.network and not skip.network.is_swept:
-            await own_wallet.freeze(unit, skip.store, skip.network, as_of, now)
+        for network in filter(None, map(catalog.get, skip.wallet.confirmed_on)):
+            if await own_wallet.may_have_paid(unit, skip.store, network):
+                await own_wallet.freeze(unit, skip.store, network, as_of, now)
     await jump_sequences(unit, now)
     await restart_pollers(unit)
     await unit.execute("UPDATE installation SET restored_at = %(now)s", now=now)

@@ -45,7 +45,7 @@ async def cancel_refund(call: Call, body: Cancellation) -> PayoutObject:
 
 @operations.add("POST", "/payout", 201, demands_key=True)
 async def create_payout(call: Call, body: PayoutOrder) -> PayoutObject:
-    """Pay someone: from the hot wallet on EVM networks, and from your own wallet elsewhere."""
+    """Pay someone: from the hot wallet or from your own."""
     payouts = call.services.payouts
     payout = await payouts.pay_out(call.unit, call.store, body, _requester(call), call.now)
     call.audit(f"Asked for {payout.summary}")

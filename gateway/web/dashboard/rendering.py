@@ -121,6 +121,8 @@ _templates.filters.update(when=_when, grouped=_grouped, sentence=_sentence, typa
 _templates.filters.update(zip=zip, pairs=_pairs, rounded=_rounded, pretty=_pretty)
 _static = b"".join(path.read_bytes() for path in sorted(DASHBOARD_STATIC.iterdir()))
 _templates.globals.update(new_key=new_key, secret_minutes=SECRET_LIFETIME.seconds // 60)
+# For what it shares with the checkout, whose words are translated.
+_templates.globals["_"] = lambda text, **values: text % values
 _templates.globals["dashboard_version"] = hashlib.sha256(_static).hexdigest()[:10]
 _templates.globals["editors_version"] = editor_files.VERSION if editor_files.are_present() else None
 

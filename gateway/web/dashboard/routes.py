@@ -37,6 +37,7 @@ from gateway.web.dashboard.money import (
     balances,
     failures,
     own_wallets,
+    payout_batches,
     payout_settings,
     payouts,
     wallets,
@@ -55,7 +56,7 @@ COOKIE = "tillwatch"
 MAX_UPLOAD_BYTES = 10 * 2**20
 
 _PARTS = (signing_in, account, overview, pages, links, follow_ups, endpoints, deliveries)
-_MONEY = (alerts, balances, own_wallets, payouts, payout_settings, failures)
+_MONEY = (alerts, balances, own_wallets, payouts, payout_batches, payout_settings, failures)
 _SET_UP = (settings, sites, wallets, keys, team)
 _PROCESSES = (processes, instances, tasks, decisions, editors, cases, process_setup, process_switch)
 PAGES = [each for part in (*_PARTS, *_MONEY, *_SET_UP, *_PROCESSES) for each in part.pages.all]

@@ -12,6 +12,7 @@ from gateway.clearing.audit.payments import payment_faults
 from gateway.clearing.audit.wallet_payouts import audit_wallet_payouts
 from gateway.clearing.sending import signers
 from gateway.core import clock
+from gateway.demo.dev_chain import call_data
 from gateway.infra.host.settings import Settings
 from gateway.infra.net.outbound import HttpClient
 from gateway.networks.evm import calls
@@ -163,6 +164,9 @@ def test_a_bad_payout_gets_a_clear_refusal_and_reserves_nothing(treasury, shop):
         (order(shop.gas), "gateway's own"),
         (order(good, "0.999999999", "ETH"), "to pay the fee"),
         (order(good, "1000.01"), "insufficient_balance: The hot wallet has 1000 USDC"),
+        (order(good, "1200"), f"Send 200 USDC to {shop.hot}, or pay from your own"),
+        (order(litecoin, "1", "LTC", LITECOIN) | {"paid_from": "hot_wallet"}, "no hot wallet on"),
+        (order(good) | {"paid_from": "own_wallet"}, "your wallet has 0 USDC"),
         (order(good, "1", "ETH"), "too little ETH on Dev chain A to pay the fee"),
         (order(good, "0.0000001"), "6 decimal places"),
         (order(good, "1,5"), "comma"),
@@ -180,7 +184,8 @@ def test_a_bad_payout_gets_a_clear_refusal_and_reserves_nothing(treasury, shop):
     eventually(lambda: treasury.gateway.sql(known, shop.hot))
     for body, cause in cases:
         assert cause in refusal(shop, "/payout", **body), body
-    assert "no_hot_wallet" in refusal(treasury.add_store(gas=None), "/payout", **order(good))
+    from_hot = order(good) | {"paid_from": "hot_wallet"}
+    assert "no_hot_wallet" in refusal(treasury.add_store(gas=None), "/payout", **from_hot)
     assert shop.items("/payout") == []
     assert {each["reserved"] for each in shop.items("/balance")} == {"0"}
 
@@ -502,6 +507,108 @@ def test_a_refund_follows_what_the_wallet_paid_and_the_audit_holds_it_against_th
         litecoin.mine(3)
         eventually(lambda: shop.network(LITECOIN)["height"] == litecoin.height)
         assert [unbooked in each and "is not booked" in each for each in faults(20)] == [True]
+
+
+def paid_on_evm(treasury, shop, amount, asset):
+    payment = treasury.pay(shop, amount, asset, currency=asset)
+    treasury.until_booked(shop, asset, unswept=amount)
+    shop.wait_for(payment, "FILLED")
+    return payment["reference_id"]
+
+
+def send_from(treasury, wallet, payee, asset, amount):
+    chain = treasury.chain
+    chain.rpc("anvil_impersonateAccount", wallet)
+    treasury.give(wallet, "ETH", "1")
+    if asset == "ETH":
+        return chain.send({"from": wallet, "to": payee, "value": int(Decimal(amount) * 10**18)})
+    treasury.give(wallet, asset, amount)
+    data = call_data("transfer(address,uint256)", payee, int(Decimal(amount) * 10**6))
+    return chain.send({"from": wallet, "to": treasury.tokens[asset], "data": data})
+
+
+def test_a_store_with_no_hot_wallet_refunds_from_its_own_and_a_reorg_reports_nothing_twice(
+    treasury,
+):
+    shop, payer = treasury.add_store(gas=None), new_address()
+    refund = shop.post("/refund", reference_id=paid_on_evm(treasury, shop, "0.2", "ETH"))
+    claim(refund, payer)
+
+    def read():
+        return shop.get(f"/refund/{refund['id']}")
+
+    assert (read()["state"], read()["paid_from"]) == ("AWAITING_WALLET", "own_wallet")
+    assert read()["uri"] == f"ethereum:{payer}@31337?value={2 * 10**17}"
+    send_from(treasury, shop.cold, payer, "ETH", "0.2")
+    treasury.chain.reorg_from(
+        treasury.chain.height_of(treasury.until_state(shop, refund, "SUCCESS")["tx_hash"])
+    )
+    treasury.mining_until(lambda: read()["reorged"] and read()["uri"], read)
+    treasury.until_booked(shop, "ETH", cold_wallet=0, reserved="0.2")
+
+    again = send_from(treasury, shop.cold, payer, "ETH", "0.2")
+    treasury.until_booked(shop, "ETH", cold_wallet="-0.2", reserved=0)
+    assert eventually(lambda: not read()["reorged"] and read())["tx_hash"] == again
+    assert len(treasury.events(shop, "refund.succeeded")) == 1
+
+
+def test_only_a_known_wallet_pays_a_payout_and_the_hot_wallet_never_pays_it_too(treasury, shop):
+    paid_on_evm(treasury, shop, "400", "USDC")
+    payee, wallet = treasury.know(shop, new_address()), new_address()
+    person, own = add_person(treasury.gateway, shop), order(payee) | {"paid_from": "own_wallet"}
+
+    def read(payout):
+        return shop.get(f"/payout/{payout['id']}")
+
+    first = shop.post("/payout", **own)
+    treasury.until_state(shop, shop.post("/payout", **order(payee)), "SUCCESS")
+    tx_hash = send_from(treasury, wallet, payee, "USDC", "100")
+    treasury.mining_until(lambda: "not yet known as your wallet" in (read(first)["detail"] or ""))
+    assert tx_hash in read(first)["detail"] and read(first)["state"] == "AWAITING_WALLET"
+    person.submit(f"~/payouts/{first['id']}/paid", tx_hash=tx_hash)
+    assert treasury.until_state(shop, first, "SUCCESS")["tx_hash"] == tx_hash
+
+    second = shop.post("/payout", **own)
+    tx_hash = send_from(treasury, wallet, payee, "USDC", "100")
+    assert treasury.until_state(shop, second, "SUCCESS")["tx_hash"] == tx_hash
+
+    # It is paid, cancelled before the gateway has seen that, and asked of the hot wallet.
+    third = shop.post("/payout", **own | {"amount": "7"})
+    with treasury.gateway.killed("watch dev-a"):
+        send_from(treasury, wallet, payee, "USDC", "7")
+        shop.post(f"/payout/{third['id']}/cancel")
+        instead = shop.post("/payout", **order(payee, "7"))
+    ((failure_id, _, error),) = treasury.mining_until(lambda: treasury.failures(shop))
+    assert error == "may_have_been_paid"
+    treasury.until_booked(shop, "USDC", cold_wallet=-207, hot_wallet=900)
+    assert alerts_about(treasury, shop, third)[-1] == "payout_repeated"
+
+    person.submit(f"~/failures/{failure_id}/close", reason="I paid it")
+    assert "until you retry it, or cancel it" in person.read(f"~/payouts/{instead['id']}")
+    person.submit(f"~/payouts/{instead['id']}/cancel", reason="I paid it")
+    assert (treasury.held_by(payee, "USDC"), treasury.sent_by(shop.hot)) == (307, 1)
+
+
+def test_one_list_pays_several_litecoin_payouts_and_holds_only_the_unpaid(treasury):
+    shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
+    paid_in_litecoin(treasury, shop)
+    person, (ann, bob) = (
+        add_person(treasury.gateway, shop),
+        [litecoin.rpc("getnewaddress") for _ in "ab"],
+    )
+    asked = [(ann, "0.1"), (bob, "0.00009"), (ann, "0.3")]
+    payouts = [shop.post("/payout", **order(*each, "LTC", LITECOIN)) for each in asked]
+
+    def listed():
+        return person.get("~/payouts/batch.csv", network=LITECOIN).text
+
+    assert "Pay several at once" in person.read("~/payouts")
+    assert "0.10009 LTC" in person.read("~/payouts/batch")
+    assert listed() == f"{ann},0.1\n{bob},0.00009\n"
+    tx_hash = litecoin.rpc("sendmany", "", dict(line.split(",") for line in listed().split()))
+    for payout in payouts[:2]:
+        assert treasury.until_state(shop, payout, "SUCCESS", litecoin)["tx_hash"] == tx_hash
+    assert listed() == f"{ann},0.3\n"
 
 
 class OneUnit:

@@ -1,5 +1,6 @@
 """From a confirmed deposit to the cold wallet, and what the books say of it."""
 
+import re
 from datetime import timedelta
 from decimal import Decimal
 
@@ -52,7 +53,10 @@ def test_deposits_are_booked_and_swept_in_one_batch_by_a_factory_that_it_deploys
     payments = [treasury.pay(shop, "100", asset) for asset in ("USDC", "USDT", "ETH")]
     for payment in payments:
         treasury.until_settled(shop, payment, "CLEARING")
-    treasury.give(shop.gas, "ETH", "1")
+    eventually(lambda: {code for *_, code in reasons(shop)} == {"no_gas"})
+    # What it asks for covers the sweep as well as the factory.
+    (needed,) = re.findall(r"needs ([0-9.]+) ETH", shop.items("/unswept")[0]["detail"])
+    treasury.give(shop.gas, "ETH", needed)
     sweeps = {treasury.until_settled(shop, each)[0]["tx_hash"] for each in payments}
 
     assert len(sweeps) == 1
@@ -62,7 +66,7 @@ def test_deposits_are_booked_and_swept_in_one_batch_by_a_factory_that_it_deploys
         assert (books["unswept"], books["cold_wallet"]) == ("0", amount)
         assert treasury.held_by(shop.cold, asset) == Decimal(amount)
     treasury.until_booked(shop, "ETH", gas_wallet=treasury.held_by(shop.gas, "ETH"))
-    assert entries(shop, "funding") == [("funding", "1", "funding", "gas_wallet")]
+    assert entries(shop, "funding") == [("funding", needed, "funding", "gas_wallet")]
     assert len(entries(shop, "network_fee")) == 2
 
     timeline = shop.items(shop.path(payments[0], "/timeline"))

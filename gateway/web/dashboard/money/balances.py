@@ -80,9 +80,10 @@ async def sweep_now(visit: Visit) -> Redirect:
 async def resume_payouts(visit: Visit) -> Redirect:
     await visit.confirm_password()
     network = visit.services.catalog.named(visit.required("network"))
-    wallet = hot_wallet if network.is_swept else own_wallet
+    is_own = network.name in await own_wallet.freezes_of(visit.unit, visit.store.id)
+    wallet = own_wallet if is_own else hot_wallet
     await wallet.resume(visit.unit, visit.store, network, visit.actor, visit.now)
-    return Redirect("/balances", "resumed" if network.is_swept else "own_wallet_resumed")
+    return Redirect("/balances", "own_wallet_resumed" if is_own else "resumed")
 
 
 @pages.get("/deposit-addresses.csv", "owner")

@@ -82,7 +82,7 @@ async def _warnings(
         warnings.append("Sweeps there stop until the gas wallet is funded again.")
     reserved = await reserved_by(visit.unit, visit.store.id)
     if any(share.signer.purpose == "hot" for share in shares) and any(
-        each.network == network.name for each in reserved
+        each.network == network.name and not each.is_from_own_wallet for each in reserved
     ):
         warnings.append("Refunds and payouts that are still open there may fail for lack of money.")
     return warnings

@@ -1,7 +1,10 @@
 """Refunds and payouts: asking for them, approving them, and paying them from one's own wallet."""
 
+from datetime import timedelta
+
 from checkout_ui.qr import qr_code
 from gateway.chain.checks import find_check
+from gateway.chain.poll_requests import request_poll
 from gateway.clearing.payouts import hot_wallet, recording, repeats
 from gateway.clearing.payouts.listing import newest_payouts
 from gateway.clearing.payouts.model import Payout, Requester, load_payout
@@ -60,12 +63,17 @@ async def payout_form(visit: Visit) -> View:
         for symbol in network.assets
     ]
     book = await hot_wallet.address_book(visit.unit, visit.store.id)
-    return View("money/new_payout.html", places=places, book=book)
+    return View(
+        "money/new_payout.html",
+        places=places,
+        book=book,
+        has_hot_wallet=await _has_hot_wallet(visit),
+    )
 
 
 @pages.post("/payouts/new", "operator", payout_form)
 async def create_payout(visit: Visit) -> Redirect:
-    fields = _order(visit, "address", "note")
+    fields = _order(visit, "address", "paid_from", "note")
     order = convert(fields | {"amount": _amount(visit, fields)}, PayoutOrder)
     payouts = visit.services.payouts
     payout = await payouts.pay_out(visit.unit, visit.store, order, _requester(visit), visit.now)
@@ -96,13 +104,14 @@ async def refund_form(visit: Visit) -> View:
         has_grown=follow_up and seen_amount != follow_up.amount,
         left=left_by_place(refundable, visit.services.catalog),
         excess=excess and sum_text(excess, payment.currency),
+        has_hot_wallet=await _has_hot_wallet(visit),
     )
 
 
 @pages.post("/payments/{id}/refund", "operator", refund_form)
 async def create_refund(visit: Visit) -> Redirect:
     portion = visit.form.get("portion")
-    fields = _order(visit, "follow_up_id", "seen_amount", "address", "note")
+    fields = _order(visit, "follow_up_id", "seen_amount", "address", "paid_from", "note")
     fields["reference_id"] = visit.id
     if not visit.form.keys() & {"portion", "amount", "follow_up_id"}:
         raise Invalid("how much", "choose what to refund")
@@ -124,15 +133,23 @@ async def payout_page(visit: Visit) -> View:
     unit, store_id = visit.unit, visit.store.id
     stored = await load_payout(unit, store_id, visit.id)
     (payout,) = await visit.services.payouts.show(unit, [stored])
+    code = None
+    if payout.uri:
+        network = visit.services.catalog[payout.network]
+        code = network.qr_text(str(payout.address), network.assets[payout.asset], stored.amount)
+        if network.polls_on_demand:
+            request_poll(unit, network.name, visit.now - timedelta(seconds=network.poll_seconds))
     return View(
         "money/payout.html",
         payout=payout,
         payee=await name_in_book(visit, payout),
         history=await flows.history(unit, [payout.id]),
         is_in_review=bool(await failures.unresolved(unit, [payout.id, stored.sending_id])),
+        closed_failure=await failures.left_standing(unit, [payout.id, stored.sending_id]),
         is_doubted=stored.doubted_at_retry is not None,
         is_own=visit.account.email in stored.requesters,
-        code=payout.uri and qr_code(payout.uri),
+        code=code and qr_code(code),
+        is_code_whole=code == payout.uri,
         wallet=await _wallets_side(visit, stored),
     )
 
@@ -175,7 +192,7 @@ async def record_as_paid(visit: Visit) -> Redirect:
     tx_hash = network.read_tx_hash(visit.required("tx_hash"))
     facts = await facts_of_payout(visit, payout) | {"Transaction": tx_hash}
     follows = "If the chain bears that out, it is booked as paid and is not sent again."
-    if stored.address and not network.is_swept and stored.asset in network.assets:
+    if stored.address and stored.is_from_own_wallet and stored.asset in network.assets:
         if (output := await recording.output_in(unit, stored, tx_hash)) is None:
             height = whole(visit.form, "block_height")
             check = await recording.look_up(unit, stored, tx_hash, height, now)
@@ -190,7 +207,7 @@ async def record_as_paid(visit: Visit) -> Redirect:
     question = f"Record this {payout.kind} as paid?"
     visit.confirm(Confirmation(question, facts, follows, "Record it"))
     visit.audit(f"Recorded {visit.id} as paid by {tx_hash}")
-    return Redirect(f"/payouts/{visit.id}", "recorded" if not network.is_swept else None)
+    return Redirect(f"/payouts/{visit.id}", "recorded" if stored.is_from_own_wallet else None)
 
 
 @pages.post("/payouts/{id}/disown", "operator", payout_page)
@@ -221,7 +238,8 @@ async def renew_link(visit: Visit) -> Redirect:
 async def _wallets_side(visit: Visit, payout: Payout) -> dict[str, object] | None:
     """For one that the merchant's own wallet pays."""
     unit, network = visit.unit, visit.services.catalog.get(payout.network)
-    if not (network and payout.address and payout.asset in network.assets) or network.is_swept:
+    is_awaited = payout.is_from_own_wallet and payout.address
+    if not (is_awaited and network and payout.asset in network.assets):
         return None
     check_id = visit.query.get("check")
     check = await find_check(unit, visit.store.id, check_id) if check_id else None
@@ -249,6 +267,10 @@ async def _refund_confirmation(visit: Visit, refund: PayoutObject) -> Confirmati
             " wallet's history first."
         )
     return Confirmation("Make this refund?", facts, follows, f"Refund {facts['Amount']}")
+
+
+async def _has_hot_wallet(visit: Visit) -> bool:
+    return await hot_wallet.limits_of(visit.unit, visit.store.id) is not None
 
 
 def _requester(visit: Visit) -> Requester:
