@@ -24,6 +24,7 @@ ASSET_NAMES = {
     "ETH": "Ether",
     "BNB": "BNB Chain",
     "POL": "Polygon",
+    "SOL": "Solana",
     "USDC": "USD Coin",
     "USDT": "Tether",
 }

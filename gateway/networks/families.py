@@ -3,9 +3,12 @@
 from gateway.networks.bitcoin.network import BitcoinNetwork
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.network import Network
+from gateway.networks.solana.network import SolanaNetwork
 from gateway.networks.treasury import SweptNetwork
 
-FAMILIES: dict[str, type[Network]] = {each.family: each for each in (EvmNetwork, BitcoinNetwork)}
+FAMILIES: dict[str, type[Network]] = {
+    each.family: each for each in (EvmNetwork, BitcoinNetwork, SolanaNetwork)
+}
 # A store has one gas wallet and one hot wallet, so only one family can have a treasury.
 SWEPT: type[SweptNetwork] = EvmNetwork
 

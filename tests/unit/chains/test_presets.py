@@ -18,7 +18,7 @@ def test_each_preset_needs_only_a_url_and_a_live_one_waits_for_finality_or_an_ho
                 "finalized",
                 ["USDC", "USDT"],
             )
-        elif network.livemode:
+        elif network.livemode and network.family == "bitcoin":
             assert network.confirmations * network.block_seconds == 3600
 
 

@@ -1,0 +1,1 @@
+"""The demo's Solana: LiteSVM runs the transactions, behind an RPC front of ours."""

@@ -1,0 +1,1 @@
+"""Solana, where payers pay the merchant's own wallet."""
