@@ -3,7 +3,12 @@
 from contextlib import contextmanager
 from decimal import Decimal
 
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+
+from gateway.demo.solana.wallet import PAYER, USDC, paying
 from tests.support.nodes.regtest import new_wallet
+from tests.support.nodes.solana import SolanaNode
 from tests.support.nodes.vouchers import VoucherBank
 from tests.support.treasury import new_address
 
@@ -19,6 +24,8 @@ class Family:
     stages: tuple[tuple[int, str, int], ...]
     # Whether a deposit may be told of once more, as it waits for a second opinion.
     has_second_opinion = False
+    # Whether all pay the merchant's own address, so that a quote's amount has a tag.
+    is_shared = False
 
     def __init__(self, treasury, node):
         self.chain = node
@@ -38,6 +45,14 @@ class Family:
     def pay(self, payment, amount=None):
         quote = payment["quote"]
         return self.chain.pay(quote["address"], quote["asset"], Decimal(amount or quote["amount"]))
+
+    def pay_out(self, payee, amount):
+        """As the merchant does, from the wallet that was made last."""
+        return self.chain.pay(payee, self.asset, amount)
+
+    def asks_for(self, quote, amount):
+        tag_usd = (Decimal(quote["amount"]) - Decimal(amount)) * Decimal(quote["rate"])
+        return 0 <= tag_usd < Decimal("0.01") if self.is_shared else not tag_usd
 
     def lose(self, tx_hash):
         """Takes back a transaction that is not yet confirmed."""
@@ -101,8 +116,44 @@ class Vouchers(Family):
         assert asked == [100 * 10**6, 70 * 10**6]
 
 
+class Solana(Family):
+    asset = "USDC"
+    asked = (("SOL", "0.1999"), ("USDC", "19.99"))
+    stages = ((0, "seen", 0), (2, "seen", 0))
+    has_second_opinion = is_shared = True
+
+    def __init__(self, treasury, node):
+        self.node, self.chain = node, node.chain
+
+    @staticmethod
+    @contextmanager
+    def running(folder):
+        with SolanaNode() as node:
+            nodes = {"rpc_url": [node.url, f"{node.url}/second"], "require_second_opinion": True}
+            pace = {"poll_seconds": 0.1, "idle_poll_seconds": 0.5}
+            yield node, {node.chain.name: node.section(**nodes, **pace)}
+
+    def new_wallet(self):
+        self._key = Keypair()
+        return str(self._key.pubkey())
+
+    def new_payee(self):
+        return str(Keypair().pubkey())
+
+    def pay(self, payment, amount=None):
+        return self.chain.pay_quote(payment["quote"], Decimal(amount or payment["quote"]["amount"]))
+
+    def pay_out(self, payee, amount):
+        wallet, units = self._key.pubkey(), int(amount * 10**6)
+        steps = paying(wallet, Pubkey.from_string(payee), USDC, units, [])
+        # The rent of the payee's token account, on loan.
+        loan = paying(PAYER.pubkey(), wallet, None, 10**7, [])
+        return self.node.send(loan + steps, signers=[PAYER, self._key])
+
+
 FAMILIES = {
     "evm": Evm,
     "litecoin": Litecoin,
+    "solana": Solana,
     "vouchers": Vouchers,
 }

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from gateway.networks.json_rpc import Params, RpcClient, RpcFault
 from gateway.networks.node import NodeError
+from watchers.nodes import Halt
 from watchers.solana.transactions import Transaction, UnixTime
 
 T = TypeVar("T")
@@ -111,9 +112,9 @@ class History:
             if first < cursor.told and head - cursor.read > LONG_GAP_SLOTS:
                 raise NodeError("it lists less of a wallet's history than it says that it has")
         elif await self.time_of(first) > start_time:
-            raise NodeError(
+            raise Halt(
                 f"it has no history before slot {first}, and some of that is still to be read. "
-                'Add a node with all history, such as "public", until the gateway has caught up'
+                'Put one with all history, such as "public", in its place until that is done'
             )
 
     async def transactions(self, entries: Sequence[Entry]) -> list[Transaction | None]:

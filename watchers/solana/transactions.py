@@ -47,6 +47,7 @@ class _Meta(Struct, rename="camel"):
 
 class _Header(Struct, rename="camel"):
     num_required_signatures: int
+    num_readonly_unsigned_accounts: int
 
 
 class _Message(Struct, rename="camel"):
@@ -87,7 +88,11 @@ class Transaction(Struct, rename="camel"):
         time = datetime.fromtimestamp(self.block_time, UTC) if self.block_time else clock.now()
         if self.meta.err is not None:
             return Reported(self.signature, status, time)
-        return Reported(self.signature, status, time, list(self._sightings(tokens)), self.keys)
+        message = self.transaction.message
+        # A reference is only read, so another payee in the same transaction cannot pose as one.
+        read = message.account_keys[::-1][: message.header.num_readonly_unsigned_accounts]
+        references = [*read, *self.meta.loaded_addresses.readonly]
+        return Reported(self.signature, status, time, list(self._sightings(tokens)), references)
 
     def _sightings(self, tokens: Mapping[str, Asset]) -> Iterator[Sighting]:
         message = self.transaction.message

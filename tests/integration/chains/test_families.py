@@ -77,7 +77,7 @@ def test_an_exact_payment_fills_once_it_is_confirmed(
     treasury, family, shop, receiver, asset, asked
 ):
     payment, other = shop.order("19.99", asset, invoice_id="order-1"), shop.order()
-    assert payment["quote"]["amount"] == asked
+    assert family.asks_for(payment["quote"], asked)
     tx_hash = family.pay(payment)
     for blocks, status, confirmations in family.stages:
         if blocks:
@@ -106,7 +106,8 @@ def test_an_exact_payment_fills_once_it_is_confirmed(
         found = treasury.run(
             partial(newest_payments, store_id=shop.store_id, wanted=wanted, after=None, limit=9)
         )
-        assert [each.id for each in found] == [payment["reference_id"]]
+        there = [other, payment] if family.is_shared and text != tx_hash else [payment]
+        assert [each.id for each in found] == [each["reference_id"] for each in there]
 
 
 def test_a_short_payment_is_quoted_the_rest_and_both_parts_count(family, shop):
@@ -117,7 +118,7 @@ def test_a_short_payment_is_quoted_the_rest_and_both_parts_count(family, shop):
     assert shop.wait_for(payment, "PARTIALLY_FILLED")["remaining_amount"] == "70.00"
 
     rest = shop.post(shop.path(payment, "/quote"), **choice)
-    assert Decimal(rest["quote"]["amount"]) == worth(family, "70")
+    assert family.asks_for(rest["quote"], worth(family, "70"))
     family.check_requote(payment["quote"], rest["quote"])
     # What is sent to the destination that was replaced counts all the same.
     family.pay(payment, worth(family, "20"))
@@ -197,11 +198,11 @@ def test_a_deposit_is_settled_once_and_a_part_of_it_refunded(treasury, family, s
     refund = shop.post("/refund", **order)
     if not is_swept:
         assert (refund["state"], payee in refund["uri"]) == ("AWAITING_WALLET", True)
-        path, dropped = f"/refund/{refund['id']}", chain.pay(payee, family.asset, amount)
+        path, dropped = f"/refund/{refund['id']}", family.pay_out(payee, amount)
         eventually(lambda: shop.get(path)["state"] == "SETTLING")
         family.lose(dropped)
         eventually(lambda: shop.get(path)["state"] == "AWAITING_WALLET")
-        chain.pay(payee, family.asset, amount)
+        family.pay_out(payee, amount)
     assert treasury.until_state(shop, refund, "SUCCESS", chain)["address"] == payee
     books = shop.books()
     left = "100" if is_swept else "60"

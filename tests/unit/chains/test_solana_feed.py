@@ -33,7 +33,9 @@ class Watch:
         self._since = clock.now()
 
     async def shared_wallets(self):
-        return [SharedWallet(self.address, self.address, self._since)]
+        return [
+            SharedWallet(id="wal", address=self.address, match_key=self.address, since=self._since)
+        ]
 
     async def demand(self, most):
         return SimpleNamespace(is_requested=self.is_requested)
