@@ -25,6 +25,7 @@ ASSET_NAMES = {
     "BNB": "BNB Chain",
     "POL": "Polygon",
     "SOL": "Solana",
+    "TRX": "Tron",
     "USDC": "USD Coin",
     "USDT": "Tether",
 }

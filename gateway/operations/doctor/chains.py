@@ -88,7 +88,8 @@ async def _judge_usage(patient: Patient, network: Network) -> Finding:
         text += " A provider has just refused more, as its quota is exhausted."
         remedy = "Add a second node, or take a larger plan."
         return Finding("warning", network.name, text, remedy)
-    if network.polls_on_demand and usage.calls_a_day > (other := network.calls_for_every_block):
+    could_read_blocks = network.has_blocks and network.polls_on_demand
+    if could_read_blocks and usage.calls_a_day > (other := network.calls_for_every_block):
         remedy = f'With source = "blocks" it would take about {other:,}.'
         return Finding("warning", network.name, text, remedy)
     return Finding("ok", network.name, text)

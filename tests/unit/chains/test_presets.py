@@ -92,5 +92,6 @@ def test_every_preset_but_a_local_chain_has_a_public_endpoint():
                 Catalog({name: {"rpc_url": "public"}})
         else:
             network = Catalog({name: {"rpc_url": "public"}})[name]
-            urls = network.rpc_urls or network.esplora_urls
+            kinds = ("rpc_urls", "esplora_urls", "trongrid_urls")
+            urls = [url for kind in kinds for url in getattr(network, kind, ())]
             assert {url.partition(":")[0] for url in urls} == {"https"}

@@ -1,0 +1,163 @@
+"""TronGrid. Its index of each account gives leads, and a receipt decides each of them.
+
+The index may lag, and does not say by how much. So it is read again for a while, and as long as
+a payer is waiting the newest blocks are read as well.
+"""
+
+import logging
+import math
+import time
+from collections import Counter, deque
+from contextlib import suppress
+from datetime import datetime
+
+from gateway.chain.model import Reported
+from gateway.core import clock
+from gateway.networks.node import NodeError
+from gateway.networks.tron.addresses import spell
+from watchers.tron.feed import MINUTE, Missing, Progress, TronFeed, moment_of, time_of
+from watchers.tron.replies import Block, Page, Receipt
+
+log = logging.getLogger(__name__)
+
+# How far back each listing reaches, and how far the one does that is made once in a while.
+USUAL_OVERLAP, DEEP_OVERLAP = 10 * MINUTE, 24 * 60 * MINUTE
+FIRST_DEEP_SECONDS, DEEP_SECONDS = 300, 3600
+# With this between listings, many addresses cost no more calls than a few.
+SECONDS_PER_ADDRESS = 5
+ROWS_PER_PAGE, PAGES_PER_READ = 200, 5
+LOOK_UPS_PER_READ, LOOK_UPS_PER_LEAD = 20, 3
+MOST_BLOCKS_BACK = 5
+
+
+class TronGridFeed(TronFeed):
+    def _forget(self) -> None:
+        # A transaction goes from the first to the last. A lead and one that is told have a time.
+        self._leads: dict[str, int] = {}
+        self._found: dict[str, Reported] = {}
+        self._told: dict[str, int] = {}
+        self._misses = Counter[str]()
+        self._scanned = deque[str](maxlen=4 * MOST_BLOCKS_BACK)
+        # Where a listing that was cut short goes on.
+        self._resume_at: int | None = None
+        self._listed_at = -math.inf
+        self._deep_at = time.monotonic() + FIRST_DEEP_SECONDS
+        self._listed_until = 0
+        self._as_of = clock.EPOCH
+
+    async def _read_after(self, start: int) -> Progress:
+        began, network = clock.now(), self._network
+        is_eager = (await self.records.demand(1)).is_eager
+        is_unbroken = is_eager and await self._scan_newest(began)
+        pause = math.inf if is_unbroken else SECONDS_PER_ADDRESS * len(self._watched)
+        is_due = time.monotonic() - self._listed_at >= min(pause, network.idle_poll_seconds)
+        is_due = (is_due or self._resume_at is not None) and len(self._leads) < LOOK_UPS_PER_READ
+        if is_due or self._found:
+            solid = await self._solid_block()
+            self._require_fresh(solid, is_solid=True)
+            if is_due:
+                await self._list(start, solid, began)
+            for each in list(self._found.values()):
+                if each.status == "seen" and each.time <= moment_of(solid.time):
+                    self._leads[each.tx_hash] = time_of(self._found.pop(each.tx_hash).time)
+        has_more = await self._follow_leads() or self._resume_at is not None
+
+        found = list(self._found.values())
+        for each in found:
+            if each.status == "final":
+                self._told[each.tx_hash] = time_of(self._found.pop(each.tx_hash).time)
+        undecided = [*self._leads.values(), *(time_of(e.time) for e in self._found.values())]
+        final_until = min([self._listed_until, *(at - 1 for at in undecided)])
+        found = [each for each in found if each.sightings]
+        return Progress(found, final_until, None if has_more else self._as_of)
+
+    async def _scan_newest(self, began: datetime) -> bool:
+        """False unless these blocks follow from one that was read before."""
+        with suppress(Missing):
+            block = head = await self._block("wallet/getblock", detail=True)
+            self._require_fresh(head)
+            ids: list[str] = []
+            while block.id not in self._scanned:
+                for each in await self._ours_in(block):
+                    if each.tx_hash not in self._told:
+                        self._found.setdefault(each.tx_hash, each)
+                ids.append(block.id)
+                if block.parent_id in self._scanned:
+                    break
+                if len(ids) == MOST_BLOCKS_BACK or not block.height:
+                    self._scanned.extend(reversed(ids))
+                    # Only the index has what came before them.
+                    self._listed_at = -math.inf
+                    return False
+                block = await self._block_at(block.height - 1)
+            self._scanned.extend(reversed(ids))
+            self._as_of = max(self._as_of, self._vouched_by(head, began))
+            return True
+        return False
+
+    async def _list(self, start: int, solid: Block, began: datetime) -> None:
+        is_deep = self._resume_at is None and time.monotonic() >= self._deep_at
+        first = self._resume_at or start + 1 - (DEEP_OVERLAP if is_deep else 0)
+        cuts = []
+        for in_hex, since in self._watched.items():
+            address, at = spell(in_hex), max(first, since)
+            cuts += [
+                await self._list_one(address, "transactions", at, search_internal="true"),
+                await self._list_one(
+                    address, "transactions/trc20", at, contract_address=self._network.chain.usdt
+                ),
+            ]
+        self._resume_at = min(filter(None, cuts), default=None)
+        self._listed_until = min(solid.time - USUAL_OVERLAP, (self._resume_at or solid.time) - 1)
+        self._listed_at = time.monotonic()
+        if self._resume_at is None:
+            self._as_of = max(self._as_of, self._vouched_by(solid, began))
+        if is_deep:
+            self._deep_at = time.monotonic() + DEEP_SECONDS
+            self._told = {key: at for key, at in self._told.items() if at >= first}
+
+    async def _list_one(self, address: str, kind: str, first: int, **params: str) -> int | None:
+        """Gives the time at which it stopped, if there is more."""
+        params |= {"min_timestamp": str(first), "order_by": "block_timestamp,asc"}
+        pages: set[str] = set()
+        while True:
+            page = await self._api.history(Page, address, kind, limit=ROWS_PER_PAGE, **params)
+            times = [row.block_timestamp for row in page.data]
+            if not page.success or times != sorted(times) or page.meta.fingerprint in pages:
+                raise NodeError("its index did not answer as it was asked")
+            for row in page.data:
+                if (lead := row.lead) and lead not in self._told and lead not in self._found:
+                    self._leads[lead] = row.block_timestamp
+            if not times or not page.meta.fingerprint:
+                return None
+            # The reply's own link is not followed, as the key would go wherever that leads.
+            pages.add(page.meta.fingerprint)
+            params["fingerprint"] = page.meta.fingerprint
+            if len(pages) >= PAGES_PER_READ and times[-1] > first:
+                return times[-1]
+
+    async def _follow_leads(self) -> bool:
+        """True if some have to wait for the next read."""
+        leads = sorted(self._leads, key=self._leads.__getitem__)
+        for lead in leads[:LOOK_UPS_PER_READ]:
+            found = None
+            with suppress(Missing):
+                found = await self.look_up(lead)
+            self._misses[lead] += 1
+            if found:
+                self._found[lead] = found
+            elif self._misses[lead] < LOOK_UPS_PER_LEAD:
+                continue
+            else:
+                log.info("TronGrid has told of transaction %s, but has no receipt for it", lead)
+            del self._leads[lead], self._misses[lead]
+        return len(leads) > LOOK_UPS_PER_READ
+
+    async def _solid_block(self) -> Block:
+        return await self._block("walletsolidity/getblock", detail=False)
+
+    async def _receipt_of(self, tx_hash: str) -> tuple[Receipt | None, bool]:
+        path = "gettransactioninfobyid"
+        if receipt := await self._api.find(Receipt, f"walletsolidity/{path}", value=tx_hash):
+            return receipt, True
+        return await self._api.find(Receipt, f"wallet/{path}", value=tx_hash), False
