@@ -24,8 +24,6 @@ Json = dict[str, Any]
 CHAIN = CHAINS["tron-dev"]
 USDT = hex_of(CHAIN.usdt)
 PAYER, PRODUCER = "41" + "a1" * 20, "41" + "b2" * 20
-# On Tron it takes 19.
-BLOCKS_TO_SOLIDIFY = 2
 _TRANSFER = "ddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 
 
@@ -74,6 +72,9 @@ def token_transfer(sender: str, to: str, units: int, token: str = USDT) -> Json:
 
 
 class TronNode:
+    # On Tron it takes 19.
+    blocks_to_solidify = 2
+
     def __init__(self, file: Path | None = None) -> None:
         self.lock = threading.RLock()
         self.blocks: list[Json] = [{"id": CHAIN.first_block_id, "time": 0, "entries": []}]
@@ -88,7 +89,7 @@ class TronNode:
 
     @property
     def solid_height(self) -> int:
-        return max(len(self.blocks) - 1 - BLOCKS_TO_SOLIDIFY, 0)
+        return max(len(self.blocks) - 1 - self.blocks_to_solidify, 0)
 
     def now(self) -> int:
         return time.time_ns() // 10**6

@@ -25,6 +25,7 @@ from tests.benchmarks import (
     operations,
     paths,
     seconds,
+    shared_networks,
     watching,
     webhooks,
 )
@@ -43,13 +44,14 @@ SUITES = {
     "evm": watching.run,
     "seconds": seconds.run,
     "plan": free_plan.run,
+    "shared": shared_networks.run,
     "bitcoin": bitcoin_watching.run,
     "processes": instances.run,
     "decisions": decisions.run,
     "idle": idle.run,
     "soak": idle.soak,
 }
-ONLY_BY_NAME = {"soak", "plan"}
+ONLY_BY_NAME = {"soak", "plan", "shared"}
 
 parser = argparse.ArgumentParser(prog="./run bench")
 parser.add_argument("suites", nargs="*", help=f"some of: {', '.join(SUITES)}")

@@ -7,8 +7,8 @@ import httpx
 
 from gateway.web.serving.open_files import make_room_for_streams
 from tests.benchmarks.harness.load import CONNECTIONS, load, run_wrk
+from tests.benchmarks.harness.processes import serving
 from tests.benchmarks.harness.stock import ORDER, at_each_size
-from tests.benchmarks.processes import serving
 from tests.support.shop import pay
 
 CROWD = 5000

@@ -9,8 +9,8 @@ import pytest
 from bitcoin.rpc import Proxy
 
 from gateway.core import clock
+from tests.benchmarks.harness.processes import serving
 from tests.benchmarks.harness.stock import FEW, MANY
-from tests.benchmarks.processes import serving
 from tests.benchmarks.watching import issue_addresses
 from tests.support.gateway import Gateway, new_database
 from tests.support.shared_data import shared_file

@@ -6,7 +6,7 @@ from statistics import median
 
 import psutil
 
-from tests.benchmarks.backlog import add_backlog
+from tests.benchmarks.harness.backlog import add_backlog
 from tests.benchmarks.harness.load import load
 from tests.benchmarks.harness.stock import FEW, MANY, OLD_ENDPOINT, ORDER, staged
 from tests.support.dashboard import add_person

@@ -11,8 +11,8 @@ from statistics import median
 import httpx
 import psutil
 
+from tests.benchmarks.harness.processes import serving
 from tests.benchmarks.harness.stock import BLOCK_SECONDS, FEW, MANY, staged
-from tests.benchmarks.processes import serving
 from tests.support.commands import is_alive
 from tests.support.dashboard import add_person
 from tests.support.diagrams.bpmn import diagram

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 from web3 import HTTPProvider, Web3
 
-from tests.benchmarks.processes import serving
+from tests.benchmarks.harness.processes import serving
 from tests.support.gateway import Gateway, new_database
 from tests.support.shared_data import shared_file
 from tests.support.waiting import eventually

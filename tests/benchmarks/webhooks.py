@@ -12,10 +12,10 @@ import uvloop
 from httpx_aiohttp import AiohttpTransport
 
 from gateway.demo.dev_chain import TOKENS, call_data
-from tests.benchmarks.backlog import add_backlog
+from tests.benchmarks.harness.backlog import add_backlog
 from tests.benchmarks.harness.load import CONNECTIONS
+from tests.benchmarks.harness.processes import serving
 from tests.benchmarks.harness.stock import ORDER, SIZES, staged
-from tests.benchmarks.processes import serving
 from tests.support.nodes.anvil import running_chain
 from tests.support.waiting import eventually
 
