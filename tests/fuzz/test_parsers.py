@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from tests.fuzz import node_replies
+from tests.fuzz import node_replies, solana_replies
 from tests.fuzz.mutation import mutate
 from tests.fuzz.targets import SAMPLES, TARGETS
 
@@ -28,6 +28,7 @@ def test_damaged_input_is_refused_or_read_rightly(target):
         (node_replies.evm_node_when_sending, 6),
         (node_replies.core_node, 2),
         (node_replies.esplora_server, 2),
+        (solana_replies.solana_node, 4),
     ],
 )
 def test_the_undamaged_answers_are_read_in_full(target, count):

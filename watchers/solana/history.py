@@ -10,7 +10,7 @@ from msgspec import Struct
 from gateway.networks.json_rpc import Params, RpcClient, RpcFault
 from gateway.networks.node import NodeError
 from watchers.nodes import Halt
-from watchers.solana.transactions import Transaction, UnixTime
+from watchers.solana.transactions import Signature, Transaction, UnixTime, Whole
 
 T = TypeVar("T")
 
@@ -29,8 +29,8 @@ NEWEST_VERSION, ANY_VERSION = 1, 255
 class Entry(Struct, frozen=True, rename="camel"):
     """Of an account's list of signatures."""
 
-    signature: str
-    slot: int
+    signature: Signature
+    slot: Whole
     err: Any
     confirmation_status: str
     block_time: UnixTime | None = None

@@ -16,7 +16,9 @@ from gateway.networks.network import Asset
 from gateway.networks.solana.network import SOL
 
 UnixTime = Annotated[int, Meta(ge=0, lt=2**35)]
-_Lamports = Annotated[int, Meta(ge=0)]
+Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Signature = Annotated[str, Meta(pattern=r"\A[1-9A-HJ-NP-Za-km-z]{64,88}\Z")]
+_Address = Annotated[str, Meta(pattern=r"\A[1-9A-HJ-NP-Za-km-z]{32,44}\Z")]
 
 
 class _Amount(Struct):
@@ -28,42 +30,42 @@ class _TokenBalance(Struct, rename="camel"):
     mint: str
     ui_token_amount: _Amount
     # Only transactions from before 2022 lack it.
-    owner: str = ""
+    owner: _Address = ""
 
 
 class _Loaded(Struct):
-    writable: list[str] = field(default_factory=list)
-    readonly: list[str] = field(default_factory=list)
+    writable: list[_Address] = field(default_factory=list)
+    readonly: list[_Address] = field(default_factory=list)
 
 
 class _Meta(Struct, rename="camel"):
     err: Any
-    pre_balances: list[_Lamports]
-    post_balances: list[_Lamports]
+    pre_balances: list[Whole]
+    post_balances: list[Whole]
     pre_token_balances: list[_TokenBalance]
     post_token_balances: list[_TokenBalance]
     loaded_addresses: _Loaded = field(default_factory=_Loaded)
 
 
 class _Header(Struct, rename="camel"):
-    num_required_signatures: int
-    num_readonly_unsigned_accounts: int
+    num_required_signatures: Whole
+    num_readonly_unsigned_accounts: Whole
 
 
 class _Message(Struct, rename="camel"):
     header: _Header
-    account_keys: list[str]
+    account_keys: list[_Address]
 
 
 class _Signed(Struct):
-    signatures: Annotated[list[str], Meta(min_length=1)]
+    signatures: Annotated[list[Signature], Meta(min_length=1)]
     message: _Message
 
 
 class Transaction(Struct, rename="camel"):
     """The result of `getTransaction`."""
 
-    slot: int
+    slot: Whole
     meta: _Meta
     transaction: _Signed
     block_time: UnixTime | None = None

@@ -7,17 +7,13 @@ from typing import Annotated, Any, Self
 
 from msgspec import Meta, field
 
-from gateway.core.errors import Invalid, Unavailable
+from gateway.core.errors import Invalid
 from gateway.core.money import plain
 from gateway.core.validation import convert
 from gateway.infra.host.settings import Section, Settings
-from gateway.infra.net.outbound import HttpClient
-from gateway.networks.json_rpc import RpcClient
 from gateway.networks.network import Asset, Payee, Urls, clean_symbol, url_list
-from gateway.networks.node import NodeError
 from gateway.networks.shared import SharedNetwork, SharedSettings
 from gateway.networks.solana import addresses
-from gateway.networks.solana.node import Account, read_accounts, require_cluster
 from gateway.networks.solana.presets import PUBLIC_RPC_URLS, SOLANA_PRESETS
 
 # The most rent that a wallet has ever had to hold. Less than that may not reach an empty one.
@@ -100,7 +96,9 @@ class SolanaNetwork(SharedNetwork):
 
     async def check_wallet(self, destination: str, settings: Settings) -> None:
         """With no checksum, what shows a slip of the finger is that nobody has used the address."""
-        account = await self._account_of(destination)
+        from gateway.networks.solana.node import find_account
+
+        account = await find_account(self.rpc_urls, self.genesis_hash, self.title, destination)
         if account is None:
             raise Invalid(
                 "wallet",
@@ -111,20 +109,6 @@ class SolanaNetwork(SharedNetwork):
             raise Invalid("wallet", "is a token account or a mint; give the wallet's own address")
         if account.owner != addresses.SYSTEM_PROGRAM or account.data[0] or account.executable:
             raise Invalid("wallet", "is a program's account, not a wallet")
-
-    async def _account_of(self, address: str) -> Account | None:
-        async with HttpClient() as client:
-            for url in self.rpc_urls:
-                try:
-                    await require_cluster(
-                        rpc := RpcClient(client, url), self.genesis_hash, self.title
-                    )
-                    return (await read_accounts(rpc, [address]))[1][address]
-                except NodeError as error:
-                    cause = str(error)
-        raise Unavailable(
-            "network_unavailable", f"The wallet could not be checked. The node: {cause}"
-        )
 
     def read_tx_hash(self, text: str) -> str:
         return addresses.read_signature(text)

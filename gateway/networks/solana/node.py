@@ -1,9 +1,12 @@
 """What both the set-up and the watcher ask of a node."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+from gateway.core.errors import Unavailable
+from gateway.infra.net.outbound import HttpClient
 from gateway.networks.json_rpc import RpcClient
 from gateway.networks.node import NodeError, WrongNode
 from gateway.networks.solana.presets import SOLANA_PRESETS
@@ -22,7 +25,7 @@ class Account(Struct, frozen=True):
 
 
 class _Context(Struct):
-    slot: int
+    slot: Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class _Accounts(Struct):
@@ -49,3 +52,17 @@ async def read_accounts(
         raise NodeError("getMultipleAccounts: it answered for other accounts than were asked for")
     slot = min(reply.context.slot for reply in replies)
     return slot, dict(zip(addresses, accounts, strict=True))
+
+
+async def find_account(
+    urls: Sequence[str], genesis_hash: str, title: str, address: str
+) -> Account | None:
+    """By the first node that answers."""
+    async with HttpClient() as client:
+        for url in urls:
+            try:
+                await require_cluster(rpc := RpcClient(client, url), genesis_hash, title)
+                return (await read_accounts(rpc, [address]))[1][address]
+            except NodeError as error:
+                cause = str(error)
+    raise Unavailable("network_unavailable", f"The wallet could not be checked. The node: {cause}")

@@ -103,7 +103,8 @@ async def _judge_watcher(patient: Patient, network: Network) -> Finding:
         remedy = 'See "When a network halts" in docs/guides/networks.md.'
         return Finding("fault", name, f"The watcher has halted: {fault.message}.", remedy)
     if tip and not is_lagging(network, tip, clock.now()):
-        return Finding("ok", name, f"The watcher has read up to block {tip.height}.")
+        place = f"has read up to block {tip.height}" if network.has_blocks else "is up to date"
+        return Finding("ok", name, f"The watcher {place}.")
     if fault:
         remedy = "Mend the node. The watcher goes on by itself."
         return Finding("fault", name, f"The watcher is lagging: {fault.message}.", remedy)

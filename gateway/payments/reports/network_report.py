@@ -61,7 +61,7 @@ async def describe_networks(
                 lagging=is_lagging(network, tip, now),
                 halted=bool(fault and fault.halted),
                 fault=fault.message if fault else None,
-                height=tip.height if tip else None,
+                height=tip.height if tip and network.has_blocks else None,
                 synced_at=tip.synced_at if tip else None,
                 calls_a_day=usage.calls_a_day,
                 quota_exhausted=usage.is_quota_exhausted,

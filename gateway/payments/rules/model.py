@@ -162,7 +162,8 @@ class Deposit(Struct, frozen=True, kw_only=True):
         return self.rate_is_final and not self.final and self.status != "orphaned"
 
     def confirmations(self, tip_height: int) -> int:
-        return 0 if self.block_height is None else max(tip_height - self.block_height + 1, 0)
+        count = 0 if self.block_height is None else max(tip_height - self.block_height + 1, 0)
+        return min(count, 1) if self.block_hash and not self.is_in_a_block else count
 
 
 def usd_not_final(deposits: Iterable[Deposit]) -> Decimal:

@@ -12,7 +12,11 @@ GRACE_SECONDS = 15
 
 
 def wait_for(deposit: Deposit, network: Network, tip_height: int, now: datetime) -> Wait | None:
-    """None unless it is in a block and within the usual time."""
+    """None unless it is in a block, or the network shows none, and it is within the usual time."""
+    if not network.has_blocks and deposit.status in ("seen", "confirming"):
+        left = network.block_seconds - max((now - deposit.time).total_seconds(), 0)
+        good_for = _until_worded_otherwise(left) or left + GRACE_SECONDS
+        return _wait(left, network.block_seconds, good_for) if good_for > 0 else None
     if deposit.status != "confirming" or deposit.block_time is None:
         return None
     usual = (deposit.required_confirmations - 1) * network.block_seconds
@@ -28,8 +32,10 @@ def wait_for(deposit: Deposit, network: Network, tip_height: int, now: datetime)
         to_go = deposit.required_confirmations - deposit.confirmations(tip_height)
         left = to_go * network.block_seconds
         good_for = until_overdue = 2 * usual + GRACE_SECONDS - waited if to_go > 0 else 0
-    if until_overdue <= 0:
-        return None
+    return _wait(left, usual, good_for) if until_overdue > 0 else None
+
+
+def _wait(left: float, usual: float, good_for: float) -> Wait:
     return Wait(max(math.ceil(left), 0), math.ceil(usual), math.ceil(good_for))
 
 

@@ -114,13 +114,18 @@ def test_what_the_payer_is_told(cell, said, unsaid):
         (False, 600, 6, 2, 3000, "About 40 min left", 3015),
         (False, 600, 6, 5, 6015, "Slower than usual", 0),
         (False, 600, 6, 6, 60, "Slower than usual", 0),
+        # A network that is read without blocks.
+        (None, 57, 1, 1, 7, "Under a minute left", 40),
+        (None, 13, 1, 1, 29, "Slower than usual", 0),
     ],
 )
 def test_the_time_left(is_steady, block_seconds, required, depth, waited, words, good_for):
     story = Story()
     (mined,) = story.mine(story.send("100"), blocks=1).deposits
     mined = structs.replace(mined, required_confirmations=required)
-    network = SimpleNamespace(has_steady_clock=is_steady, block_seconds=block_seconds)
+    network = SimpleNamespace(
+        has_blocks=is_steady is not None, has_steady_clock=is_steady, block_seconds=block_seconds
+    )
     now = story.now + timedelta(seconds=waited)
     wait = wait_for(mined, network, mined.block_height + depth - 1, now)
     page = replace(WAITING, remaining=NOTHING, deposits=deposits("confirming", wait=wait))
