@@ -1,5 +1,6 @@
 """All that the payer's pages are told."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -44,6 +45,12 @@ class Quote:
     uri: str
     qr_text: str
     seconds_left: int
+
+    @property
+    def invoice(self) -> str | None:
+        """On Lightning. It is the address, or else a second way to pay."""
+        found = re.search(r"\blightning[:=](\w+)", self.uri)
+        return found[1].lower() if found else None
 
 
 class Wait(NamedTuple):
@@ -137,6 +144,8 @@ class Refund:
     fault: str | None = None
     # The payer gave an address, and another had been given before.
     came_second: bool = False
+    # A Lightning invoice, in place of an address.
+    wants_invoice: bool = False
 
     @property
     def is_open(self) -> bool:
@@ -170,7 +179,8 @@ class Checkout:
     options: dict[str, list[NetworkOption]] = field(default_factory=dict)
     is_choosing: bool = False
     chosen_asset: str = ""
-    choice_failed: bool = False
+    # The code of the refusal.
+    choice_failed: str = ""
     is_over_limit: bool = False
     cancel_url: str | None = None
     wants_full_qr: bool = False

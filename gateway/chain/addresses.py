@@ -49,6 +49,43 @@ async def is_registered(unit: Unit, scope: str, match_key: str) -> bool:
     return bool(await unit.execute(sql, scope=scope, key=match_key))
 
 
+async def record_due(unit: Unit, scope: str, match_key: str, due_at: datetime | None) -> None:
+    """For one that is looked up by itself. With None, it is not looked up again."""
+    await unit.execute(
+        """
+        UPDATE deposit_address SET due_at = %(at)s
+        WHERE scope = %(scope)s AND match_key = %(key)s
+        """,
+        scope=scope,
+        key=match_key,
+        at=due_at,
+    )
+
+
+async def make_due_again(unit: Unit, scope: str, issued_since: datetime, now: datetime) -> None:
+    await unit.execute(
+        """
+        UPDATE deposit_address SET due_at = least(due_at, %(now)s)
+        WHERE scope = %(scope)s AND issued_at > %(since)s
+        """,
+        scope=scope,
+        since=issued_since,
+        now=now,
+    )
+
+
+async def record_details(unit: Unit, scope: str, match_key: str, details: dict[str, str]) -> None:
+    await unit.execute(
+        """
+        UPDATE deposit_address SET derivation = %(details)s
+        WHERE scope = %(scope)s AND match_key = %(key)s
+        """,
+        scope=scope,
+        key=match_key,
+        details=as_json(details),
+    )
+
+
 class Watched(Struct):
     match_key: str
     address: str

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from gateway.demo.dev_chain import DevChain
 from gateway.demo.dev_network import DevNetwork
+from gateway.demo.lightning_channel import LightningChannel
 from gateway.demo.litecoin_chain import LitecoinChain
 from gateway.demo.solana.chain import SolanaChain
 from gateway.demo.tron_chain import TronChain
@@ -14,4 +15,5 @@ DEV_NETWORKS: dict[str, Callable[[int], DevNetwork]] = {
     "litecoin-regtest": LitecoinChain,
     "tron-dev": TronChain,
     "solana-dev": SolanaChain,
+    "lightning-regtest": LightningChannel,
 }

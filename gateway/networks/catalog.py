@@ -74,6 +74,11 @@ def preset_name(name: str, section: Mapping[str, Any]) -> str:
     return str(section.get("preset", name)).strip().lower()
 
 
+def family_of(name: str, section: Mapping[str, Any]) -> type[Network] | None:
+    preset = PRESETS.get(preset_name(name, section), {})
+    return FAMILIES.get(str(section.get("family", preset.get("family"))).strip().lower())
+
+
 def listed(urls: object) -> list[Any]:
     """A setting that holds one node or several."""
     return list(urls) if isinstance(urls, list | tuple) else [urls]

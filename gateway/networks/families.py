@@ -2,13 +2,15 @@
 
 from gateway.networks.bitcoin.network import BitcoinNetwork
 from gateway.networks.evm.network import EvmNetwork
+from gateway.networks.lightning.network import LightningNetwork
 from gateway.networks.network import Network
 from gateway.networks.solana.network import SolanaNetwork
 from gateway.networks.treasury import SweptNetwork
 from gateway.networks.tron.network import TronNetwork
 
 FAMILIES: dict[str, type[Network]] = {
-    each.family: each for each in (EvmNetwork, BitcoinNetwork, TronNetwork, SolanaNetwork)
+    each.family: each
+    for each in (EvmNetwork, BitcoinNetwork, LightningNetwork, TronNetwork, SolanaNetwork)
 }
 # A store has one gas wallet and one hot wallet, so only one family can have a treasury.
 SWEPT: type[SweptNetwork] = EvmNetwork

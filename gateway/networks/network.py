@@ -133,6 +133,8 @@ class Network(ABC):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     # The settings that list a network's nodes, and what "public" adds to each, by preset.
     public_nodes: ClassVar[Mapping[str, Mapping[str, Sequence[str]]]] = {"rpc_url": {}}
+    # If not, it can do with its stores' wallets alone.
+    needs_node: ClassVar[bool] = True
     # Further settings that `network add` takes as flags, with their help.
     node_flags: ClassVar[Mapping[str, str]] = {}
     other_chains: ClassVar[OtherChains | None] = None
@@ -140,6 +142,10 @@ class Network(ABC):
     wallet_name: ClassVar[str] = "address"
     wallet_hint: ClassVar[str] = ""
     wallet_kinds: ClassVar[WalletKinds | None] = None
+    # What a payee gives.
+    address_name: ClassVar[str] = "address"
+    # What the merchant brings in place of a hash, where nobody can see what their wallet pays.
+    proof_name: ClassVar[str | None] = None
     # Whether a wallet misses money that follows a run of unused addresses.
     needs_gapless_addresses: ClassVar[bool]
     # Whether blocks come at set times, so that a head's time says how far a node has got.
@@ -253,6 +259,10 @@ class Network(ABC):
     @abstractmethod
     def read_payee(self, text: str) -> Payee:
         """An address to send money to, as a person typed or pasted it."""
+
+    def why_unpayable(self, address: str, amount: Decimal, at: datetime) -> str | None:
+        """For a payee's address that is good only for some amount, or for some time."""
+        return None
 
     @abstractmethod
     def read_tx_hash(self, text: str) -> str:

@@ -6,7 +6,10 @@ from decimal import Decimal
 from solders.keypair import Keypair
 from solders.pubkey import Pubkey
 
+from gateway.demo.lightning_channel import LightningChannel
 from gateway.demo.solana.wallet import PAYER, USDC, paying
+from tests.support.gateway import section_for
+from tests.support.nodes.lightning import the_channel
 from tests.support.nodes.regtest import new_wallet
 from tests.support.nodes.solana import SolanaNode
 from tests.support.nodes.vouchers import VoucherBank
@@ -26,6 +29,8 @@ class Family:
     has_second_opinion = False
     # Whether all pay the merchant's own address, so that a quote's amount has a tag.
     is_shared = False
+    # If not, a destination is paid once and in full, and refunds are tested with the family.
+    takes_any_amount = True
 
     def __init__(self, treasury, node):
         self.chain = node
@@ -151,9 +156,28 @@ class Solana(Family):
         return self.node.send(loan + steps, signers=[PAYER, self._key])
 
 
+class Lightning(Family):
+    asset = "BTC"
+    asked = (("BTC", "0.0003998"),)
+    stages = ()
+    takes_any_amount = False
+
+    @staticmethod
+    @contextmanager
+    def running(folder):
+        channel = the_channel()
+        yield channel, {channel.name: section_for(channel)}
+
+    def new_wallet(self):
+        return self.chain.wallet
+
+
 FAMILIES = {
     "evm": Evm,
     "litecoin": Litecoin,
     "solana": Solana,
+    "lightning": Lightning,
     "vouchers": Vouchers,
 }
+if LightningChannel(0).missing():
+    del FAMILIES["lightning"]

@@ -16,6 +16,7 @@ from gateway.infra.host.settings import (
 from gateway.networks.bitcoin.network import BitcoinSettings
 from gateway.networks.evm.addresses import FACTORY
 from gateway.networks.evm.network import EvmSettings
+from gateway.networks.lightning.network import LightningSettings
 from gateway.networks.solana.network import SolanaSettings
 from gateway.web.api.routes import OPERATIONS
 from tests.support.vyper_code import ROOT
@@ -72,6 +73,7 @@ def test_every_call_event_and_setting_is_documented():
     events = page("webhooks.md") + page("alerts.md")
     assert [name for name in EVENT_TYPES if f"`{name}`" not in events] == []
     sections = (Settings, WebSettings, WebhookSettings, RateSettings, EvmSettings, BitcoinSettings)
+    sections += (LightningSettings,)
     sections += (CheckoutSettings, SigningSettings, SmtpSettings, SolanaSettings)
     sections += (DashboardSettings, MonitoringSettings, RetentionSettings)
     keys = {key for section in sections for key in section.__struct_fields__}

@@ -21,6 +21,9 @@ from gateway.rates.model import LatestPrice
 from gateway.stores.authority import workers_of
 from gateway.stores.stores import Store
 
+# The least that a payee's invoice has to leave the merchant.
+TIME_TO_PAY = timedelta(minutes=5)
+
 _RESERVED = """
     SELECT payout.network, payout.asset, is_from_own_wallet, sum(amount) AS amount,
            coalesce(sum(usd) FILTER (WHERE sending.id IS NULL), 0) AS unsigned_usd
@@ -122,6 +125,11 @@ async def read_payee(unit: Unit, catalog: Catalog, network: Network, text: str) 
     ):
         raise Invalid("address", "is one of this gateway's own, and not a payee's")
     return payee
+
+
+def check_payable(network: Network, address: str, amount: Decimal) -> None:
+    if cause := network.why_unpayable(address, amount, clock.now() + TIME_TO_PAY):
+        raise Invalid("address", cause)
 
 
 async def reserved_by(unit: Unit, store_id: str) -> list[Reserved]:

@@ -229,6 +229,7 @@ class Payouts:
     async def _address(self, unit: Unit, payout: Payout, text: str) -> None:
         network = self._catalog.named(payout.network)
         payee = await checks.read_payee(unit, self._catalog, network, text)
+        checks.check_payable(network, payee.address, payout.amount)
         payout.address, payout.match_key = payee.address, payee.match_key
         payout.usd = await self._usd_value(unit, payout)
 

@@ -121,6 +121,8 @@ async def _why_not_to_pay(
     sending = await sendings.load(unit, awaiting.id)
     if output := (await outputs.at_address(unit, sending)).paying(sending, awaiting):
         return f"Do not pay it: {output.tx_hash} pays that amount to that address."
+    if cause := network.why_unpayable(str(payout.address), payout.amount, clock.now()):
+        return f"It cannot be paid: {cause}. If you paid it in time, record it. If not, cancel it."
     if is_lagging(network, await load_tip(unit, network.name), clock.now()):
         return f"Do not pay it yet: {network.title} is not up to date, so it may have been paid."
     if payout.is_open and await checks.lacks_authority(unit, payout):

@@ -26,7 +26,7 @@ from gateway.cli.setup.wallet import (
 )
 from gateway.core.errors import Invalid, SetupError
 from gateway.infra.db.cluster import database_url
-from gateway.networks.catalog import NODE_KEYS
+from gateway.networks.catalog import NODE_KEYS, family_of
 from gateway.networks.set_up import flag_of
 from gateway.roles.configuration import configure
 
@@ -50,7 +50,9 @@ def run_network_add(config: Path | None, name: str | None, options: NetworkOptio
         variable = "TILLWATCH_NETWORKS__NAME__RPC_URL"
         raise SetupError(f"The settings are in the environment. Set {variable} there, and restart.")
     section = _section_of(options)
-    has_nodes = bool(section.keys() & NODE_KEYS)
+    family = family_of(name.strip().lower(), section) if name else None
+    needs_none = family and not family.needs_node and (options.wallet or not sys.stdin.isatty())
+    has_nodes = bool(section.keys() & NODE_KEYS or needs_none)
     # With flags alone, nothing may wait for an answer.
     if (has_nodes or section or options.wallet or not sys.stdin.isatty()) and not name:
         raise SetupError("Name the network: tillwatch network add NAME --rpc-url URL")

@@ -16,7 +16,7 @@ from gateway.cli.setup.network_setup import (
 from gateway.cli.setup.questions import ask, explain, until_right
 from gateway.cli.setup.wallet import all_stores, confirm_first_address, text_or_file, the_store
 from gateway.core.errors import Invalid, Refusal
-from gateway.networks.catalog import NODE_KEYS, PRESETS, Catalog, preset_name
+from gateway.networks.catalog import NODE_KEYS, PRESETS, Catalog, family_of, preset_name
 from gateway.networks.families import FAMILIES
 from gateway.networks.network import Network
 from gateway.networks.set_up import Question
@@ -24,8 +24,6 @@ from gateway.stores.stores import Store
 
 OTHER = "other"
 _OTHER_CHAINS = {name: each.other_chains for name, each in FAMILIES.items() if each.other_chains}
-# Stands in until the node is asked for, and is never called.
-_NO_NODE = {"rpc_url": "http://node.invalid"}
 
 
 def ask_for_networks(setup: NetworkSetup, store: Store) -> None:
@@ -62,7 +60,14 @@ def ask_which_network(setup: NetworkSetup, store: Store) -> tuple[str, NetworkSe
 
 
 def check_choice(setup: NetworkSetup, store: Store, name: str, section: NetworkSection) -> None:
-    require_kind(store, name, setup.build(name, _NO_NODE | section).livemode)
+    require_kind(store, name, _without_nodes(setup, name, section).livemode)
+
+
+def _without_nodes(setup: NetworkSetup, name: str, section: NetworkSection) -> Network:
+    """A node that is never called stands in until the real one is asked for."""
+    family = family_of(name, section)
+    stand_in = {} if family and not family.needs_node else {"rpc_url": "http://node.invalid"}
+    return setup.build(name, stand_in | section)
 
 
 def ask_about_other_chain(setup: NetworkSetup, store: Store, name: str) -> NetworkSection:
@@ -93,7 +98,7 @@ def ask_about_network(
     setup: NetworkSetup, store: Store, name: str, section: NetworkSection
 ) -> None:
     """The network is saved before its wallet is asked for, so that Ctrl-C does not lose it."""
-    network = setup.build(name, _NO_NODE | section)
+    network = _without_nodes(setup, name, section)
     if any(preset_name(name, section) in public for public in NODE_KEYS.values()):
         explain(
             'Answer "public" for free endpoints that need no account. They promise nothing, and '
@@ -105,7 +110,7 @@ def ask_about_network(
             setup.check_nodes(name, section | nodes)
         return nodes
 
-    if nodes := until_right(attempt):
+    if (nodes := until_right(attempt)) or not network.needs_node:
         ask_for_wallet(setup, store, setup.save(name, section | nodes))
     else:
         click.echo(f"{name} was not added.")

@@ -27,6 +27,7 @@ from gateway.infra.host.private_files import new_private_file
 from gateway.infra.host.settings import Settings
 from gateway.infra.installation.secrets import create_key_files, vaults_here
 from gateway.networks.catalog import Catalog
+from gateway.networks.network import PerQuoteNetwork
 from gateway.operations.backups import recovery_key, restoring, taking
 from gateway.operations.backups.address_skips import MAX_SKIP, Skip
 from gateway.operations.backups.archive import read_archive
@@ -157,10 +158,13 @@ def _resume(
 async def _describe(unit: Unit, skip: Skip) -> str:
     wallet, network = skip.wallet, skip.network
     names = ", ".join(sorted(wallet.confirmed_on)) or wallet.scope
-    line = (
-        f"{skip.store.name}, {'its' if wallet.active else 'an old'} wallet on {names}: "
-        f"skipped addresses {skip.first} to {skip.end - 1}"
-    )
+    whose = f"{skip.store.name}, {'its' if wallet.active else 'an old'} wallet on {names}"
+    if isinstance(network, PerQuoteNetwork):
+        return (
+            f"{whose}: what it issued after the backup CANNOT be found. "
+            "Compare the wallet's history since then with your orders."
+        )
+    line = f"{whose}: skipped addresses {skip.first} to {skip.end - 1}"
     if network is None:
         return (
             f"{line}. They are NOT watched, as their network is not in the settings. "

@@ -64,10 +64,13 @@ class HttpClient:
     """Without a policy it goes anywhere, which suits only URLs that the operator wrote."""
 
     def __init__(
-        self, policy: AddressPolicy | None = None, resolver: AbstractResolver | None = None
+        self,
+        policy: AddressPolicy | None = None,
+        resolver: AbstractResolver | None = None,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         self._policy = policy
-        self._tls = tls_context()
+        self._tls = tls or tls_context()
         self._unguarded = self._transport(resolver=resolver)
         # The check sits where the socket is made, so it sees the address really connected to.
         self._guarded = self._transport(resolver=resolver, socket_factory=self._checked_socket)

@@ -8,7 +8,8 @@ from gateway.chain.model import Examined, is_lagging
 from gateway.chain.tips import load_fault, load_tip
 from gateway.chain.usage import load_usage
 from gateway.core import clock
-from gateway.networks.network import Network
+from gateway.core.errors import Refusal
+from gateway.networks.network import Network, PerQuoteNetwork
 from gateway.networks.node import QuotaExhausted, Throttled, WrongNode
 from gateway.operations.doctor.findings import Finding, Findings, NodeState, Patient
 from gateway.payments.reports.wallet_report import USUAL_GAP_LIMIT, describe_wallets
@@ -118,7 +119,7 @@ async def check_wallets(patient: Patient) -> Findings:
         yield Finding("fault", "wallets", "There is no store.", "Run: tillwatch init")
     for store in patient.stores:
         networks = [each for each in patient.catalog.values() if each.livemode == store.livemode]
-        found = [_judge_wallet(store, network) for network in networks]
+        found = [await _try_wallet(patient, store, network) for network in networks]
         for each in found:
             yield each
         if not any(each.level == "ok" for each in found):
@@ -134,6 +135,17 @@ async def check_wallets(patient: Patient) -> Findings:
                 )
                 remedy = f"Set your own wallet's gap limit to {wallet.gap_limit} or more."
                 yield Finding("warning", "wallets", text, remedy)
+
+
+async def _try_wallet(patient: Patient, store: Store, network: Network) -> Finding:
+    """One that is asked for each quote can fail at any time."""
+    if isinstance(network, PerQuoteNetwork) and (wallet := store.wallet_for(network)):
+        try:
+            await network.check_wallet(wallet.destination, patient.settings)
+        except Refusal as refusal:
+            text = f"{store.name} on {network.name}: {refusal.detail.removeprefix('wallet: ')}."
+            return Finding("fault", "wallets", text, "Mend that wallet, or set another.")
+    return _judge_wallet(store, network)
 
 
 def _judge_wallet(store: Store, network: Network) -> Finding:

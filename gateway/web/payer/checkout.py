@@ -61,11 +61,12 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
                 offers = payments.offers
                 checkout.options = await payment_options(unit, offers, store, shown.payment, now)
         checkout.chosen_asset = query.get("choose", "").upper()
-        checkout.choice_failed = "failed" in query
+        checkout.choice_failed = query.get("failed", "")
         checkout.is_over_limit = status == 429
         checkout.wants_full_qr = query.get("qr") == "full"
         if situation.view == "send" and (quote := checkout.quote):
-            text = quote.uri if checkout.wants_full_qr else quote.qr_text
+            is_joined = quote.invoice not in (None, quote.address)
+            text = quote.uri if checkout.wants_full_qr or is_joined else quote.qr_text
             checkout.qr_code = await qr_codes.of(text)
         html = render_checkout(services.base_path, checkout, reader_of(request))
         return payer_page(request, html, status, store.modal_origins)
@@ -100,8 +101,8 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
             # A payment that has closed meanwhile says so on its own page.
             with suppress(Conflict):
                 await services.database.run(quote)
-        except (Invalid, Unavailable):
-            return see_other(f"{path}?choose=any&failed=1")
+        except (Invalid, Unavailable) as refusal:
+            return see_other(f"{path}?choose=any&failed={refusal.code}")
         except Throttled as refusal:
             # Another coin may do, or the address that they have already.
             response = await page(request, {"choose": "any"}, 429)

@@ -92,6 +92,7 @@ def refund_view(refund: PayoutObject, store: Store, catalog: Catalog) -> model.R
         store=storefront_of(store),
         total=model.Money(refund.amount, refund.asset),
         network=network.title if network else refund.network,
+        wants_invoice=network is not None and network.address_name == "invoice",
         situation=_refund_situation(refund),
         address=refund.address,
         explorer_url=explorer + refund.tx_hash if explorer and refund.tx_hash else None,

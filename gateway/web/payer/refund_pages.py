@@ -7,7 +7,8 @@ from litestar import Request, Response, Router, get, post
 from litestar.params import FromPath
 
 from checkout_ui.render import render_refund
-from gateway.clearing.payouts.checks import read_payee
+from gateway.clearing.payouts.checks import check_payable, read_payee
+from gateway.clearing.payouts.model import Payout
 from gateway.core import clock
 from gateway.core.errors import Invalid, Unavailable
 from gateway.infra.db.database import Unit
@@ -24,6 +25,7 @@ _FAULTS = {
     "private_key": ("private key",),
     "not_a_wallet": ("not a wallet", "can spend", "gateway's own"),
     "mweb": ("MWEB",),
+    "expired": ("has expired",),
 }
 
 
@@ -35,8 +37,11 @@ def _fault_of(refusal: Invalid) -> str:
 def refund_router(services: Services, limits: PublicLimits) -> Router:
     payouts, catalog = services.payouts, services.catalog
 
-    async def checked(unit: Unit, network: str, typed: str) -> str:
-        return (await read_payee(unit, catalog, catalog.named(network), typed)).address
+    async def checked(unit: Unit, refund: Payout, typed: str) -> str:
+        network = catalog.named(refund.network)
+        address = (await read_payee(unit, catalog, network, typed)).address
+        check_payable(network, address, refund.amount)
+        return address
 
     @get("/{token:str}")
     async def show(request: Request[Any, Any, Any], token: FromPath[str]) -> Response[str]:
@@ -49,7 +54,7 @@ def refund_router(services: Services, limits: PublicLimits) -> Router:
             view.fault = query.get("fault")
             if (given := query.get("address")) and view.situation == "asking":
                 try:
-                    view.address = await checked(unit, stored.network, given)
+                    view.address = await checked(unit, stored, given)
                     view.situation = "reviewing"
                 except Invalid as refusal:
                     view.fault = _fault_of(refusal)
@@ -63,8 +68,8 @@ def refund_router(services: Services, limits: PublicLimits) -> Router:
         token, form = inputs.path_id(token), inputs.form_fields(await request.body())
 
         async def take_address(unit: Unit) -> str:
-            network = (await payouts.find_claim(unit, token)).network
-            address = await checked(unit, network, form.get("address", ""))
+            refund = await payouts.find_claim(unit, token)
+            address = await checked(unit, refund, form.get("address", ""))
             if "review" not in form:
                 await payouts.claim(unit, token, address, clock.now())
             return address

@@ -13,6 +13,10 @@ from tests.support.outside.servers import Receiver
 from tests.support.treasury import running_treasury
 from tests.support.waiting import eventually
 
+with_any_amount = pytest.mark.parametrize(
+    "family", [name for name, kind in FAMILIES.items() if kind.takes_any_amount], indirect=True
+)
+
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
@@ -79,6 +83,7 @@ def test_an_exact_payment_fills_once_it_is_confirmed(
     payment, other = shop.order("19.99", asset, invoice_id="order-1"), shop.order()
     assert family.asks_for(payment["quote"], asked)
     tx_hash = family.pay(payment)
+    waiting = None if family.stages else shop.wait_for(payment, "FILLED")
     for blocks, status, confirmations in family.stages:
         if blocks:
             family.chain.mine(blocks)
@@ -110,6 +115,7 @@ def test_an_exact_payment_fills_once_it_is_confirmed(
         assert [each.id for each in found] == [each["reference_id"] for each in there]
 
 
+@with_any_amount
 def test_a_short_payment_is_quoted_the_rest_and_both_parts_count(family, shop):
     payment = shop.order()
     choice = {key: payment["quote"][key] for key in ("network", "asset")}
@@ -126,6 +132,7 @@ def test_a_short_payment_is_quoted_the_rest_and_both_parts_count(family, shop):
     assert len(shop.wait_for(payment, "FILLED")["deposits"]) == 3
 
 
+@with_any_amount
 def test_cancelling_a_short_payment_opens_a_follow_up_that_can_be_closed(family, shop):
     payment = shop.order()
     pay_and_confirm(family, payment, "30")
@@ -141,6 +148,7 @@ def test_cancelling_a_short_payment_opens_a_follow_up_that_can_be_closed(family,
     assert shop.read(payment)["status"] == "CANCELLED"
 
 
+@with_any_amount
 def test_a_lost_deposit_stops_counting_and_the_payment_can_be_paid_again(family, shop):
     payment = shop.order()
     tx_hash = family.pay(payment)
@@ -179,6 +187,7 @@ def test_money_after_expiry_is_late_until_the_merchant_accepts_it(family, shop, 
     assert again.status_code == 409
 
 
+@with_any_amount
 def test_a_deposit_is_settled_once_and_a_part_of_it_refunded(treasury, family, shop):
     chain, payment = family.chain, shop.order()
     is_swept = treasury.gateway.catalog[chain.name].is_swept

@@ -4,15 +4,16 @@ import pytest
 
 from gateway.core.errors import Invalid
 from gateway.networks.bitcoin.network import PUBLIC_ESPLORA_URLS
-from gateway.networks.catalog import PRESETS, Catalog
+from gateway.networks.catalog import PRESETS, Catalog, family_of
 from gateway.networks.evm.presets import PUBLIC_RPC_URLS
 
 NODE = {"rpc_url": "http://node.example"}
+WITH_NODES = [name for name in PRESETS if family_of(name, {}).needs_node]
 ADDRESS = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"
 
 
 def test_each_preset_needs_only_a_url_and_a_live_one_waits_for_finality_or_an_hour():
-    for network in Catalog(dict.fromkeys(PRESETS, NODE)).values():
+    for network in Catalog(dict.fromkeys(WITH_NODES, NODE)).values():
         if network.livemode and network.family == "evm":
             assert (network.finality_tag, list(network.assets)[1:]) == (
                 "finalized",
@@ -86,7 +87,7 @@ def test_public_endpoints_are_used_only_where_they_are_asked_for(
 
 
 def test_every_preset_but_a_local_chain_has_a_public_endpoint():
-    for name in PRESETS:
+    for name in WITH_NODES:
         if name.endswith("regtest"):
             with pytest.raises(Invalid, match="has no known public endpoint"):
                 Catalog({name: {"rpc_url": "public"}})

@@ -149,7 +149,7 @@ async def payout_page(visit: Visit) -> View:
         is_doubted=stored.doubted_at_retry is not None,
         is_own=visit.account.email in stored.requesters,
         code=code and qr_code(code),
-        is_code_whole=code == payout.uri,
+        is_code_whole=str(code).lower() == str(payout.uri).lower(),
         wallet=await _wallets_side(visit, stored),
     )
 

@@ -1,0 +1,1 @@
+"""The Lightning family: invoices from the merchant's own wallet, which alone holds the money."""

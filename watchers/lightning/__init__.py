@@ -1,0 +1,1 @@
+"""Watches Lightning invoices, by asking the wallets that made them."""
