@@ -16,6 +16,7 @@ from tests.support.nodes.faulty_node import FaultyNode
 from tests.support.nodes.meter import ALCHEMY, Meter
 from tests.support.nodes.metered_node import MeteredNode
 from tests.support.shop import pay, pay_and_confirm
+from tests.support.treasury import new_address
 from tests.support.waiting import eventually
 from watchers.evm.movements import COIN_LOGGER
 from watchers.evm.search import MAX_BLOCKS_PER_PLACE, OTHER_TRAFFIC_BLOCKS
@@ -390,3 +391,31 @@ def test_an_exhausted_quota_is_named_and_loses_nothing(gateway, shop, chain, nod
     with gateway.killed("watch dev-a"):
         pass
     assert Decimal(shop.wait_for(payment, "FILLED")["filled_amount"]) == 100
+
+
+def test_a_payout_is_looked_for_and_found_among_a_payees_other_traffic(gateway, shop, chain, node):
+    payee = new_address()
+
+    def ask(asset, amount):
+        payment = shop.quoted(amount, asset=asset, currency=asset)
+        pay_and_confirm(chain, payment)
+        eventually(lambda: shop.items("/settlement", reference_id=payment["reference_id"]))
+        order = {"network": "dev-a", "asset": asset, "amount": amount, "address": payee}
+        return eventually(lambda: shop.http.post("/payout", json=order).json().get("id"))
+
+    def until_seen(payout_id, tx_hash):
+        eventually(lambda: tx_hash in (shop.get(f"/payout/{payout_id}")["detail"] or ""))
+
+    in_coin, in_token = ask("ETH", "0.1"), ask("USDC", "50")
+    until_seen(in_coin, chain.pay(payee, "ETH", Decimal("0.1")))
+
+    with gateway.killed("watch dev-a"):
+        for _ in range(2 * OTHER_TRAFFIC_BLOCKS):
+            chain.pay(payee, "USDC", Decimal("0.01"))
+        tx_hash = chain.pay(payee, "USDC", Decimal(50))
+        chain.mine(20)
+        node.state_depth = 4
+    until_seen(in_token, tx_hash)
+    for payout_id in (in_coin, in_token):
+        shop.post(f"/payout/{payout_id}/cancel")
+    gateway.sql("DELETE FROM awaited_output")

@@ -589,6 +589,18 @@ def test_only_a_known_wallet_pays_a_payout_and_the_hot_wallet_never_pays_it_too(
     assert (treasury.held_by(payee, "USDC"), treasury.sent_by(shop.hot)) == (307, 1)
 
 
+def test_coin_that_a_contract_wallet_sends_pays_a_refund(treasury):
+    shop, payer = treasury.add_store(gas=None), new_address()
+    safe, person = treasury.chain.deploy("batcher"), add_person(treasury.gateway, shop)
+    reference_id = paid_on_evm(treasury, shop, "0.1", "ETH")
+    refund = shop.post("/refund", reference_id=reference_id, address=payer)
+    data = call_data("forward(address)", payer)
+    tx_hash = treasury.chain.send({"to": safe, "value": 10**17, "data": data})
+    eventually(lambda: safe.lower() in (shop.get(f"/refund/{refund['id']}")["detail"] or ""))
+    person.submit(f"~/payouts/{refund['id']}/paid", tx_hash=tx_hash)
+    assert treasury.until_state(shop, refund, "SUCCESS")["tx_hash"] == tx_hash
+
+
 def test_one_list_pays_several_litecoin_payouts_and_holds_only_the_unpaid(treasury):
     shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
     paid_in_litecoin(treasury, shop)
