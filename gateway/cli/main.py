@@ -125,6 +125,7 @@ def demo(data_dir: Path | None, port: int, block_time: float, networks: tuple[st
 @click.option("--password", help="The owner's.  [default: a random one, which is printed]")
 @click.option("--live/--test", default=None, help="The store's kind, which never changes.")
 @click.option("--currency", default="USD", show_default=True, help="Of payments that name none.")
+@click.option("--time-zone", default="UTC", show_default=True, help="Such as Europe/Berlin.")
 @click.option("--tolerance-percent", type=number, default="1", show_default=True)
 @click.option("--tolerance-cap", type=number, help="The most it may be, in the store's currency.")
 @click.option("--asset", "assets", multiple=True, help="Take only these.  [default: all]")

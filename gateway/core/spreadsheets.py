@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable
+from datetime import datetime
 
 from gateway.core.text import harmless
 
@@ -18,6 +19,11 @@ _FORMULA_START = re.compile(r'(?<![^;\r\n])(?=[ \t"]*[=+@\uff1d\uff0b\uff0d\uff2
 def as_text(cell: str) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
     return _FORMULA_START.sub("'", harmless(cell))
+
+
+def time_cell(moment: datetime | None) -> str:
+    """With no offset, or a spreadsheet would take it for text."""
+    return moment.isoformat(" ", "seconds")[:19] if moment else ""
 
 
 def csv_lines(rows: Iterable[Iterable[object]]) -> bytes:

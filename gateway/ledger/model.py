@@ -1,5 +1,6 @@
 """An entry takes one amount of one asset from one account to another, so it always balances."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Literal, get_args
@@ -7,6 +8,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from gateway.chain.addresses import UNMATCHED
+from gateway.core.money import ZERO
 
 # Where the store's money is.
 WalletAccount = Literal["unswept", "cold_wallet", "hot_wallet", "gas_wallet"]
@@ -29,6 +31,24 @@ Kind = Literal[
 WALLET_ACCOUNTS: tuple[WalletAccount, ...] = get_args(WalletAccount)
 FEE_ACCOUNTS: tuple[FeeAccount, ...] = get_args(FeeAccount)
 
+# Why the store has more money, or less. A move between its own wallets is in no line.
+Line = Literal["sales", "refunds", "payouts", "fees", "other_receipts", "funding"]
+KINDS_OF: Mapping[Line, tuple[Kind, ...]] = {
+    "sales": ("deposit",),
+    "refunds": ("refund",),
+    "payouts": ("payout",),
+    "fees": ("network_fee", "token_fee"),
+    "other_receipts": ("receipt",),
+    # Such as the cold wallet paying one of the store's own payments.
+    "funding": ("funding", "transfer"),
+}
+LINE_OF = {kind: line for line, kinds in KINDS_OF.items() for kind in kinds}
+
+
+def change_of(credit: str, debit: str, amount: Decimal) -> Decimal:
+    """What a move adds to all of the store's wallets together."""
+    return amount * ((debit in WALLET_ACCOUNTS) - (credit in WALLET_ACCOUNTS))
+
 
 class Movement(Struct, frozen=True, kw_only=True):
     # What it is about. Stating the same of a subject again books nothing.
@@ -43,6 +63,14 @@ class Movement(Struct, frozen=True, kw_only=True):
     occurred_at: datetime
     payment_id: str | None = None
     tx_hash: str | None = None
+
+    @property
+    def change(self) -> Decimal:
+        return change_of(self.credit, self.debit, self.amount)
+
+    @property
+    def line(self) -> Line | None:
+        return LINE_OF[self.kind] if self.change else None
 
 
 class Valuation(Struct, frozen=True):
@@ -67,6 +95,8 @@ class Entry(Movement, frozen=True, kw_only=True):
     rate: Decimal | None
     rate_source: str | None
     fiat_value: Decimal | None
+    # The value of `change`, in whole cents.
+    fiat_change: Decimal = ZERO
     created_at: datetime
 
     @property

@@ -11,6 +11,7 @@ from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.ids import new_id
 from gateway.core.money import smallest_unit
 from gateway.infra.db.database import Unit, as_json
+from gateway.ledger.cents import with_cents
 from gateway.ledger.model import Entry, Movement, Posting
 from gateway.rates.book import SourcedPrices, cross_rate, sourced_prices_at
 
@@ -61,9 +62,11 @@ async def restate(
         turn = turns.get(posting.subject, 0) + 1
         entries.append(_entry(posting, turn, currencies[posting.store_id], prices, now))
     # Ids order the books, and these would otherwise share a microsecond.
+    moments = [now + timedelta(microseconds=number) for number in range(len(entries))]
+    valued = await with_cents(unit, standing(last).values(), entries)
     numbered = [
-        replace(entry, id=new_id("led", now + timedelta(microseconds=number)))
-        for number, entry in enumerate(entries)
+        replace(entry, id=new_id("led", moment), created_at=moment)
+        for entry, moment in zip(valued, moments, strict=True)
     ]
     await unit.execute(
         """

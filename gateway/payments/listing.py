@@ -8,17 +8,23 @@ from sqlalchemy import (
     any_,
     bindparam,
     cast,
+    func,
     literal_column,
     select,
 )
 
 from gateway.chain.tables import tip
 from gateway.core.ids import id_floor
+from gateway.core.periods import Period
 from gateway.infra.db.database import Unit
-from gateway.infra.db.listing import Listing, array_of
+from gateway.infra.db.listing import Listing, array_of, constant
+from gateway.ledger.reading import PAYMENT_KINDS, payments_booked_in
+from gateway.ledger.tables import ledger_entry
+from gateway.ledger.totals import ids_of
 from gateway.payments.follow_ups.service import AMOUNTS, FollowUpObject
 from gateway.payments.records.tables import deposit, follow_up, payment
 from gateway.payments.records.view import PaymentObject
+from gateway.payments.rules.model import PAID
 from gateway.payments.search.finding import page_of_matches
 from gateway.payments.service import Payments
 
@@ -39,6 +45,17 @@ _TIP_HEIGHTS = (
     .select_from(deposit)
     .where(deposit.c.payment_id == payment.c.id)
 )
+# Null for a payment that has no money in the books.
+_IS_BOOKED_THEN = (
+    select(
+        func.bool_or(
+            (ledger_entry.c.id >= bindparam("first_entry"))
+            & (ledger_entry.c.id < bindparam("end_entry"))
+        ).filter(ledger_entry.c.kind.in_(map(constant, PAYMENT_KINDS)))
+    )
+    .where(ledger_entry.c.payment_id == payment.c.id)
+    .scalar_subquery()
+)
 _PAYMENTS = Listing(
     Listed,
     payment,
@@ -48,7 +65,9 @@ _PAYMENTS = Listing(
         "first_id": payment.c.id >= bindparam("first_id"),
         "end_id": payment.c.id < bindparam("end_id"),
         "among": payment.c.id == any_(bindparam("among")),
+        "first_entry": func.coalesce(_IS_BOOKED_THEN, payment.c.id >= bindparam("first_made")),
     },
+    operands=["end_entry", "first_made"],
 )
 _FOLLOW_UPS = Listing(
     FollowUpObject, follow_up, fields={name: cast(follow_up.c[name], Text) for name in AMOUNTS}
@@ -57,10 +76,14 @@ _FOLLOW_UPS = Listing(
 
 class PaymentFilter(Struct, kw_only=True):
     status: str | None = None
+    # Whether in full or over.
+    only_paid: bool = False
     invoice_id: str | None = None
     customer_id: str | None = None
     created_from: datetime | None = None
     created_before: datetime | None = None
+    # As the report has it: by when its sales and refunds were booked. With none, by its creation.
+    counts_in: Period | None = None
     # A reference, or any part of a payment's text, addresses and hashes.
     search: str | None = None
 
@@ -69,15 +92,32 @@ async def newest_payments(
     unit: Unit, store_id: str, wanted: PaymentFilter, after: str | None, limit: int
 ) -> list[Listed]:
     filters = {
-        "status": wanted.status,
         "invoice_id": wanted.invoice_id,
         "customer_id": wanted.customer_id,
         "first_id": wanted.created_from and id_floor("pay", wanted.created_from),
         "end_id": wanted.created_before and id_floor("pay", wanted.created_before),
     }
+    statuses = PAID if wanted.only_paid else [wanted.status]
+    first_made = None
+    if period := wanted.counts_in:
+        first_made, entries = id_floor("pay", period.start), ids_of(period)
+        filters |= {"first_entry": entries["first_id"], "end_entry": entries["end_id"]}
+        filters |= {"first_made": first_made, "end_id": id_floor("pay", period.end)}
 
     async def page(after: str | None, limit: int, among: list[str] | None = None) -> list[Listed]:
-        return await _PAYMENTS.page(unit, store_id, after, limit, among=among, **filters)
+        bounded = filters | {"first_id": first_made} if period and among is None else filters
+        found = [
+            row
+            for status in statuses
+            for row in await _PAYMENTS.page(
+                unit, store_id, after, limit, status=status, among=among, **bounded
+            )
+        ]
+        # Only the last pages have those that were made before the period, and paid in it.
+        if period and first_made and among is None and len(found) < limit:
+            earlier = await payments_booked_in(unit, store_id, period, first_made)
+            found += await page(after, limit, earlier) if earlier else []
+        return sorted(found, key=lambda row: row.id, reverse=True)[:limit]
 
     if wanted.search:
         return await page_of_matches(unit, store_id, wanted.search, page, after, limit)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from email.message import EmailMessage
 from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
@@ -43,6 +44,7 @@ class _Kind(Struct):
 class Mailing(work_queue.Claim):
     store_id: str
     store_name: str
+    time_zone: str
     recipients: list[str]
     kinds: list[_Kind]
 
@@ -58,7 +60,7 @@ class AlertMailer:
     slots_per_lane = 4
     claim_shape = Mailing
     claim_details = f"""
-        SELECT claimed.*, store.id AS store_id, store.name AS store_name,
+        SELECT claimed.*, store.id AS store_id, store.name AS store_name, time_zone,
                ARRAY(
                    SELECT email FROM membership
                    JOIN account ON account.id = account_id
@@ -138,7 +140,8 @@ class AlertMailer:
                 link = self._dashboard_url + alert.link if alert.link else page
                 # On one line, so that a name in it cannot pass for another alert.
                 text = " ".join(harmless(alert.message).split())
-                yield f"{alert.created_at:%Y-%m-%d %H:%M} UTC: {text}\n{link}"
+                raised_at = alert.created_at.astimezone(ZoneInfo(mailing.time_zone))
+                yield f"{raised_at:%Y-%m-%d %H:%M %Z}: {text}\n{link}"
             if more := len(kind.ids) - len(kind.first):
                 yield f"And {more:,} more:\n{page}?{urlencode({'kind': kind.name})}"
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from datetime import datetime
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -9,10 +10,10 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Invalid
 from gateway.core.validation import check_url
-from gateway.infra.db.database import Unit
+from gateway.infra.db.database import Unit, as_json
 from gateway.stores.accounts import clean_email
 from gateway.stores.sites import read_list
-from gateway.stores.stores import NewStore
+from gateway.stores.stores import NewStore, load_store
 
 
 class Presentation(Struct):
@@ -63,6 +64,7 @@ async def update_store(unit: Unit, store_id: str, terms: NewStore, rest: Present
         UPDATE store
         SET name = %(name)s,
             currency = %(currency)s,
+            time_zone = %(time_zone)s,
             tolerance_percent = %(tolerance_percent)s,
             tolerance_cap = %(tolerance_cap)s,
             assets = %(assets)s,
@@ -76,6 +78,20 @@ async def update_store(unit: Unit, store_id: str, terms: NewStore, rest: Present
         **asdict(terms),
         **asdict(rest),
     )
+
+
+async def keep_closed_months(unit: Unit, store_id: str, now: datetime) -> None:
+    """Call it before the time zone or the currency is changed."""
+    sql = "SELECT created_at FROM store WHERE id = %(id)s FOR NO KEY UPDATE"
+    (opened_at,) = await unit.column(datetime, sql, id=store_id)
+    eras = (await load_store(unit, store_id)).calendar.eras_after_change(opened_at, now)
+    sql = "UPDATE store SET eras = %(eras)s WHERE id = %(id)s"
+    await unit.execute(sql, id=store_id, eras=as_json(eras))
+
+
+async def restate_closed_months(unit: Unit, store_id: str) -> None:
+    """They take the present time zone and currency."""
+    await unit.execute("UPDATE store SET eras = '[]' WHERE id = %(id)s", id=store_id)
 
 
 async def switch_processes(unit: Unit, store_id: str, is_on: bool) -> bool:

@@ -12,6 +12,7 @@ from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
 from gateway.infra.db.database import Unit
 from gateway.networks.network import Network, clean_symbol
+from gateway.stores.calendar import Calendar, Era, read_time_zone
 from gateway.stores.fast_limits import DEFAULT_CAP_IN_LIMITS, check_fast_limits
 
 
@@ -62,6 +63,12 @@ class Store(Struct, frozen=True):
     # The sites that may show its checkout in a frame.
     modal_origins: tuple[str, ...] = ()
     mails_receipts: bool = False
+    time_zone: str = "UTC"
+    eras: tuple[Era, ...] = ()
+
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar(self.time_zone, self.currency, self.eras)
 
     @property
     def fast_cap_in_force(self) -> Decimal:
@@ -127,8 +134,10 @@ class NewStore(Struct):
     assets: list[str] | None = None
     fast_up_to_usd: Decimal | None = None
     fast_cap_usd: Decimal | None = None
+    time_zone: str = "UTC"
 
     def __post_init__(self) -> None:
+        self.time_zone = read_time_zone(self.time_zone)
         self.name, self.currency = " ".join(self.name.split()), self.currency.strip().upper()
         if not 0 < len(self.name) <= 100:
             raise Invalid("store name", "must have 1 to 100 characters")
@@ -148,10 +157,11 @@ async def create_store(unit: Unit, store: NewStore, now: datetime) -> str:
         """
         INSERT INTO store (
             id, name, livemode, currency, tolerance_percent, tolerance_cap, assets,
-            fast_up_to_usd, fast_cap_usd, address_secret, created_at
+            fast_up_to_usd, fast_cap_usd, time_zone, address_secret, created_at
         ) VALUES (
             %(id)s, %(name)s, %(livemode)s, %(currency)s, %(tolerance_percent)s,
-            %(tolerance_cap)s, %(assets)s, %(fast_up_to_usd)s, %(fast_cap_usd)s, %(secret)s, %(now)s
+            %(tolerance_cap)s, %(assets)s, %(fast_up_to_usd)s, %(fast_cap_usd)s, %(time_zone)s,
+            %(secret)s, %(now)s
         )
         """,
         id=store_id,

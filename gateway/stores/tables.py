@@ -1,5 +1,6 @@
 from sqlalchemy import (
     ARRAY,
+    JSON,
     BigInteger,
     Boolean,
     CheckConstraint,
@@ -41,6 +42,9 @@ store = Table(
     required("return_schemes", ARRAY(Text), server_default="{}"),
     required("modal_origins", ARRAY(Text), server_default="{}"),
     required("mails_receipts", Boolean, server_default="false"),
+    required("time_zone", Text, server_default="UTC"),
+    # The time zones and currencies that closed months keep.
+    required("eras", JSON, server_default="[]"),
     CheckConstraint(
         "fast_up_to_usd >= 0 AND fast_cap_usd >= fast_up_to_usd", name="sane_fast_limits"
     ),

@@ -9,6 +9,7 @@ from gateway.infra.events.alerts import raise_alert, raise_once
 from gateway.infra.events.outbox import DELIVERY, URGENT_LANE
 from gateway.infra.host.settings import WebhookSettings
 from gateway.infra.work import work_queue
+from gateway.stores.stores import load_store
 from gateway.webhooks.urls import masked
 
 
@@ -68,7 +69,7 @@ async def report_failing_endpoints(unit: Unit, settings: WebhookSettings, now: d
             endpoint.livemode,
             "endpoint_failing",
             f"Webhooks to {endpoint.shown_url} have been failing since "
-            f"{endpoint.failing_since:%Y-%m-%d %H:%M} UTC.",
+            f"{await _since(unit, endpoint)}.",
             now,
             link=f"/deliveries?endpoint={endpoint.id}",
             endpoint_id=endpoint.id,
@@ -113,9 +114,13 @@ async def _disable_if_long_gone(
             endpoint.livemode,
             "endpoint_disabled",
             f"Webhooks to {endpoint.shown_url} are turned off, as it has answered 410 Gone since "
-            f"{endpoint.failing_since:%Y-%m-%d %H:%M} UTC. Its events are kept, and are sent when "
+            f"{await _since(unit, endpoint)}. Its events are kept, and are sent when "
             "you turn it on again under Webhooks.",
             now,
             link="/webhooks",
             endpoint_id=endpoint.id,
         )
+
+
+async def _since(unit: Unit, endpoint: _Failing) -> str:
+    return (await load_store(unit, endpoint.store_id)).calendar.spelt(endpoint.failing_since)

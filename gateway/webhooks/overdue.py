@@ -8,6 +8,7 @@ from gateway.infra.db.database import Unit
 from gateway.infra.events import alerts
 from gateway.infra.events.outbox import DELIVERY, ORDER_EVENTS
 from gateway.infra.host.settings import WebhookSettings
+from gateway.stores.stores import load_store
 from gateway.webhooks.sender import GATE
 from gateway.webhooks.urls import masked
 
@@ -102,9 +103,8 @@ async def _message(unit: Unit, overdue: Overdue) -> str:
         id=overdue.oldest_id,
     )
     url = masked(overdue.url)
+    made = (await load_store(unit, overdue.store_id)).calendar.spelt(oldest.created_at)
     subject = f"{oldest.event_type} for {oldest.order}" if oldest.order else oldest.event_type
     more = f", nor {overdue.count - 1:,} more" if overdue.count > 1 else ""
     harm = " Until it does, check such orders by hand." if overdue.is_about_orders else ""
-    return (
-        f"{url} has not accepted {subject}, of {oldest.created_at:%Y-%m-%d %H:%M} UTC{more}.{harm}"
-    )
+    return f"{url} has not accepted {subject}, of {made}{more}.{harm}"

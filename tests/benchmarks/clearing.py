@@ -19,10 +19,11 @@ BATCH = 50
 ENTRIES = """
     INSERT INTO ledger_entry (
         id, subject, turn, store_id, kind, network, asset, amount, credit, debit, currency, rate,
-        rate_source, fiat_value, occurred_at, created_at
+        rate_source, fiat_value, fiat_change, occurred_at, created_at
     )
-    SELECT 'led_' || lpad(to_hex(n), 15, '0'), n, 1, %s, 'deposit', 'dev-a', 'USDC', 20,
-           'deposits', 'cold_wallet', 'USD', 1, 'payment', 20, now(), now()
+    SELECT 'led_' || lpad(to_hex((extract(epoch FROM now()) * 1e6)::bigint), 15, '0') || n, n, 1,
+           %s, 'deposit', 'dev-a', 'USDC', 20,
+           'deposits', 'cold_wallet', 'USD', 1, 'payment', 20, 20, now(), now()
     FROM generate_series(1, %s) AS n
 """
 

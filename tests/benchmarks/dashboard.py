@@ -45,7 +45,12 @@ class Visitor:
 
 PATHS = {
     "Overview, 90 days": "~?days=90",
+    "Report, a month": "~/report?month={at:%Y-%m}",
+    "  a year, as CSV": "~/report.csv?from={at:%Y}-01-01&to={at:%Y}-12-31",
+    "  a figure's entries": "~/ledger?month={at:%Y-%m}&line=sales",
+    "  a figure that has none": "~/ledger?line=payouts&asset=USDC",
     "Payments": "~/payments",
+    "  of a month": "~/payments?month={at:%Y-%m}",
     "  an old page": "~/payments?after={id}",
     "  by status": "~/payments?status=FILLED",
     "  by a status that none has": "~/payments?status=REPLACED",

@@ -22,13 +22,16 @@ from gateway.clearing.sending.signers import Observation
 from gateway.demo.dev_chain import TOKENS
 from gateway.demo.run import free_port
 from gateway.infra.db.migrate import upgrade_schema
+from gateway.ledger.model import WALLET_ACCOUNTS
 from gateway.operations.backups import dumps
+from gateway.payments.rules.model import PAID
 from tests.support.commands import TILLWATCH, tillwatch
 from tests.support.dashboard import Person
 from tests.support.gateway import clean_environment, empty_database
 from tests.support.nodes.anvil import running_chain
 from tests.support.nodes.regtest import Regtest, running_node
 from tests.support.outside.servers import Receiver
+from tests.support.reports import agreed_report, csv_rows, total
 from tests.support.shop import Shop, pay
 from tests.support.treasury import LITECOIN, Treasury
 from tests.support.vyper_code import ROOT
@@ -179,6 +182,18 @@ def test_its_backup_is_restored_on_a_bare_machine_and_reads_as_it_did(tmp_path, 
         assert owner.sign_in(FACTS["password"]).status_code == 303
         for old in PAYMENTS.values():
             assert old["amount"] in owner.read(f"~/payments/{old['reference_id']}").replace(",", "")
+
+        (month,) = {entry["created_at"][:7] for entry in FACTS["ledger"]}
+        report = agreed_report(owner, month=month)
+        for asset in {each["asset"] for each in FACTS["ledger"]}:
+            of_asset = [each for each in FACTS["balances"] if each["asset"] == asset]
+            held = sum(total(of_asset, account) for account in WALLET_ACCOUNTS)
+            assert total([report["closing_balance", asset]], "amount") == held
+        payments = csv_rows(owner, "~/payments.csv")
+        sold = [each for each in payments if each["coins"] and each["currency"] == "USD"]
+        assert [each["sales"] for each in sold] == [each["filled_amount"] for each in sold] != []
+        paid = sum(each["status"] in PAID for each in payments)
+        assert f"Paid payments {paid} " in owner.read("~", month=month)
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 from gateway.infra.db.database import Unit
 from gateway.infra.events.outbox import FIRST_AFTER_A_RESTORE
+from gateway.ledger.totals import KEY, totals_of
 
 # Each gives a sentence for every fault that it finds.
 _LEDGER_CHECKS = (
@@ -18,6 +19,14 @@ _LEDGER_CHECKS = (
         GROUP BY 1, 2, 3, 4
     ) AS summed USING (store_id, network, asset, account)
     WHERE coalesce(kept.amount, 0) <> coalesce(summed.amount, 0)
+    """,
+    f"""
+    SELECT DISTINCT format(
+        'The totals of %%s in store %%s are not what its entries add up to.', asset, store_id
+    )
+    FROM ledger_total AS kept
+    FULL JOIN ({totals_of("ledger_entry")}) AS summed USING ({KEY})
+    WHERE (kept.amount, kept.fiat_change) IS DISTINCT FROM (summed.amount, summed.fiat_change)
     """,
     """
     SELECT format('Entry %%s does not follow from the one before it.', entry.id)

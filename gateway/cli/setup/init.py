@@ -30,6 +30,7 @@ from gateway.operations.backups import recovery_key
 from gateway.roles.configuration import configure
 from gateway.roles.runtime import Runtime, run_with
 from gateway.stores.accounts import clean_email, hash_password
+from gateway.stores.calendar import read_time_zone
 from gateway.stores.fast_limits import FAST_RISK, read_usd, set_fast_limits
 from gateway.stores.first_store import create_first_store
 from gateway.stores.stores import NewStore, Store, load_store, store_ids
@@ -42,6 +43,7 @@ class InitOptions:
     password: str | None
     live: bool | None
     currency: str
+    time_zone: str
     tolerance_percent: Decimal
     tolerance_cap: Decimal | None
     assets: tuple[str, ...]
@@ -65,6 +67,7 @@ def run_init(config: Path | None, options: InitOptions) -> None:
     store = NewStore(
         name, live, options.currency, options.tolerance_percent, options.tolerance_cap, assets
     )
+    store.time_zone = read_time_zone(options.time_zone)
     if options.fast_up_to is not None:
         store.fast_up_to_usd = read_usd("--fast-up-to", options.fast_up_to)
     password = options.password or secrets.token_urlsafe(15)

@@ -4,6 +4,7 @@ Each choice of filters is compiled once, to a statement with only those conditio
 plan of its own. Only the web role imports this, which spares the others SQLAlchemy's memory.
 """
 
+from collections.abc import Collection
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -51,13 +52,17 @@ class Listing(Generic[T]):
         filters: dict[str, Expression] | None = None,
         joined: FromClause | None = None,
         aged_by: Expression | None = None,
+        operands: Collection[str] = (),
     ) -> None:
         """A field of `shape` is the column of its name, and a filter asks that the column of its
         name equals its value. `fields` and `filters` have those that are something else.
 
+        `operands` are further values that those conditions take.
+
         `aged_by` is the column that tells a row's age, where its id does not.
         """
         self._shape, self._table, self.filters = shape, table, filters or {}
+        self._operands = frozenset(operands)
         self._order = [table.c.id] if aged_by is None else [aged_by, table.c.id]
         known = {**dict(table.c.items()), **(fields or {})}
         columns = [known[name].label(name) for name in shape.__struct_fields__]
@@ -81,8 +86,9 @@ class Listing(Generic[T]):
 
     def statement(self, filters: frozenset[str]) -> tuple[str, dict[str, Any]]:
         if filters not in self._compiled:
+            names = ["store_id", *sorted(filters - self._operands)]
             query = (
-                self._query.where(*map(self._condition, ["store_id", *sorted(filters)]))
+                self._query.where(*map(self._condition, names))
                 .order_by(*[column.desc() for column in self._order])
                 .limit(bindparam("limit"))
             )

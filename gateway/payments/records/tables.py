@@ -4,7 +4,6 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     CheckConstraint,
-    Date,
     ForeignKey,
     Index,
     Integer,
@@ -213,24 +212,26 @@ refund_hold = Table(
     Index("refund_hold_of_payment", "payment_id"),
 )
 
+_COUNTS = "created", "quoted", "converted", "paid"
 
-def _totals(name: str, *, keyed: bool) -> Table:
-    return Table(
-        name,
-        metadata,
-        required("store_id", Id, primary_key=keyed),
-        required("day", Date, primary_key=keyed),
-        # Empty in the row that counts payments.
-        required("asset", Text, primary_key=keyed),
-        required("created", Integer),
-        required("quoted", Integer),
-        required("paid", Integer),
-        required("usd", Numeric),
-    )
+# For each span of `core.periods`.
+payment_total = Table(
+    "payment_total",
+    metadata,
+    required("store_id", Id, primary_key=True),
+    required("span", Integer, primary_key=True),
+    required("starts_at", Moment, primary_key=True),
+    *[required(name, Integer) for name in _COUNTS],
+)
 
+total_change = Table(
+    "total_change",
+    metadata,
+    required("store_id", Id),
+    required("moment", Moment),
+    *[required(name, Integer) for name in _COUNTS],
+)
 
-daily_total = _totals("daily_total", keyed=True)
-total_change = _totals("total_change", keyed=False)
 payment_link = Table(
     "payment_link",
     metadata,

@@ -1,38 +1,41 @@
-"""Daily totals for the overview, which must not read a million payments.
+"""Counts of payments for the overview, which must not read a million of them.
 
 A change to a payment appends its difference, in the same statement, so requests never queue
-for one row. The worker adds the differences up.
+for one row. The worker adds the differences up. Money is counted by the ledger.
 """
 
-from collections import defaultdict
-from datetime import date
-from decimal import Decimal
+from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.core.money import ZERO
-from gateway.infra.db.database import Unit, Write
+from gateway.core.periods import Period, pieces_of, spans_around
+from gateway.infra.db.database import Unit, Write, as_json
 from gateway.payments.rules.model import PAID, Payment
 
 
-class Total(Struct):
-    store_id: str
-    day: date
-    asset: str = ""
+class Counts(Struct, kw_only=True):
     created: int = 0
+    # Of those that were created then, whenever it came to that.
     quoted: int = 0
+    converted: int = 0
+    # Those that became paid then, whenever they were created.
     paid: int = 0
-    usd: Decimal = ZERO
+
+
+class _Change(Counts):
+    store_id: str
+    moment: datetime
 
 
 _NOTE = Write(
     "total_changes",
     """
     new_total_change AS (
-        INSERT INTO total_change (store_id, day, asset, created, quoted, paid, usd)
-        SELECT store_id, day, asset, sum(created), sum(quoted), sum(paid), sum(usd)
+        INSERT INTO total_change (store_id, moment, created, quoted, converted, paid)
+        SELECT store_id, date_trunc('minute', moment),
+               sum(created), sum(quoted), sum(converted), sum(paid)
         FROM json_populate_recordset(NULL::total_change, %(total_changes)s)
-        GROUP BY store_id, day, asset
+        GROUP BY 1, 2
     )
     """,
     shareable=True,
@@ -40,58 +43,59 @@ _NOTE = Write(
 
 
 def note_change(unit: Unit, last: Payment, payment: Payment) -> None:
-    """Payments count on the day they were created, and money on the day it was first seen."""
     created = int(last.version == 0)
     quoted = bool(payment.quotes) - bool(last.quotes)
     paid = (payment.status in PAID) - (last.status in PAID)
+    store_id, moment = payment.store_id, payment.created_at
     if created or quoted or paid:
-        unit.add(
-            _NOTE, Total(payment.store_id, payment.created_at.date(), "", created, quoted, paid)
-        )
-    usd: defaultdict[tuple[date, str], Decimal] = defaultdict(Decimal)
-    for sign, state in ((1, payment), (-1, last)):
-        for each in state.deposits:
-            if each.fills:
-                usd[each.first_seen_at.date(), each.asset] += (
-                    sign * each.amount * (each.usd_rate or 0)
-                )
-    for (day, asset), change in usd.items():
-        if change:
-            unit.add(_NOTE, Total(payment.store_id, day, asset, usd=change))
+        unit.add(_NOTE, _Change(store_id, moment, created=created, quoted=quoted, converted=paid))
+    if paid:
+        unit.add(_NOTE, _Change(store_id, payment.paid_at or moment, paid=paid))
 
 
 async def add_up_changes(unit: Unit) -> None:
     await unit.execute(
-        """
-        WITH taken AS (
-            DELETE FROM total_change RETURNING store_id, day, asset, created, quoted, paid, usd
-        )
-        INSERT INTO daily_total AS old (store_id, day, asset, created, quoted, paid, usd)
-        SELECT store_id, day, asset, sum(created), sum(quoted), sum(paid), sum(usd)
-        FROM taken
-        GROUP BY store_id, day, asset
-        ORDER BY store_id, day, asset
-        ON CONFLICT (store_id, day, asset) DO UPDATE
+        f"""
+        WITH taken AS (DELETE FROM total_change RETURNING *)
+        INSERT INTO payment_total AS old
+            (store_id, span, starts_at, created, quoted, converted, paid)
+        SELECT store_id, span, starts_at, sum(created), sum(quoted), sum(converted), sum(paid)
+        FROM taken, {spans_around("moment")}
+        GROUP BY 1, 2, 3
+        ORDER BY 1, 2, 3
+        ON CONFLICT (store_id, span, starts_at) DO UPDATE
         SET created = old.created + excluded.created,
             quoted = old.quoted + excluded.quoted,
-            paid = old.paid + excluded.paid,
-            usd = old.usd + excluded.usd
+            converted = old.converted + excluded.converted,
+            paid = old.paid + excluded.paid
         """
     )
 
 
-async def totals_since(unit: Unit, store_id: str, first_day: date) -> list[Total]:
-    return await unit.rows(
-        Total,
+async def counts_in(unit: Unit, store_id: str, days: Period) -> Counts:
+    (counts,) = await unit.rows(
+        Counts,
         """
-        SELECT store_id, day, asset, sum(created) AS created, sum(quoted) AS quoted,
-               sum(paid) AS paid, sum(usd) AS usd
+        SELECT coalesce(sum(created), 0) AS created, coalesce(sum(quoted), 0) AS quoted,
+               coalesce(sum(converted), 0) AS converted, coalesce(sum(paid), 0) AS paid
         FROM (
-            SELECT {fields} FROM daily_total UNION ALL SELECT {fields} FROM total_change
+            SELECT total.*
+            FROM json_to_recordset(%(pieces)s)
+                 AS piece (span int, since timestamptz, until timestamptz),
+            LATERAL (
+                SELECT {fields} FROM payment_total
+                WHERE store_id = %(store_id)s AND span = piece.span
+                  AND starts_at >= since AND starts_at < until
+                OFFSET 0
+            ) AS total
+            UNION ALL
+            SELECT {fields} FROM total_change
+            WHERE store_id = %(store_id)s AND moment >= %(start)s AND moment < %(end)s
         ) AS all_known
-        WHERE store_id = %(store_id)s AND day >= %(first_day)s
-        GROUP BY store_id, day, asset
         """,
         store_id=store_id,
-        first_day=first_day,
+        pieces=as_json(pieces_of([days])),
+        start=days.start,
+        end=days.end,
     )
+    return counts

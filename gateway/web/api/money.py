@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.clearing.balances import BalanceObject, describe_balances
+from gateway.clearing.balances import BalanceObject, Signed, describe_balances
 from gateway.clearing.settlements.listing import newest_settlements
 from gateway.clearing.settlements.view import SettlementObject
 from gateway.clearing.sweeps import report
@@ -38,6 +38,10 @@ class EntryObject(Struct):
     rate: Amount | None
     rate_source: str | None
     fiat_value: Amount | None
+    fiat_change: Annotated[
+        Signed,
+        Meta(description="What it adds to the store's money, in whole cents. Reports sum it."),
+    ]
     occurred_at: datetime
     created_at: datetime
 
@@ -149,6 +153,7 @@ def _shown(entry: Entry, livemode: bool) -> EntryObject:
         rate=None if entry.rate is None else plain(entry.rate),
         rate_source=entry.rate_source,
         fiat_value=None if entry.fiat_value is None else f"{entry.fiat_value:f}",
+        fiat_change=f"{entry.fiat_change:f}",
         occurred_at=entry.occurred_at,
         created_at=entry.created_at,
     )

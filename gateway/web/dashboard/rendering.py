@@ -6,13 +6,16 @@ from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import msgspec
-from jinja2 import PackageLoader
+from jinja2 import PackageLoader, pass_context
+from jinja2.runtime import Context
 from msgspec import Struct
 
 from checkout_ui.render import environment
 from gateway.core.money import unmistakable
+from gateway.stores.calendar import time_zones
 from gateway.stores.team import ROLES, reaches
 from gateway.web.common.problems import Problem
 from gateway.web.dashboard import editor_files
@@ -84,7 +87,10 @@ def csrf_token(sign_in_token: str) -> str:
     return hmac.new(sign_in_token.encode(), b"csrf", "sha256").hexdigest()
 
 
-def _when(moment: datetime | None) -> str:
+@pass_context
+def _when(page: Context, moment: datetime | None) -> str:
+    if moment and (store := page.get("store")):
+        moment = moment.astimezone(ZoneInfo(store.time_zone))
     return f"{moment.day} {moment:%b %Y, %H:%M:%S}" if moment else ""
 
 
@@ -123,6 +129,7 @@ _static = b"".join(path.read_bytes() for path in sorted(DASHBOARD_STATIC.iterdir
 _templates.globals.update(new_key=new_key, secret_minutes=SECRET_LIFETIME.seconds // 60)
 # For what it shares with the checkout, whose words are translated.
 _templates.globals["_"] = lambda text, **values: text % values
+_templates.globals["time_zones"] = time_zones
 _templates.globals["dashboard_version"] = hashlib.sha256(_static).hexdigest()[:10]
 _templates.globals["editors_version"] = editor_files.VERSION if editor_files.are_present() else None
 

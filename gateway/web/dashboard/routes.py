@@ -21,6 +21,7 @@ from gateway.web.common.clients import client_group
 from gateway.web.common.pages import HEADERS, page, see_other
 from gateway.web.common.problems import MAX_BODY_BYTES, describe
 from gateway.web.common.services import Services
+from gateway.web.dashboard.books import pages as books
 from gateway.web.dashboard.frame.answers import Answer, Answers, Note, without
 from gateway.web.dashboard.frame.submission import Submission
 from gateway.web.dashboard.frame.visit import (
@@ -56,7 +57,7 @@ COOKIE = "tillwatch"
 MAX_UPLOAD_BYTES = 10 * 2**20
 
 _PARTS = (signing_in, account, overview, pages, links, follow_ups, endpoints, deliveries)
-_MONEY = (alerts, balances, own_wallets, payouts, payout_batches, payout_settings, failures)
+_MONEY = (alerts, balances, books, own_wallets, payouts, payout_batches, payout_settings, failures)
 _SET_UP = (settings, sites, wallets, keys, team)
 _PROCESSES = (processes, instances, tasks, decisions, editors, cases, process_setup, process_switch)
 PAGES = [each for part in (*_PARTS, *_MONEY, *_SET_UP, *_PROCESSES) for each in part.pages.all]
@@ -226,7 +227,7 @@ class _Exchange:
 
         if isinstance(outcome, View):
             html = await render_view(visit, outcome, self._token, self._path, note, aside)
-            return page(html, note.status, outcome.also_allowed)
+            return page(html, outcome.status or note.status, outcome.also_allowed)
         if isinstance(outcome, Download):
             headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{outcome.name}"'}
             return Stream(outcome.chunks, media_type=outcome.media_type, headers=headers)

@@ -15,8 +15,9 @@ from psycopg.rows import dict_row
 from gateway.demo.dev_chain import DevChain
 from gateway.infra.db.database import Database
 from gateway.infra.host.settings import Settings
+from gateway.payments.records.totals import add_up_changes
 from gateway.payments.search.indexing import catch_up
-from tests.support.gateway import Gateway, new_database, section_for
+from tests.support.gateway import Gateway, in_database, new_database, section_for
 from tests.support.nodes.anvil import Chain, running_chain
 from tests.support.shop import Shop
 from tests.support.waiting import eventually
@@ -92,12 +93,16 @@ FILL = """
     SELECT 'fup_' || suffix, %(store)s, false, id, 'late', 20, 'USD', 'open', at
     FROM made WHERE n %% 15 = 0;
 
-    INSERT INTO daily_total
-    SELECT %(store)s, at::date, '', count(*), count(*), count(*) FILTER (WHERE is_paid), 0
-    FROM made GROUP BY at::date
-    UNION ALL
-    SELECT %(store)s, at::date, 'USDC', 0, 0, 0, 20 * count(*)
-    FROM made WHERE is_paid GROUP BY at::date;
+    INSERT INTO total_change (store_id, moment, created, quoted, converted, paid)
+    SELECT %(store)s, at, 1, 1, is_paid::int, is_paid::int FROM made;
+
+    INSERT INTO ledger_entry (
+        id, subject, turn, store_id, kind, network, asset, amount, credit, debit, payment_id,
+        currency, rate, rate_source, fiat_value, fiat_change, occurred_at, created_at
+    )
+    SELECT 'led_' || suffix, id, 1, %(store)s, 'deposit', 'old', 'USDC', 20, 'deposits',
+           'cold_wallet', id, 'USD', 1, 'payment', 20, 20, at, at
+    FROM made WHERE is_paid;
 """
 BODY = """{"event": "payment.created", "timestamp_ms": 0, "amount": "20.00", "currency": "USD",
            "quote": null, "deposits": []}"""
@@ -131,6 +136,8 @@ def stock(folder, cluster, count):
         connection.execute(FILL, values)
         sample = connection.execute("SELECT * FROM made WHERE n = %s", [count * 7 // 10]).fetchone()
         connection.execute("DROP TABLE made")
+        connection.execute("UPDATE store SET time_zone = 'Asia/Kolkata'")
+        in_database(url, add_up_changes)
         uvloop.run(_index_for_search(url))
         connection.execute("VACUUM ANALYZE")
     return Stock(conninfo_to_dict(url)["dbname"], shop.store_id, shop.api_key, sample)

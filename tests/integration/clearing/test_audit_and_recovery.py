@@ -13,6 +13,7 @@ from gateway.demo.dev_chain import PAYER, call_data
 from tests.support.commands import another_web, tillwatch
 from tests.support.dashboard import add_person
 from tests.support.nodes.anvil import running_chain
+from tests.support.reports import agreed_report, csv_rows
 from tests.support.shop import Shop, pay
 from tests.support.treasury import LITECOIN, new_address, running_treasury
 
@@ -78,6 +79,15 @@ def test_each_row_has_its_rate_and_the_opening_balance_plus_movements_is_the_cha
             )
         assert totals["opening_balance"] + totals["moved"] == totals["closing_balance"] == on_chain
         assert bool(totals["opening_balance"]) == bool(period)
+
+    report = agreed_report(person, to="2999-12-31")
+    assert [report[line, "ETH"]["value"] for line in ("sales", "refunds")] == ["2000.00", "-550.00"]
+    assert Decimal(report["closing_balance", "ETH"]["amount"]) == on_chain
+    (refund,) = shop.items("/refund")
+    assert rows["refund"]["payee_address"] == refund["address"]
+    (sale,) = [row for row in csv_rows(person, "~/payments.csv") if row["coins"] == "ETH"]
+    fields = "coin_amounts", "rates", "refunded_coin_amounts", "net"
+    assert [sale[name] for name in fields] == ["1", "2000", "0.25", "1450.00"]
 
 
 @contextmanager

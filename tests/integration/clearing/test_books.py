@@ -15,6 +15,7 @@ from gateway.clearing.settlements import position
 from gateway.clearing.settlements.books import update_books
 from gateway.core import clock
 from gateway.demo.dev_chain import call_data
+from gateway.ledger.totals import totals_of
 from gateway.networks.evm import calls
 from tests.support.dashboard import add_person
 from tests.support.treasury import new_address, running_treasury
@@ -315,7 +316,11 @@ def move_new_entries(treasury, shop, edge, to):
         UPDATE ledger_entry
         SET id = 'led_' || lpad(to_hex(microsecond), 15, '0') || right(moved.id, 28),
             created_at = 'epoch'::timestamptz + microsecond * interval '1 microsecond'
-        FROM moved WHERE ledger_entry.id = moved.id
+        FROM moved WHERE ledger_entry.id = moved.id;
+
+        DELETE FROM ledger_total WHERE store_id = '{shop.store_id}';
+        INSERT INTO ledger_total
+        SELECT * FROM ({totals_of("ledger_entry")}) AS summed WHERE store_id = '{shop.store_id}'
         """
     )
 

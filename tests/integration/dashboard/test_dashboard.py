@@ -77,12 +77,13 @@ def test_the_timeline_and_the_totals_follow_a_reorg(shop, receiver, owner, chain
     shop.create()
     tx_hash = pay_and_confirm(chain, payment)
     shop.wait_for_delivery(payment, "payment.filled", "delivered")
-    eventually(lambda: "Received 100.00 USD Paid payments 1 Conversion 50 %" in owner.read("~"))
+    figures = "Sales {} USD Refunds 0.00 USD Paid payments {} Conversion {} %".format
+    eventually(lambda: figures("100.00", 1, 50) in owner.read("~"))
     height = chain.height_of(tx_hash)
     chain.drop(tx_hash)
     chain.mine()
     shop.wait_for(payment, "CANCELLED")
-    eventually(lambda: "Received 0.00 USD Paid payments 0 Conversion 0 %" in owner.read("~"))
+    eventually(lambda: figures("0.00", 0, 0) in owner.read("~"))
 
     story = [
         *(

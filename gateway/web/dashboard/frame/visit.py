@@ -173,6 +173,12 @@ class View:
         self.template = template
         self.values = values
         self.also_allowed: Sequence[str] = ()
+        self.status: int | None = None
+
+    def refusing(self, fault: str | None) -> "View":
+        """For a page that shows a fault in its own query."""
+        self.status = 400 if fault else None
+        return self
 
     def allowing(self, *directives: str) -> "View":
         """Adds to the content security policy of this one page."""

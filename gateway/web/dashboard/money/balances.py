@@ -1,6 +1,5 @@
-"""Balances, what is unswept, and the ledger."""
+"""Balances, and what is unswept."""
 
-from datetime import timedelta
 from functools import partial
 
 from gateway.clearing.balances import describe_balances
@@ -11,13 +10,10 @@ from gateway.clearing.sweeps import report
 from gateway.clearing.sweeps.address_list import address_list
 from gateway.clearing.withdrawals.asking import cold_wallet_on, shares_on
 from gateway.clearing.withdrawals.view import latest_withdrawals
-from gateway.core.errors import Conflict, Invalid
+from gateway.core.errors import Conflict
 from gateway.core.money import from_base_units, readable
-from gateway.ledger.reading import newest_entries
 from gateway.networks.catalog import Catalog
-from gateway.web.common import inputs
 from gateway.web.dashboard.frame.visit import (
-    PAGE_SIZE,
     Confirmation,
     Download,
     Pages,
@@ -25,7 +21,6 @@ from gateway.web.dashboard.frame.visit import (
     View,
     Visit,
 )
-from gateway.web.dashboard.money.ledger_export import csv_of_ledger
 
 pages = Pages()
 
@@ -90,22 +85,4 @@ async def resume_payouts(visit: Visit) -> Redirect:
 async def export_addresses(visit: Visit) -> Download:
     visit.audit("Exported the deposit addresses")
     lines = address_list(visit.services.database, [visit.store])
-    return Download(f"deposit-addresses-{visit.now:%Y-%m-%d}.csv", lines)
-
-
-@pages.get("/ledger", "viewer")
-async def ledger_page(visit: Visit) -> View:
-    after = visit.query.get("after")
-    found = await newest_entries(visit.unit, visit.store.id, after, PAGE_SIZE + 1)
-    return View("money/ledger.html", **visit.paged(found, lambda entry: entry.id))
-
-
-@pages.get("/ledger.csv", "viewer")
-async def export_ledger(visit: Visit) -> Download:
-    first, last = [inputs.moment(name, visit.query.get(name)) for name in ("from", "to")]
-    if first and last and first > last:
-        raise Invalid("from", "is after the last day")
-    end = last + timedelta(days=1) if last and last < visit.now else None
-    visit.audit("Exported the ledger")
-    lines = csv_of_ledger(visit.services.database, visit.store.id, first, end)
-    return Download(f"ledger-{visit.now:%Y-%m-%d}.csv", lines)
+    return Download(f"deposit-addresses-{visit.store.calendar.day_of(visit.now)}.csv", lines)

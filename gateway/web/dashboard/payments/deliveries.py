@@ -5,7 +5,7 @@ from typing import get_args
 from gateway.core.errors import Invalid
 from gateway.infra.events.outbox import EVENT_TYPES
 from gateway.infra.net.outbound import USER_AGENT
-from gateway.web.common import inputs
+from gateway.web.dashboard.frame.dates import Dates, read_day
 from gateway.web.dashboard.frame.visit import PAGE_SIZE, Pages, Redirect, View, Visit
 from gateway.webhooks import deliveries
 from gateway.webhooks.endpoints import MAX_ENDPOINTS
@@ -42,11 +42,13 @@ async def delivery_list(visit: Visit) -> View:
 
 @pages.post("/deliveries/resend-failed", "operator", delivery_list)
 async def resend_failed(visit: Visit) -> Redirect:
-    since = inputs.moment("since", visit.form.get("since"))
+    calendar = visit.store.calendar
+    day = read_day(calendar, "since", visit.form.get("since"))
+    since = Dates(calendar, day).period.start if day else None
     resent = await deliveries.resend_failed(visit.unit, visit.store.id, since)
     if not resent.count:
         return Redirect("/deliveries", "none-resent-since" if since else "none-resent")
-    period = f" since {since:%Y-%m-%d}" if since else ""
+    period = f" since {day:%Y-%m-%d}" if day else ""
     visit.audit(f"Resent the {resent.count} deliveries that had failed{period}")
     return Redirect("/deliveries", "some-resent" if resent.held else "all-resent")
 

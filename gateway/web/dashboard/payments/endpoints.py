@@ -1,7 +1,5 @@
 """Webhook endpoints."""
 
-from datetime import datetime
-
 from gateway.core.errors import Invalid
 from gateway.infra.events.outbox import EVENT_TYPES
 from gateway.web.dashboard.frame.visit import Confirmation, Pages, Redirect, Secret, View, Visit
@@ -62,13 +60,13 @@ async def rotate_secret(visit: Visit) -> Redirect:
     # Or two tabs could both confirm a first rotation.
     await visit.unit.lock(f"endpoints {visit.store.id}")
     visit.confirm(
-        _question_of_rotating(await endpoints.find(visit.unit, visit.store.id, visit.id), visit.now)
+        _question_of_rotating(await endpoints.find(visit.unit, visit.store.id, visit.id), visit)
     )
     rotated = await endpoints.rotate(visit.unit, visit.store.id, visit.id, visit.now)
     visit.audit(f"Rotated the secret of the webhook endpoint at {rotated.url}")
     if rotated.format == "coldtill":
         return _secret_of(rotated, "It has taken over already, so give it to your shop now.")
-    overlap_ends = f"{rotated.old_secret_expires_at:%Y-%m-%d %H:%M} UTC"
+    overlap_ends = visit.store.calendar.spelt(rotated.old_secret_expires_at or visit.now)
     return _secret_of(rotated, f"The old one signs as well until {overlap_ends}.")
 
 
@@ -94,14 +92,16 @@ async def send_test(visit: Visit) -> Redirect:
     return Redirect(f"/deliveries?endpoint={visit.id}")
 
 
-def _question_of_rotating(endpoint: EndpointObject, now: datetime) -> Confirmation:
+def _question_of_rotating(endpoint: EndpointObject, visit: Visit) -> Confirmation:
     facts, ends = {"Endpoint": endpoint.url}, endpoint.old_secret_expires_at
     if endpoint.format == "coldtill":
         consequence = (
             "The new secret takes over at once. Your shop refuses webhooks until it has it."
         )
-    elif ends and ends > now:
-        facts["The secret before the present one"] = f"Signs until {ends:%Y-%m-%d %H:%M} UTC"
+    elif ends and ends > visit.now:
+        facts["The secret before the present one"] = (
+            f"Signs until {visit.store.calendar.spelt(ends)}"
+        )
         consequence = (
             "That earlier secret stops at once, so make sure that your shop has the present one."
         )

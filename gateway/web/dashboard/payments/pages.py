@@ -1,19 +1,20 @@
 """Finding, reading, creating and cancelling payments."""
 
-from datetime import timedelta
-
 from gateway.chain import checks
 from gateway.clearing import timeline
-from gateway.core.errors import Invalid, NotFound
+from gateway.core.errors import NotFound
 from gateway.core.money import unmistakable
+from gateway.core.periods import Period
 from gateway.core.validation import convert
 from gateway.infra.events.feed import read_payment_feed
+from gateway.ledger.reading import PAYMENT_LINES
+from gateway.ledger.report import lines_in
 from gateway.payments import listing
 from gateway.payments.follow_ups.refunds import load_refundable
 from gateway.payments.orders import Order
 from gateway.payments.records.view import PaymentObject
 from gateway.payments.rules.model import Status
-from gateway.web.common import inputs
+from gateway.web.dashboard.frame.dates import Dates, read_dates, typed_dates
 from gateway.web.dashboard.frame.visit import (
     PAGE_SIZE,
     Confirmation,
@@ -24,6 +25,7 @@ from gateway.web.dashboard.frame.visit import (
     Visit,
 )
 from gateway.web.dashboard.payments.export import csv_of_payments
+from gateway.web.dashboard.payments.takings import takings_of
 from gateway.web.dashboard.payments.timeline import timeline_of
 from gateway.webhooks.deliveries import list_deliveries
 
@@ -35,19 +37,30 @@ _ORDER_FIELDS = ("currency", "description", "invoice_id", "customer_email")
 
 @pages.get("/payments", "viewer")
 async def payment_list(visit: Visit) -> View:
-    unit, store_id, after = visit.unit, visit.store.id, visit.query.get("after")
-    found = await visit.services.payment_list.page(
-        unit, store_id, _filter(visit), after, PAGE_SIZE + 1
-    )
-    paged = visit.paged(found, lambda payment: payment.reference_id)
-    return View("payments/payments.html", statuses=list(Status), **paged)
+    unit, store, after = visit.unit, visit.store, visit.query.get("after")
+    dates = typed_dates(store.calendar, visit.query)
+    wanted = _filter(visit, dates)
+    found = await visit.services.payment_list.page(unit, store.id, wanted, after, PAGE_SIZE + 1)
+    ids, period = [each.reference_id for each in found], wanted.counts_in or Period()
+    in_all = None
+    if wanted.counts_in and not wanted.search and not wanted.status:
+        (in_all,) = await lines_in(unit, store, [period], PAYMENT_LINES, visit.now)
+    return View(
+        "payments/payments.html",
+        statuses=list(Status),
+        dates=dates,
+        takings=await takings_of(unit, store, ids, period, visit.now),
+        in_all=in_all,
+        **visit.paged(found, lambda payment: payment.reference_id),
+    ).refusing(dates.fault)
 
 
 @pages.get("/payments.csv", "viewer")
 async def export_payments(visit: Visit) -> Download:
+    dates = read_dates(visit.store.calendar, visit.query)
     visit.audit("Exported payments")
-    chunks = csv_of_payments(visit.services, visit.store.id, _filter(visit))
-    return Download(f"payments-{visit.now:%Y-%m-%d}.csv", chunks)
+    chunks = csv_of_payments(visit.services, visit.store, _filter(visit, dates), visit.now)
+    return Download(dates.file_name("payments", visit.now), chunks)
 
 
 @pages.get("/payments/new", "operator")
@@ -128,14 +141,16 @@ async def _payment(visit: Visit) -> PaymentObject:
     raise NotFound("payment")
 
 
-def _filter(visit: Visit) -> listing.PaymentFilter:
-    query = visit.query
-    last_day = inputs.moment("to", query.get("to"))
-    if last_day and last_day.year > 9000:
-        raise Invalid("to", "is too far ahead")
-    return listing.PaymentFilter(
-        status=query.get("status"),
-        search=query.get("q"),
-        created_from=inputs.moment("from", query.get("from")),
-        created_before=last_day and last_day + timedelta(days=1),
+def _filter(visit: Visit, dates: Dates) -> listing.PaymentFilter:
+    status = visit.query.get("status")
+    wanted = listing.PaymentFilter(
+        # To a merchant, an order that was overpaid is paid.
+        only_paid=status == Status.FILLED,
+        status=status,
+        search=visit.query.get("q"),
     )
+    if visit.query.get("by") == "created":
+        wanted.created_from, wanted.created_before = dates.period
+    elif dates.are_given or dates.fault:
+        wanted.counts_in = dates.period
+    return wanted

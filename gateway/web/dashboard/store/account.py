@@ -99,7 +99,8 @@ async def store_form(visit: Visit) -> View:
 async def add_store(visit: Visit) -> Redirect:
     await store_form(visit)
     is_live = visit.required("kind") == "live"
-    terms = NewStore(visit.required("name"), is_live, visit.required("currency"))
+    zone = visit.form.get("time_zone", "UTC")
+    terms = NewStore(visit.required("name"), is_live, visit.required("currency"), time_zone=zone)
     store_id = await create_store(visit.unit, terms, visit.now)
     await add_member(visit.unit, store_id, visit.account.id, "owner")
     audit.record(visit.unit, store_id, visit.actor, "Created the store", visit.now)

@@ -40,6 +40,7 @@ async def save_settings(visit: Visit) -> Redirect:
         assets=None if assets == symbols else assets,
         fast_up_to_usd=store.fast_up_to_usd,
         fast_cap_usd=store.fast_cap_usd,
+        time_zone=form.get("time_zone", store.time_zone),
     )
     if terms.currency != store.currency and not await visit.services.payments.offers.has_price(
         visit.unit, terms.currency
@@ -54,6 +55,8 @@ async def save_settings(visit: Visit) -> Redirect:
         colour=store_settings.read_colour(form.get("colour")),
         support=store_settings.read_support(form.get("support")),
     )
+    if (terms.currency, terms.time_zone) != (store.currency, store.time_zone):
+        await store_settings.keep_closed_months(visit.unit, store.id, visit.now)
     await store_settings.update_store(visit.unit, store.id, terms, rest)
     for name, value in (asdict(terms) | asdict(rest)).items():
         if _comparable(value) != _comparable(getattr(store, name)):
@@ -61,6 +64,22 @@ async def save_settings(visit: Visit) -> Redirect:
             visit.audit(
                 f"Set {name.replace('_', ' ')} to {'none' if shown in (None, '') else shown}"
             )
+    return Redirect("/settings", "saved")
+
+
+@pages.post("/settings/closed-months", "owner", settings_form)
+async def restate_closed_months(visit: Visit) -> Redirect:
+    store = visit.store
+    visit.confirm(
+        Confirmation(
+            "Restate the closed months?",
+            {"Currency": store.currency, "Time zone": store.time_zone},
+            "Their reports will differ from those that you have exported before.",
+            "Restate them",
+        )
+    )
+    await store_settings.restate_closed_months(visit.unit, store.id)
+    visit.audit(f"Restated the closed months in {store.currency} and {store.time_zone} time")
     return Redirect("/settings", "saved")
 
 

@@ -1,0 +1,1 @@
+"""The report and the ledger, on pages and as CSV."""

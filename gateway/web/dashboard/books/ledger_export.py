@@ -1,0 +1,143 @@
+"""The ledger as an accountant's CSV: opening balances, each entry, and closing balances."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from gateway.core.clock import EPOCH
+from gateway.core.money import ZERO, plain
+from gateway.core.periods import FAR_FUTURE
+from gateway.core.spreadsheets import BYTE_ORDER_MARK, as_text, csv_lines, time_cell
+from gateway.infra.db.database import Database
+from gateway.ledger.cents import cents_added
+from gateway.ledger.model import FEE_ACCOUNTS, WALLET_ACCOUNTS, Entry
+from gateway.ledger.prices import Exchange, exchange_for, prices_in
+from gateway.ledger.reading import Balances, Selection, balances, oldest_entries
+from gateway.ledger.report import currency_of
+from gateway.stores.stores import Store
+from gateway.web.dashboard.books.entry_facts import EntryFacts, facts_of
+
+BATCH = 1000
+
+_FACTS = "invoice_id", "description", "payout_id", "payee", "payee_address", "note"
+_HEADER = (
+    *("booked_at_utc", "occurred_at_utc", "kind", "network", "asset", "from", "to", "amount"),
+    *("change", "fee", "rate", "rate_source", "fiat_value", "currency"),
+    *("reference_id", "tx_hash", "entry_id", "booked_at", "line", "fiat_change"),
+    *_FACTS,
+    *("booked_value", "booked_currency"),
+)
+Cells = Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class LedgerExport:
+    """A batch at a time, holding no connection while the client reads."""
+
+    database: Database
+    store: Store
+    wanted: Selection
+    now: datetime
+
+    @property
+    def _currency(self) -> str:
+        return currency_of(self.store, self.wanted.period)
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        period, after = self.wanted.period, ""
+        start, end = self.store.calendar.local_ends(period)
+        async with self.database.unit() as unit:
+            held = await balances(unit, self.store.id, period.start)
+        yield BYTE_ORDER_MARK + csv_lines([_HEADER])
+        yield await self._balance_lines("opening_balance", held, start)
+        while True:
+            async with self.database.unit() as unit:
+                batch = await oldest_entries(unit, self.store.id, period, after, BATCH)
+                entries = [each for each in batch if self.wanted.has(each)]
+                facts = await facts_of(unit, entries)
+                exchange = await exchange_for(unit, self._currency, entries, self.now)
+            for entry in entries:
+                accounts = held.setdefault((entry.network, entry.asset), defaultdict(Decimal))
+                accounts[entry.debit] += entry.amount
+                accounts[entry.credit] -= entry.amount
+            yield _lines([self._cells(each, facts[each.id], exchange) for each in entries])
+            if len(batch) < BATCH:
+                break
+            after = batch[-1].id
+        yield await self._balance_lines("closing_balance", held, end)
+
+    async def _balance_lines(self, kind: str, held: Balances, local: datetime) -> bytes:
+        """Each asset's rows are rounded as a running sum, so they come to the report's figure."""
+        if self.wanted.line:
+            return b""
+        moment = local.astimezone(UTC)
+        async with self.database.unit() as unit:
+            wanted = [(asset, moment) for _, asset in held]
+            prices = await prices_in(unit, self._currency, wanted, self.now)
+        at = None if moment in (EPOCH, FAR_FUTURE) else local
+        so_far: defaultdict[str, Decimal] = defaultdict(Decimal)
+        rows: list[Cells] = []
+        for (network, asset), accounts in sorted(held.items()):
+            for account in WALLET_ACCOUNTS if self.wanted.asset in (None, asset) else ():
+                if not (amount := accounts[account]):
+                    continue
+                price = prices.get((asset, moment))
+                exact = amount * (price or ZERO)
+                value = cents_added(so_far[asset], exact, self._currency)
+                so_far[asset] += exact
+                rows.append(
+                    {
+                        **_booked(at),
+                        "kind": kind,
+                        "network": network,
+                        "asset": asset,
+                        "to": account,
+                        "amount": plain(amount),
+                        "rate": price and plain(price),
+                        "fiat_value": price and f"{value:f}",
+                        "currency": self._currency,
+                        "line": kind,
+                    }
+                )
+        return _lines(rows)
+
+    def _cells(self, entry: Entry, facts: EntryFacts, exchange: Exchange) -> Cells:
+        fee = entry.amount * ((entry.debit in FEE_ACCOUNTS) - (entry.credit in FEE_ACCOUNTS))
+        factor = exchange.rate_for(entry)
+        booked_value = None if entry.fiat_value is None else f"{entry.fiat_value:f}"
+        value = exchange.fiat_value(entry)
+        return {
+            **_booked(self.store.calendar.local(entry.created_at)),
+            "occurred_at_utc": time_cell(entry.occurred_at),
+            "kind": f"{entry.kind}_reversal" if entry.is_reversal else entry.kind,
+            "network": entry.network,
+            "asset": entry.asset,
+            "from": entry.credit,
+            "to": entry.debit,
+            "amount": plain(entry.amount),
+            "change": plain(entry.change),
+            "fee": plain(fee),
+            "rate": entry.rate and plain(entry.rate * factor),
+            "rate_source": entry.rate_source,
+            "fiat_value": None if value is None else f"{value:f}",
+            "currency": exchange.currency,
+            "reference_id": entry.reference_id,
+            "tx_hash": entry.tx_hash,
+            "entry_id": entry.id,
+            "line": entry.line,
+            "fiat_change": f"{exchange.fiat_change(entry):f}",
+            **{name: as_text(text) for name in _FACTS if (text := getattr(facts, name))},
+            "booked_value": booked_value,
+            "booked_currency": entry.currency,
+        }
+
+
+def _booked(local: datetime | None) -> Cells:
+    in_utc = local and local.astimezone(UTC)
+    return {"booked_at_utc": time_cell(in_utc), "booked_at": time_cell(local)}
+
+
+def _lines(rows: list[Cells]) -> bytes:
+    return csv_lines([map(row.get, _HEADER) for row in rows])
