@@ -7,6 +7,7 @@ channel's funding is mined, which spares a Bitcoin node, an index server and hal
 
 import asyncio
 import json
+import logging
 import os
 import socket
 import sys
@@ -160,6 +161,8 @@ class Service:
 
 
 async def serve(port: int, folder: str) -> None:
+    # It would log each refusal to pay, with a traceback.
+    logging.getLogger("electrum").setLevel(logging.CRITICAL)
     constants.set_regtest()
     lnutil.LN_MAX_FUNDING_SAT = CHANNEL_SATS
     util._asyncio_event_loop = asyncio.get_running_loop()

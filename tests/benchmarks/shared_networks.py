@@ -1,4 +1,4 @@
-"""Networks where all pay the merchant's address, at their usual pace. Each takes ten minutes."""
+"""Networks that pay the merchant's wallet directly, at their usual pace. Each takes ten minutes."""
 
 import random
 import subprocess
@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from decimal import Decimal
 from statistics import median
+from types import SimpleNamespace
 
 from gateway.demo.tron_node import PAYER, coin_transfer
 from gateway.networks.catalog import PRESETS
 from tests.support.gateway import Gateway, new_database
+from tests.support.nodes.lightning import Provider, the_channel
 from tests.support.nodes.meter import DAY
 from tests.support.nodes.tron import OTHER_CONTRACT, Tron
 from tests.support.waiting import eventually
@@ -56,7 +58,25 @@ class TronGrid:
         return self.calls.total()
 
 
-NETWORKS = [TronGrid]
+class LightningAddress:
+    title, asset, module = "Lightning", "BTC", "gateway.networks.lightning.network"
+    plan, daily_quota, block_seconds = "Calls to the provider", None, 60
+
+    def __init__(self):
+        channel = the_channel()
+        self.node = Provider(channel)
+        self.calls, wallet = self.node.calls, self.node.new_address()
+        self.chain = SimpleNamespace(name=channel.name, wallet=wallet, pay_quote=channel.pay_quote)
+        self.section = PRESETS[channel.name] | {"allow": ["127.0.0.1"]}
+
+    def add_block(self):
+        pass
+
+    def cost(self):
+        return self.calls.total()
+
+
+NETWORKS = [TronGrid, LightningAddress]
 
 
 @contextmanager
@@ -131,7 +151,7 @@ def measure(kind, folder, cluster, report):
     report.state(f"{kind.plan}: a payment that is sent after 3 minutes", f"{each:,.0f}")
     day, quota = idle_cost + PAYMENTS_A_DAY * each, kind.daily_quota
     name = f"{kind.plan}: a day of {PAYMENTS_A_DAY} payments"
-    report.state(name, f"{day:,.0f}", day <= quota, f"<= {quota:,.0f}")
+    report.state(name, f"{day:,.0f}", quota and day <= quota, f"<= {quota or 0:,.0f}")
     report.state(f"{kind.plan}: a day with a checkout always open", f"{waiting * DAY:,.0f}")
     used = int(subprocess.check_output([sys.executable, "-c", IMPORT_COST.format(kind.module)]))
     report.state("Memory where it is not configured", f"{used / 1e6:.2f} MB", used < 2e5, "< 0.2")

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from base64 import b64encode
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
@@ -86,7 +87,7 @@ class Provider(LocalServer):
     """
 
     def __init__(self, channel):
-        self.faults, self.asked = {}, []
+        self.faults, self.calls = {}, Counter()
         self._upstream = channel.url
         self._client = httpx.Client(trust_env=False, verify=False)
         super().__init__(self._answer)
@@ -100,7 +101,7 @@ class Provider(LocalServer):
         self.faults[address.partition("@")[0]] = fault
 
     def count(self, address, step):
-        return self.asked.count((address.partition("@")[0], step))
+        return self.calls[address.partition("@")[0], step]
 
     def _answer(self, request):
         if request.path.startswith("/.well-known/"):
@@ -109,7 +110,7 @@ class Provider(LocalServer):
             _, name, step, path = request.path.split("/", 3)
         if name not in self.faults:
             return 404, b"Not Found"
-        self.asked.append((name, step))
+        self.calls[name, step] += 1
         answer = self._client.get(f"{self._upstream}/{path.lstrip('/')}").json()
         for link in answer.keys() & {"callback", "verify"}:
             answer[link] = f"{self.url}/{name}/{link}{urlsplit(answer[link]).path}"

@@ -1,4 +1,4 @@
-"""Invoices, wallets and LND's secrets, as people and nodes write them."""
+"""Invoices, wallets and LND's secrets, as people and nodes write them, and when to look up."""
 
 import json
 import ssl
@@ -10,8 +10,10 @@ import pytest
 from gateway.core.errors import Invalid
 from gateway.networks.catalog import Catalog
 from gateway.networks.lightning.bolt11 import BadInvoice, read_invoice
+from gateway.networks.lightning.wallet import Standing
 from tests.support.nodes.lightning import INVOICE_MACAROON, new_certificate, new_macaroon
 from tests.support.shared_data import shared_file
+from watchers.lightning.watched import Watched, next_look
 
 URL = "https://node.example:8080"
 
@@ -120,3 +122,17 @@ def test_a_login_that_can_spend_or_cannot_work_is_refused(changes, cause):
     with pytest.raises(Invalid, match=cause) as refusal:
         network(**section)
     assert "0201036c" not in refusal.value.detail
+
+
+@pytest.mark.parametrize(("state", "days", "most"), [("open", 1, 120), ("unknown", 30, 140)])
+def test_an_unpaid_invoice_is_looked_up_at_each_deadline_and_past_its_end(state, days, most):
+    made = datetime(2030, 1, 1, tzinfo=UTC)
+    deadlines, end = [made + timedelta(minutes=n) for n in (15, 60)], made + timedelta(days=days)
+    invoice = Watched("", {}, made, end, made, "", "", "", False, True, deadlines)
+    looks = []
+    while invoice.due_at:
+        looks.append(invoice.due_at)
+        invoice.is_awaited = invoice.due_at < deadlines[-1]
+        invoice.due_at = next_look(invoice, Standing(state), looks[-1] + timedelta(seconds=1))
+    assert set(deadlines) < set(looks)
+    assert (looks[-1] > end, len(looks) <= most) == (True, True)
