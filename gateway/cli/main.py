@@ -253,6 +253,25 @@ def migrate() -> None:
 
 
 @tillwatch.command()
+@click.argument("page", required=False)
+@click.argument("section", nargs=-1)
+def docs(page: str | None, section: tuple[str, ...]) -> None:
+    """Read a PAGE of the docs, or one SECTION of it. With neither, list the pages."""
+    from gateway.cli.setup.bundled import run_docs
+
+    run_docs(page, " ".join(section))
+
+
+@tillwatch.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+def deploy_files(folder: Path) -> None:
+    """Write the files for systemd, Caddy, Compose, Kubernetes and Prometheus into a new FOLDER."""
+    from gateway.cli.setup.bundled import run_deploy_files
+
+    run_deploy_files(folder)
+
+
+@tillwatch.command()
 def fetch_editors() -> None:
     """Fetch the diagram editors with npm, if the installation could not."""
     from gateway.web.dashboard import editor_files

@@ -15,6 +15,7 @@ from gateway.web.common.services import Services
 from gateway.web.dashboard import editor_files
 from gateway.web.dashboard.rendering import DASHBOARD_STATIC
 from gateway.web.dashboard.routes import dashboard_router
+from gateway.web.manual.routes import MANUAL_STATIC, manual_router
 from gateway.web.payer.branding import branding_router
 from gateway.web.payer.checkout import checkout_router
 from gateway.web.payer.link_pages import link_router
@@ -37,13 +38,15 @@ def create_app(services: Services) -> Litestar:
     ]
     apis = [api_router(services), coldtill_router(services)]
     dashboard = [] if services.settings.dashboard else _dashboard(services)
-    return _application([*apis, *public, *dashboard], on_shutdown=[streams.close])
+    return _application(
+        [*apis, *public, *dashboard, manual_router(services)], on_shutdown=[streams.close]
+    )
 
 
 def create_dashboard_app(services: Services) -> Litestar:
     services = replace(services, own_url=services.settings.dashboard_url)
     branding = branding_router(services, PublicLimits(services.settings, services.catalog))
-    return _application([branding, *_dashboard(services)])
+    return _application([branding, *_dashboard(services), manual_router(services)])
 
 
 def _dashboard(services: Services) -> list[ControllerRouterHandler]:
@@ -58,7 +61,10 @@ def _application(
     routes: list[ControllerRouterHandler], on_shutdown: Sequence[LifespanHook] = ()
 ) -> Litestar:
     return Litestar(
-        [static_files(STATIC_FOLDER, DASHBOARD_STATIC, editor_files.FOLDER), *routes],
+        [
+            static_files(STATIC_FOLDER, DASHBOARD_STATIC, MANUAL_STATIC, editor_files.FOLDER),
+            *routes,
+        ],
         on_shutdown=on_shutdown,
         exception_handlers={Exception: problem_response},
         request_max_body_size=MAX_BODY_BYTES,

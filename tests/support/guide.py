@@ -36,6 +36,9 @@ class GuideShop:
             "TILLWATCH_URL": gateway.url,
             "API_KEY": shop.api_key,
             "PHP_CLI_SERVER_WORKERS": "4",
+            # Shared by the tests, so that the listing is compiled once.
+            "GOCACHE": str(folder.parent / "go-cache"),
+            "GOTMPDIR": str(folder),
         }
         for name, code in zip(self.files, listings(self.fence), strict=True):
             (folder / name).write_text(code)
@@ -58,7 +61,7 @@ class GuideShop:
         assert self._process.poll() is None
 
     def kill(self):
-        # The group, for PHP's workers.
+        # The group, for PHP's workers and the program that Go has built.
         os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         eventually(lambda: not self._is_listening())
@@ -116,3 +119,7 @@ class NodeShop(_FileShop):
 
 class PhpShop(_FileShop):
     title, fence, files = "PHP", "php", ("shop.php",)
+
+
+class GoShop(_FileShop):
+    title, fence, files = "Go", "go", ("shop.go",)

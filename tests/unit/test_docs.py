@@ -1,3 +1,4 @@
+import ast
 import re
 
 from gateway.infra.events.outbox import EVENT_TYPES
@@ -59,6 +60,18 @@ def test_every_page_that_the_source_cites_exists():
     cited = set(re.findall(r"\bdocs/[\w/-]+\.md", source))
     assert cited
     assert [name for name in cited if not (ROOT / name).exists()] == []
+
+
+def test_no_message_cites_a_file_that_only_the_repository_has():
+    """It names `tillwatch docs PAGE`, or links to `/docs/PAGE`. Comments may cite files."""
+    texts = [path.read_text() for path in ROOT.glob("gateway/**/*.html")]
+    for path in *ROOT.glob("gateway/**/*.py"), *ROOT.glob("watchers/**/*.py"):
+        if re.search(r"docs/\w|deploy/\w", source := path.read_text()):
+            nodes = list(ast.walk(ast.parse(source)))
+            docstrings = {each.value for each in nodes if isinstance(each, ast.Expr)}
+            constants = {each for each in nodes if isinstance(each, ast.Constant)}
+            texts += [str(each.value) for each in constants - docstrings]
+    assert re.findall(r"docs/\S+\.md|deploy/\w\S*", " ".join(texts)) == []
 
 
 def test_the_receiver_shown_is_the_sample_shops():

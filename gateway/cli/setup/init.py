@@ -114,6 +114,7 @@ def run_init(config: Path | None, options: InitOptions) -> None:
         step = "network add" if config and not settings.networks else "wallet NETWORK WALLET"
         click.echo(f"  tillwatch {step}")
     click.echo("  tillwatch serve\n  tillwatch doctor")
+    click.echo("\nTo set up a real server, read `tillwatch docs going-live`.")
 
 
 def _go_on_asking(

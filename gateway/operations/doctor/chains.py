@@ -101,7 +101,7 @@ async def _judge_watcher(patient: Patient, network: Network) -> Finding:
     async with patient.database.unit() as unit:
         tip, fault = await load_tip(unit, name), await load_fault(unit, name)
     if fault and fault.halted:
-        remedy = 'See "When a network halts" in docs/guides/networks.md.'
+        remedy = "To mend it, read `tillwatch docs networks when-a-network-halts`."
         return Finding("fault", name, f"The watcher has halted: {fault.message}.", remedy)
     if tip and not is_lagging(network, tip, clock.now()):
         place = f"has read up to block {tip.height}" if network.has_blocks else "is up to date"

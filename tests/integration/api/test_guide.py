@@ -8,12 +8,12 @@ import httpx
 import pytest
 
 from gateway.webhooks.signing import headers_for, new_secret
-from tests.support.guide import PAY, NodeShop, PhpShop, PythonShop
+from tests.support.guide import PAY, GoShop, NodeShop, PhpShop, PythonShop
 from tests.support.shop import pay_and_confirm
 from tests.support.waiting import eventually
 
 
-@pytest.fixture(params=[PythonShop, NodeShop, PhpShop], ids=lambda kind: kind.title)
+@pytest.fixture(params=[PythonShop, NodeShop, PhpShop, GoShop], ids=lambda kind: kind.title)
 def guide(request, tmp_path, gateway, shop):
     running = request.param(tmp_path, gateway, shop)
     running.start()

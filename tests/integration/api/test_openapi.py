@@ -1,7 +1,12 @@
 """The OpenAPI document tells the truth, about answers to generated calls and about webhooks."""
 
+import html
+import json
 import os
+import re
+import subprocess
 
+import httpx
 import pytest
 import requests
 import schemathesis
@@ -14,6 +19,7 @@ from schemathesis.specs.openapi import checks
 from gateway.core import clock
 from gateway.infra.events.alerts import raise_alert
 from gateway.infra.events.outbox import EVENT_TYPES
+from gateway.infra.host import docs
 from gateway.web.api.routes import OPERATIONS, PREFIX
 from tests.support.diagrams.bpmn import diagram
 from tests.support.diagrams.dmn import risk_table
@@ -210,3 +216,21 @@ def test_real_webhooks_and_listed_events_fit_the_document(gateway, shop, receive
     page = body_schema(document["paths"][f"{PREFIX}/event"]["get"]["responses"]["200"])
     assert faults(document, page, shop.get("/event")) == []
     assert faults(document, page, {"items": [{"event": "payment.filled"}], "next": None}) != []
+
+
+def test_the_reference_has_every_call_and_the_docs_link_only_to_what_is_served(gateway, shop):
+    with httpx.Client(base_url=f"{gateway.url}/docs/", trust_env=False) as http:
+        served = {name: http.get(name).text for name in (*docs.pages(), "api-reference")}
+        assert http.get("nowhere").status_code == 404
+    for name, page in served.items():
+        assert all(each.startswith("/static/") for each in re.findall(r' src="([^"]*)"', page))
+        for target, anchor in re.findall(r'<a href="(?:/docs/)?([^":#]*)(?:#([^"]*))?"', page):
+            assert f'id="{anchor}' in served[target or name], (name, target, anchor)
+
+    reference = html.unescape(served["api-reference"])
+    shown = re.findall(r'">([A-Z]+)</span>\s*<a href="[^"]*">(/[^<]*)', reference)
+    assert sorted(shown) == sorted((each.method, f"/api/v1{each.path}") for each in OPERATIONS)
+    example = re.search(r'<code>(curl -X POST "[^"]*/payment".*?)</code>', reference, re.DOTALL)[1]
+    environment = {"PATH": os.environ["PATH"], "API_KEY": shop.api_key}
+    made = subprocess.run(["sh", "-c", example], env=environment, capture_output=True)
+    assert json.loads(made.stdout)["status"] == "PENDING"

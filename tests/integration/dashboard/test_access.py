@@ -29,7 +29,7 @@ from tests.support.shop import Shop, pay_and_confirm
 from tests.support.waiting import eventually
 
 # All that a stranger may reach. A new route fails the walk until it is guarded or listed here.
-PUBLIC = ("/pay/", "/link/", "/refund/", "/brand/", "/static/", "/api/v1/openapi.json")
+PUBLIC = ("/pay/", "/link/", "/refund/", "/brand/", "/static/", "/docs", "/api/v1/openapi.json")
 PUBLIC_PAGES = {"/sign-in", "/join/{id}"}
 
 

@@ -1,5 +1,6 @@
 """The commands, with the private PostgreSQL cluster."""
 
+import os
 import re
 import signal
 import socket
@@ -18,6 +19,7 @@ from gateway.demo.run import free_port
 from gateway.demo.setup import FIXED_RATES
 from gateway.infra.db.cluster import PrivateCluster
 from gateway.infra.db.roles_login import ROLES_LOGIN
+from gateway.infra.host import bundle
 from gateway.operations.backups.recovery_key import public_half
 from gateway.operations.backups.restoring import require_stopped
 from tests.support.commands import family_of, in_background, is_alive, running_demo, tillwatch
@@ -170,9 +172,47 @@ def install_from_wheel(folder):
     return folder / "venv/bin/tillwatch"
 
 
-def test_the_demo_runs_from_a_wheel_and_picks_up_where_it_stopped(tmp_path):
-    program = install_from_wheel(tmp_path)
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    return install_from_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+def test_a_wheel_has_the_deployment_files_and_all_the_docs_that_it_points_to(tmp_path, program):
+    def run(*arguments):
+        environment = {"PATH": os.environ["PATH"]}
+        options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
+        return subprocess.run([program, *arguments], **options)
+
+    assert run("deploy-files", "out").returncode == 0
+    out = tmp_path / "out"
+    assert "is not empty" in run("deploy-files", "out").stderr
+    written = {path.relative_to(out): path for path in out.rglob("*") if path.is_file()}
+    assert written.keys() == {*bundle.bundled_files(), *bundle.code_files()}
+    assert all(path.read_bytes() == (ROOT / name).read_bytes() for name, path in written.items())
+    assert os.access(out / "deploy/check", os.X_OK)
+    # What the repository has besides is an operator's own, such as a `.env`.
+    kept = {path.relative_to(ROOT) for path in ROOT.glob("deploy/**/[!.]*") if path.is_file()}
+    assert {name for name in kept if name.suffix != ".pyc"} <= written.keys()
+
+    readable = [path for path in written.values() if "editor-files" not in path.parts]
+    text = "\n".join(path.read_text(errors="replace") for path in readable)
+    files = set(re.findall(r"(?<![\w/.])(?:docs/[\w/-]+\.md|deploy/[\w/.-]*\w)", text))
+    assert len(files) > 10
+    assert [name for name in files if not (out / name).exists()] == []
+    pointers = {
+        *re.findall(r"tillwatch docs ([a-z-]+)(?: ([a-z0-9-]+))?`", text),
+        *re.findall(r"}}/docs/(?!api-reference)([\w-]+)(?:#([\w-]+))?", text),
+    }
+    assert ("networks", "when-a-network-halts") in pointers
+    for page, section in pointers:
+        assert run("docs", page, section).stdout.startswith("#"), (page, section)
+    assert "It has: networks" in run("docs", "networks", "nowhere").stderr
+
+
+def test_the_demo_runs_from_a_wheel_and_picks_up_where_it_stopped(tmp_path, program):
     with running_demo(tmp_path, program=program) as demo:
+        for page in "networks", "api-reference":
+            assert httpx.get(f"{demo.info['url']}/docs/{page}", trust_env=False).is_success
         payment = demo.shop.quoted("1500", currency="JPY", network="dev-b", asset="USDT")
         assert payment["quote"]["amount"] == "10"
         pay(demo.chain("dev-b"), payment)

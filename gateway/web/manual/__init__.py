@@ -1,0 +1,1 @@
+"""The docs and the API reference, as pages."""
