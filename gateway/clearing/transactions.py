@@ -24,6 +24,7 @@ from gateway.flows.model import (
 )
 from gateway.infra.db.database import Unit
 from gateway.infra.events.alerts import raise_alert
+from gateway.infra.events.orders import order_of
 from gateway.networks.catalog import Catalog
 
 _FAULTS = {
@@ -73,6 +74,7 @@ class Sendings(Machine):
                     message,
                     now,
                     link=f"/payouts/{payout.id}",
+                    order=await order_of(unit, store_id, payout.payment_id),
                     network=network,
                 )
         await engine.wake(

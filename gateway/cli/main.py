@@ -245,6 +245,26 @@ def serve() -> None:
 
 @tillwatch.command()
 @config_option
+@click.option("--forward-to", required=True, metavar="URL", help="Your shop's webhook receiver.")
+@click.option("--store", help="Its name or id, if there are several.")
+@click.option("--gateway", metavar="URL", help="One that runs elsewhere.  [default: the config's]")
+@click.option("--api-key", help="The store's, for --gateway.  [default: ask]")
+@click.option(
+    "--format",
+    "webhook_format",
+    type=click.Choice(["standard", "coldtill"]),
+    default="standard",
+    show_default=True,
+)
+def listen(**options: Any) -> None:
+    """Post a store's new events, signed like its webhooks, to a shop on this machine."""
+    from gateway.cli.listen import ListenOptions, run_listen
+
+    run_listen(config_path(), ListenOptions(**options))
+
+
+@tillwatch.command()
+@config_option
 def migrate() -> None:
     """Bring the database's schema up to date."""
     from gateway.cli.upkeep.migrate import run_migrate

@@ -13,6 +13,7 @@ from gateway.flows.model import Flow
 from gateway.flows.retry_policy import StepError
 from gateway.infra.db.database import Unit, as_json
 from gateway.infra.events.alerts import raise_alert
+from gateway.infra.events.orders import order_of
 
 FailureStatus = Literal["open", "retrying", "recovered", "closed"]
 
@@ -77,6 +78,7 @@ async def send_to_review(
             message,
             now,
             link="/failures",
+            order=await order_of(unit, store_id, flow.payment_id or flow.data.get("reference_id")),
             failure_id=failure_id,
         )
 

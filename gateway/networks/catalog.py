@@ -7,7 +7,7 @@ from typing import Any
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.errors import Invalid
 from gateway.networks.families import FAMILIES
-from gateway.networks.network import Network
+from gateway.networks.network import SIMULATED, Network
 
 PRESETS = {name: each for family in FAMILIES.values() for name, each in family.presets.items()}
 NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,39}")
@@ -86,6 +86,8 @@ def listed(urls: object) -> list[Any]:
 
 def _build(name: str, section: Mapping[str, Any]) -> Network:
     where = f"networks.{name}"
+    if name == SIMULATED:
+        raise Invalid(f"networks.{name}", "that name is taken. Choose another")
     if not NAME.fullmatch(name):
         raise Invalid(where, "a name has only lower-case letters, digits and hyphens")
     preset = PRESETS.get(preset_name(name, section))

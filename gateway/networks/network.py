@@ -20,6 +20,9 @@ from gateway.core.validation import check_url
 from gateway.infra.host.settings import Seconds, Section, Settings
 from gateway.networks.set_up import OtherChains, WalletKinds
 
+# The network of the money that a test store simulates.
+SIMULATED = "simulated"
+
 Confirmations = Annotated[int, Meta(ge=1, le=100_000)]
 
 # How deep a reorg is followed without the operator: whichever is more.

@@ -37,7 +37,7 @@ class Listed(Struct):
     id: str
     # It looks the same until its row is written again, or the tip under a deposit moves.
     written_by: str
-    tip_heights: list[int]
+    tip_heights: list[int | None]
 
 
 _TIP_HEIGHTS = (

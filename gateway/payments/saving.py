@@ -10,6 +10,7 @@ from gateway.core.ids import id_from
 from gateway.infra.db.database import Unit, Write
 from gateway.infra.events import outbox
 from gateway.infra.events.alerts import raise_alert
+from gateway.infra.events.orders import Order
 from gateway.networks.catalog import Catalog
 from gateway.payments.follow_ups.refunds import Refundable, holds_of, report_loss
 from gateway.payments.follow_ups.service import bring_up_to_date
@@ -135,6 +136,18 @@ async def save(
     return shown
 
 
+async def end_time_to_pay(unit: Unit, payment_id: str, moment: datetime) -> None:
+    """Only a simulation changes a payment's terms."""
+    await unit.execute(
+        """
+        UPDATE payment SET expires_at = %(moment)s, version = version + 1
+        WHERE id = %(id)s AND NOT livemode
+        """,
+        id=payment_id,
+        moment=moment,
+    )
+
+
 async def _write(
     unit: Unit, last: Payment, step: Change, shown: PaymentObject, catalog: Catalog, now: datetime
 ) -> None:
@@ -179,5 +192,5 @@ async def _write(
             message,
             now,
             link=f"/payments/{payment.id}",
-            payment_id=payment.id,
+            order=Order(payment.id, payment.invoice_id),
         )

@@ -1,11 +1,13 @@
 """What can be done to a payment. Each action loads rows, asks the aggregator, and writes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 from gateway.chain.changes import pass_on_marks
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.infra.db.database import LostRace, Unit
+from gateway.infra.events.orders import order_of
 from gateway.infra.events.outbox import DELIVERY
 from gateway.infra.host.settings import Settings
 from gateway.networks.catalog import Catalog
@@ -18,8 +20,9 @@ from gateway.payments.records.facts import gather_facts
 from gateway.payments.records.loading import Dossier
 from gateway.payments.records.offers import Offers
 from gateway.payments.records.view import PaymentObject, Presenter
-from gateway.payments.rules import follow_up_rules
+from gateway.payments.rules import follow_up_rules, simulation
 from gateway.payments.rules.aggregator import (
+    MILLISECOND,
     Cancel,
     Command,
     Replace,
@@ -27,8 +30,8 @@ from gateway.payments.rules.aggregator import (
     refuse_unless_payable,
 )
 from gateway.payments.rules.follow_up_rules import Resolution
-from gateway.payments.rules.model import Facts, Payment
-from gateway.payments.saving import save
+from gateway.payments.rules.model import Facts, Payment, ValuedTransfer
+from gateway.payments.saving import end_time_to_pay, save
 from gateway.stores.stores import Store
 
 _NO_FACTS = Facts((), {})
@@ -113,6 +116,58 @@ class Payments:
         await self._apply(unit, payment, facts, now, command)
         return await follow_ups.find_follow_up(unit, store_id, follow_up_id)
 
+    async def resolve_follow_ups(
+        self, unit: Unit, store_id: str, resolutions: Mapping[str, Resolution], now: datetime
+    ) -> list[FollowUpObject]:
+        """All of them, by id, or none. A refusal says which one it is about."""
+        find = partial(follow_ups.find_follow_up, unit, store_id)
+        await loading.lock_payments(unit, {(await find(id)).reference_id for id in resolutions})
+        for before in [await find(id) for id in sorted(resolutions)]:
+            # Accepting one takes the payment's other short or late money along.
+            if before.status == "open" and (await find(before.id)).status != "open":
+                continue
+            try:
+                await self.resolve_follow_up(unit, store_id, before.id, resolutions[before.id], now)
+            except Conflict as refusal:
+                order = await order_of(unit, store_id, before.reference_id)
+                about = f"{order}, follow-up {before.id}"
+                raise Conflict(refusal.code, f"{about}: {refusal.detail}") from None
+            await unit.flush()
+        return [await find(id) for id in resolutions]
+
+    async def simulate(
+        self, unit: Unit, store: Store, payment_id: str, outcome: simulation.Outcome, now: datetime
+    ) -> PaymentObject:
+        """Each step is judged, stored and announced like a real deposit's."""
+        dossier, _ = await self._lock(unit, store.id, payment_id)
+        payment = dossier.payment
+        if payment.livemode:
+            raise Conflict("live_store", "Only a test store can simulate payments.")
+        if dossier.transfers or not all(each.is_simulated for each in payment.deposits):
+            raise Conflict("cannot_simulate", "The payment has money from a network.")
+        amount = simulation.amount_for(payment, outcome, now)
+        usd_rate = (await self.offers.rate(unit, payment.currency, "USD", now)).in_usd
+
+        async def step(*changed: ValuedTransfer) -> PaymentObject:
+            dossier, facts = await self._lock(unit, store.id, payment_id)
+            facts = simulation.with_simulated(dossier.payment, facts, changed)
+            facts = simulation.as_read_after(facts, now)
+            shown = await self._apply(unit, dossier.payment, facts, now)
+            await unit.flush()
+            return shown
+
+        if outcome == "late" and payment.expires_at >= now:
+            await end_time_to_pay(unit, payment_id, now - MILLISECOND)
+        shown = await step()
+        money = [(each.id, each.amount, each.usd_rate, each.time) for each in payment.deposits]
+        if amount:
+            money.append((simulation.new_id(), amount, usd_rate, now))
+            await step(simulation.transfer(payment, *money[-1], "seen"))
+            shown = await step(simulation.transfer(payment, *money[-1], "confirmed"))
+        if outcome == "reversed":
+            shown = await step(*[simulation.transfer(payment, *each, "orphaned") for each in money])
+        return shown
+
     async def review(self, unit: Unit, ids: set[str], now: datetime) -> None:
         """Looks again at payments that the chain or the clock has touched."""
         for dossier, facts in await self._lock_all(unit, ids):
@@ -157,7 +212,10 @@ class Payments:
         facts = await gather_facts(
             unit, loaded, self._catalog, self._max_price_age, may_confirm_fast
         )
-        return list(zip(loaded.dossiers, facts, strict=True))
+        return [
+            (dossier, simulation.with_simulated(dossier.payment, its_facts))
+            for dossier, its_facts in zip(loaded.dossiers, facts, strict=True)
+        ]
 
     async def _lock(self, unit: Unit, store_id: str, payment_id: str) -> tuple[Dossier, Facts]:
         for dossier, facts in await self._lock_all(unit, {payment_id}):

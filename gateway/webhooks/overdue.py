@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gateway.infra.db.database import Unit
 from gateway.infra.events import alerts
+from gateway.infra.events.orders import Order, order_of
 from gateway.infra.events.outbox import DELIVERY, ORDER_EVENTS
 from gateway.infra.host.settings import WebhookSettings
 from gateway.stores.stores import load_store
@@ -34,7 +35,7 @@ class Overdue(Struct):
 class _Oldest(Struct):
     event_type: str
     created_at: datetime
-    order: str | None
+    payment_id: str | None
 
 
 async def overdue_deliveries(unit: Unit, settings: WebhookSettings) -> list[Overdue]:
@@ -78,33 +79,32 @@ async def report_overdue_deliveries(unit: Unit, settings: WebhookSettings, now: 
         is_news = await alerts.mark_standing(unit, [each.condition], each.store_id, now)
         # An outage has an alert of its own, which leaves only the orders to be named.
         if is_news and (each.is_about_orders or not each.is_endpoint_down):
+            oldest = await _oldest(unit, each)
+            order = await order_of(unit, each.store_id, oldest.payment_id)
             alerts.raise_alert(
                 unit,
                 each.store_id,
                 each.livemode,
                 KIND,
-                await _message(unit, each),
+                await _message(unit, each, oldest, order),
                 now,
                 link=f"/deliveries/{each.oldest_id}",
+                order=order,
                 delivery_id=each.oldest_id,
                 endpoint_id=each.endpoint_id,
             )
 
 
-async def _message(unit: Unit, overdue: Overdue) -> str:
-    (oldest,) = await unit.rows(
-        _Oldest,
-        """
-        SELECT event_type, delivery.created_at, coalesce(invoice_id, payment.id) AS "order"
-        FROM delivery
-        LEFT JOIN payment ON payment.id = payment_id
-        WHERE delivery.id = %(id)s
-        """,
-        id=overdue.oldest_id,
-    )
+async def _oldest(unit: Unit, overdue: Overdue) -> _Oldest:
+    sql = "SELECT {fields} FROM delivery WHERE id = %(id)s"
+    (oldest,) = await unit.rows(_Oldest, sql, id=overdue.oldest_id)
+    return oldest
+
+
+async def _message(unit: Unit, overdue: Overdue, oldest: _Oldest, order: Order | None) -> str:
     url = masked(overdue.url)
     made = (await load_store(unit, overdue.store_id)).calendar.spelt(oldest.created_at)
-    subject = f"{oldest.event_type} for {oldest.order}" if oldest.order else oldest.event_type
+    subject = f"{oldest.event_type} for {order}" if order else oldest.event_type
     more = f", nor {overdue.count - 1:,} more" if overdue.count > 1 else ""
     harm = " Until it does, check such orders by hand." if overdue.is_about_orders else ""
     return f"{url} has not accepted {subject}, of {made}{more}.{harm}"

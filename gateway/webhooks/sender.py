@@ -11,8 +11,10 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.core import clock
+from gateway.core.text import one_line
 from gateway.infra.db.database import Unit, Write
 from gateway.infra.events.alerts import clear, raise_alert
+from gateway.infra.events.orders import order_of
 from gateway.infra.events.outbox import DELIVERY
 from gateway.infra.host.settings import WebhookSettings
 from gateway.infra.installation.secrets import Vault
@@ -27,6 +29,7 @@ HELD_RECHECK_SECONDS = 1
 # Turning the endpoint on ends the wait.
 DISABLED_RECHECK_SECONDS = 86_400
 UNREVIEWED_RECHECK_SECONDS = 0.1
+MAX_LOCATION_LENGTH = 500
 
 # What stands between a delivery and its endpoint, if anything.
 GATE = """
@@ -41,6 +44,7 @@ GATE = """
 
 class DueDelivery(work_queue.Claim):
     store_id: str
+    payment_id: str | None
     event_type: str
     body: str
     format: Format
@@ -112,7 +116,7 @@ class Sender:
     # A reorg that the watcher has stored may not have reached the payment yet: `unreviewed`.
     claim_details = f"""
         SELECT claimed.*, delivery.store_id, delivery.format, delivery.brief, delivery.endpoint_id,
-               event.type AS event_type, event.body,
+               delivery.payment_id, event.type AS event_type, event.body,
                {GATE} AS gate,
                delivery.says_paid AND (
                    SELECT true FROM chain_change WHERE payment_id = delivery.payment_id LIMIT 1
@@ -186,6 +190,10 @@ class Sender:
             status_code = reply.status
             # PostgreSQL's text cannot hold a NUL.
             response = reply.body.replace(b"\0", b"").decode(errors="replace")
+            if 300 <= status_code < 400 and (location := reply.headers.get("location")):
+                # Most often the URL lacks its https, its www or its last slash.
+                where = one_line(location[:MAX_LOCATION_LENGTH])
+                response = f"Location: {where}\n(Redirects are not followed.)\n\n{response}"
         except NoReply as no_reply:
             error = str(no_reply)
         duration_ms = round((time.monotonic() - started) * 1000)
@@ -238,6 +246,7 @@ async def _alert_of_failure(unit: Unit, delivery: DueDelivery) -> None:
         f"Delivery {delivery.id} of {delivery.event_type} has run out of retries.",
         clock.now(),
         link=f"/deliveries/{delivery.id}",
+        order=await order_of(unit, delivery.store_id, delivery.payment_id),
         delivery_id=delivery.id,
         endpoint_id=delivery.endpoint_id,
     )

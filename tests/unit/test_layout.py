@@ -13,6 +13,8 @@ SOURCE = sorted(path for top in ("gateway", "watchers") for path in (ROOT / top)
 ALLOWED = {
     # Deliveries are made in the statement that stores their event, so that none can be lost.
     "infra/events/outbox.py": {"delivery", "endpoint"},
+    # Alerts are raised at every depth, and each names its order.
+    "infra/events/orders.py": {"payment"},
     # A watcher has to know the gateway's own wallets, and which transactions it signed.
     "chain/own_wallets.py": {"sending", "signer"},
 }

@@ -282,6 +282,7 @@ async def _alert_once(unit: Unit, flow: Flow, payout: Payout, kind: str, reason:
         f"A {flow.kind} of {plain(payout.amount)} {payout.asset} has to wait. {reason}",
         clock.now(),
         link=f"/payouts/{flow.id}",
+        payment_id=flow.payment_id,
         network=payout.network,
         payout_id=flow.id,
     )

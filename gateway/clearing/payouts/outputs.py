@@ -296,6 +296,7 @@ async def _alert_once(
         message,
         now,
         link=f"/payouts/{sending.payout_id}",
+        payment_id=sending.payment_id,
         network=sending.network,
         payout_id=str(sending.payout_id),
     )

@@ -54,6 +54,8 @@ class RefundOrder(Struct, forbid_unknown_fields=True, kw_only=True):
 def hold_for(refund_id: str, order: RefundOrder, money: Refundable, catalog: Catalog) -> Hold:
     payment = money.payment
     follow_up = money.follow_up(order.follow_up_id.strip()) if order.follow_up_id else None
+    if not money.deposits and any(each.is_simulated for each in payment.deposits):
+        raise Conflict("nothing_to_refund", "Simulated money cannot be refunded.")
     _refuse_if_too_soon(money, follow_up)
     # A blank one is refused below. Taken as absent, it would refund everything.
     if order.amount is not UNSET and order.portion:

@@ -17,6 +17,7 @@ from gateway.flows import flows
 from gateway.flows.model import FAILED, Flow
 from gateway.infra.db.database import Unit, as_json
 from gateway.infra.events.alerts import raise_alert, raise_once
+from gateway.infra.events.orders import order_of
 from gateway.networks.network import Network
 
 # A wallet may round the amount, or take its fee out of it.
@@ -136,6 +137,7 @@ async def _tell_of_near_amount(
         f"went to its address in {output.tx_hash}. If your wallet sent it, record it on its page.",
         now,
         link=f"/payouts/{first.payout_id}",
+        payment_id=first.payment_id,
         network=network.name,
         payout_id=str(first.payout_id),
     )
@@ -175,6 +177,7 @@ async def open_repeat(
         "else sent it, say so on its page.",
         now,
         link=f"/payouts/{payout.id}",
+        order=await order_of(unit, payout.store_id, payout.payment_id),
         network=network.name,
         payout_id=payout.id,
     )

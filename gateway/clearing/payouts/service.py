@@ -34,6 +34,7 @@ from gateway.flows.model import FAILED, FINAL, SUCCESS, Advance, Flow, Refuse
 from gateway.infra.db.cache import BriefCache
 from gateway.infra.db.database import Unit
 from gateway.infra.events.alerts import raise_alert
+from gateway.infra.events.orders import order_of
 from gateway.infra.host.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
@@ -218,7 +219,7 @@ class Payouts:
             who = payout.requested_by
             await refunds.note_paid(unit, payout.store_id, payout.payment_id, payout.id, who, now)
         (shown,) = await self.show(unit, [payout])
-        _make_known(unit, flow, shown, now)
+        await _make_known(unit, flow, shown, now)
         return shown
 
     def _new_claim_url(self, payout: Payout) -> str:
@@ -262,7 +263,7 @@ class Payouts:
             (shown,) = await self.show(unit, [payout])
         else:
             shown = await view.show_one(unit, self._catalog, payout, flow, None)
-        _make_known(unit, flow, shown, now)
+        await _make_known(unit, flow, shown, now)
         return shown
 
     async def _release(self, unit: Unit, payout: Payout, flow: Flow) -> str:
@@ -284,7 +285,7 @@ class Payouts:
         return await self.note_change(unit, await flows.move(unit, flow, result, now), now)
 
 
-def _make_known(unit: Unit, flow: Flow, shown: PayoutObject, now: datetime) -> None:
+async def _make_known(unit: Unit, flow: Flow, shown: PayoutObject, now: datetime) -> None:
     if flow.version == 1:
         announce(unit, flow.store_id, f"{shown.kind}.created", shown, now)
     if event := _EVENTS.get(flow.state, "progress" if flow.version > 1 else None):
@@ -299,6 +300,7 @@ def _make_known(unit: Unit, flow: Flow, shown: PayoutObject, now: datetime) -> N
             message.strip(),
             now,
             link=f"/payouts/{flow.id}",
+            order=await order_of(unit, flow.store_id, flow.payment_id),
             network=shown.network,
             payout_id=flow.id,
         )

@@ -29,7 +29,7 @@ from gateway.networks.catalog import Catalog
 from gateway.operations.backups import recovery_key
 from gateway.roles.configuration import configure
 from gateway.roles.runtime import Runtime, run_with
-from gateway.stores.accounts import clean_email, hash_password
+from gateway.stores.accounts import clean_email, find_account, hash_password
 from gateway.stores.calendar import read_time_zone
 from gateway.stores.fast_limits import FAST_RISK, read_usd, set_fast_limits
 from gateway.stores.first_store import create_first_store
@@ -73,25 +73,30 @@ def run_init(config: Path | None, options: InitOptions) -> None:
     password = options.password or secrets.token_urlsafe(15)
     password_hash = hash_password(password)
 
-    async def create(runtime: Runtime) -> Store:
+    async def create(runtime: Runtime) -> tuple[Store, bool]:
         async with runtime.database.unit() as unit:
             await unit.lock("init")
-            if await store_ids(unit):
+            # One who has rehearsed with a test store goes on to a live one.
+            earlier = [await load_store(unit, each) for each in await store_ids(unit)]
+            if earlier and (not live or any(each.livemode for each in earlier)):
                 raise SetupError(
-                    "This gateway already has a store. Nothing was changed. "
-                    "To add a network, run: tillwatch network add"
+                    "This gateway already has a store. Nothing was changed. To add a network, run: "
+                    "tillwatch network add. To add a store, open the dashboard's store menu."
                 )
+            has_account = await find_account(unit, email) is not None
             store_id, api_key = await create_first_store(unit, store, email, password_hash)
             created = await load_store(unit, store_id)
         click.echo(f"Created the {'live' if live else 'test'} store {store.name}.\n")
         click.echo(f"  Config    {config or 'the environment'}")
         click.echo(f"  Owner     {email}")
-        if not options.password:
+        if has_account:
+            click.echo("  Password  as before")
+        elif not options.password:
             click.echo(f"  Password  {password}")
         click.echo(f"  API key   {api_key}\n\nSave the key now: it is not shown again.")
         if not recovery_key.is_set_up(settings):
             make_recovery_key(settings)
-        return created
+        return created, bool(earlier)
 
     _write_config(config, options)
     settings, catalog = configure(config, "init")
@@ -101,7 +106,7 @@ def run_init(config: Path | None, options: InitOptions) -> None:
         # A store whose key and password were never shown would be of no use.
         interrupt = signal.signal(signal.SIGINT, lambda *_: None)
         try:
-            created = run_with(settings, catalog, url, create)
+            created, is_second = run_with(settings, catalog, url, create)
         finally:
             signal.signal(signal.SIGINT, interrupt)
         if is_dialogue:
@@ -111,8 +116,10 @@ def run_init(config: Path | None, options: InitOptions) -> None:
     click.echo("\nNext, run")
     if not created.wallets:
         settings = load_settings(config, os.environ)
-        step = "network add" if config and not settings.networks else "wallet NETWORK WALLET"
-        click.echo(f"  tillwatch {step}")
+        has_network = any(each.livemode == live for each in catalog.values())
+        needs_network = config and not (has_network if is_second else settings.networks)
+        step = "network add" if needs_network else "wallet NETWORK WALLET"
+        click.echo(f"  tillwatch {step}" + (f" --store {created.id}" if is_second else ""))
     click.echo("  tillwatch serve\n  tillwatch doctor")
     click.echo("\nTo set up a real server, read `tillwatch docs going-live`.")
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from gateway.core.ids import id_floor
 from gateway.infra.db.database import Unit, Write
 from gateway.infra.events import outbox
+from gateway.infra.events.orders import Order, order_of
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +29,15 @@ class Alert(Struct):
     # Someone to mail it to who may no longer be in the team.
     also_tell: str | None = None
     is_read: bool = False
+    payment_id: str | None = None
 
 
 _KEEP = Write(
     "alerts",
     """
     new_alert AS (
-        INSERT INTO alert (id, store_id, kind, message, created_at, link, also_tell)
-        SELECT id, store_id, kind, message, created_at, link, also_tell
+        INSERT INTO alert (id, store_id, kind, message, created_at, link, also_tell, payment_id)
+        SELECT id, store_id, kind, message, created_at, link, also_tell, payment_id
         FROM json_populate_recordset(NULL::alert, %(alerts)s)
     )
     """,
@@ -52,16 +54,29 @@ def raise_alert(
     now: datetime,
     *,
     link: str,
+    order: Order | None = None,
     **about: str,
 ) -> Alert:
     """`link` is a path in the store's dashboard, such as `/balances`."""
     link = f"/dashboard/{store_id}{link}"
+    if order:
+        message, about = _naming(order, message), {**about, "payment_id": order.id}
+        about |= {"invoice_id": order.invoice_id} if order.invoice_id else {}
     unit.if_committed.append(lambda: log.warning("Alert: %s", message))
     subject = {"livemode": livemode, "message": message, "link": link, **about}
     event = outbox.new_event(store_id, f"alert.{kind}", subject, now)
     outbox.append(unit, event)
-    unit.add(_KEEP, alert := Alert(event.id, store_id, kind, message, now, link))
+    alert = Alert(
+        event.id, store_id, kind, message, now, link, payment_id=order.id if order else None
+    )
+    unit.add(_KEEP, alert)
     return alert
+
+
+def _naming(order: Order, message: str) -> str:
+    name = str(order)
+    is_named = name in message or (order.id in name and order.id in message)
+    return message if is_named else f"{name}: {message}"
 
 
 async def raise_once(
@@ -74,11 +89,14 @@ async def raise_once(
     now: datetime,
     *,
     link: str,
+    payment_id: str | None = None,
     **about: str,
 ) -> None:
     """Says nothing if the store has been told of the condition since it was last cleared."""
     if await mark_standing(unit, [condition], store_id, now):
-        raise_alert(unit, store_id, livemode, kind, message, now, link=link, **about)
+        order = await order_of(unit, store_id, payment_id)
+        about |= {"payment_id": payment_id} if payment_id else {}
+        raise_alert(unit, store_id, livemode, kind, message, now, link=link, order=order, **about)
 
 
 async def mark_standing(

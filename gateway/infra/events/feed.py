@@ -12,6 +12,8 @@ from gateway.infra.db.database import Unit
 
 # The most events that one read of some types looks at.
 STRIDE = 2000
+# In place of a cursor, it asks for only the newest event, from which to go on.
+LATEST = "latest"
 
 
 class StoredEvent(Struct):
@@ -38,6 +40,8 @@ async def read_feed(
     unit: Unit, store_id: str, key_id: str, after: str | None, limit: int
 ) -> list[StoredEvent]:
     await unit.lock(f"event feed {store_id}")
+    if after == LATEST:
+        return await _latest(unit, store_id, key_id)
     position = await _restart(unit, key_id, after) if after else 0
     if after and position is None:
         while (position := (await _find(unit, store_id, after)).position) is None:
@@ -56,6 +60,22 @@ async def read_feed(
         position=position,
         after=after or "",
         limit=limit,
+    )
+
+
+async def _latest(unit: Unit, store_id: str, key_id: str) -> list[StoredEvent]:
+    # A cursor that is taken now cannot be one from before a restore.
+    await unit.execute("DELETE FROM feed_restart WHERE key_id = %(key_id)s", key_id=key_id)
+    while await _place_oldest(unit, store_id, 10_000) == 10_000:
+        pass
+    return await unit.rows(
+        StoredEvent,
+        """
+        SELECT id, body FROM event WHERE store_id = %(store_id)s AND position IS NOT NULL
+        ORDER BY position DESC
+        LIMIT 1
+        """,
+        store_id=store_id,
     )
 
 
@@ -148,8 +168,8 @@ async def _find(unit: Unit, store_id: str, event_id: str) -> _Place:
     return place
 
 
-async def _place_oldest(unit: Unit, store_id: str, count: int) -> None:
-    await unit.execute(
+async def _place_oldest(unit: Unit, store_id: str, count: int) -> int:
+    return await unit.execute(
         """
         WITH oldest AS (
             SELECT id, row_number() OVER (ORDER BY written) AS rank

@@ -67,6 +67,7 @@ alert = Table(
     required("is_read", Boolean, server_default="false"),
     required("is_mailed", Boolean, server_default="false"),
     optional("link", Text),
+    optional("payment_id", Id),
     Index("alert_by_kind", "store_id", "kind", "id"),
     Index("alert_unread", "store_id", "id", postgresql_where=text("NOT is_read")),
     Index("alert_unmailed", "id", postgresql_where=text("NOT is_mailed")),

@@ -6,6 +6,7 @@ from datetime import datetime
 from gateway.core.money import unmistakable
 from gateway.infra.db.database import Unit
 from gateway.infra.events.alerts import raise_alert
+from gateway.infra.events.orders import Order, name_of_order
 from gateway.payments.records.view import amount_text
 from gateway.payments.rules.model import FollowUp, FollowUpReason, Payment
 
@@ -21,10 +22,7 @@ _MESSAGES: Mapping[FollowUpReason, str] = {
 
 
 def order_name(payment: Payment) -> str:
-    """A link's payments have the link's id for an order number, which tells a person nothing."""
-    if payment.invoice_id and not payment.invoice_id.startswith("lnk_"):
-        return f"Order {payment.invoice_id}"
-    return f"Payment {payment.id}"
+    return name_of_order(payment.id, payment.invoice_id)
 
 
 def alert_about(unit: Unit, payment: Payment, follow_up: FollowUp, now: datetime) -> None:
@@ -40,8 +38,7 @@ def alert_about(unit: Unit, payment: Payment, follow_up: FollowUp, now: datetime
         _MESSAGES[follow_up.reason].format(order=order_name(payment), amount=amount, due=due),
         now,
         link=f"/follow-ups/{follow_up.id}",
-        payment_id=payment.id,
+        order=Order(payment.id, payment.invoice_id),
         follow_up_id=follow_up.id,
         reason=follow_up.reason,
-        **({"invoice_id": payment.invoice_id} if payment.invoice_id else {}),
     )

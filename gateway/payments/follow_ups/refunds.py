@@ -26,7 +26,7 @@ class Refundable:
 
     @property
     def deposits(self) -> list[Deposit]:
-        deposits = self.payment.deposits
+        deposits = [each for each in self.payment.deposits if not each.is_simulated]
         return [each for each in deposits if each.final and each.is_the_payers and not each.is_dust]
 
     @property

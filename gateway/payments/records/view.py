@@ -136,7 +136,7 @@ class Presenter:
             filled_amount_in_usd=amount_text(round_down(in_usd, 2), "USD"),
             quote=self._quote(payment),
             deposits=[
-                _deposit(each, tip_heights[each.network])
+                _deposit(each, 0 if each.is_simulated else tip_heights[each.network])
                 for each in deposits[-MAX_DEPOSITS_SHOWN:]
                 if each.is_listed
             ],

@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 
 from gateway.chain.model import Tip, Transfer
 from gateway.core.money import DUST_USD, ZERO, round_down
+from gateway.networks.network import SIMULATED
 
 
 class Status(StrEnum):
@@ -134,6 +135,10 @@ class Deposit(Struct, frozen=True, kw_only=True):
     def is_the_payers(self) -> bool:
         """What was at the address before the payment is not, and is never refunded."""
         return self.excluded != "predates_payment"
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.network == SIMULATED
 
     @property
     def is_dust(self) -> bool:

@@ -12,7 +12,7 @@ from gateway.payments.search.signatures import places_of, sheets_with_all
 from gateway.payments.search.words import other_cases, pieces_of
 
 # Each place is a read in every volume, and more of them seldom rule out another sheet.
-MOST_PLACES = 16
+MOST_PLACES = 24
 SHEETS_OFFERED = 512
 FIRST_SHEETS_READ, MOST_SHEETS_READ = 4, 128
 MOST_IDS = 2000

@@ -147,7 +147,7 @@ async def _start(
     except feel.FeelError as fault:
         # Passing the event over in silence could let the very thing through that it is to catch.
         error = f"{start.name}: {fault.detail}"
-    saving.begin_instance(unit, version, variables, None, now, error)
+    await saving.begin_instance(unit, version, variables, None, now, error)
 
 
 async def fire_timers(unit: Unit, now: datetime) -> int:
@@ -210,7 +210,9 @@ async def pass_deadlines(unit: Unit, now: datetime) -> int:
     for task in late:
         task.is_overdue = True
         if task.kind == "human" and not task.is_escalated:
-            escalate(unit, task, task.livemode, "The gateway", "Its deadline has passed.", now)
+            await escalate(
+                unit, task, task.livemode, "The gateway", "Its deadline has passed.", now
+            )
         else:
             unit.add(tasks.UPDATE, task)
     return len(late)

@@ -9,6 +9,7 @@ from gateway.core.errors import Conflict
 from gateway.infra.db.database import Unit
 from gateway.infra.db.transient_errors import will_pass
 from gateway.infra.events.alerts import raise_alert
+from gateway.infra.events.orders import order_of
 from gateway.processes.instances import service as instances
 from gateway.processes.setup.authority import Actor
 from gateway.stores.stores import load_store
@@ -36,6 +37,8 @@ async def contained(
         livemode = (await load_store(unit, store_id)).livemode
         message = f"The gateway could not {what}; see its log."
         about = {"instance_id": instance_id} if instance_id else {}
+        sql = "SELECT max(reference_id) FROM process_instance WHERE id = %(id)s"
+        (reference_id,) = await unit.column(str, sql, id=instance_id)
         raise_alert(
             unit,
             store_id,
@@ -44,5 +47,6 @@ async def contained(
             message,
             now,
             link=f"/instances/{instance_id}" if instance_id else "/processes",
+            order=await order_of(unit, store_id, reference_id),
             **about,
         )

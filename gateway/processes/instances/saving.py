@@ -10,6 +10,7 @@ from gateway.core.errors import NotFound
 from gateway.core.ids import new_id
 from gateway.infra.db.database import Unit, Write
 from gateway.infra.events.alerts import raise_alert
+from gateway.infra.events.orders import order_of
 from gateway.processes.decisions import feel
 from gateway.processes.engine.model import Move, TokenState
 from gateway.processes.engine.versions import Version, load_version
@@ -130,7 +131,7 @@ async def lock_with_task(
     return instance, await load_version(unit, instance.definition_id, instance.number), rows.task
 
 
-def begin_instance(
+async def begin_instance(
     unit: Unit,
     version: Version,
     variables: Mapping[str, feel.Value],
@@ -155,7 +156,7 @@ def begin_instance(
         created_at=now,
     )
     move = Move(instance, error=error) if error else version.run(instance, now).start()
-    _apply(unit, instance, version, move, now)
+    await _apply(unit, instance, version, move, now)
     unit.add(_NEW_INSTANCE, instance)
     return instance
 
@@ -165,7 +166,7 @@ async def store_move(
 ) -> None:
     """The caller has already ended the task that caused it, if one did."""
     earlier = {number: how for number, how in move.ended.items() if number <= instance.visits}
-    _apply(unit, instance, version, move, now)
+    await _apply(unit, instance, version, move, now)
     for number, outcome in earlier.items():
         ended = {"instance_id": instance.id, "number": number, "left_at": now, "outcome": outcome}
         unit.add(_ENDED_VISIT, ended)
@@ -195,7 +196,9 @@ def note_in_history(unit: Unit, instance: Instance, note: str, now: datetime) ->
     unit.add(_NEW_VISIT, visit)
 
 
-def _apply(unit: Unit, instance: Instance, version: Version, move: Move, now: datetime) -> None:
+async def _apply(
+    unit: Unit, instance: Instance, version: Version, move: Move, now: datetime
+) -> None:
     position, is_held = move.position, instance.status == "suspended"
     instance.tokens, instance.variables = position.tokens, position.variables
     instance.visits = position.visits
@@ -205,7 +208,7 @@ def _apply(unit: Unit, instance: Instance, version: Version, move: Move, now: da
         row.left_at = now if row.outcome else None
         unit.add(_NEW_VISIT, row)
         if not row.outcome and visit.node.kind in ("human", "automated"):
-            waits.open_wait(unit, version, instance.id, visit, is_held, now)
+            waits.open_wait(unit, version, instance.id, instance.reference_id, visit, is_held, now)
     for timer in move.timers:
         unit.add(_NEW_TIMER, {**vars(timer), "instance_id": instance.id, "is_held": is_held})
     if move.is_complete and not move.error:
@@ -222,5 +225,6 @@ def _apply(unit: Unit, instance: Instance, version: Version, move: Move, now: da
             message,
             now,
             link=f"/instances/{instance.id}",
+            order=await order_of(unit, store_id, instance.reference_id),
             instance_id=instance.id,
         )

@@ -39,7 +39,7 @@ async def start(
     if definition.status != "published" or definition.latest_version is None:
         raise Conflict("not_published", "The process is a draft. Publish it first.")
     version = await load_version(unit, definition_id, definition.latest_version)
-    instance = saving.begin_instance(unit, version, as_variables(variables), actor, now)
+    instance = await saving.begin_instance(unit, version, as_variables(variables), actor, now)
     await unit.flush()
     return instance.id
 

@@ -9,6 +9,7 @@ from gateway.core.errors import Conflict, Forbidden, Invalid
 from gateway.flows import flows
 from gateway.infra.db.database import Unit
 from gateway.infra.events.alerts import raise_alert
+from gateway.infra.events.orders import order_of
 from gateway.processes.decisions import feel
 from gateway.processes.engine.forms import pick, read_answers
 from gateway.processes.engine.model import CatchableError
@@ -64,7 +65,7 @@ class TaskActions:
             raise Conflict("already_escalated", "The task has been escalated already.")
         # Or the team that it escalates to could help itself to it.
         await self._require_mine(task, or_owner=True)
-        escalate(self.unit, task, livemode, self.actor.name, note, self.now)
+        await escalate(self.unit, task, livemode, self.actor.name, note, self.now)
         await self.unit.flush()
 
     async def complete(
@@ -149,13 +150,23 @@ class TaskActions:
         await self.unit.flush()
 
 
-def escalate(
+async def escalate(
     unit: Unit, task: Task, livemode: bool, by: str, note: str | None, now: datetime
 ) -> None:
     task.team, task.is_escalated = task.escalate_to, True
     task.assignee_id = task.assignee = None
     _record(unit, task, LogEntry(now, by, f"escalated it to {task.team}", note))
     message = f'The task "{task.name}" was escalated to {task.team}. {note or ""}'.strip()
+    about = await unit.column(
+        str,
+        """
+        SELECT reference_id FROM process_instance WHERE id = %(instance_id)s
+        UNION ALL
+        SELECT min(reference_id) FROM case_payment WHERE case_id = %(case_id)s
+        """,
+        instance_id=task.instance_id,
+        case_id=task.case_id,
+    )
     raise_alert(
         unit,
         task.store_id,
@@ -164,6 +175,7 @@ def escalate(
         message,
         now,
         link=f"/tasks/{task.id}",
+        order=await order_of(unit, task.store_id, about[0]),
         task_id=task.id,
     )
 

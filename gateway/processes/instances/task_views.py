@@ -9,8 +9,10 @@ from sqlalchemy import (
     and_,
     case,
     cast,
+    column,
     func,
     select,
+    table,
 )
 
 from gateway.core.errors import NotFound
@@ -32,11 +34,13 @@ class Progress(Struct):
 
 class TaskObject(TaskFields, kw_only=True):
     process: str | None
-    reference_id: Annotated[str | None, Meta(description="Its instance's.")]
+    reference_id: Annotated[str | None, Meta(description="Its instance's, or its case's oldest.")]
     progress: Annotated[Progress | None, Meta(description="Of an open automated step.")]
 
 
 _task, _instance = process_task.c, process_instance.c
+# Cases import tasks, and not the other way round.
+_case_payment = table("case_payment", column("case_id"), column("reference_id"))
 _is_unresolved = failure.c.status.in_([constant("open"), constant("retrying")])
 _attempts = (
     func.coalesce(work.c.failures, 0)
@@ -68,9 +72,14 @@ _TASKS = Listing(
             _instance.id == _task.instance_id, process_definition.c.id == _instance.definition_id
         )
         .scalar_subquery(),
-        "reference_id": select(_instance.reference_id)
-        .where(_instance.id == _task.instance_id)
-        .scalar_subquery(),
+        "reference_id": func.coalesce(
+            select(_instance.reference_id)
+            .where(_instance.id == _task.instance_id)
+            .scalar_subquery(),
+            select(func.min(_case_payment.c.reference_id))
+            .where(_case_payment.c.case_id == _task.case_id)
+            .scalar_subquery(),
+        ),
         "progress": _PROGRESS.scalar_subquery(),
     },
     # In the words of the partial indexes.

@@ -21,7 +21,13 @@ ACTING, CALLING = "ACTING", "CALLING"
 
 
 def open_wait(
-    unit: Unit, version: Version, instance_id: str, visit: Visit, is_held: bool, now: datetime
+    unit: Unit,
+    version: Version,
+    instance_id: str,
+    reference_id: str | None,
+    visit: Visit,
+    is_held: bool,
+    now: datetime,
 ) -> None:
     node, arguments = visit.node, visit.arguments or {}
     task = tasks.Task(
@@ -54,7 +60,8 @@ def open_wait(
             lane=f"{FLOW_KIND} {state} {version.store_id}",
             store_id=version.store_id,
             livemode=version.livemode,
-            data={"instance_id": instance_id, "name": node.name, "does": task.step},
+            data={"instance_id": instance_id, "name": node.name, "does": task.step}
+            | ({"reference_id": reference_id} if reference_id else {}),
             policy=policy,
             state=state,
             created_at=now,

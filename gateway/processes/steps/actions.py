@@ -4,6 +4,7 @@ from typing import Literal
 
 from gateway.infra.db.database import Unit
 from gateway.infra.events.alerts import raise_alert
+from gateway.infra.events.orders import order_of
 from gateway.payments.rules.follow_up_rules import Resolution
 from gateway.payments.service import Payments
 from gateway.processes.decisions import evaluations, feel
@@ -47,6 +48,7 @@ async def notify(unit: Unit, job: Job) -> None:
         message,
         job.now,
         link=f"/instances/{job.instance.id}",
+        order=await order_of(unit, store_id, job.instance.reference_id),
         instance_id=job.instance.id,
     )
 

@@ -143,7 +143,10 @@ class EventQuery(PageQuery):
 
 @operations.add("GET", "/event")
 async def list_events(call: Call, query: EventQuery) -> EventPage:
-    """List webhook bodies, oldest first. Poll with `after` set to the last `event_id` read."""
+    """List webhook bodies, oldest first. Poll with `after` set to the last `event_id` read.
+
+    With `after=latest` it has only the newest, so that a poller can begin from now.
+    """
     unit, store_id, limit = call.unit, call.store.id, query.limit + 1
     if query.reference_id:
         found = await read_payment_feed(unit, store_id, query.reference_id, query.after, limit)

@@ -24,9 +24,22 @@ class FollowUpQuery(PageQuery):
     status: FollowUpStatus | None = None
 
 
+Why = Annotated[str, Meta(max_length=2000, pattern=r"\S", description="Why, for the record.")]
+
+
 class Decision(Input):
-    note: Annotated[str, Meta(max_length=2000, pattern=r"\S", description="Why, for the record.")]
+    note: Why
     seen_amount: SeenAmount = None
+
+
+class Seen(Input):
+    id: str
+    seen_amount: SeenAmount = None
+
+
+class Decisions(Input):
+    note: Why
+    follow_ups: Annotated[list[Seen], Meta(min_length=1, max_length=100)]
 
 
 @operations.add("GET", "/follow-up")
@@ -66,6 +79,18 @@ async def close_follow_up(call: Call, body: Decision) -> FollowUpObject:
     return await _resolve(call, "closed", body)
 
 
+@operations.add("POST", "/follow-up/accept")
+async def accept_follow_ups(call: Call, body: Decisions) -> Page[FollowUpObject]:
+    """Accept several follow-ups: all of them, or none."""
+    return await _resolve_all(call, "accepted", body)
+
+
+@operations.add("POST", "/follow-up/close")
+async def close_follow_ups(call: Call, body: Decisions) -> Page[FollowUpObject]:
+    """Close several follow-ups: all of them, or none."""
+    return await _resolve_all(call, "closed", body)
+
+
 class UnmatchedQuery(PageQuery):
     address: str | None = None
 
@@ -92,3 +117,16 @@ async def _resolve(call: Call, status: FollowUpStatus, body: Decision) -> Follow
     call.audit(f"{resolution.status.capitalize()} follow-up {call.id}: {resolution.why}")
     payments = call.services.payments
     return await payments.resolve_follow_up(call.unit, call.store.id, call.id, resolution, call.now)
+
+
+async def _resolve_all(call: Call, status: FollowUpStatus, body: Decisions) -> Page[FollowUpObject]:
+    why = body.note.strip()
+    resolutions = {
+        each.id.strip(): Resolution(status, call.key_id, why, read_seen_amount(each.seen_amount))
+        for each in body.follow_ups
+    }
+    for follow_up_id in resolutions:
+        call.audit(f"{status.capitalize()} follow-up {follow_up_id}: {why}")
+    payments = call.services.payments
+    resolved = await payments.resolve_follow_ups(call.unit, call.store.id, resolutions, call.now)
+    return Page(resolved, None)

@@ -7,6 +7,7 @@ from gateway.payments import listing
 from gateway.payments.orders import Order, Symbol
 from gateway.payments.records.view import PaymentObject
 from gateway.payments.rules.model import Status
+from gateway.payments.rules.simulation import Outcome
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
 from gateway.web.common import inputs
 
@@ -18,6 +19,10 @@ Moment = Annotated[str, Meta(description="An ISO 8601 date or time; UTC unless i
 class QuoteRequest(Input):
     network: Symbol
     asset: Symbol
+
+
+class Simulation(Input):
+    outcome: Outcome
 
 
 class PaymentQuery(PageQuery):
@@ -57,6 +62,13 @@ async def quote_payment(call: Call, body: QuoteRequest) -> PaymentObject:
 async def cancel_payment(call: Call) -> PaymentObject:
     """Cancel an open payment. Refused while a deposit is on its way."""
     return await call.services.payments.cancel(call.unit, call.store.id, call.id, call.now)
+
+
+@operations.add("POST", "/payment/reference/{reference_id}/simulate")
+async def simulate_payment(call: Call, body: Simulation) -> PaymentObject:
+    """Pretend that the payer has sent money, with no chain. Only a test store can."""
+    payments = call.services.payments
+    return await payments.simulate(call.unit, call.store, call.id, body.outcome, call.now)
 
 
 @operations.add("GET", "/payment")

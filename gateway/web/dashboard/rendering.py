@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from checkout_ui.render import environment
 from gateway.core.money import unmistakable
+from gateway.infra.events.orders import name_of_order
 from gateway.stores.calendar import time_zones
 from gateway.stores.team import ROLES, reaches
 from gateway.web.common.problems import Problem
@@ -33,6 +34,9 @@ DONE = {
     "cancelled": "The payment is cancelled.",
     "accepted": "Accepted. The payment is now paid.",
     "closed": "The follow-up is closed.",
+    "all-accepted": "Accepted. Those payments are now paid.",
+    "all-closed": "Those follow-ups are closed.",
+    "simulated": "Simulated. Your shop gets the webhooks of a real payment.",
     "resent": "It was put back in the queue. Its state and its attempts are below.",
     "all-resent": "The failed deliveries were put back in the queue. Their states are below.",
     "some-resent": "The failed deliveries are queued again, but some are held. Each says why.",
@@ -130,6 +134,7 @@ _templates.globals.update(new_key=new_key, secret_minutes=SECRET_LIFETIME.second
 # For what it shares with the checkout, whose words are translated.
 _templates.globals["_"] = lambda text, **values: text % values
 _templates.globals["time_zones"] = time_zones
+_templates.globals["name_of_order"] = name_of_order
 _templates.globals["dashboard_version"] = hashlib.sha256(_static).hexdigest()[:10]
 _templates.globals["editors_version"] = editor_files.VERSION if editor_files.are_present() else None
 

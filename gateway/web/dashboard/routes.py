@@ -119,8 +119,10 @@ async def _submitted(
     except (ValueError, LookupError):
         raise Invalid("upload", "could not be read") from None
     file = parts.get("file")
-    fields = {name: str(parts[name]) for name in ("csrf", "once") if name in parts}
-    return fields, await file.read() if isinstance(file, UploadFile) else None
+    typed = urlencode([each for each in parts.multi_items() if isinstance(each[1], str)]).encode()
+    if len(typed) > MAX_BODY_BYTES:
+        raise Invalid("form", "is too long")
+    return inputs.form_fields(typed), await file.read() if isinstance(file, UploadFile) else None
 
 
 class _Exchange:

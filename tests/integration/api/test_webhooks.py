@@ -51,8 +51,9 @@ def test_anything_but_2xx_is_retried_on_the_schedule_with_the_same_id_and_bytes(
     payment = shop.create()
     delivery = shop.wait_for_delivery(payment, "payment.created", "pending", attempts=3)
 
+    moved = "Location: /elsewhere\n(Redirects are not followed.)\n\n" if status == 302 else ""
     assert [(each["status_code"], each["response"]) for each in delivery["attempts"]] == 3 * [
-        (status, "no")
+        (status, f"{moved}no")
     ]
     wait = datetime.fromisoformat(delivery["next_attempt_at"]) - datetime.fromisoformat(
         delivery["created_at"]
@@ -255,7 +256,9 @@ def test_a_shop_that_refuses_only_paid_events_is_reported_and_can_be_sent_them_a
     assert alerts_after(30) == []
     (alert,) = alerts_after(125)
     assert alert["event"] == "alert.delivery_overdue"
-    assert re.search("not accepted payment.filled for order-0, .* nor 1 more", alert["message"])
+    assert re.search(
+        "not accepted payment.filled for Order order-0, .* nor 1 more", alert["message"]
+    )
     assert alert["link"] == f"/dashboard/{shop.store_id}/deliveries/{waiting['id']}"
 
     in_database(gateway.database_url, report)

@@ -38,18 +38,19 @@ def found(person, **query):
 
 def test_a_payment_is_found_by_whatever_the_merchant_has_at_hand(shop, owner, chain):
     payment = shop.quoted(invoice_id="A-1", customer_id="c 7", customer_email="Ann@Example.com")
-    shop.quoted(invoice_id="A-10")
+    longer = shop.quoted(invoice_id="A-10")["reference_id"]
     tx_hash = pay(chain, payment, "1")
     shop.wait_for_deposits(payment, "confirming")
     address, reference = payment["quote"]["address"], payment["reference_id"]
     for text in (
-        *(reference.upper(), payment["url"], " A-1 ", "c 7", "ann@example.COM"),
+        *(reference.upper(), payment["url"], "c 7", "ann@example.COM"),
         *(address, address.lower(), tx_hash, tx_hash[2:], f"https://explorer.example/tx/{tx_hash}"),
     ):
         assert found(owner, q=text) == [reference], text
     assert found(owner, q="A-1", status="FILLED") == found(owner, q="%' OR '1'='1") == []
     today = payment["created_at"][:10]
-    assert found(owner, q="A-1", **{"from": today, "to": today}) == [reference]
+    assert found(owner, q=" A-1 ", **{"from": today, "to": today}) == [longer, reference]
+    assert "Order A-1 has just this number" in owner.read("~/payments", q="#A-1")
     assert found(owner, to="2001-01-01") == []
 
 
@@ -223,7 +224,8 @@ def test_junk_in_any_field_is_never_a_500(gateway, lasting_owner, junk):
 def test_a_logo_is_an_image_and_a_small_one(shop, owner):
     def upload(content):
         files = {"file": ("logo.png", content, "image/png")}
-        return owner.post("~/settings/logo", files)
+        terms = {"name": "Tea", "currency": "USD", "tolerance": "1", "time_to_pay": "60"}
+        return owner.post("~/settings", files, colour="#123456", **terms, **{"asset:ETH": "on"})
 
     image = io.BytesIO()
     Image.new("RGB", (64, 64), "teal").save(image, "PNG")
@@ -232,11 +234,12 @@ def test_a_logo_is_an_image_and_a_small_one(shop, owner):
     garbled = {"Content-Type": "multipart/form-data; boundary=x"}
     part = b'--x\r\nContent-Disposition: form-data; name="csrf"\r\n\r\n\xff\xfe\r\n--x--'
     assert (
-        owner.http.post(owner.path("~/settings/logo"), content=part, headers=garbled).status_code
-        == 400
+        owner.http.post(owner.path("~/settings"), content=part, headers=garbled).status_code == 400
     )
-    assert "must be under" in text_of(upload(image.getvalue() + bytes(10**6)))
+    refused = upload(image.getvalue() + bytes(10**6))
+    assert "must be under" in text_of(refused) and "#123456" in refused.text
     assert upload(image.getvalue()).status_code == 303
+    assert "#123456" in owner.get("~/settings").text
     source = re.search(r'class="logo-preview" src="([^"]+)', owner.get("~/settings").text)[1]
     served = eventually(
         lambda: (reply := owner.http.get(owner.http.base_url.join(source))).is_success and reply
@@ -321,3 +324,9 @@ def test_behind_a_proxy_every_link_cookie_and_redirect_has_the_prefix(tmp_path, 
             assert all(
                 each.startswith(("/pay/", "https://shop.example/pay/")) for each in targets
             ), path
+
+
+def test_a_store_is_added_only_in_a_currency_that_has_a_price(owner):
+    refused = owner.post("/new-store", name="Second", kind="test", currency="mnt")
+    assert "no rate for MNT" in text_of(refused) and 'value="Second"' in refused.text
+    assert owner.post("/new-store", name="Second", kind="test", currency="eur").status_code == 303

@@ -175,3 +175,15 @@ def test_network_add_changes_nothing_until_all_is_right(gateway, shop, tmp_path)
         added = tillwatch(tmp_path, "network", "add", name, *flags)
     assert f"takes payments on {name}, paid to wpkh(" in added.stdout, added.stderr
     assert settings_in(config)["networks"] == {name: {"esplora_url": url}}
+
+
+def test_a_live_store_can_follow_a_rehearsal_but_only_once(tmp_path, database_url):
+    def init(kind):
+        words = "init", "--store-name", "Tea", "--email", "owner@example.com", kind
+        return tillwatch(tmp_path, *words, *([] if kind == "--live" else flags))
+
+    flags = ["--database-url", database_url]
+    assert "tw_test_" in init("--test").stdout
+    live = init("--live").stdout
+    assert "tw_live_" in live and "Password  as before" in live and "network add --store" in live
+    assert "already has a store" in init("--live").stderr

@@ -1,12 +1,20 @@
 """The queue of money that needs a decision."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 from gateway.clearing.payouts.listing import newest_payouts
+from gateway.core.errors import Invalid
 from gateway.core.money import ZERO
+from gateway.infra.events.orders import orders_of
 from gateway.payments import listing
 from gateway.payments.follow_ups.refunds import Refundable, load_refundable, lock_refundable
-from gateway.payments.follow_ups.service import FollowUpObject, find_follow_up, note_shown
+from gateway.payments.follow_ups.service import (
+    FollowUpObject,
+    find_follow_up,
+    note_shown,
+    read_seen_amount,
+)
 from gateway.payments.follow_ups.unmatched import list_unmatched
 from gateway.payments.rules.follow_up_rules import Resolution
 from gateway.payments.rules.model import FollowUp, FollowUpStatus
@@ -61,6 +69,39 @@ async def resolve(visit: Visit) -> Redirect:
     visit.confirm(_confirmation(visit, before, after, follow_up))
     visit.audit(f"{status.capitalize()} a follow-up of {payment_id}: {why}")
     return Redirect("/follow-ups", status)
+
+
+@pages.post("/follow-ups", "operator", queue)
+async def resolve_ticked(visit: Visit) -> Redirect:
+    unit, store_id, ids = visit.unit, visit.store.id, visit.ticked("seen")
+    if not 0 < len(ids) <= PAGE_SIZE:
+        raise Invalid("follow-ups", f"tick from 1 to {PAGE_SIZE}")
+    status: FollowUpStatus = "accepted" if "accept" in visit.form else "closed"
+    who, why = visit.account.email, visit.required("reason")
+    resolutions = {
+        id: Resolution(status, who, why, read_seen_amount(visit.form[f"seen:{id}"])) for id in ids
+    }
+    resolved = await visit.services.payments.resolve_follow_ups(
+        unit, store_id, resolutions, visit.now
+    )
+    orders = await orders_of(unit, store_id, [each.reference_id for each in resolved])
+    facts: dict[str, str] = {}
+    for each in resolved:
+        amount, missing = (
+            sum_text(Decimal(text), each.currency) for text in (each.amount, each.missing_amount)
+        )
+        label = f"{len(facts) + 1}. {orders[each.reference_id]}"
+        facts[label] = f"{each.reason.replace('_', ' ').capitalize()}: {amount}"
+        facts[label] += f", and {missing} is missing" if Decimal(each.missing_amount) else ""
+        visit.audit(f"{status.capitalize()} a follow-up of {each.reference_id}: {why}")
+    if status == "accepted":
+        question, button = "Accept these as paid?", f"Accept {len(facts)} as paid"
+        consequence = "They become paid in full, and the shop may ship. That cannot be undone."
+    else:
+        question, button = "Close these follow-ups?", f"Close {len(facts)}"
+        consequence = "This refunds nothing, and the payments stay as they are. It is for good."
+    visit.confirm(Confirmation(question, facts, consequence, button))
+    return Redirect("/follow-ups", f"all-{status}")
 
 
 async def _cards(visit: Visit, found: Sequence[FollowUpObject], status: str) -> View:

@@ -1,5 +1,7 @@
 """Finding, reading, creating and cancelling payments."""
 
+from msgspec import Struct
+
 from gateway.chain import checks
 from gateway.clearing import timeline
 from gateway.core.errors import NotFound
@@ -14,6 +16,7 @@ from gateway.payments.follow_ups.refunds import load_refundable
 from gateway.payments.orders import Order
 from gateway.payments.records.view import PaymentObject
 from gateway.payments.rules.model import Status
+from gateway.payments.rules.simulation import Outcome
 from gateway.web.dashboard.frame.dates import Dates, read_dates, typed_dates
 from gateway.web.dashboard.frame.visit import (
     PAGE_SIZE,
@@ -35,6 +38,10 @@ MAX_EVENTS_SHOWN = 500
 _ORDER_FIELDS = ("currency", "description", "invoice_id", "customer_email")
 
 
+class _Simulation(Struct):
+    outcome: Outcome
+
+
 @pages.get("/payments", "viewer")
 async def payment_list(visit: Visit) -> View:
     unit, store, after = visit.unit, visit.store, visit.query.get("after")
@@ -45,10 +52,16 @@ async def payment_list(visit: Visit) -> View:
     in_all = None
     if wanted.counts_in and not wanted.search and not wanted.status:
         (in_all,) = await lines_in(unit, store, [period], PAYMENT_LINES, visit.now)
+    exact = []
+    # A short order number is a part of many others, and of most addresses.
+    if wanted.search and len(found) > 1:
+        whole = listing.PaymentFilter(invoice_id=wanted.search.removeprefix("#"))
+        exact = await visit.services.payment_list.page(unit, store.id, whole, None, 1)
     return View(
         "payments/payments.html",
         statuses=list(Status),
         dates=dates,
+        exact=exact,
         takings=await takings_of(unit, store, ids, period, visit.now),
         in_all=in_all,
         **visit.paged(found, lambda payment: payment.reference_id),
@@ -121,6 +134,15 @@ async def cancel_payment(visit: Visit) -> Redirect:
     visit.confirm(Confirmation("Cancel this payment?", facts, consequence, "Cancel the payment"))
     visit.audit(f"Cancelled payment {visit.id}")
     return Redirect(f"/payments/{visit.id}", "cancelled")
+
+
+@pages.post("/payments/{id}/simulate", "operator", payment_page)
+async def simulate_payment(visit: Visit) -> Redirect:
+    await _payment(visit)
+    outcome = convert(visit.form, _Simulation).outcome
+    await visit.services.payments.simulate(visit.unit, visit.store, visit.id, outcome, visit.now)
+    visit.audit(f"Simulated payment {visit.id} as {outcome}")
+    return Redirect(f"/payments/{visit.id}", "simulated")
 
 
 @pages.post("/payments/{id}/check", "operator", payment_page)

@@ -11,6 +11,7 @@ from gateway.clearing.timeline import TimelineEntry
 from gateway.core.clock import EPOCH
 from gateway.infra.events.feed import StoredEvent
 from gateway.networks.catalog import Catalog
+from gateway.networks.network import SIMULATED
 from gateway.webhooks.deliveries import DeliveryObject
 
 Body = Mapping[str, Any]
@@ -64,6 +65,7 @@ def timeline_of(
     catalog: Catalog,
 ) -> list[Moment]:
     titles = {name: network.title for name, network in catalog.items()}
+    titles[SIMULATED] = "a simulated network"
     moments = []
     before: Body = {"quote": None, "deposits": []}
     for event in events:

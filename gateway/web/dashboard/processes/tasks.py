@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from gateway.core.errors import NotFound
 from gateway.core.money import read_typed
+from gateway.infra.events.orders import order_of, orders_of
 from gateway.payments.follow_ups.refunds import load_refundable
 from gateway.payments.follow_ups.service import find_follow_up
 from gateway.payments.rules.model import FollowUp
@@ -36,7 +37,9 @@ async def queue(visit: Visit) -> View:
         overdue="overdue" in query,
     )
     teams = await team_names(unit, store_id)
-    return View("processes/tasks.html", teams=teams, **visit.paged(found, lambda task: task.id))
+    orders = await orders_of(unit, store_id, [task.reference_id for task in found])
+    paged = visit.paged(found, lambda task: task.id)
+    return View("processes/tasks.html", teams=teams, orders=orders, **paged)
 
 
 @pages.get("/tasks/{id}", "viewer")
@@ -53,6 +56,7 @@ async def task_page(visit: Visit) -> View:
     return View(
         "processes/task.html",
         task=task,
+        order=await order_of(unit, store_id, task.reference_id),
         members=members,
         payout=payout,
         follow_up=follow_up,

@@ -7,6 +7,10 @@ document.addEventListener("click", async (event) => {
   for (const menu of document.querySelectorAll(".switcher[open]")) {
     if (!menu.contains(event.target)) menu.open = false;
   }
+  const form = event.target.closest("[data-ticks-all]")?.form;
+  for (const box of form?.elements ?? []) {
+    if (box.type === "checkbox" && !box.checked) box.click();
+  }
   const button = event.target.closest("[data-copy]");
   if (!button) return;
   const label = (button.dataset.label ??= button.textContent);

@@ -101,6 +101,8 @@ async def add_store(visit: Visit) -> Redirect:
     is_live = visit.required("kind") == "live"
     zone = visit.form.get("time_zone", "UTC")
     terms = NewStore(visit.required("name"), is_live, visit.required("currency"), time_zone=zone)
+    if not await visit.services.payments.offers.has_price(visit.unit, terms.currency):
+        raise Invalid("currency", f"there is no rate for {terms.currency}")
     store_id = await create_store(visit.unit, terms, visit.now)
     await add_member(visit.unit, store_id, visit.account.id, "owner")
     audit.record(visit.unit, store_id, visit.actor, "Created the store", visit.now)

@@ -24,7 +24,7 @@ async def settings_form(visit: Visit) -> View:
     )
 
 
-@pages.post("/settings", "owner", settings_form)
+@pages.post("/settings", "owner", settings_form, takes_upload=True)
 async def save_settings(visit: Visit) -> Redirect:
     form, store, symbols = visit.form, visit.store, _symbols(visit)
     assets = [symbol for symbol in symbols if symbol in visit.ticked("asset")]
@@ -55,6 +55,9 @@ async def save_settings(visit: Visit) -> Redirect:
         colour=store_settings.read_colour(form.get("colour")),
         support=store_settings.read_support(form.get("support")),
     )
+    if visit.upload:
+        await logos.set_logo(visit.unit, store.id, visit.upload)
+        visit.audit("Changed the logo")
     if (terms.currency, terms.time_zone) != (store.currency, store.time_zone):
         await store_settings.keep_closed_months(visit.unit, store.id, visit.now)
     await store_settings.update_store(visit.unit, store.id, terms, rest)
@@ -97,15 +100,6 @@ async def save_fast_limits(visit: Visit) -> Redirect:
         visit.audit(f"Set fast confirmation up to {up_to} USD, with a cap of {in_force} USD")
     else:
         visit.audit("Set fast confirmation to off")
-    return Redirect("/settings", "saved")
-
-
-@pages.post("/settings/logo", "owner", settings_form, takes_upload=True)
-async def save_logo(visit: Visit) -> Redirect:
-    if not visit.upload:
-        raise Invalid("logo", "choose a file first")
-    await logos.set_logo(visit.unit, visit.store.id, visit.upload)
-    visit.audit("Changed the logo")
     return Redirect("/settings", "saved")
 
 
