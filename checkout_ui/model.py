@@ -45,6 +45,8 @@ class Quote:
     uri: str
     qr_text: str
     seconds_left: int
+    # The payment is known by its amount.
+    is_exact: bool = False
 
     @property
     def invoice(self) -> str | None:
@@ -177,6 +179,8 @@ class Checkout:
     is_covered_in_time: bool = False
     # The networks that each asset can be paid on.
     options: dict[str, list[NetworkOption]] = field(default_factory=dict)
+    # It has been quoted where money with another amount has to be matched by hand.
+    takes_reports: bool = False
     is_choosing: bool = False
     chosen_asset: str = ""
     # The code of the refusal.

@@ -83,6 +83,11 @@ def render_checkout(base_path: str, checkout: Checkout, reader: Reader) -> str:
     return _render(template, base_path, reader, here=here, page=checkout, situation=situation)
 
 
+def render_report(base_path: str, checkout: Checkout, outcome: str, reader: Reader) -> str:
+    here = f"{base_path}/pay/{checkout.reference_id}"
+    return _render("report.html", base_path, reader, here=here, page=checkout, outcome=outcome)
+
+
 def render_link(base_path: str, link: Link, reader: Reader) -> str:
     return _render("link.html", base_path, reader, here=f"{base_path}/link/{link.id}", page=link)
 

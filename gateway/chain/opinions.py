@@ -131,9 +131,10 @@ async def report_contradiction(
         scope=network.scope,
         keys=as_json([transfer.match_key for transfer in held]),
     ):
+        where = f" in block {held[0].block_height}" if network.has_blocks else ""
         message = (
             f"The nodes of {network.title} contradict each other about a deposit for "
-            f"{each.payment_id} in block {held[0].block_height}, so it does not count for now. "
+            f"{each.payment_id}{where}, so it does not count for now. "
             "Look it up in a block explorer, and take the wrong node out of the settings."
         )
         await alerts.raise_once(

@@ -14,7 +14,7 @@ from gateway.payments.records.loading import AddressInUse
 from gateway.payments.records.offers import Offers
 from gateway.payments.rules.aggregator import Choose
 from gateway.payments.rules.model import Choice, Payment
-from gateway.payments.rules.quoting import asked_for, new_quote, quote_in_force, still_owed
+from gateway.payments.rules.quoting import asked_for, still_owed
 from gateway.payments.tagging import Tagger
 from gateway.stores.address_numbers import AddressNumbers
 from gateway.stores.stores import Store
@@ -25,7 +25,7 @@ class Chooser:
         self._offers = offers
         self._catalog = offers.catalog
         self._numbers = AddressNumbers()
-        self.tagger = Tagger(offers.catalog)
+        self.tagger = Tagger(offers)
         self._issuer = Issuer(offers, self._numbers)
 
     def may_call_out(self, store: Store, network_name: str) -> bool:
@@ -53,18 +53,15 @@ class Chooser:
         wallet = store.wallet(known.wallet_id) if known else store.wallet_for(network)
         wallet = await self._offers.require_open(unit, store, network, wallet, now)
 
-        asset, decimals = network.assets[symbol], self._catalog.asset_decimals[symbol]
-        least = from_base_units(asset.least_units, asset.decimals)
-        quote = quote_in_force(payment, symbol, now)
-        if quote is None:
-            rate = await self._offers.rate(unit, symbol, payment.currency, now)
-            quote = new_quote(payment, symbol, decimals, least, rate, now)
+        quote = await self._offers.quote_for(unit, payment, network, symbol, now)
         if isinstance(network, SharedNetwork):
             return await self.tagger.choose(unit, payment, network, wallet, quote, bool(known), now)
         if isinstance(network, PerQuoteNetwork):
             made = await self._issuer.issue(unit, store, payment, issued, network, quote, now)
             return Choose(Choice(network.name, symbol, made.address, made), quote)
         # The quote may have been made for a network that passes on less.
+        asset = network.assets[symbol]
+        least = from_base_units(asset.least_units, asset.decimals)
         if asked_for(still_owed(payment) or payment.amount, quote) < least:
             raise Invalid("amount", f"is too small for {network.title}", "amount_too_small")
         beside = await self._issuer.beside(unit, store, payment, issued, network, quote, now)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 
+from gateway.chain import transfers
 from gateway.chain.changes import pass_on_marks
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.infra.db.database import LostRace, Unit
@@ -12,6 +13,7 @@ from gateway.infra.events.outbox import DELIVERY
 from gateway.infra.host.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.payments.choosing import Chooser
+from gateway.payments.follow_ups import assigning
 from gateway.payments.follow_ups import service as follow_ups
 from gateway.payments.follow_ups.service import FollowUpObject
 from gateway.payments.orders import Order, draft_payment, tidy
@@ -43,6 +45,7 @@ class Payments:
         self._max_price_age = timedelta(seconds=settings.rates.max_age_seconds)
         self.offers = Offers(catalog, self._max_price_age)
         self._chooser = Chooser(self.offers)
+        self.tagger = self._chooser.tagger
         self.presenter = Presenter(settings.public_url, catalog)
 
     async def create(self, unit: Unit, store: Store, order: Order, now: datetime) -> PaymentObject:
@@ -168,6 +171,24 @@ class Payments:
             shown = await step(*[simulation.transfer(payment, *each, "orphaned") for each in money])
         return shown
 
+    async def assign(
+        self, unit: Unit, store: Store, deposit_id: str, payment_id: str, now: datetime
+    ) -> PaymentObject:
+        """Gives it unmatched money, or a deposit that another of the store's payments can spare."""
+        money = await assigning.find_movable(unit, store, deposit_id)
+        both = {money.owner_id, payment_id}
+        locked = {each.payment.id: each for each, _ in await self._lock_all(unit, both)}
+        if payment_id not in locked or locked[payment_id].payment.store_id != store.id:
+            raise Invalid("reference_id", "is no payment of this store")
+        if payment_id == money.owner_id:
+            raise Conflict("same_payment", "That money came to this very payment.")
+        transfer = await assigning.transfer_to_move(unit, store, money, locked.get(money.owner_id))
+        if not await transfers.assign(unit, transfer.id, payment_id):
+            raise Conflict(*assigning.ALREADY_ASSIGNED)
+        await self.review(unit, both, now)
+        await unit.flush()
+        return (await self.show(unit, store.id, [payment_id]))[0]
+
     async def review(self, unit: Unit, ids: set[str], now: datetime) -> None:
         """Looks again at payments that the chain or the clock has touched."""
         for dossier, facts in await self._lock_all(unit, ids):
@@ -193,7 +214,7 @@ class Payments:
     ) -> PaymentObject:
         heights = {name: network.tip.height for name, network in facts.networks.items()}
         step = evaluate(last, facts, now, command)
-        if the_rest := await self._chooser.tagger.tag_the_rest(unit, step.payment, now):
+        if the_rest := await self.tagger.tag_the_rest(unit, step.payment, now):
             step = evaluate(last, facts, now, the_rest)
         if facts.allowance:
             facts.allowance.room_usd -= step.payment.at_risk_usd - last.at_risk_usd

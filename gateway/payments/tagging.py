@@ -13,13 +13,14 @@ from gateway.core.errors import Unavailable
 from gateway.core.money import ZERO, from_base_units
 from gateway.infra.db.cache import BriefCache
 from gateway.infra.db.database import Unit
-from gateway.networks.catalog import Catalog
+from gateway.networks.network import Network
 from gateway.networks.shared import SharedNetwork
+from gateway.payments.records.offers import Offers
 from gateway.payments.rules.aggregator import Choose
 from gateway.payments.rules.model import Choice, Payment, Quote, Tagged
 from gateway.payments.rules.quoting import still_owed
 from gateway.payments.rules.tags import Tags
-from gateway.stores.stores import Wallet
+from gateway.stores.stores import Store, Wallet
 
 # After the payment's expiry. An exchange can take days over a withdrawal.
 HELD_FOR = timedelta(days=7)
@@ -28,8 +29,9 @@ MOST_AMOUNTS_PER_PAYMENT = 50
 
 
 class Tagger:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, offers: Offers) -> None:
+        self._offers = offers
+        self._catalog = offers.catalog
         self._was_restored = BriefCache(_was_restored_lately)
 
     async def choose(
@@ -75,10 +77,23 @@ class Tagger:
             return None
         return Choose(await self._tag(unit, payment, network, choice, quote, now), quote)
 
-    async def has_free_amount(
-        self, unit: Unit, payment: Payment, network: SharedNetwork, address: str, quote: Quote
+    async def has_room(
+        self,
+        unit: Unit,
+        store: Store,
+        payment: Payment,
+        network: Network,
+        asset: str,
+        now: datetime,
     ) -> bool:
-        till = _till(network, address, quote.asset)
+        """False only where it would need an amount of its own, and none is free."""
+        if not isinstance(network, SharedNetwork) or not (wallet := store.wallet_for(network)):
+            return True
+        try:
+            quote = await self._offers.quote_for(unit, payment, network, asset, now)
+        except Unavailable:
+            return False
+        till = _till(network, wallet.destination, asset)
         return (await self._find(unit, payment, network, till, quote))[0] is not None
 
     async def _tag(

@@ -28,7 +28,7 @@ from gateway.infra.work.wakeups import Wakeups
 from gateway.networks.network import Network
 from gateway.operations.retention import apply_retention
 from gateway.payments import old_wallets
-from gateway.payments.follow_ups.unmatched import report_unmatched
+from gateway.payments.follow_ups.unmatched_alerts import report_unmatched
 from gateway.payments.records.totals import add_up_changes
 from gateway.payments.reports.network_alerts import report_network
 from gateway.payments.reports.price_alerts import report_missing_prices

@@ -19,6 +19,9 @@ PAYMENTS_WITH_MONEY = """
         (SELECT DISTINCT payment_id FROM transfer WHERE payment_id > %(after)s
          ORDER BY payment_id LIMIT %(count)s)
         UNION
+        (SELECT DISTINCT assigned_to FROM transfer WHERE assigned_to > %(after)s
+         ORDER BY assigned_to LIMIT %(count)s)
+        UNION
         (SELECT DISTINCT payment_id FROM ledger_entry WHERE payment_id > %(after)s
          ORDER BY payment_id LIMIT %(count)s)
     ) AS either
@@ -36,12 +39,17 @@ _PAYMENT_TOTALS = """
                  AND state = 'ASSET_RECEIVED'
     ),
     came AS (
-        SELECT payment_id, network, asset, asset_key, decimals, block_height, held_from,
-               units * ('1e-' || decimals)::numeric AS amount,
+        SELECT credited AS payment_id, network, asset, asset_key, decimals, block_height, held_from,
+               CASE WHEN is_its_own THEN units * ('1e-' || decimals)::numeric ELSE 0 END AS amount,
                held_from IS NULL
                    AND block_height <= least(confirmed_height, height + 1 - maturity) AS is_final
-        FROM transfer JOIN tip USING (network)
-        WHERE payment_id = ANY(ARRAY(TABLE due))
+        FROM (
+            SELECT *, payment_id AS credited, assigned_to IS NULL AS is_its_own FROM transfer
+            WHERE payment_id = ANY(ARRAY(TABLE due))
+            UNION ALL
+            SELECT *, assigned_to, true FROM transfer WHERE assigned_to = ANY(ARRAY(TABLE due))
+        ) AS money
+        JOIN tip USING (network)
     ),
     undecided AS (
         SELECT payment_id, network, asset, amount, block_height FROM deposit
@@ -60,6 +68,8 @@ _PAYMENT_TOTALS = """
         SELECT payment_id, store_id, wallet.watched_as AS cold_wallet
         FROM deposit_address JOIN wallet ON wallet.id = wallet_id
         WHERE payment_id = ANY(ARRAY(TABLE due))
+        UNION ALL
+        SELECT id, store_id, '' FROM payment WHERE id = ANY(ARRAY(TABLE due))
     ),
     part (payment_id, network, asset, what, at_least, at_most, booked) AS (
         -- Money that has lost its block stays booked while it may still come back.

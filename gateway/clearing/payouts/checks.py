@@ -17,6 +17,7 @@ from gateway.infra.db.database import Unit
 from gateway.ledger.reading import PRESENT_BALANCES
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Asset, Network, Payee
+from gateway.networks.shared import SharedNetwork
 from gateway.rates.model import LatestPrice
 from gateway.stores.authority import workers_of
 from gateway.stores.stores import Store
@@ -117,10 +118,13 @@ async def read_payee(unit: Unit, catalog: Catalog, network: Network, text: str) 
         """
         SELECT FROM deposit_address WHERE scope = %(scope)s AND match_key = %(key)s
         UNION ALL
+        SELECT FROM wallet WHERE %(is_shared)s AND scope = %(scope)s AND watched_as = %(key)s
+        UNION ALL
         SELECT FROM signer WHERE address = %(address)s
         """,
         scope=network.scope,
         key=payee.match_key,
+        is_shared=isinstance(network, SharedNetwork),
         address=payee.address,
     ):
         raise Invalid("address", "is one of this gateway's own, and not a payee's")

@@ -79,7 +79,13 @@ async def lock_money(unit: Unit, payment_ids: Collection[str]) -> None:
     await unit.execute(
         """
         SELECT FROM deposit_address
-        WHERE payment_id = ANY(ARRAY(SELECT json_array_elements_text(%(ids)s)))
+        WHERE payment_id = ANY(ARRAY(
+            SELECT json_array_elements_text(%(ids)s) COLLATE "C"
+            UNION ALL
+            -- A payment that was assigned money may have no address of its own.
+            SELECT payment_id FROM transfer
+            WHERE assigned_to = ANY(ARRAY(SELECT json_array_elements_text(%(ids)s)))
+        ))
         ORDER BY payment_id, scope
         FOR NO KEY UPDATE
         """,
@@ -108,9 +114,20 @@ async def load_money(
                         JOIN wallet ON wallet.id = wallet_id
                         JOIN store ON store.id = store_id
                         WHERE payment_id = wanted.id
+                        UNION ALL
+                        SELECT wallet.scope, wallet_id, watched_as, payment.store_id, livemode
+                        FROM transfer
+                        JOIN deposit_address USING (payment_id, match_key)
+                        JOIN wallet ON wallet.id = wallet_id
+                        JOIN payment ON payment.id = assigned_to
+                        WHERE assigned_to = wanted.id
                     ) AS issued
                 ),
-                'transfers', ARRAY(SELECT transfer FROM transfer WHERE payment_id = wanted.id),
+                'transfers', ARRAY(
+                    SELECT transfer FROM transfer WHERE payment_id = wanted.id
+                    UNION ALL
+                    SELECT transfer FROM transfer WHERE assigned_to = wanted.id
+                ),
                 'outflows', ARRAY(SELECT outflow FROM outflow WHERE payment_id = wanted.id),
                 'deposits', ARRAY(SELECT deposit FROM deposit WHERE payment_id = wanted.id),
                 'settlements', ARRAY(

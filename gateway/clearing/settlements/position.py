@@ -73,6 +73,8 @@ class _Place:
     ) -> None:
         self._position, self._money = position, position.money
         self._network, self._tip, self._address = network, tip, address
+        # Assigned money is booked for its new payment, and held and swept where it came.
+        self._taken_in = {e.id for e in transfers if e.assigned_to == self._money.payment_id}
         self._transfers = transfers
         self._asset, self._decimals = transfers[0].asset, transfers[0].decimals
         self._landing: Account = "unswept" if network.is_swept else "cold_wallet"
@@ -83,7 +85,8 @@ class _Place:
         position, settlements = self._position, self._live_settlements()
         received = [*map(self._deposit_posting, settlements), *self._receipts()]
         position.postings += received
-        left = sum([each.amount for each in received], ZERO)
+        left = sum([each.amount for each in received], ZERO) + self._given_away()
+        left -= sum([each.amount for each in settlements if each.deposit_id in self._taken_in])
         # Each sweep with the total that had left by its end.
         sweeps: list[tuple[Decimal, str | None]] = []
         for outflows in self._outflows_by_block():
@@ -99,6 +102,10 @@ class _Place:
         if self._network.is_swept and left:
             position.holdings.append(self._holding(left))
         self._note_arrivals(settlements, sweeps)
+
+    def _given_away(self) -> Decimal:
+        given = [e for e in self._transfers if e.assigned_to and e.id not in self._taken_in]
+        return from_base_units(sum(each.units for each in given if each.block_hash), self._decimals)
 
     def _is_here(self, thing: Deposit | Settlement) -> bool:
         return thing.network == self._network.name and thing.asset == self._asset
@@ -117,7 +124,9 @@ class _Place:
         self._position.unsettled += [
             deposit
             for deposit in self._deposits.values()
-            if deposit.final and not deposit.is_dust and deposit.id not in live
+            if deposit.final
+            and (not deposit.is_dust or deposit.id in self._taken_in)
+            and deposit.id not in live
         ]
         return list(live.values())
 
@@ -155,7 +164,7 @@ class _Place:
             subject, height = f"{transfer.id}:receipt", transfer.block_height
             if height is None or transfer.block_time is None or transfer.id in settled:
                 continue
-            if (transfer.tx_hash, transfer.block_hash) in sent_again:
+            if transfer.assigned_to or (transfer.tx_hash, transfer.block_hash) in sent_again:
                 continue
             is_due = is_final(transfer, self._tip) and not self._money.awaits_review
             if subject in self._standing or is_due:
@@ -199,20 +208,22 @@ class _Place:
         """
         came: defaultdict[int, Decimal] = defaultdict(Decimal)
         for each in self._transfers:
-            if each.block_height is not None:
+            if each.block_height is not None and each.id not in self._taken_in:
                 came[each.block_height] += from_base_units(each.units, self._decimals)
         come_by: dict[int | None, Decimal] = {}
         total = ZERO
         for height in sorted(came):
             come_by[height], total = total, total + came[height]
         for deposit in self._deposits.values():
-            if deposit.block_height in come_by and not deposit.is_dust:
+            is_own = deposit.id not in self._taken_in
+            if deposit.block_height in come_by and is_own and not deposit.is_dust:
                 come_by[deposit.block_height] += deposit.amount
         for settlement in settlements:
             deposit = self._deposits[settlement.deposit_id]
-            if not deposit.final or deposit.block_height not in come_by:
+            is_taken_in = deposit.id in self._taken_in
+            if not deposit.final or not (is_taken_in or deposit.block_height in come_by):
                 continue
-            if not self._network.is_swept:
+            if is_taken_in or not self._network.is_swept:
                 self._position.arrived_by[settlement.id] = deposit.tx_hash
             elif found := [tx for gone, tx in sweeps if gone >= come_by[deposit.block_height]]:
                 self._position.arrived_by[settlement.id] = found[0]

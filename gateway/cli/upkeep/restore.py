@@ -28,6 +28,7 @@ from gateway.infra.host.settings import Settings
 from gateway.infra.installation.secrets import create_key_files, vaults_here
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import PerQuoteNetwork
+from gateway.networks.shared import SharedNetwork
 from gateway.operations.backups import recovery_key, restoring, taking
 from gateway.operations.backups.address_skips import MAX_SKIP, Skip
 from gateway.operations.backups.archive import read_archive
@@ -44,7 +45,7 @@ Next:
      payments the backup lacks is listed as unmatched.
   3. Once they have caught up, run: tillwatch doctor
      Payouts stay frozen until then, and longer if a hot wallet has sent any since the backup.
-     On Bitcoin, an owner resumes them under Balances, after reading the wallet's history.
+     Where your own wallet pays them, an owner reads its history and resumes them under Balances.
   4. Do again what was done since: keys revoked, people removed, wallets changed."""
 
 
@@ -164,6 +165,8 @@ async def _describe(unit: Unit, skip: Skip) -> str:
             f"{whose}: what it issued after the backup CANNOT be found. "
             "Compare the wallet's history since then with your orders."
         )
+    if isinstance(network, SharedNetwork):
+        return f"{whose}: for a week, it asks for amounts of a kind kept back for a restore."
     line = f"{whose}: skipped addresses {skip.first} to {skip.end - 1}"
     if network is None:
         return (

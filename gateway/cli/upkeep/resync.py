@@ -13,14 +13,15 @@ from gateway.roles.runtime import Runtime, run_with
 
 def run_resync(config: Path | None, network_name: str, height: int) -> None:
     settings, catalog = configure(config, "resync")
-    name = catalog.named(network_name).name
+    network = catalog.named(network_name)
+    name = network.name
 
     async def request(runtime: Runtime) -> None:
         async with runtime.database.unit() as unit:
             tip = await load_tip(unit, name)
             if tip is None:
                 raise SetupError(f"{name} has not been followed yet.")
-            if height > tip.height:
+            if network.has_blocks and height > tip.height:
                 raise Invalid(
                     "HEIGHT", f"{name} is read up to {tip.height}; no block may be skipped"
                 )
@@ -28,4 +29,5 @@ def run_resync(config: Path | None, network_name: str, height: int) -> None:
 
     with database_url(settings) as url:
         run_with(settings, catalog, url, request)
-    click.echo(f"The watcher of {name} will read it again from about block {height}.")
+    start = f"about block {height}" if network.has_blocks else "when its wallets were set"
+    click.echo(f"The watcher of {name} will read it again from {start}.")

@@ -26,7 +26,7 @@ from gateway.infra.events import alerts
 from gateway.networks.catalog import Catalog
 from gateway.operations.backups.address_skips import Skip, skip_ahead
 from gateway.operations.backups.sequences import jump_sequences, restart_pollers
-from gateway.payments.follow_ups.unmatched import unmatched_condition
+from gateway.payments.follow_ups.unmatched_alerts import unmatched_condition
 from gateway.stores import audit
 from gateway.stores.stores import store_ids
 

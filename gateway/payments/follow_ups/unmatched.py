@@ -1,27 +1,42 @@
-"""Money at addresses that belong to no payment, because a restore lost the payments."""
+"""Money that is no payment's: it matched none at a shared address, or a restore lost its own."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from gateway.chain.addresses import UNMATCHED
+from gateway.core.errors import Conflict, NotFound
 from gateway.core.money import from_base_units, plain
 from gateway.infra.db.database import Unit
-from gateway.infra.events.alerts import mark_standing, raise_alert
 from gateway.networks.catalog import Catalog
 from gateway.networks.families import spellings_of
+from gateway.payments.follow_ups.likely_payments import LikelyPayment, likely_payments
 from gateway.payments.records.view import Amount
-from gateway.stores.stores import Store, load_store
+from gateway.stores.stores import Store
 
+Decision = Literal["open", "assigned", "dismissed"]
+
+# A row for each store that it may be meant for, as several can have one shared address.
 # Money that has no block, yet or any more, is left out.
 UNMATCHED_TRANSFERS = f"""
-    SELECT transfer.*, issued.address, issued.index, wallet.store_id, wallet.counter_id
+    SELECT transfer.*, issued.address, issued.index, wallet.store_id, wallet.counter_id,
+           CASE WHEN assigned_to IS NOT NULL THEN 'assigned'
+                WHEN EXISTS (
+                    SELECT FROM dismissal
+                    WHERE store_id = wallet.store_id AND transfer_id = transfer.id OFFSET 0
+                ) THEN 'dismissed'
+                ELSE 'open' END AS decision
     FROM transfer, LATERAL (
         SELECT address, index, wallet_id FROM deposit_address
         WHERE payment_id = transfer.payment_id OFFSET 0
-    ) AS issued
-    JOIN wallet ON wallet.id = issued.wallet_id
+    ) AS issued, LATERAL (
+        SELECT store_id, counter_id FROM wallet WHERE id = issued.wallet_id AND index IS NOT NULL
+        UNION ALL
+        SELECT store_id, counter_id FROM wallet JOIN wallet_confirmation ON wallet_id = id
+        WHERE index IS NULL AND destination = address AND network = transfer.network
+    ) AS wallet
     WHERE transfer.payment_id BETWEEN '{UNMATCHED}' AND '{UNMATCHED}~' AND block_hash IS NOT NULL
 """
 
@@ -33,10 +48,14 @@ class UnmatchedDepositObject(Struct):
     asset: str
     amount: Amount
     address: str
+    sender: Annotated[str | None, Meta(description="Where it is known. Never refund to it.")]
     tx_hash: str | None
-    block_height: int
+    block_height: int | None
     block_time: datetime
     status: Literal["confirming", "confirmed"]
+    decision: Decision
+    reference_id: Annotated[str | None, Meta(description="The payment that it was assigned to.")]
+    likely_payments: list[LikelyPayment]
 
 
 class _Found(Struct):
@@ -46,26 +65,42 @@ class _Found(Struct):
     units: int
     decimals: int
     address: str
+    sender: str | None
     tx_hash: str | None
+    block_hash: str
     block_height: int
     block_time: datetime
     is_confirmed: bool
+    decision: Decision
+    assigned_to: str | None
+
+
+class Wanted(Struct, kw_only=True):
+    decision: str | None = None
+    address: str | None = None
+    id: str | None = None
 
 
 async def list_unmatched(
-    unit: Unit, store: Store, catalog: Catalog, address: str | None, after: str | None, limit: int
+    unit: Unit, store: Store, catalog: Catalog, wanted: Wanted, after: str | None, limit: int
 ) -> list[UnmatchedDepositObject]:
-    """Newest first."""
+    """Newest first. The address may also be the sender's, or the transaction's hash."""
     found = await unit.rows(
         _Found,
         f"""
         SELECT unmatched.*,
                block_height <= least(confirmed_height, height - maturity + 1)
                    AND held_from IS NULL AS is_confirmed
-        FROM ({UNMATCHED_TRANSFERS} OFFSET 0) AS unmatched
+        FROM ({UNMATCHED_TRANSFERS} AND transfer.id = coalesce(%(id)s, transfer.id) OFFSET 0)
+            AS unmatched
         JOIN tip USING (network)
         WHERE store_id = %(store_id)s AND network <> ALL(%(others)s)
-          AND (%(address)s::text[] IS NULL OR ARRAY[address, match_key] && %(address)s)
+          AND decision = coalesce(%(decision)s, decision)
+          AND store_id = coalesce((SELECT store_id FROM payment WHERE id = assigned_to), store_id)
+          AND (
+              %(words)s::text[] IS NULL
+              OR ARRAY[address, match_key, sender, tx_hash] && %(words)s
+          )
           AND (%(after)s::text IS NULL OR (sent_at, id) < (
               SELECT sent_at, id FROM transfer WHERE id = %(after)s
           ))
@@ -74,10 +109,13 @@ async def list_unmatched(
         """,
         store_id=store.id,
         others=[each.name for each in catalog.values() if each.livemode != store.livemode],
-        address=spellings_of(address.strip()) if address else None,
+        id=wanted.id,
+        decision=wanted.decision,
+        words=spellings_of(wanted.address.strip()) if wanted.address else None,
         after=after,
         limit=limit,
     )
+    likely = await likely_payments(unit, store.id, [e.id for e in found if not e.assigned_to])
     return [
         UnmatchedDepositObject(
             id=each.id,
@@ -86,45 +124,37 @@ async def list_unmatched(
             asset=each.asset,
             amount=plain(from_base_units(each.units, each.decimals)),
             address=each.address,
+            sender=each.sender,
             tx_hash=each.tx_hash,
-            block_height=each.block_height,
+            block_height=None if each.block_hash == each.tx_hash else each.block_height,
             block_time=each.block_time,
             status="confirmed" if each.is_confirmed else "confirming",
+            decision=each.decision,
+            reference_id=each.assigned_to,
+            likely_payments=likely.get(each.id, []),
         )
         for each in found
     ]
 
 
-class _Finding(Struct):
-    store_id: str
-    network: str
+async def find_unmatched(
+    unit: Unit, store: Store, catalog: Catalog, deposit_id: str
+) -> UnmatchedDepositObject:
+    for found in await list_unmatched(unit, store, catalog, Wanted(id=deposit_id), None, 1):
+        return found
+    raise NotFound("unmatched deposit")
 
 
-async def report_unmatched(unit: Unit, catalog: Catalog, now: datetime) -> None:
-    """Once for each store and network after a restore: a catching up finds much at once."""
-    for finding in await unit.rows(
-        _Finding, f"SELECT DISTINCT store_id, network FROM ({UNMATCHED_TRANSFERS}) AS unmatched"
-    ):
-        store, network = await load_store(unit, finding.store_id), catalog.get(finding.network)
-        if network is None or network.livemode != store.livemode:
-            continue
-        if await mark_standing(unit, [unmatched_condition(network.name)], store.id, now):
-            message = (
-                f"Money on {network.title} belongs to payments that the restored backup lacks. "
-                "It is listed under Follow-ups, as unmatched."
-            )
-            kind = "unmatched_money"
-            raise_alert(
-                unit,
-                store.id,
-                store.livemode,
-                kind,
-                message,
-                now,
-                link="/follow-ups/unmatched",
-                network=network.name,
-            )
-
-
-def unmatched_condition(network: str) -> str:
-    return f"unmatched_money:{network}"
+async def dismiss(unit: Unit, store: Store, deposits: Sequence[UnmatchedDepositObject]) -> None:
+    """It stays in the books, and can still be assigned."""
+    if any(each.reference_id for each in deposits):
+        raise Conflict("already_assigned", "That money has been assigned to a payment.")
+    await unit.execute(
+        """
+        INSERT INTO dismissal (store_id, transfer_id)
+        SELECT %(store_id)s, unnest(%(ids)s::text[])
+        ON CONFLICT DO NOTHING
+        """,
+        store_id=store.id,
+        ids=sorted(each.id for each in deposits),
+    )

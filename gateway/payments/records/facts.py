@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from gateway.chain.model import Tip
+from gateway.chain.model import Tip, Transfer
 from gateway.infra.db.database import Unit
 from gateway.networks.catalog import Catalog
 from gateway.payments.records.expectations import idle_siblings
@@ -71,14 +71,19 @@ def _network_state(tip: Tip, catalog: Catalog) -> NetworkState:
 
 
 def _prices_needed(dossier: Dossier) -> set[tuple[str, datetime]]:
-    issued_at = {address.match_key: address.issued_at for address in dossier.addresses}
     return {
         (symbol, moment)
         for transfer in dossier.transfers
         for time_of in (sent_time, mined_time)
-        if (moment := time_of(transfer, issued_at[transfer.match_key]))
+        if (moment := time_of(transfer, _counts_from(dossier, transfer)))
         for symbol in (transfer.asset, dossier.payment.currency)
     }
+
+
+def _counts_from(dossier: Dossier, transfer: Transfer) -> datetime:
+    """What a person has assigned is the payment's, however old it is."""
+    issued = (each.issued_at for each in dossier.addresses if each.match_key == transfer.match_key)
+    return transfer.sent_at if transfer.assigned_to else next(issued)
 
 
 def _valued(
@@ -98,13 +103,12 @@ def _valued(
         if not of_its_kind and place not in known:
             continue
         is_taken = store.accepts(transfer.asset) or _was_quoted(dossier, transfer.asset)
-        address = addresses[transfer.match_key]
-        issued_at = address.issued_at
+        address, issued_at = addresses.get(transfer.match_key), _counts_from(dossier, transfer)
         valued.append(
             ValuedTransfer(
                 transfer,
                 issued_at,
-                store.wallet(address.wallet_id).can_receive_on(transfer.network),
+                not address or store.wallet(address.wallet_id).can_receive_on(transfer.network),
                 _market(prices, transfer.asset, currency, sent_time(transfer, issued_at)),
                 _market(prices, transfer.asset, currency, mined_time(transfer, issued_at)),
                 is_switched_off=not is_taken and place not in admitted,

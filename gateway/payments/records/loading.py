@@ -96,7 +96,12 @@ async def load_dossiers(unit: Unit, ids: Collection[str]) -> Dossiers:
                         FROM deposit_address WHERE payment_id = wanted.id
                     ) AS issued
                 ),
-                'transfers', ARRAY(SELECT transfer FROM transfer WHERE payment_id = wanted.id)
+                'transfers', ARRAY(
+                    SELECT transfer FROM transfer
+                    WHERE payment_id = wanted.id AND assigned_to IS NULL
+                    UNION ALL
+                    SELECT transfer FROM transfer WHERE assigned_to = wanted.id
+                )
             )
             FROM {_WANTED}, LATERAL ({_WHOLE_PAYMENT} OFFSET 0) AS whole
         ) AS dossiers

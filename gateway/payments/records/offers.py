@@ -6,12 +6,14 @@ from decimal import Decimal
 from gateway.chain.model import is_lagging
 from gateway.chain.tips import load_tip
 from gateway.core.errors import Invalid, Refusal, Unavailable
+from gateway.core.money import from_base_units
 from gateway.infra.db.cache import BriefCache
 from gateway.infra.db.database import Unit
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
 from gateway.payments.records.facts import market_rate
-from gateway.payments.rules.model import Rate
+from gateway.payments.rules.model import Payment, Quote, Rate
+from gateway.payments.rules.quoting import new_quote, quote_in_force
 from gateway.rates.book import ONE, latest_price
 from gateway.stores.stores import Store, Wallet
 
@@ -63,6 +65,17 @@ class Offers:
                 continue
             networks.append(network)
         return networks
+
+    async def quote_for(
+        self, unit: Unit, payment: Payment, network: Network, symbol: str, now: datetime
+    ) -> Quote:
+        """The one in force, or else a new one."""
+        if quote := quote_in_force(payment, symbol, now):
+            return quote
+        asset, decimals = network.assets[symbol], self.catalog.asset_decimals[symbol]
+        least = from_base_units(asset.least_units, asset.decimals)
+        rate = await self.rate(unit, symbol, payment.currency, now)
+        return new_quote(payment, symbol, decimals, least, rate, now)
 
     async def can_quote(self, unit: Unit, asset: str, currency: str, now: datetime) -> bool:
         try:

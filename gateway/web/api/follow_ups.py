@@ -3,6 +3,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from gateway.payments import listing
+from gateway.payments.follow_ups import unmatched
 from gateway.payments.follow_ups.service import (
     FollowUpObject,
     SeenAmount,
@@ -10,7 +11,8 @@ from gateway.payments.follow_ups.service import (
     note_shown,
     read_seen_amount,
 )
-from gateway.payments.follow_ups.unmatched import UnmatchedDepositObject, list_unmatched
+from gateway.payments.follow_ups.unmatched import UnmatchedDepositObject
+from gateway.payments.records.view import PaymentObject
 from gateway.payments.rules.follow_up_rules import Resolution
 from gateway.payments.rules.model import FollowUpReason, FollowUpStatus
 from gateway.web.api.operations import Call, Input, Operations, Page, PageQuery, page_of
@@ -92,18 +94,60 @@ async def close_follow_ups(call: Call, body: Decisions) -> Page[FollowUpObject]:
 
 
 class UnmatchedQuery(PageQuery):
-    address: str | None = None
+    address: Annotated[str, Meta(description="Or the sender, or a transaction's hash.")] | None = (
+        None
+    )
+    decision: unmatched.Decision = "open"
+
+
+class Dismissal(Input):
+    note: Annotated[str, Meta(max_length=2000, description="Why, for the record.")] | None = None
+
+
+class Assignment(Dismissal, kw_only=True):
+    reference_id: Annotated[str, Meta(max_length=255, description="The payment that it is for.")]
 
 
 @operations.add("GET", "/unmatched-deposit")
 async def list_unmatched_deposits(
     call: Call, query: UnmatchedQuery
 ) -> Page[UnmatchedDepositObject]:
-    """List money for payments that were lost when a backup was restored, newest first."""
-    found = await list_unmatched(
-        call.unit, call.store, call.services.catalog, query.address, query.after, query.limit + 1
+    """List money that is no payment's, newest first, with the payments that it may be for."""
+    wanted = unmatched.Wanted(decision=query.decision, address=query.address)
+    found = await unmatched.list_unmatched(
+        call.unit, call.store, call.services.catalog, wanted, query.after, query.limit + 1
     )
     return page_of(found, query, lambda deposit: deposit.id)
+
+
+@operations.add("POST", "/unmatched-deposit/{id}/assign")
+async def assign_unmatched_deposit(call: Call, body: Assignment) -> PaymentObject:
+    """Give it to a payment, for good. It counts there as if it had matched."""
+    deposit, payment_id = await _unmatched(call), body.reference_id.strip()
+    call.audit(f"Assigned {_described(deposit)}, to {payment_id}{_why(body)}")
+    payments = call.services.payments
+    return await payments.assign(call.unit, call.store, deposit.id, payment_id, call.now)
+
+
+@operations.add("POST", "/unmatched-deposit/{id}/dismiss")
+async def dismiss_unmatched_deposit(call: Call, body: Dismissal) -> UnmatchedDepositObject:
+    """Take it off the list, as not a payment. It stays in the books, and can still be assigned."""
+    deposit = await _unmatched(call)
+    await unmatched.dismiss(call.unit, call.store, [deposit])
+    call.audit(f"Dismissed {_described(deposit)}{_why(body)}")
+    return await _unmatched(call)
+
+
+async def _unmatched(call: Call) -> UnmatchedDepositObject:
+    return await unmatched.find_unmatched(call.unit, call.store, call.services.catalog, call.id)
+
+
+def _described(deposit: UnmatchedDepositObject) -> str:
+    return f"unmatched deposit {deposit.id}, of {deposit.amount} {deposit.asset}"
+
+
+def _why(body: Dismissal) -> str:
+    return f": {body.note.strip()}" if body.note else ""
 
 
 async def _note_shown(call: Call, follow_ups: list[FollowUpObject]) -> None:

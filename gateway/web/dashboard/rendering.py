@@ -32,6 +32,8 @@ DONE = {
     "created": "Created.",
     "removed": "Removed.",
     "cancelled": "The payment is cancelled.",
+    "assigned": "The money is assigned to this payment.",
+    "dismissed": "Dismissed. It stays in the books.",
     "accepted": "Accepted. The payment is now paid.",
     "closed": "The follow-up is closed.",
     "all-accepted": "Accepted. Those payments are now paid.",

@@ -43,7 +43,15 @@ from gateway.web.dashboard.money import (
     payouts,
     wallets,
 )
-from gateway.web.dashboard.payments import deliveries, endpoints, follow_ups, links, overview, pages
+from gateway.web.dashboard.payments import (
+    deliveries,
+    endpoints,
+    follow_ups,
+    links,
+    overview,
+    pages,
+    unmatched,
+)
 from gateway.web.dashboard.processes import cases, decisions, editors, instances, tasks
 from gateway.web.dashboard.processes import definitions as processes
 from gateway.web.dashboard.processes import setup as process_setup
@@ -56,7 +64,7 @@ COOKIE = "tillwatch"
 # Far over what a logo may be, so that a photo gets the form's message and not a bare 413.
 MAX_UPLOAD_BYTES = 10 * 2**20
 
-_PARTS = (signing_in, account, overview, pages, links, follow_ups, endpoints, deliveries)
+_PARTS = (signing_in, account, overview, pages, links, unmatched, follow_ups, endpoints, deliveries)
 _MONEY = (alerts, balances, books, own_wallets, payouts, payout_batches, payout_settings, failures)
 _SET_UP = (settings, sites, wallets, keys, team)
 _PROCESSES = (processes, instances, tasks, decisions, editors, cases, process_setup, process_switch)

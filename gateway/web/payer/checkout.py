@@ -9,13 +9,14 @@ from litestar.params import FromPath
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from checkout_ui.qr import QrCodes
-from checkout_ui.render import render_checkout, render_receipt
+from checkout_ui.render import render_checkout, render_receipt, render_report
 from checkout_ui.situation import situation_of
 from gateway.chain.poll_requests import YOUNG_FOR, note_open_checkouts
 from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, NotFound, Throttled, Unavailable
 from gateway.infra.db.cache import BriefCache
 from gateway.infra.db.database import Unit
+from gateway.payments.follow_ups.likely_payments import PayerReport, take_report
 from gateway.payments.follow_ups.service import Records, load_records
 from gateway.payments.receipts import note_locale, receipt_of, storefront_of
 from gateway.payments.records.loading import Shown, load_shown
@@ -23,7 +24,7 @@ from gateway.stores.stores import Store, load_store
 from gateway.web.common import inputs
 from gateway.web.common.pages import payer_page, problem_page, reader_of, see_other
 from gateway.web.common.services import Services
-from gateway.web.payer.checkout_view import checkout_view, payment_options
+from gateway.web.payer.checkout_view import checkout_view, payment_options, shared_networks_of
 from gateway.web.payer.public_limits import PublicLimits
 from gateway.web.payer.streams import Streams
 
@@ -58,8 +59,7 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
             checkout.is_choosing = "choose" in query
             situation = situation_of(checkout)
             if situation.goes_by_options:
-                offers = payments.offers
-                checkout.options = await payment_options(unit, offers, store, shown.payment, now)
+                checkout.options = await payment_options(unit, payments, store, shown.payment, now)
         checkout.chosen_asset = query.get("choose", "").upper()
         checkout.choice_failed = query.get("failed", "")
         checkout.is_over_limit = status == 429
@@ -93,9 +93,10 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
         async def quote(unit: Unit) -> None:
             (shown, store), now = await find(unit, reference_id), clock.now()
             payment, network = shown.payment, services.catalog.named(form.get("network", ""))
-            await limits.count_choice(unit, client, payment, network, now)
+            asset = form.get("asset", "").strip().upper()
+            await limits.count_choice(unit, client, payment, network, asset, now)
             await note_locale(unit, payment, reader_of(request).locale)
-            await payments.quote(unit, store, payment.id, network.name, form.get("asset", ""), now)
+            await payments.quote(unit, store, payment.id, network.name, asset, now)
 
         try:
             # A payment that has closed meanwhile says so on its own page.
@@ -110,6 +111,33 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
             return response
         return see_other(path)
 
+    @get("/{reference_id:str}/report")
+    async def ask(request: Request[Any, Any, Any], reference_id: FromPath[str]) -> Response[bytes]:
+        limits.admit(request.scope)
+        outcome = inputs.form_fields(request.scope["query_string"]).get("outcome", "")
+        async with services.database.unit() as unit:
+            shown, store = await find(unit, reference_id)
+        checkout = checkout_view(payments.presenter, shown, Records([], []), store, clock.now())
+        if not checkout.takes_reports:
+            raise NotFound("page")
+        html = render_report(services.base_path, checkout, outcome, reader_of(request))
+        return payer_page(request, html)
+
+    @post("/{reference_id:str}/report")
+    async def report(request: Request[Any, Any, Any], reference_id: FromPath[str]) -> Response[str]:
+        limits.admit(request.scope)
+        text, outcome = inputs.form_fields(await request.body()).get("tx_hash", ""), "invalid"
+        async with services.database.unit() as unit:
+            payment = (await find(unit, reference_id))[0].payment
+            for network in shared_networks_of(payment, services.catalog):
+                try:
+                    told = PayerReport(network.name, network.read_tx_hash(text[:300]), clock.now())
+                except Invalid:
+                    continue
+                outcome = "taken" if await take_report(unit, payment, told) else "too_many"
+                break
+        return see_other(f"{services.base_path}/pay/{payment.id}/report?outcome={outcome}")
+
     @get("/{reference_id:str}/events")
     async def events(request: Request[Any, Any, Any], reference_id: FromPath[str]) -> ASGIApp:
         client, payment_id = limits.admit(request.scope), inputs.path_id(reference_id)
@@ -121,6 +149,6 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
 
     return Router(
         "/pay",
-        route_handlers=[show, receipt, choose, events],
+        route_handlers=[show, ask, report, receipt, choose, events],
         exception_handlers={Exception: problem_page(services.base_path, translated=True)},
     )

@@ -12,6 +12,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.money import ZERO, plain
 from gateway.infra.db.database import Unit
 from gateway.networks.catalog import Catalog
+from gateway.networks.shared import SharedNetwork
 from gateway.payments.follow_ups.service import Records
 from gateway.payments.links import Link
 from gateway.payments.receipts import storefront_of
@@ -23,6 +24,7 @@ from gateway.payments.records.view import DepositObject, Presenter, QuoteObject,
 from gateway.payments.rules.model import Hold, Payment
 from gateway.payments.rules.quoting import is_over, quote_in_force
 from gateway.payments.rules.refund_shares import Share, rounded, shares_of, worth, worth_left
+from gateway.payments.service import Payments
 from gateway.stores.stores import Store
 from gateway.web.payer.waiting_time import wait_for
 
@@ -74,8 +76,14 @@ def checkout_view(
         ],
         refunds=[_repayment(each, catalog) for each in sorted(holds, key=lambda hold: hold.id)],
         excess=_excess(shown.payment, shares),
+        takes_reports=bool(shared_networks_of(shown.payment, catalog)),
         is_covered_in_time=_is_covered_in_time(shown.payment),
     )
+
+
+def shared_networks_of(payment: Payment, catalog: Catalog) -> list[SharedNetwork]:
+    quoted = map(catalog.get, payment.quoted_networks)
+    return [each for each in quoted if isinstance(each, SharedNetwork)]
 
 
 def link_view(link: Link, store: Store) -> model.Link:
@@ -100,8 +108,9 @@ def refund_view(refund: PayoutObject, store: Store, catalog: Catalog) -> model.R
 
 
 async def payment_options(
-    unit: Unit, offers: Offers, store: Store, payment: Payment, now: datetime
+    unit: Unit, payments: Payments, store: Store, payment: Payment, now: datetime
 ) -> dict[str, list[model.NetworkOption]]:
+    offers, has_room = payments.offers, payments.tagger.has_room
     options: dict[str, list[model.NetworkOption]] = {}
     is_fast = await _would_confirm_fast(unit, offers, store, payment, now)
     for network in await offers.open_networks(unit, store, now):
@@ -110,7 +119,9 @@ async def payment_options(
             blocks = min(blocks, network.fast_confirmations)
         wait_seconds = blocks * network.block_seconds
         for symbol in filter(store.accepts, network.assets):
-            if payment.offers(network.name, symbol):
+            if payment.offers(network.name, symbol) and await has_room(
+                unit, store, payment, network, symbol, now
+            ):
                 option = model.NetworkOption(network.name, network.title, wait_seconds)
                 options.setdefault(symbol, []).append(option)
     for symbol in list(options):
@@ -182,6 +193,7 @@ def _quote(quote: QuoteObject | None, catalog: Catalog, now: datetime) -> model.
         if quote.reference
         else network.qr_text(quote.address, network.assets[quote.asset], Decimal(quote.amount)),
         seconds_left=_seconds_until(quote.expires_at, now),
+        is_exact=quote.exact,
     )
 
 

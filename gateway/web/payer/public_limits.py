@@ -11,8 +11,10 @@ from gateway.infra.host.settings import Settings
 from gateway.infra.requests.rate_limits import Allowance, spend, too_many_requests
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
+from gateway.networks.shared import SharedNetwork
 from gateway.payments import links
 from gateway.payments.rules.model import Payment
+from gateway.payments.rules.quoting import quote_in_force
 from gateway.web.common.clients import client_group
 
 HOUR = timedelta(hours=1)
@@ -20,6 +22,8 @@ DAY = timedelta(days=1)
 CHOICES_PER_PAYMENT = 60
 # How many times a payer may change coin or renew a rate, on average, before a limit is met.
 CHOICES_PER_PAYER = 10
+# At a shared address each new quote holds an amount, though only for a week.
+AMOUNTS_PER_ADDRESS = 3
 # The operator, or a proxy that names nobody, behind which all payers would share one count.
 LOCAL_CLIENTS = ("127.0.0.1", "::/64")
 
@@ -52,7 +56,7 @@ class PublicLimits:
         await spend(unit, [Allowance(f"payments {who}", shares[who], now + HOUR) for who in shares])
 
     async def count_choice(
-        self, unit: Unit, client: str, payment: Payment, network: Network, now: datetime
+        self, unit: Unit, client: str, payment: Payment, network: Network, asset: str, now: datetime
     ) -> None:
         """Each choice is an event with its deliveries, and the first in a scope is an address."""
         most, invoice = self._most, payment.invoice_id or ""
@@ -61,11 +65,16 @@ class PublicLimits:
             link = f"{payment.store_id} {invoice}"
             shares.append((link, most.link_payments_per_hour, most.link_addresses_per_day))
         uses_address = network.needs_gapless_addresses and not self._has_address(payment, network)
+        is_quoted = network.name in payment.quoted_networks and quote_in_force(payment, asset, now)
+        uses_amount = isinstance(network, SharedNetwork) and not is_quoted
         allowances = [Allowance(f"choices {payment.id}", CHOICES_PER_PAYMENT, now + HOUR)]
         for who, payments, addresses in shares:
             allowances.append(Allowance(f"choices {who}", payments * CHOICES_PER_PAYER, now + HOUR))
             if uses_address:
                 allowances.append(Allowance(f"addresses {who}", addresses, now + DAY))
+            if uses_amount:
+                amounts = addresses * AMOUNTS_PER_ADDRESS
+                allowances.append(Allowance(f"amounts {who}", amounts, now + DAY))
         await spend(unit, allowances)
 
     def _has_address(self, payment: Payment, network: Network) -> bool:

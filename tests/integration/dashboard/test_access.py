@@ -124,6 +124,7 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
     objects = {
         ("payment", "payments"): shop.create()["reference_id"],
         ("follow-up", "follow-ups"): first_id("follow_up"),
+        ("unmatched-deposit",): shop.read(paid)["deposits"][0]["id"],
         ("delivery", "deliveries"): first_id("delivery"),
         ("webhook-endpoint", "webhooks"): receiver.endpoint_id,
         ("payment-link", "links"): shop.post("/payment-link", title="Tips")["id"],
@@ -191,6 +192,8 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
         "follow-up/accept": {"note": "x", "follow_ups": [{"id": filled("/follow-up/{id}")[11:]}]},
         "follow-up/close": {"note": "x", "follow_ups": [{"id": filled("/follow-up/{id}")[11:]}]},
         "milestone": {"name": "x"},
+        "unmatched-deposit/{id}/assign": {"reference_id": paid["reference_id"]},
+        "unmatched-deposit/{id}/dismiss": {},
         "case/{id}/resolve": {"resolution": "x"},
     }
     for operation in OPERATIONS:

@@ -4,11 +4,19 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from decimal import Decimal
 
+import httpx
 import pytest
 
+from gateway.chain.tagged_amounts import free_old_amounts
 from gateway.core import clock
+from gateway.core.errors import Conflict
+from gateway.infra.host.settings import Settings
+from gateway.payments.service import Payments
+from gateway.stores.stores import load_store
+from tests.support.commands import tillwatch
+from tests.support.dashboard import add_person
 from tests.support.nodes.tills import TillBank
-from tests.support.treasury import running_treasury
+from tests.support.treasury import new_address, running_treasury
 from tests.support.waiting import eventually
 
 
@@ -118,3 +126,188 @@ def test_what_matches_nothing_is_booked_and_fills_nothing(treasury, bank, shop):
     treasury.gateway.settle(bank)
     assert {each["tx_hash"] for each in shop.items("/unmatched-deposit")} == set(unmatched)
     assert [shop.read(payment), shop.read(other)] == [payment, other]
+    eventually(lambda: shop.alerts("unmatched_money"))
+    assert len(shop.alerts("unmatched_money")) == 1
+
+
+def until_unmatched(shop, count=1):
+    def found():
+        items = shop.items("/unmatched-deposit")
+        return [each["status"] for each in items] == count * ["confirmed"] and items
+
+    return eventually(found, lambda: shop.items("/unmatched-deposit"))
+
+
+def assign(shop, deposit, payment):
+    path = f"/unmatched-deposit/{deposit['id']}/assign"
+    return shop.http.post(path, json={"reference_id": payment["reference_id"]})
+
+
+def report(payment, text):
+    reply = httpx.post(f"{payment['url']}/report", data={"tx_hash": text}, trust_env=False)
+    return reply.headers["location"].rpartition("=")[2]
+
+
+def test_a_report_only_brings_money_to_the_operator_who_assigns_it_once(treasury, bank, shop):
+    other = open_shop(treasury, shop.address)
+    near, meant, _ = other.order("24.5"), other.order(), other.order("90")
+    tx_hash = send(bank, meant, asked(meant) - 1)
+    (deposit,) = until_unmatched(other)
+    claimant = other.order("5")
+    told = ["not 1 hash", tx_hash, tx_hash, "Second", "Third", "Fourth"]
+    outcomes = ["invalid", *4 * ["taken"], "too_many"]
+    assert [report(claimant, each) for each in told] == outcomes
+    eventually(lambda: len(other.alerts("unmatched_money")) == 2)
+    assert other.read(claimant) == claimant
+    likely = until_unmatched(other)[0]["likely_payments"]
+    assert [(each["reference_id"], each["reasons"]) for each in likely] == [
+        (meant["reference_id"], ["same_decimals"]),
+        (near["reference_id"], ["near_amount"]),
+        (claimant["reference_id"], ["reported"]),
+    ]
+
+    # The other store that has the address sees the money, and none of these payments.
+    eventually(lambda: shop.cold() == asked(meant) - 1)
+    assert until_unmatched(shop)[0]["likely_payments"] == []
+    assert assign(shop, deposit, meant).status_code == 400
+    assert shop.post(f"/unmatched-deposit/{deposit['id']}/dismiss")["decision"] == "dismissed"
+    assert shop.items("/unmatched-deposit") == []
+    stranger = open_shop(treasury, bank.new_address())
+    assert assign(stranger, deposit, stranger.order()).status_code == 404
+
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda _: assign(other, deposit, meant), range(4)))
+    assert sorted(each.status_code for each in replies) == [200, 409, 409, 409]
+    assert assign(other, deposit, near).json()["code"] == "already_assigned"
+    short = other.read(meant)
+    assert (short["status"], short["filled_amount"]) == ("PARTIALLY_FILLED", "24.00")
+    eventually(lambda: (shop.cold(), other.cold()) == (0, asked(meant) - 1))
+    assert other.items("/unmatched-deposit") == shop.items("/unmatched-deposit") == []
+    assert add_person(treasury.gateway, other).read("~/settings/audit").count("Assigned") == 1
+    send(bank, short)
+    other.wait_for(meant, "FILLED")
+
+
+def test_a_deposit_moves_to_another_payment_and_is_swept_where_it_came(treasury):
+    shop = treasury.gateway.add_store({"dev-a": new_address()})
+    old, new, third = shop.quoted(), shop.create(), shop.create()
+    for amount in (100, 101):
+        treasury.chain.pay(old["quote"]["address"], "USDC", Decimal(amount))
+        treasury.chain.mine(3)
+        shop.wait_for(old, "FILLED")
+    first, second = shop.wait_for_deposits(old, "confirmed", "confirmed")["deposits"]
+    treasury.until_booked(shop, "USDC", unswept=201)
+    payments = Payments(Settings(public_url=treasury.gateway.url), treasury.gateway.catalog)
+
+    def move(deposit, payment):
+        async def work(unit):
+            store, to = await load_store(unit, shop.store_id), payment["reference_id"]
+            return await payments.assign(unit, store, deposit["id"], to, clock.now())
+
+        return treasury.run(work)
+
+    assert move(second, new).status == "FILLED"
+    with pytest.raises(Conflict, match="is paid with that money"):
+        move(first, third)
+    assert shop.read(old)["filled_amount"] == "100.00"
+    assert shop.items("/follow-up", status="open") == []
+    treasury.until_settled(shop, new)
+    treasury.until_booked(shop, "USDC", unswept=201)
+    treasury.fund(shop, gas="1", hot={})
+    treasury.until_booked(shop, "USDC", unswept=0, cold_wallet=201)
+
+
+def test_a_coin_is_not_offered_while_no_amount_is_free(treasury, shop):
+    def choices(payment):
+        return httpx.get(payment["url"], trust_env=False).text
+
+    held = [asked(shop.order(asset="USDT")) for _ in range(8)]
+    assert sorted(held) == [25 + Decimal(cents) / 100 for cents in range(1, 9)]
+    payment = shop.create("25")
+    refused = shop.http.post(
+        shop.path(payment, "/quote"), json={"network": "tills", "asset": "USDT"}
+    )
+    assert (refused.status_code, refused.json()["code"]) == (503, "no_free_amount")
+    assert ("USDC" in choices(payment), "USDT" in choices(payment)) == (True, False)
+
+    sql = "UPDATE tagged_amount SET held_until = now() - interval '1 day' WHERE match_key = %s"
+    treasury.gateway.sql(sql, shop.address)
+    treasury.run(lambda unit: free_old_amounts(unit, clock.now()))
+    assert "USDT" in choices(payment)
+
+
+def test_a_stranger_gets_only_so_many_amounts(treasury, shop):
+    def choose(payment):
+        choice = {"network": "tills", "asset": "USDC"}
+        return httpx.post(payment["url"], data=choice, trust_env=False).status_code
+
+    first = shop.create()
+    assert choose(first) == 303
+    treasury.gateway.sql("UPDATE allowance SET used = 30 WHERE key LIKE 'amounts %%'")
+    assert (choose(first), choose(shop.create())) == (303, 429)
+
+
+def test_an_expired_quotes_amount_still_pays_and_a_vanished_transfer_does_not(treasury, bank, shop):
+    payment = shop.order(asset="ETH")
+    vanishing = bank.pay(shop.address, "ETH", asked(payment))
+    shop.wait_for_deposits(payment, "seen")
+    bank.forget(vanishing)
+    assert shop.wait_for_deposits(payment, "orphaned")["quote"] == payment["quote"]
+
+    sql = "UPDATE quote SET expires_at = now(), rate = 1900 WHERE payment_id = %s"
+    treasury.gateway.sql(sql, payment["reference_id"])
+    assert asked(requote(shop, payment, "ETH")) == asked(payment)
+    send(bank, payment)
+    shop.wait_for(payment, "FILLED")
+
+
+def test_what_a_second_node_should_know_and_does_not_is_held(treasury, bank, shop):
+    payment = shop.order()
+    bank.final_until = clock.now() + timedelta(minutes=5)
+    tx_hash = bank.pay(shop.address, "USDC", asked(payment))
+    bank.unknown_to_the_second_node.add(tx_hash)
+    bank.mine()
+    contradicted = "SELECT FROM transfer WHERE tx_hash = %s AND second_opinion = 'contradicts'"
+    eventually(lambda: treasury.gateway.sql(contradicted, tx_hash))
+    assert shop.wait_for_deposits(payment, "confirming")["status"] == "PENDING"
+    bank.unknown_to_the_second_node.clear()
+    shop.wait_for(payment, "FILLED")
+
+
+def test_a_refund_leaves_the_merchants_wallet_for_an_address_that_was_given(treasury, bank, shop):
+    payment, payee = shop.order(), bank.new_address()
+    send(bank, payment)
+    treasury.until_settled(shop, payment, chain=bank)
+    order = {"reference_id": payment["reference_id"], "amount": "10"}
+    assert shop.post("/refund", **order)["state"] == "AWAITING_ADDRESS"
+    assert shop.http.post("/refund", json=order | {"address": shop.address}).status_code == 400
+    refund = shop.post("/refund", **order, address=payee)
+    tx_hash = bank.pay(payee, "USDC", "10", sender=shop.address)
+    assert treasury.until_state(shop, refund, "SUCCESS", bank)["tx_hash"] == tx_hash
+    assert shop.cold() == asked(payment) - 10
+
+
+def test_after_a_restore_and_a_resync_old_money_fills_no_new_payment(treasury, bank, shop):
+    gateway, folder = treasury.gateway, treasury.gateway.config.parent
+    known = shop.order("9")
+    assert tillwatch(folder, "backup", "backup.zip").returncode == 0
+    forgotten = [shop.order(asset="USDT") for _ in range(8)]
+    with gateway.killed(*gateway.roles):
+        restored = tillwatch(folder, "restore", "backup.zip", "--replace")
+    assert restored.returncode == 0, restored.stderr
+    assert "on tills: for a week" in restored.stdout
+    gateway.settle(bank)
+    new = shop.order(asset="USDT")
+    for each in (*forgotten, known):
+        send(bank, each)
+    shop.wait_for(known, "FILLED")
+    listed = until_unmatched(shop, 8)
+
+    transfers = gateway.sql("SELECT id, payment_id, block_height FROM transfer ORDER BY id")
+    assert tillwatch(folder, "resync", "tills", "0").returncode == 0
+    gateway.settle(bank)
+    assert gateway.sql("SELECT id, payment_id, block_height FROM transfer ORDER BY id") == transfers
+    assert (shop.read(new), shop.items("/unmatched-deposit")) == (new, listed)
+    assert "tills The watcher is up to date." in " ".join(
+        tillwatch(folder, "doctor").stdout.split()
+    )

@@ -15,7 +15,6 @@ from gateway.payments.follow_ups.service import (
     note_shown,
     read_seen_amount,
 )
-from gateway.payments.follow_ups.unmatched import list_unmatched
 from gateway.payments.rules.follow_up_rules import Resolution
 from gateway.payments.rules.model import FollowUp, FollowUpStatus
 from gateway.web.dashboard.frame.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
@@ -33,15 +32,6 @@ async def queue(visit: Visit) -> View:
         visit.unit, visit.store.id, after, PAGE_SIZE + 1, status=status
     )
     return await _cards(visit, found, status)
-
-
-@pages.get("/follow-ups/unmatched", "viewer")
-async def unmatched(visit: Visit) -> View:
-    address, after = visit.query.get("address"), visit.query.get("after")
-    found = await list_unmatched(
-        visit.unit, visit.store, visit.services.catalog, address, after, PAGE_SIZE + 1
-    )
-    return View("payments/unmatched.html", **visit.paged(found, lambda deposit: deposit.id))
 
 
 @pages.get("/follow-ups/{id}", "viewer")

@@ -12,6 +12,7 @@ from gateway.infra.events.feed import read_payment_feed
 from gateway.ledger.reading import PAYMENT_LINES
 from gateway.ledger.report import lines_in
 from gateway.payments import listing
+from gateway.payments.follow_ups.likely_payments import reports_of
 from gateway.payments.follow_ups.refunds import load_refundable
 from gateway.payments.orders import Order
 from gateway.payments.records.view import PaymentObject
@@ -108,6 +109,7 @@ async def payment_page(visit: Visit) -> View:
         is_refundable=not money.payment.awaits_fast_money
         and any(amount > 0 for amount in money.left.values()),
         refunds=money.holds,
+        reports=await reports_of(unit, visit.id),
         payment=payment,
         metadata=bytes(payment.metadata).decode(),
         timeline=timeline_of(events, deliveries, states, visit.services.catalog),
