@@ -44,6 +44,7 @@ SUITES = {
     "evm": watching.run,
     "seconds": seconds.run,
     "plan": free_plan.run,
+    "tags": shared_networks.quoting,
     "shared": shared_networks.run,
     "bitcoin": bitcoin_watching.run,
     "processes": instances.run,

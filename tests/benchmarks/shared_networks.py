@@ -1,5 +1,7 @@
 """Networks that pay the merchant's wallet directly, at their usual pace. Each takes ten minutes."""
 
+import itertools
+import json
 import random
 import subprocess
 import sys
@@ -13,6 +15,7 @@ from types import SimpleNamespace
 
 from gateway.demo.tron_node import PAYER, coin_transfer
 from gateway.networks.catalog import PRESETS
+from tests.benchmarks.webhooks import post_many
 from tests.support.gateway import Gateway, new_database
 from tests.support.nodes.lightning import Provider, the_channel
 from tests.support.nodes.meter import DAY
@@ -23,6 +26,7 @@ IDLE_SECONDS = 600
 SECONDS_TO_PAY = 180
 PAYMENTS_A_DAY = 100
 TRANSFERS = 20
+OPEN_PAYMENTS = 10_000
 # What an import leaves behind, once the families that were there before it are loaded.
 IMPORT_COST = """
 import gateway.networks.bitcoin.network, gateway.networks.evm.network, gateway.networks.shared
@@ -155,6 +159,45 @@ def measure(kind, folder, cluster, report):
     report.state(f"{kind.plan}: a day with a checkout always open", f"{waiting * DAY:,.0f}")
     used = int(subprocess.check_output([sys.executable, "-c", IMPORT_COST.format(kind.module)]))
     report.state("Memory where it is not configured", f"{used / 1e6:.2f} MB", used < 2e5, "< 0.2")
+
+
+def quoting(folder, cluster, report):
+    """All of one price, so that the amounts under a cent are used up."""
+    few, many = TronGrid(), TronGrid()
+    order = {"amount": "25", "network": few.chain.name, "asset": few.asset}
+    with (
+        live_store(folder / "few", cluster, few) as quiet,
+        live_store(folder / "many", cluster, many) as crowded,
+    ):
+        url, auth = (
+            f"{crowded.http.base_url}payment",
+            {"Authorization": f"Bearer {crowded.api_key}"},
+        )
+        asked = []
+        for count in (1000, OPEN_PAYMENTS - 1000):
+            replies, seconds = post_many(url, json.dumps(order), count, auth)
+            asked += [Decimal(each.json()["quote"]["amount"]) for each in replies]
+            dearest, is_each_alone = (max(asked) - 25) * 100, len(set(asked)) == len(asked)
+            report.state(f"Quotes a second, up to {len(asked):,} open", f"{count / seconds:,.0f}")
+            report.state("  the dearest tag", f"{dearest:.2f} cents", is_each_alone, "all differ,")
+        prices = itertools.count(26)
+
+        def microseconds(shop, amount):
+            times = []
+            for _ in range(20):
+                began = time.perf_counter()
+                shop.post("/payment", **order | {"amount": amount})
+                times.append(time.perf_counter() - began)
+            return 1e6 * median(times)
+
+        report.compare(
+            f"A quote with {OPEN_PAYMENTS:,} open at its price, against 10",
+            lambda: microseconds(crowded, "25"),
+            lambda: microseconds(quiet, str(next(prices))),
+            rounds=9,
+            unit=" us",
+            at_most=2,
+        )
 
 
 def run(folder, cluster, report):

@@ -91,8 +91,12 @@ async def list_unmatched(
         SELECT unmatched.*,
                block_height <= least(confirmed_height, height - maturity + 1)
                    AND held_from IS NULL AS is_confirmed
-        FROM ({UNMATCHED_TRANSFERS} AND transfer.id = coalesce(%(id)s, transfer.id) OFFSET 0)
-            AS unmatched
+        FROM (
+            {UNMATCHED_TRANSFERS} AND transfer.id = %(id)s
+            UNION ALL
+            {UNMATCHED_TRANSFERS} AND %(id)s IS NULL
+            OFFSET 0
+        ) AS unmatched
         JOIN tip USING (network)
         WHERE store_id = %(store_id)s AND network <> ALL(%(others)s)
           AND decision = coalesce(%(decision)s, decision)

@@ -62,9 +62,7 @@ async def report_unmatched(unit: Unit, catalog: Catalog, now: datetime) -> None:
             condition, text = standing[-1], f"Money on {network.title} matches no payment."
         if finding.reported_for:
             link, about["payment_id"] = f"{_PAGE}?address={finding.about}", finding.reported_for
-            text = (
-                f"The payer of {finding.reported_for} says that money on {network.title} is theirs."
-            )
+            text = f"Its payer says that money on {network.title} is theirs."
         message, kind = f"{text} It is listed under Follow-ups, as unmatched.", "unmatched_money"
         await raise_once(
             unit, condition, store.id, store.livemode, kind, message, now, link=link, **about
