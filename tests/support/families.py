@@ -12,8 +12,11 @@ from tests.support.gateway import section_for
 from tests.support.nodes.lightning import the_channel
 from tests.support.nodes.regtest import new_wallet
 from tests.support.nodes.solana import SolanaNode
+from tests.support.nodes.tron import Tron as TronNode
+from tests.support.nodes.tron import new_address as new_tron_address
 from tests.support.nodes.vouchers import VoucherBank
 from tests.support.treasury import new_address
+from tests.support.waiting import eventually
 
 
 class Family:
@@ -50,6 +53,9 @@ class Family:
     def pay(self, payment, amount=None):
         quote = payment["quote"]
         return self.chain.pay(quote["address"], quote["asset"], Decimal(amount or quote["amount"]))
+
+    def confirm(self, shop):
+        self.chain.mine(3)
 
     def pay_out(self, payee, amount):
         """As the merchant does, from the wallet that was made last."""
@@ -121,6 +127,56 @@ class Vouchers(Family):
         assert asked == [100 * 10**6, 70 * 10**6]
 
 
+class Tron(Family):
+    asset = "USDT"
+    asked = (("TRX", "79.96"), ("USDT", "19.99"))
+    stages = ((1, "seen", 0),)
+    has_second_opinion = is_shared = True
+
+    def __init__(self, treasury, node):
+        self.node, self.chain, self._strays = node, node.chain, {}
+
+    @staticmethod
+    @contextmanager
+    def running(folder):
+        """java-tron is followed, and TronGrid gives the second opinion."""
+        with TronNode() as node:
+            nodes = {"rpc_url": f"{node.url}/node", "require_second_opinion": True}
+            pace = {"poll_seconds": 0.1, "idle_poll_seconds": 0.5}
+            yield node, {node.chain.name: node.chain.config_section(3, 0.5) | nodes | pace}
+
+    def new_wallet(self):
+        self._wallet = new_tron_address()
+        return self._wallet
+
+    def new_payee(self):
+        return new_tron_address()
+
+    def pay(self, payment, amount=None):
+        if amount is None or self.asks_for(payment["quote"], amount):
+            return super().pay(payment)
+        self._strays[tx_hash := super().pay(payment, amount)] = payment["reference_id"]
+        return tx_hash
+
+    def confirm(self, shop):
+        """Another amount than was quoted is nobody's, until the merchant says whose it is."""
+        self.chain.mine(3)
+
+        def confirmed():
+            found = [e for e in shop.items("/unmatched-deposit") if e["tx_hash"] in self._strays]
+            return [e["status"] for e in found] == len(self._strays) * ["confirmed"] and found
+
+        for each in eventually(confirmed) if self._strays else ():
+            order = {"reference_id": self._strays.pop(each["tx_hash"]), "note": "It is theirs"}
+            shop.post(f"/unmatched-deposit/{each['id']}/assign", **order)
+
+    def pay_out(self, payee, amount):
+        return self.chain.pay(payee, self.asset, amount, sender=self._wallet)
+
+    def lose(self, tx_hash):
+        assert self.node.lose(tx_hash)
+
+
 class Solana(Family):
     asset = "USDC"
     asked = (("SOL", "0.1999"), ("USDC", "19.99"))
@@ -175,6 +231,7 @@ class Lightning(Family):
 FAMILIES = {
     "evm": Evm,
     "litecoin": Litecoin,
+    "tron": Tron,
     "solana": Solana,
     "lightning": Lightning,
     "vouchers": Vouchers,

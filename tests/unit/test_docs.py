@@ -19,6 +19,7 @@ from gateway.networks.evm.addresses import FACTORY
 from gateway.networks.evm.network import EvmSettings
 from gateway.networks.lightning.network import LightningSettings
 from gateway.networks.solana.network import SolanaSettings
+from gateway.networks.tron.network import TronSettings
 from gateway.web.api.routes import OPERATIONS
 from tests.support.vyper_code import ROOT
 
@@ -88,7 +89,7 @@ def test_every_call_event_and_setting_is_documented():
     sections = (Settings, WebSettings, WebhookSettings, RateSettings, EvmSettings, BitcoinSettings)
     sections += (LightningSettings,)
     sections += (CheckoutSettings, SigningSettings, SmtpSettings, SolanaSettings)
-    sections += (DashboardSettings, MonitoringSettings, RetentionSettings)
+    sections += (DashboardSettings, MonitoringSettings, RetentionSettings, TronSettings)
     keys = {key for section in sections for key in section.__struct_fields__}
     assert [
         key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", page("configuration.md"))

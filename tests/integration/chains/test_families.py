@@ -66,9 +66,9 @@ def worth(family, usd):
     return Decimal(usd) / Decimal(FIXED_RATES[f"{family.asset}/USD"])
 
 
-def pay_and_confirm(family, payment, usd="100"):
+def pay_and_confirm(family, shop, payment, usd="100"):
     tx_hash = family.pay(payment, worth(family, usd))
-    family.chain.mine(3)
+    family.confirm(shop)
     return tx_hash
 
 
@@ -120,7 +120,7 @@ def test_a_short_payment_is_quoted_the_rest_and_both_parts_count(family, shop):
     payment = shop.order()
     choice = {key: payment["quote"][key] for key in ("network", "asset")}
     assert shop.post(shop.path(payment, "/quote"), **choice) == payment
-    pay_and_confirm(family, payment, "30")
+    pay_and_confirm(family, shop, payment, "30")
     assert shop.wait_for(payment, "PARTIALLY_FILLED")["remaining_amount"] == "70.00"
 
     rest = shop.post(shop.path(payment, "/quote"), **choice)
@@ -128,14 +128,14 @@ def test_a_short_payment_is_quoted_the_rest_and_both_parts_count(family, shop):
     family.check_requote(payment["quote"], rest["quote"])
     # What is sent to the destination that was replaced counts all the same.
     family.pay(payment, worth(family, "20"))
-    pay_and_confirm(family, rest, "50")
+    pay_and_confirm(family, shop, rest, "50")
     assert len(shop.wait_for(payment, "FILLED")["deposits"]) == 3
 
 
 @with_any_amount
 def test_cancelling_a_short_payment_opens_a_follow_up_that_can_be_closed(family, shop):
     payment = shop.order()
-    pay_and_confirm(family, payment, "30")
+    pay_and_confirm(family, shop, payment, "30")
     shop.wait_for(payment, "PARTIALLY_FILLED")
     assert shop.post(shop.path(payment, "/cancel"))["closed_reason"] == "merchant"
     assert shop.follow_ups(payment) == [("short", 30)]
@@ -162,14 +162,14 @@ def test_a_lost_deposit_stops_counting_and_the_payment_can_be_paid_again(family,
     assert set(shop.event_names(payment)) == {"payment.created", "payment.progress"}
 
     # Another amount, or an EVM chain would be sent the very same transaction.
-    pay_and_confirm(family, payment, "100.5")
+    pay_and_confirm(family, shop, payment, "100.5")
     assert shop.wait_for(payment, "FILLED")["filled_amount"] == "100.50"
 
 
 def test_money_after_expiry_is_late_until_the_merchant_accepts_it(family, shop, receiver):
     payment = shop.order(expires_in_seconds=1)
     assert receiver.wait_for("payment.cancelled", payment)["closed_reason"] == "expired"
-    pay_and_confirm(family, payment)
+    pay_and_confirm(family, shop, payment)
     late = shop.wait_for_deposits(payment, "confirmed")
     assert (late["status"], late["filled_amount"]) == ("CANCELLED", "100.00")
     assert late["deposits"][0]["late"]
@@ -193,7 +193,7 @@ def test_a_deposit_is_settled_once_and_a_part_of_it_refunded(treasury, family, s
     is_swept = treasury.gateway.catalog[chain.name].is_swept
     if is_swept:
         treasury.fund(shop, gas="1", hot={"ETH": "1", family.asset: "40"})
-    tx_hash = pay_and_confirm(family, payment)
+    tx_hash = pay_and_confirm(family, shop, payment)
     (settled,) = treasury.until_settled(shop, payment, chain=chain)
     assert (settled["tx_hash"] != tx_hash) == is_swept
 
@@ -224,7 +224,7 @@ def test_a_deposit_is_settled_once_and_a_part_of_it_refunded(treasury, family, s
 def test_a_token_is_not_refunded_by_as_many_units_of_the_coin(treasury, family, shop):
     bank = family.chain
     payment, payee = shop.order(), bank.new_address()
-    pay_and_confirm(family, payment)
+    pay_and_confirm(family, shop, payment)
     treasury.until_settled(shop, payment, chain=bank)
     refund = shop.post("/refund", reference_id=payment["reference_id"], address=payee)
     assert refund["uri"].endswith("asset=USDC")
