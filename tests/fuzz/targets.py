@@ -1,6 +1,6 @@
 """Each target takes bytes, and raises if a parser has misread them. With it are sound inputs."""
 
-from tests.fuzz import node_replies, solana_replies, typed_text
+from tests.fuzz import node_replies, solana_replies, tron_replies, typed_text
 
 SAMPLES = {
     typed_text.amount: typed_text.AMOUNTS,
@@ -13,6 +13,7 @@ SAMPLES = {
     node_replies.core_node: node_replies.CORE_ANSWERS,
     node_replies.esplora_server: node_replies.ESPLORA_ANSWERS,
     solana_replies.solana_node: solana_replies.ANSWERS,
+    tron_replies.tron_node: tron_replies.ANSWERS,
     node_replies.raw_block: node_replies.RAW_BLOCKS,
     node_replies.raw_transaction: node_replies.RAW_TRANSACTIONS,
 }

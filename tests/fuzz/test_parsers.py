@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from tests.fuzz import node_replies, solana_replies
+from tests.fuzz import node_replies, solana_replies, tron_replies
 from tests.fuzz.mutation import mutate
 from tests.fuzz.targets import SAMPLES, TARGETS
 
@@ -29,6 +29,7 @@ def test_damaged_input_is_refused_or_read_rightly(target):
         (node_replies.core_node, 2),
         (node_replies.esplora_server, 2),
         (solana_replies.solana_node, 4),
+        (tron_replies.tron_node, 6),
     ],
 )
 def test_the_undamaged_answers_are_read_in_full(target, count):

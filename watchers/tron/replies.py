@@ -6,13 +6,14 @@ from msgspec import Meta, Raw, Struct, field
 
 Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Address = Annotated[str, Meta(pattern=r"\A41[0-9a-f]{40}\Z")]
+Sun = Annotated[int, Meta(le=2**63 - 1)]
 Milliseconds = Annotated[int, Meta(ge=0, lt=10**14)]
 
 
 class CoinTransfer(Struct):
     owner_address: Address
     to_address: Address
-    amount: int = 0
+    amount: Sun = 0
 
 
 class _Parameter(Struct):
@@ -46,7 +47,7 @@ class _Log(Struct):
 
 
 class _CallValue(Struct, rename="camel"):
-    call_value: int = 0
+    call_value: Sun = 0
     # A TRC-10 token's. TRX has none.
     token_id: str = ""
 

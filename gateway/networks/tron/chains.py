@@ -30,7 +30,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     name: {
         "family": "tron",
         "chain": name,
-        "title": CHAINS[name].title,
+        # Exchanges list the network by that name.
+        "title": f"{CHAINS[name].title} (TRC20)",
         "livemode": name == "tron",
         # A block is solidified once 19 producers have built on it, at 3 seconds each.
         "block_seconds": 60,

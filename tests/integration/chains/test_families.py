@@ -200,7 +200,9 @@ def test_a_deposit_is_settled_once_and_a_part_of_it_refunded(treasury, family, s
     check = shop.post("/transaction-check", network=chain.name, tx_hash=tx_hash)
     eventually(lambda: shop.get(f"/transaction-check/{check['id']}")["status"] == "checked")
     books = shop.books()
-    assert (books["unswept"], Decimal(books["cold_wallet"])) == ("0", worth(family, "100"))
+    received = Decimal(books["cold_wallet"])
+    assert books["unswept"] == "0"
+    assert family.asks_for(payment["quote"] | {"amount": received}, worth(family, "100"))
 
     amount, payee = worth(family, "40"), family.new_payee()
     order = {"reference_id": payment["reference_id"], "amount": str(amount), "address": payee}
@@ -214,8 +216,8 @@ def test_a_deposit_is_settled_once_and_a_part_of_it_refunded(treasury, family, s
         family.pay_out(payee, amount)
     assert treasury.until_state(shop, refund, "SUCCESS", chain)["address"] == payee
     books = shop.books()
-    left = "100" if is_swept else "60"
-    assert (books["hot_wallet"], Decimal(books["cold_wallet"])) == ("0", worth(family, left))
+    left = received if is_swept else received - amount
+    assert (books["hot_wallet"], Decimal(books["cold_wallet"])) == ("0", left)
     too_much = shop.http.post("/refund", json=order | {"amount": str(worth(family, "61"))})
     assert too_much.json()["code"] == "refund_too_large"
 

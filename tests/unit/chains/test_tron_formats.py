@@ -81,6 +81,20 @@ def test_trongrid_is_known_wherever_it_is_named(section, own, grid):
     assert (network.rpc_urls, network.trongrid_urls) == (own, grid)
 
 
+@pytest.mark.parametrize(
+    ("answers", "section"),
+    [
+        (["a-key"], {"trongrid_url": "public", "trongrid_key": "a-key"}),
+        (["Public"], {"rpc_url": "Public"}),
+        ([OWN], {"rpc_url": OWN}),
+        (["", OWN], {"rpc_url": OWN}),
+        (["", ""], {}),
+    ],
+)
+def test_the_set_up_takes_a_key_or_a_node_and_shows_neither(answers, section):
+    assert TRON.ask_for_nodes(lambda _: answers.pop(0), None) == section
+
+
 def recorded(name):
     content = shared_file(f"tron/{name}").read_bytes()
     return json.loads(gzip.decompress(content) if name.endswith(".gz") else content)
