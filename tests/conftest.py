@@ -1,3 +1,6 @@
+import gc
+from collections import defaultdict
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -19,14 +22,35 @@ Gateway.forks_roles = True
 # It puts back the recursion limit, which importing web3 has lifted.
 calls.load_libraries()
 
-# The longest go first, so that no worker is left running alone at the end.
 _LONGEST = ("test_torture", "test_payouts", "test_clearing_crashes", "test_commands")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(
-        key=lambda item: (item.path.parent.name != "browser", item.path.stem not in _LONGEST)
-    )
+    """Decides which tests go to one worker together, and in which order."""
+    needs = defaultdict(set)
+    for item in items:
+        needs[item.path].update(item.fixturenames)
+    for item in items:
+        # The demo takes long to start, so all that need it share one.
+        group = (
+            "demo" if "demo" in needs[item.path] else f"{item.path.parent.name}.{item.path.stem}"
+        )
+        item.add_marker(pytest.mark.xdist_group(group))
+
+    def place(item):
+        # The longest go first, so that no worker is left running alone at the end. The shared
+        # gateway polls from its first use on, so it is started as late as can be.
+        need = needs[item.path]
+        is_long = item.path.stem in _LONGEST
+        return "demo" not in need, "shared_gateway" in need, "browser" not in need, not is_long
+
+    items.sort(key=place)
+
+
+def pytest_collection_finish():
+    # The collector would otherwise walk all that was imported, again and again.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +79,7 @@ def other_chain():
 @pytest.fixture(scope="session")
 def shared_gateway(tmp_path_factory, cluster, chain, other_chain):
     networks = {each.name: section_for(each) for each in (chain, other_chain)}
-    networks[other_chain.name]["fast_confirmations"] = 2
+    networks[other_chain.name] |= {"fast_confirmations": 2, "idle_poll_seconds": 0.6}
     webhooks = {
         "allow": ["127.0.0.0/8"],
         "progress_retry_seconds": [0.1, 0.1],

@@ -15,6 +15,7 @@ from eth_abi.abi import encode
 from eth_typing import HexStr
 from web3 import HTTPProvider, Web3
 from web3.exceptions import BlockNotFound, Web3RPCError
+from web3.middleware import AttributeDictMiddleware
 from web3.types import RPCEndpoint, TxParams, Wei
 from web3.utils.address import get_create_address
 
@@ -58,7 +59,9 @@ class DevChain(DevNetwork, frozen=True, dict=True):
     def web3(self) -> Web3:
         # A proxy from the environment has no business between two local processes.
         direct = {"proxies": {"http": ""}, "timeout": 60}
-        return Web3(HTTPProvider(self.url, direct, exception_retry_configuration=None))
+        provider = HTTPProvider(self.url, direct, exception_retry_configuration=None)
+        # Anvil fills in a transaction itself, for which the usual middleware makes five calls.
+        return Web3(provider, middleware=[AttributeDictMiddleware])
 
     def missing(self) -> str | None:
         return None if shutil.which("anvil") else not_installed("anvil")

@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
+from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect, sync_playwright
 
 from tests.browser.steps import sign_in
@@ -19,6 +19,21 @@ CHROMIUM_NAMES = (
     "google-chrome",
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
 )
+CHROMIUM_OPTIONS = [
+    "--disable-quic",
+    "--disable-gpu",
+    # These save a quarter of the processor's time, as no page here lives for long.
+    "--in-process-gpu",
+    "--enable-features=NetworkServiceInProcess2",
+    "--num-raster-threads=1",
+    "--js-flags=--no-opt --no-maglev",
+]
+GRAVE_VIOLATIONS = """async () => {
+  const { violations } = await axe.run({ resultTypes: ["violations"] });
+  return violations
+    .filter((each) => ["serious", "critical"].includes(each.impact))
+    .map((each) => [each.id, each.nodes[0].html]);
+}"""
 
 
 @pytest.fixture(scope="package")
@@ -38,9 +53,7 @@ def browser():
     expect.set_options(timeout=1000 * PATIENCE_SECONDS)
     with sync_playwright() as playwright:
         program = next(filter(None, map(shutil.which, CHROMIUM_NAMES)))
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--disable-quic", "--disable-gpu"]
-        )
+        yield playwright.chromium.launch(executable_path=program, args=CHROMIUM_OPTIONS)
 
 
 @pytest.fixture
@@ -88,9 +101,11 @@ def shoot():
         if SCREENSHOT_DIR:
             page.screenshot(path=Path(SCREENSHOT_DIR, f"{name}.png"), full_page=True)
         assert page.locator("html").evaluate("page => page.scrollWidth <= innerWidth")
-        violations = Axe().run(page).response["violations"]
-        grave = [each for each in violations if each["impact"] in ("serious", "critical")]
-        assert [(each["id"], each["nodes"][0]["html"]) for each in grave] == []
+        # This way Chromium keeps the compiled script from one page to the next.
+        tools = page.context.new_cdp_session(page)
+        tools.send("Runtime.evaluate", {"expression": AXE_SCRIPT})
+        tools.detach()
+        assert page.evaluate(GRAVE_VIOLATIONS) == []
         return page
 
     return shoot

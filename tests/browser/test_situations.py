@@ -51,7 +51,7 @@ def test_every_cell_shows_what_the_table_says(site, open_page, has_script):
         if has_script:
             assert page.evaluate("refresh()")
         else:
-            page.goto(site.url)
+            page.set_content(site.html)
         view, notes, asks, says_paid = page.evaluate(READ)
         assert (view, notes, asks) == (cell.view, cell.notes, cell.view == "send"), cell.name
         assert cell.page.paid or not says_paid, cell.name

@@ -11,10 +11,8 @@ import psutil
 import psycopg
 
 from gateway.demo.run import free_port
-from gateway.roles.supervisor import tillwatch_command
 from tests.simulation.journal import journal
 from tests.simulation.model.facts import Finding
-from tests.support.gateway import clean_environment
 
 NEW_LIFE = "--- started"
 
@@ -50,12 +48,10 @@ class Deployment:
 
     def _start(self, member):
         variables = {"TILLWATCH_WEB__PORT": str(member.port), "PGAPPNAME": member.name}
-        command = tillwatch_command(self._gateway.config, *member.role.split())
-        with (self._folder / f"{member.name}.log").open("a") as log:
-            print(NEW_LIFE, file=log, flush=True)
-            member.process = subprocess.Popen(
-                command, stdout=log, stderr=log, env={**clean_environment(), **variables}
-            )
+        log_file = self._folder / f"{member.name}.log"
+        with log_file.open("a") as log:
+            print(NEW_LIFE, file=log)
+        member.process = self._gateway.launch(member.role, log_file, **variables)
 
     async def keep_running(self):
         while True:

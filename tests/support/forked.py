@@ -8,8 +8,19 @@ import os
 import subprocess
 import sys
 
+from gateway.roles.supervisor import python_module
+
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__, "tests.support.preloaded"])
+
+
+def start_command(arguments, environment, log_file, forked):
+    if forked:
+        log_file.touch()
+        return Forked(arguments, environment, log_file, log_file)
+    with log_file.open("a") as log:
+        command = python_module("gateway", *map(str, arguments))
+        return subprocess.Popen(command, stdout=log, stderr=log, env=environment)
 
 
 class Forked:

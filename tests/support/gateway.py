@@ -26,7 +26,7 @@ from gateway.roles.supervisor import tillwatch_command, with_config
 from gateway.stores.api_keys import NewKey, create_api_key
 from gateway.stores.stores import NewStore, create_store, load_store
 from gateway.stores.wallets import confirm_wallet
-from tests.support.forked import Forked
+from tests.support.forked import start_command
 from tests.support.list_schema import REGENERATE, migrated_listing
 from tests.support.shop import Shop
 from tests.support.waiting import eventually
@@ -146,12 +146,11 @@ class Gateway:
 
     def start(self, *roles):
         for role in roles:
-            if self.forks_roles:
-                self.log_file.touch()
-                arguments = with_config(self.config, *role.split())
-                self.processes[role] = Forked(arguments, clean_environment(), *2 * [self.log_file])
-            else:
-                self.processes[role] = self.spawn(role)
+            self.processes[role] = self.launch(role, self.log_file)
+
+    def launch(self, role, log_file, **variables):
+        arguments = with_config(self.config, *role.split())
+        return start_command(arguments, clean_environment() | variables, log_file, self.forks_roles)
 
     def kill(self, *roles):
         while self._idle_connections:

@@ -8,6 +8,7 @@ import gateway.cli
 import gateway.roles
 import tests.support.nodes.tills
 import tests.support.nodes.vouchers  # noqa: F401
+from gateway.infra.net.outbound import tls_context
 from gateway.networks.evm import calls
 
 OTHERS = (
@@ -29,5 +30,6 @@ for package in gateway.cli, gateway.roles:
 for name in OTHERS:
     import_module(name)
 calls.load_libraries()
+tls_context()
 # Otherwise each copy's first collection walks, and so copies, all of it.
 gc.freeze()

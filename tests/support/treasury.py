@@ -9,6 +9,7 @@ import pyotp
 from web3 import Web3
 
 from gateway.clearing.payouts import hot_wallet
+from gateway.clearing.sending import signers
 from gateway.core import clock
 from gateway.demo.dev_chain import TOKENS, call_data
 from gateway.demo.setup import FIXED_RATES
@@ -48,6 +49,8 @@ class Treasury:
     def fund(self, shop, gas, hot, limits=(10_000, 500)):
         if hot is not None:
             self.set_limits(shop, *limits)
+        # As the worker would within two seconds.
+        self.run(lambda unit: signers.make_missing_keys(unit, self.vault("signing"), clock.now()))
         wanted = ["gas_wallet_address", *([] if hot is None else ["hot_wallet_address"])]
         eventually(lambda: all(map(self.books(shop, "ETH").get, wanted)))
         found = self.books(shop, "ETH")

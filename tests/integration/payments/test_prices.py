@@ -62,7 +62,7 @@ def test_the_others_carry_on_when_a_source_fails_and_with_none_left_only_old_quo
 ):
     rates = {**services.settings, "refresh_seconds": 0.2, "max_age_seconds": 2}
     with Gateway(tmp_path, database_url, {"dev-a": section_for(chain)}, rates=rates) as gateway:
-        gateway.processes["second worker"] = gateway.spawn("worker")
+        gateway.processes["second worker"] = gateway.launch("worker", gateway.log_file)
         shop, bystander = gateway.add_store(), gateway.add_store(wallets={}, wait=False)
         order = {"amount": "100", "network": "dev-a", "asset": "ETH"}
 

@@ -16,9 +16,9 @@ import psycopg
 from gateway.clearing.sending.signing import Signing
 from gateway.flows.model import FINAL, Wait
 from gateway.flows.runner import Engine
-from gateway.networks.evm import calls
 from gateway.roles import worker
 from gateway.roles.runtime import run_role
+from tests.support.crashes.quick_starts import make_starts_quick
 
 POINTS = BEFORE, BETWEEN, AFTER = "before the effect", "between effect and write", "after the write"
 
@@ -67,7 +67,7 @@ def sabotage(marks, point_of):
 
 
 def main(config, database_url, marks, point_of):
-    calls.load_libraries()
+    make_starts_quick()
     sabotage(Path(marks), json.loads(point_of))
     running = 0
     while True:

@@ -9,11 +9,11 @@ import signal
 import sys
 
 import psycopg
-import web3  # noqa: F401
 
 from gateway.cli.main import tillwatch
 from gateway.infra.db.database import Unit
 from gateway.processes.decisions import feel
+from tests.support.crashes.quick_starts import make_starts_quick
 
 PROGRESS = """
     SELECT concat_ws(' ',
@@ -56,6 +56,7 @@ def main(config, database_url, definition_id):
             return connection.execute(statement, params).fetchall()
 
     feel.expression("true")
+    make_starts_quick()
     ((progress,),) = sql(PROGRESS)
     survived = {f"before {progress}", f"after {progress}"}
     while sql(IS_OVER, definition_id) != [(True,)]:
