@@ -13,12 +13,17 @@ from decimal import Decimal
 from statistics import median
 from types import SimpleNamespace
 
+from solders.pubkey import Pubkey
+
+from gateway.demo.solana.genesis import GENESIS_HASH
+from gateway.demo.solana.wallet import USDC
 from gateway.demo.tron_node import PAYER, coin_transfer
 from gateway.networks.catalog import PRESETS
 from tests.benchmarks.webhooks import post_many
 from tests.support.gateway import Gateway, new_database
 from tests.support.nodes.lightning import Provider, the_channel
 from tests.support.nodes.meter import DAY
+from tests.support.nodes.solana import SolanaNode
 from tests.support.nodes.tron import OTHER_CONTRACT, Tron
 from tests.support.waiting import eventually
 
@@ -27,6 +32,8 @@ SECONDS_TO_PAY = 180
 PAYMENTS_A_DAY = 100
 TRANSFERS = 20
 OPEN_PAYMENTS = 10_000
+
+HELIUS_HISTORY = ("getSignaturesForAddress", "getTransaction", "getBlockTime")
 # What an import leaves behind, once the families that were there before it are loaded.
 IMPORT_COST = """
 import gateway.networks.bitcoin.network, gateway.networks.evm.network, gateway.networks.shared
@@ -80,7 +87,34 @@ class LightningAddress:
         return self.calls.total()
 
 
-NETWORKS = [TronGrid, LightningAddress]
+class Helius:
+    title, asset, module = "Solana", "USDC", "gateway.networks.solana.network"
+    # A million credits a month. Finality is two or three of these steps away, so 13 s on average.
+    plan, daily_quota, block_seconds = "Helius", 1_000_000 / 31, 5.2
+
+    def __init__(self):
+        self.node = SolanaNode()
+        self.chain, self.calls = self.node.chain, self.node.calls
+        # Two tokens to watch, as on mainnet.
+        svm, usdt = self.node.rpc.ledger.svm, Pubkey.new_unique()
+        svm.set_account(usdt, svm.get_account(USDC))
+        mints = {"USDC": USDC, "USDT": usdt}
+        self.section = PRESETS["solana-devnet"] | {
+            "genesis_hash": GENESIS_HASH,
+            "rpc_url": self.node.url,
+            "tokens": {symbol: {"mint": str(e), "decimals": 6} for symbol, e in mints.items()},
+        }
+
+    def add_block(self):
+        self.chain.mine()
+
+    def cost(self):
+        return sum(
+            count * (10 if method in HELIUS_HISTORY else 1) for method, count in self.calls.items()
+        )
+
+
+NETWORKS = [TronGrid, Helius, LightningAddress]
 
 
 @contextmanager

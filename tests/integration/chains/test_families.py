@@ -8,6 +8,7 @@ import pytest
 
 from gateway.demo.setup import FIXED_RATES
 from gateway.payments.listing import PaymentFilter, newest_payments
+from tests.support.dashboard import add_person
 from tests.support.families import FAMILIES
 from tests.support.outside.servers import Receiver
 from tests.support.treasury import running_treasury
@@ -233,3 +234,18 @@ def test_a_token_is_not_refunded_by_as_many_units_of_the_coin(treasury, family, 
     bank.pay(payee, "ETH", "0.1")
     tx_hash = bank.pay(payee, "USDC", "100")
     assert treasury.until_state(shop, refund, "SUCCESS", bank)["tx_hash"] == tx_hash
+
+
+@pytest.mark.parametrize("family", ["solana"], indirect=True)
+def test_an_exchange_pays_by_the_amount_and_another_wallet_refunds(treasury, family, shop):
+    chain, other, payment = family.chain, shop.order(asset="SOL"), shop.order(asset="SOL")
+    chain.pay(payment["quote"]["address"], "SOL", Decimal(payment["quote"]["amount"]))
+    treasury.until_settled(shop, payment, chain=chain)
+    assert (shop.read(payment)["status"], shop.read(other)) == ("FILLED", other)
+
+    order = {"reference_id": payment["reference_id"], "address": family.new_payee()}
+    refund = shop.post("/refund", amount="0.5", **order)
+    signature = chain.pay(order["address"], "SOL", Decimal("0.5"))
+    person, path = add_person(treasury.gateway, shop), f"~/payouts/{refund['id']}/paid"
+    person.submit(path, tx_hash=f"https://explorer.solana.com/tx/{signature}")
+    assert treasury.until_state(shop, refund, "SUCCESS", chain)["tx_hash"] == signature

@@ -16,6 +16,8 @@ from gateway.demo.solana.rpc import Rpc
 from gateway.demo.solana.wallet import PAYER
 from tests.support.outside.servers import LocalServer
 
+PAYERS_METHODS = ("getLatestBlockhash", "sendTransaction", "dev_step")
+
 
 def new_address():
     return str(Keypair().pubkey())
@@ -34,7 +36,8 @@ class SolanaNode(LocalServer):
 
     def _open_to_change(self, name, method):
         def answer(*params):
-            self.calls[name] += 1
+            if name not in PAYERS_METHODS:
+                self.calls[name] += 1
             return self.instead[name](method, *params) if name in self.instead else method(*params)
 
         return answer
