@@ -3,7 +3,7 @@
 import decimal
 import re
 import unicodedata
-from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_UP, Decimal
 from functools import cache
 
 from gateway.core.errors import Invalid
@@ -15,6 +15,8 @@ decimal.DefaultContext.prec = decimal.getcontext().prec = 120
 ZERO = Decimal(0)
 DUST_USD = Decimal("0.01")
 MAX_AMOUNT = Decimal(10**15)
+# Enough for a float that is written out in full.
+_FLOAT_PLACES = 100
 
 _PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 
@@ -84,6 +86,12 @@ def unmistakable(number: str) -> str:
     if not _TWO_READINGS.fullmatch(number.removeprefix("-")):
         return number
     return number.replace(",", "") if "," in number else f"{number}0"
+
+
+def nearest_amount(value: str | int | Decimal, decimals: int, currency: str) -> Decimal:
+    """For shops whose totals are floats, written out in full. It rounds as PHP's round does."""
+    exact = parse_amount(value, _FLOAT_PLACES, currency)
+    return parse_amount(exact.quantize(smallest_unit(decimals), ROUND_HALF_UP), decimals, currency)
 
 
 def parse_amount(value: str | int | Decimal, decimals: int, currency: str) -> Decimal:

@@ -28,10 +28,12 @@ from gateway.roles.configuration import configure
 from gateway.roles.runtime import Runtime, run_with
 from gateway.stores import two_step
 from gateway.stores.accounts import create_account, hash_password
+from gateway.stores.api_keys import NewKey, create_api_key
 from gateway.stores.first_store import create_first_store
 from gateway.stores.stores import NewStore, Store, load_store, store_ids
 from gateway.stores.team import add_member, members_of
 from gateway.stores.wallets import confirm_wallet
+from gateway.web.btcpay import permissions
 from gateway.webhooks.endpoints import Endpoints
 
 CONFIRMATIONS = 3
@@ -98,6 +100,10 @@ async def set_up_store(runtime: Runtime, state: DemoState) -> None:
             await _give_two_step(unit, runtime.vault, approver_id, state, now)
             state.endpoint_id, state.webhook_secret = created.id, created.secret
         store = await load_store(unit, store_id)
+        if not state.btcpay_key:
+            plugin = NewKey("A BTCPay plugin", "btcpay", EMAIL, permissions.USUAL)
+            state.btcpay_key = await create_api_key(unit, store_id, False, plugin, now)
+        state.store_id = store_id
         for chain in state.chains:
             network = runtime.catalog[chain.name]
             await confirm_wallet(unit, store, network, network.read_wallet(chain.wallet), now)
@@ -140,6 +146,11 @@ def summary(config: Path, state: DemoState) -> dict[str, object]:
     return {
         "url": state.gateway_url,
         "api_key": state.api_key,
+        "btcpay": {
+            "url": f"{state.gateway_url}/btcpay",
+            "api_key": state.btcpay_key,
+            "store_id": state.store_id,
+        },
         "config": str(config),
         "shop_url": state.shop_url,
         "recovery_key": state.recovery_key,

@@ -18,6 +18,8 @@ class DemoState(Struct):
     # Of each dev network that runs, by name.
     ports: dict[str, int] = {}
     api_key: str = ""
+    btcpay_key: str = ""
+    store_id: str = ""
     password: str = ""
     approver_totp_secret: str = ""
     approver_codes: list[str] = []

@@ -51,7 +51,7 @@ async def receipt_of(
         total=model.Money(
             amount_text(payment.amount, currency), currency, currency in FIAT_DECIMALS
         ),
-        paid_at=payment.paid_at,
+        paid_at=store.calendar.local(payment.paid_at),
         deposits=[
             model.Transfer(model.Money(plain(d.amount), d.asset), title(d.network), d.tx_hash)
             for d in paying

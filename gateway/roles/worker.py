@@ -123,7 +123,7 @@ async def work(runtime: Runtime) -> None:
     policy = AddressPolicy(settings.webhooks.allow, "webhooks.allow")
     # If any of these fails, the whole role stops and is started afresh.
     async with own_client, HttpClient(policy) as client, asyncio.TaskGroup() as tasks:
-        sender = Sender(settings.webhooks, runtime.vault, client)
+        sender = Sender(settings.webhooks, runtime.vault, client, runtime.catalog)
         deliveries = WorkRunner(database, tasks, sender, settings.lease_seconds)
         tasks.create_task(follow_keys(database, "worker", runtime.vault, clearing.vault))
         tasks.create_task(keep_recording_calls(database, runtime.catalog))

@@ -14,7 +14,7 @@ from gateway.infra.db.database import Unit
 from gateway.stores.stores import Store, load_store
 from gateway.stores.tokens import digest_of
 
-Scope = Literal["payments", "read", "full"]
+Scope = Literal["payments", "read", "full", "btcpay"]
 
 # All that a shop needs. A key stolen from one cannot redirect webhooks or accept short money.
 _SHOP_RESOURCES = ("payment", "event", "network")
@@ -25,10 +25,14 @@ class Caller:
     key_id: str
     scope: Scope
     store: Store
+    name: str
+    permissions: list[str]
 
     def require(self, method: str, resource: str) -> None:
-        if (self.scope == "read" and method != "GET") or (
-            self.scope == "payments" and resource not in _SHOP_RESOURCES
+        if (
+            self.scope == "btcpay"
+            or (self.scope == "read" and method != "GET")
+            or (self.scope == "payments" and resource not in _SHOP_RESOURCES)
         ):
             raise Forbidden(f"Authorization: a key with the scope {self.scope} may not do this")
 
@@ -41,12 +45,15 @@ class ApiKey(Struct):
     created_by: str
     last_characters: str
     created_at: datetime
+    permissions: list[str]
 
 
 class NewKey(Struct):
     name: str
     scope: Scope
     created_by: str
+    # All that a key with the scope btcpay may do, by BTCPay's names.
+    permissions: list[str] = []
 
 
 async def create_api_key(
@@ -56,9 +63,10 @@ async def create_api_key(
     await unit.execute(
         """
         INSERT INTO api_key (
-            id, store_id, digest, name, scope, created_by, last_characters, created_at
+            id, store_id, digest, name, scope, permissions, created_by, last_characters, created_at
         ) VALUES (
-            %(id)s, %(store_id)s, %(digest)s, %(name)s, %(scope)s, %(created_by)s, %(last)s, %(now)s
+            %(id)s, %(store_id)s, %(digest)s, %(name)s, %(scope)s, %(permissions)s,
+            %(created_by)s, %(last)s, %(now)s
         )
         """,
         id=new_id("key", now),
@@ -76,7 +84,8 @@ async def find_caller(unit: Unit, key: str) -> Caller | None:
     found = await unit.row(ApiKey, sql, digest=digest_of(key))
     if found is None:
         return None
-    return Caller(found.id, found.scope, await load_store(unit, found.store_id))
+    store = await load_store(unit, found.store_id)
+    return Caller(found.id, found.scope, store, found.name, found.permissions)
 
 
 async def working_keys(unit: Unit, store_id: str) -> list[ApiKey]:

@@ -79,3 +79,21 @@ async def set_sites(unit: Unit, store_id: str, sites: Sites) -> None:
         id=store_id,
         **asdict(sites),
     )
+
+
+async def admit(unit: Unit, store_id: str, origin: str) -> None:
+    """Lets it frame the checkout, and lets payers return to it."""
+    await unit.execute(
+        """
+        UPDATE store
+        SET modal_origins = array_remove(modal_origins, %(origin)s::text) || %(origin)s::text,
+            -- With none listed, every host is allowed already.
+            return_hosts = CASE WHEN return_hosts = '{}' THEN return_hosts
+                ELSE array_remove(return_hosts, %(host)s::text) || %(host)s::text
+            END
+        WHERE id = %(id)s
+        """,
+        id=store_id,
+        origin=origin,
+        host=urlsplit(origin).hostname,
+    )

@@ -71,7 +71,8 @@ api_key = Table(
     required("created_by", Text),
     required("created_at", Moment),
     optional("revoked_at", Moment),
-    one_of("scope", "full", "payments", "read"),
+    required("permissions", ARRAY(Text), server_default="{}"),
+    one_of("scope", "full", "payments", "read", "btcpay"),
     Index("api_key_of_store", "store_id"),
 )
 

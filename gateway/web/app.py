@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from litestar import Litestar, Response, get
+from litestar import Litestar, Request, Response, get
 from litestar.types import ControllerRouterHandler, LifespanHook
 
 from checkout_ui.render import STATIC_FOLDER
 from gateway.web.api.coldtill import coldtill_router
 from gateway.web.api.routes import api_router
+from gateway.web.btcpay import routes as btcpay
 from gateway.web.common.pages import see_other, static_files
 from gateway.web.common.problems import MAX_BODY_BYTES, problem_response
 from gateway.web.common.services import Services
@@ -36,7 +38,7 @@ def create_app(services: Services) -> Litestar:
         refund_router(services, limits),
         branding_router(services, limits),
     ]
-    apis = [api_router(services), coldtill_router(services)]
+    apis = [api_router(services), coldtill_router(services), btcpay.btcpay_router(services, limits)]
     dashboard = [] if services.settings.dashboard else _dashboard(services)
     return _application(
         [*apis, *public, *dashboard, manual_router(services)], on_shutdown=[streams.close]
@@ -57,6 +59,12 @@ def _dashboard(services: Services) -> list[ControllerRouterHandler]:
     return [home, dashboard_router(services)]
 
 
+def _error_response(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    """Also for a path that has no route, and so no router's own form of error."""
+    is_btcpay = request.scope["path"].startswith(f"{btcpay.PREFIX}/")
+    return (btcpay.error_response if is_btcpay else problem_response)(request, error)
+
+
 def _application(
     routes: list[ControllerRouterHandler], on_shutdown: Sequence[LifespanHook] = ()
 ) -> Litestar:
@@ -66,7 +74,7 @@ def _application(
             *routes,
         ],
         on_shutdown=on_shutdown,
-        exception_handlers={Exception: problem_response},
+        exception_handlers={Exception: _error_response},
         request_max_body_size=MAX_BODY_BYTES,
         openapi_config=None,
         logging_config=None,

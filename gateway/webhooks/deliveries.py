@@ -23,10 +23,12 @@ from gateway.infra.db.listing import Expression, Listing, array_of, constant
 from gateway.infra.events.outbox import DELIVERY, LANE_OF_DELIVERY, URGENT_LANE
 from gateway.infra.work.tables import work
 from gateway.infra.work.work_queue import ensure, run_now
+from gateway.networks.catalog import Catalog
 from gateway.payments.records.tables import payment
 from gateway.stores.tables import store
+from gateway.webhooks.btcpay import BACKDROP, Backdrop
 from gateway.webhooks.sender import GATE
-from gateway.webhooks.signing import Format, body_for
+from gateway.webhooks.signing import Format, bodies_for
 from gateway.webhooks.tables import delivery, delivery_attempt, endpoint
 from gateway.webhooks.urls import masked, without_secrets_of
 
@@ -232,16 +234,17 @@ async def resend_failed(unit: Unit, store_id: str, since: datetime | None) -> Re
 class _Source(Struct):
     format: Format
     body: str
+    backdrop: Backdrop | None
 
 
-async def body_sent(unit: Unit, found: DeliveryObject) -> str:
+async def body_sent(unit: Unit, found: DeliveryObject, catalog: Catalog) -> str:
     (source,) = await unit.rows(
         _Source,
-        """
-        SELECT format, body FROM delivery
+        f"""
+        SELECT format, body, {BACKDROP} AS backdrop FROM delivery
         JOIN event ON event.id = event_id
         WHERE delivery.id = %(id)s
         """,
         id=found.id,
     )
-    return body_for(source.format, source.body).decode()
+    return b"\n".join(bodies_for(source.format, source.body, source.backdrop, catalog)).decode()

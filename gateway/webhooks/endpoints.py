@@ -50,6 +50,13 @@ class EndpointWithSecret(EndpointObject):
     secret: str
 
 
+class BtcpayEndpoint(Struct):
+    id: str
+    url: str
+    btcpay_events: list[str] | None
+    disabled_at: datetime | None
+
+
 class Endpoints:
     def __init__(self, settings: WebhookSettings, vault: Vault) -> None:
         self._settings = settings
@@ -64,12 +71,14 @@ class Endpoints:
         event_types: Sequence[str] | None,
         webhook_format: Format,
         now: datetime,
+        secret: str | None = None,
     ) -> EndpointWithSecret:
         url, event_types = self._checked_url(url), _checked_events(event_types)
+        _refuse_misfits(webhook_format, webhook_format, event_types)
         await unit.lock(f"endpoints {store_id}")
         if len(await self.newest_first(unit, store_id, None, MAX_ENDPOINTS)) == MAX_ENDPOINTS:
             raise Conflict("too_many_endpoints", f"A store has at most {MAX_ENDPOINTS} endpoints.")
-        endpoint_id, secret = new_id("whe", now), new_secret()
+        endpoint_id, secret = new_id("whe", now), secret or new_secret()
         endpoint = await _one(
             unit,
             f"""
@@ -126,6 +135,9 @@ class Endpoints:
         webhook_format: Format | None,
     ) -> EndpointObject:
         """What is None stays as it is. Waiting deliveries go to the new URL, and at once."""
+        if webhook_format or event_types:
+            present = (await self.find(unit, store_id, endpoint_id)).format
+            _refuse_misfits(present, webhook_format or present, _checked_events(event_types))
         endpoint = await _one(
             unit,
             f"""
@@ -156,6 +168,28 @@ class Endpoints:
         endpoint = await _one(unit, sql, id=endpoint_id, store_id=store_id)
         await hurry_endpoint(unit, endpoint_id, self._settings.early_retry_seconds)
         return endpoint
+
+    async def in_btcpay_format(self, unit: Unit, store_id: str) -> list[BtcpayEndpoint]:
+        sql = """
+            SELECT {fields} FROM endpoint
+            WHERE store_id = %(store_id)s AND deleted_at IS NULL AND format = 'btcpay'
+            ORDER BY id
+        """
+        return await unit.rows(BtcpayEndpoint, sql, store_id=store_id)
+
+    async def set_btcpay_terms(self, unit: Unit, terms: BtcpayEndpoint, secret: str | None) -> None:
+        """The caller has found it among the store's, and has seen to its URL."""
+        await unit.execute(
+            """
+            UPDATE endpoint
+            SET btcpay_events = %(btcpay_events)s,
+                disabled_at = %(disabled_at)s,
+                sealed_secret = coalesce(%(sealed)s, sealed_secret)
+            WHERE id = %(id)s
+            """,
+            **asdict(terms),
+            sealed=secret and self._vault.seal(secret.encode(), terms.id),
+        )
 
     async def delete(self, unit: Unit, store_id: str, endpoint_id: str, now: datetime) -> None:
         """The row stays for the sake of its deliveries. Those that wait are dropped."""
@@ -216,6 +250,13 @@ async def _one(unit: Unit, sql: str, **params: object) -> EndpointObject:
     if endpoint := await unit.row(EndpointObject, sql, **params):
         return endpoint
     raise NotFound("webhook endpoint")
+
+
+def _refuse_misfits(present: Format, wanted: Format, event_types: Sequence[str] | None) -> None:
+    if (present == "btcpay") != (wanted == "btcpay"):
+        raise Invalid("format", "cannot change to or from btcpay. Add another endpoint")
+    if wanted == "btcpay" and event_types:
+        raise Invalid("events", "cannot be chosen in the format btcpay, which has its own")
 
 
 def _checked_events(names: Sequence[str] | None) -> list[str] | None:

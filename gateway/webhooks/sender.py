@@ -20,8 +20,10 @@ from gateway.infra.host.settings import WebhookSettings
 from gateway.infra.installation.secrets import Vault
 from gateway.infra.net.outbound import HttpClient, NoReply
 from gateway.infra.work import work_queue
+from gateway.networks.catalog import Catalog
+from gateway.webhooks.btcpay import BACKDROP, Backdrop
 from gateway.webhooks.health import failing_condition, hurry_endpoint, track_gone
-from gateway.webhooks.signing import Format, body_for, headers_for
+from gateway.webhooks.signing import Format, bodies_for, headers_for
 from gateway.webhooks.urls import masked, without_secrets_of
 
 KEPT_REPLY_BYTES = 1024
@@ -31,10 +33,17 @@ DISABLED_RECHECK_SECONDS = 86_400
 UNREVIEWED_RECHECK_SECONDS = 0.1
 MAX_LOCATION_LENGTH = 500
 
-# What stands between a delivery and its endpoint, if anything.
+# What stands between a delivery and its endpoint, if anything. In BTCPay's format, a later event
+# says all that an earlier one would have.
 GATE = """
     CASE
         WHEN endpoint.deleted_at IS NOT NULL THEN 'stop'
+        WHEN delivery.format = 'btcpay' AND (
+            SELECT id FROM event AS latest
+            WHERE latest.payment_id = delivery.payment_id AND latest.sequence IS NOT NULL
+            ORDER BY latest.sequence DESC
+            LIMIT 1
+        ) <> delivery.event_id THEN 'stop'
         WHEN endpoint.disabled_at IS NOT NULL THEN 'hold'
         WHEN delivery.says_paid THEN (SELECT shipping FROM payment WHERE id = delivery.payment_id)
         ELSE 'go'
@@ -48,9 +57,12 @@ class DueDelivery(work_queue.Claim):
     event_type: str
     body: str
     format: Format
+    backdrop: Backdrop | None
     brief: bool
     gate: Literal["go", "hold", "stop"]
     unreviewed: bool
+    # An earlier one of its payment may be on its way, and must not arrive after it.
+    has_to_follow: bool
     url: str
     endpoint_id: str
     sealed_secrets: list[str]
@@ -79,6 +91,7 @@ class Outcome:
     delivery: DueDelivery
     verdict: work_queue.Verdict
     attempt: Attempt | None = None
+    had_nothing_to_say: bool = False
 
     @property
     def status(self) -> str:
@@ -109,6 +122,15 @@ _ENDINGS = Write(
     """,
 )
 
+_NEEDLESS = Write(
+    "needless",
+    """
+    needless_delivery AS (
+        DELETE FROM delivery WHERE id = ANY(ARRAY(SELECT json_array_elements_text(%(needless)s)))
+    )
+    """,
+)
+
 
 class Sender:
     kind = DELIVERY
@@ -121,6 +143,14 @@ class Sender:
                delivery.says_paid AND (
                    SELECT true FROM chain_change WHERE payment_id = delivery.payment_id LIMIT 1
                ) IS NOT NULL AS unreviewed,
+               {BACKDROP} AS backdrop,
+               delivery.format = 'btcpay' AND (
+                   SELECT true FROM delivery AS other JOIN work USING (id)
+                   WHERE other.payment_id = delivery.payment_id AND other.id <> delivery.id
+                     AND other.endpoint_id = delivery.endpoint_id
+                     AND (work.lease IS NOT NULL OR work.due_at <= now())
+                   LIMIT 1
+               ) IS NOT NULL AS has_to_follow,
                endpoint.url, failing_since IS NOT NULL AS endpoint_failing,
                disabled_at IS NOT NULL AS endpoint_disabled,
                CASE WHEN old_secret_expires_at > now()
@@ -134,7 +164,10 @@ class Sender:
         ORDER BY claimed.id
     """
 
-    def __init__(self, settings: WebhookSettings, vault: Vault, client: HttpClient) -> None:
+    def __init__(
+        self, settings: WebhookSettings, vault: Vault, client: HttpClient, catalog: Catalog
+    ) -> None:
+        self._catalog = catalog
         self.slots_per_lane = settings.concurrency
         self._settings = settings
         self._client = client
@@ -146,9 +179,14 @@ class Sender:
         if claim.gate == "hold":
             seconds = DISABLED_RECHECK_SECONDS if claim.endpoint_disabled else HELD_RECHECK_SECONDS
             return Outcome(claim, work_queue.postponed(claim, seconds))
-        if claim.unreviewed:
+        if claim.unreviewed or claim.has_to_follow:
             return Outcome(claim, work_queue.postponed(claim, UNREVIEWED_RECHECK_SECONDS))
-        attempt = await self._attempt(claim)
+        if not (bodies := bodies_for(claim.format, claim.body, claim.backdrop, self._catalog)):
+            return Outcome(claim, work_queue.finished(claim), had_nothing_to_say=True)
+        # The last says what becomes of the order, so a refusal of one before it does not count.
+        for body in bodies:
+            if (attempt := await self._attempt(claim, body)).error:
+                break
         if attempt.succeeded:
             return Outcome(claim, work_queue.finished(claim), attempt)
         settings = self._settings
@@ -161,15 +199,18 @@ class Sender:
         # An attempt was made whether or not the lease has held.
         unit.add(_ATTEMPTS, *[outcome.attempt for outcome in outcomes if outcome.attempt])
         for outcome in outcomes:
-            if outcome.verdict.finished and outcome.delivery.id in still_ours:
+            if not outcome.verdict.finished or outcome.delivery.id not in still_ours:
+                continue
+            if outcome.had_nothing_to_say:
+                unit.add(_NEEDLESS, outcome.delivery.id)
+            else:
                 unit.add(_ENDINGS, {"id": outcome.delivery.id, "status": outcome.status})
                 if outcome.status == "failed":
                     await _alert_of_failure(unit, outcome.delivery)
         await self._track_health(unit, outcomes)
 
-    async def _attempt(self, delivery: DueDelivery) -> Attempt:
+    async def _attempt(self, delivery: DueDelivery, body: bytes) -> Attempt:
         started_at, started = clock.now(), time.monotonic()
-        body = body_for(delivery.format, delivery.body)
         secrets = [
             self._unseal(sealed, delivery.endpoint_id).decode()
             for sealed in delivery.sealed_secrets

@@ -1,4 +1,4 @@
-"""The body and headers of a delivery, in each of the two formats. No I/O."""
+"""The body and headers of a delivery, in each format. No I/O."""
 
 import base64
 import hmac
@@ -9,7 +9,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-Format = Literal["standard", "coldtill"]
+from gateway.networks.catalog import Catalog
+from gateway.webhooks import btcpay
+
+Format = Literal["standard", "coldtill", "btcpay"]
 
 SECRET_PREFIX = "whsec_"
 
@@ -54,8 +57,17 @@ class ColdtillView(Struct):
         return [each.tx_hash or "" for each in real]
 
 
+def bodies_for(
+    webhook_format: Format, event_body: str, backdrop: btcpay.Backdrop | None, catalog: Catalog
+) -> list[bytes]:
+    """The same bytes on every attempt. Only BTCPay's format can have other than one body."""
+    if backdrop:
+        return btcpay.bodies_for(event_body, backdrop, catalog)
+    return [body_for(webhook_format, event_body)]
+
+
 def body_for(webhook_format: Format, event_body: str) -> bytes:
-    """The same bytes for the same event, on every attempt."""
+    """In a format whose body needs nothing but the event."""
     if webhook_format == "standard":
         return event_body.encode()
     # Raw, so that no number in the metadata goes through a float.
@@ -88,7 +100,10 @@ def headers_for(
             "webhook-timestamp": str(timestamp),
             "webhook-signature": " ".join([f"v1,{digest}" for digest in digests]),
         }
-    # This header has room for one signature, so the new secret takes over at once.
+    # These have room for one signature, so the new secret takes over at once.
+    if webhook_format == "btcpay":
+        digest = hmac.digest(secrets[0].encode(), body, "sha256").hex()
+        return {"Content-Type": "application/json", "BTCPay-Sig": f"sha256={digest}"}
     digest = hmac.digest(secrets[0].encode(), f"{timestamp}.".encode() + body, "sha256").hex()
     return {
         "Content-Type": "application/json",

@@ -31,7 +31,9 @@ endpoint = Table(
     # Since when its every answer has been 410.
     optional("gone_since", Moment),
     optional("disabled_at", Moment),
-    one_of("format", "standard", "coldtill"),
+    # By BTCPay's names, for an endpoint in its format. None is all.
+    optional("btcpay_events", ARRAY(Text)),
+    one_of("format", "standard", "coldtill", "btcpay"),
     Index("endpoint_of_store", "store_id", "id"),
 )
 

@@ -1,9 +1,14 @@
 """The checkout on a shop's own page."""
 
+from urllib.parse import parse_qs, urlencode
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.dashboard import add_person
+from gateway.web.btcpay.permissions import USUAL
+from tests.browser.steps import press, sign_in
+from tests.support.dashboard import PASSWORD, add_person
+from tests.support.outside.btcpay_plugin import Plugin
 from tests.support.outside.servers import LocalServer
 from tests.support.shop import pay_and_confirm
 from tests.support.waiting import eventually
@@ -84,3 +89,47 @@ def test_on_a_site_that_is_not_listed_the_checkout_is_a_page(gateway, shop, site
         page.goto(site.url)
         page.evaluate("url => Tillwatch.open(url)", payment["url"])
         expect(page).to_have_url(payment["url"])
+
+
+def test_a_btcpay_plugin_connects_by_a_click_and_shows_the_modal(
+    gateway, shop, site, chain, open_page, shoot
+):
+    owner, back = add_person(gateway, shop, signed_in=False), f"{site.url}/?nonce={300 * 'f'}"
+    query = {"permissions": USUAL, "applicationName": "WooCommerce", "redirect": back}
+    page = open_page(f"{gateway.url}/btcpay/api-keys/authorize?{urlencode(query, True)}")
+    sign_in(page, owner.email, "mistyped")
+    sign_in(page, owner.email, PASSWORD)
+    shoot(page, "btcpay-consent").get_by_label("Your password").fill(PASSWORD)
+    site.body = f'<script src="{gateway.url}/btcpay/modal/btcpay.js?ver=2.8.0"></script>'
+    press(page, "Connect")
+    expect(page).to_have_url(back)
+    (posted,) = [parse_qs(each.body.decode()) for each in site.requests if each.method == "POST"]
+    assert posted["permissions[]"] == [f"{each}:{shop.store_id}" for each in USUAL]
+
+    plugin = Plugin(gateway, shop, key=posted["apiKey"][0])
+    invoice = plugin.invoice()
+    payment = shop.post(f"/payment/reference/{invoice['id']}/quote", network="dev-a", asset="ETH")
+    eventually(lambda: site.url in shop.http.get(payment["url"]).headers["content-security-policy"])
+    page.wait_for_load_state()
+    page.evaluate(
+        """([server, id]) => {
+          window.heard = [];
+          btcpay.setApiUrlPrefix(server);
+          btcpay.showInvoice(id);
+          btcpay.onModalReceiveMessage((event) => heard.push(event.data));
+        }""",
+        [f"{gateway.url}/btcpay/", invoice["id"]],
+    )
+    page.wait_for_function("heard.length")
+    pay_and_confirm(chain, payment)
+    page.wait_for_function("heard.at(-1).status === 'Settled'")
+    page.keyboard.press("Escape")
+    page.wait_for_function("heard.at(-1) === 'close'")
+    assert page.evaluate("heard[0]") == {"invoiceId": invoice["id"], "status": "New"}
+
+    body = {"name": "Refund of order 1042; torn", "amount": "40", "currency": "USD"}
+    asked = plugin.call("POST", "~/pull-payments", body)
+    page.goto(asked["viewLink"])
+    shoot(page, "btcpay-refund-link")
+    page.goto(f"{gateway.url}/dashboard/{shop.store_id}/refund-requests/{asked['id']}")
+    expect(shoot(page, "btcpay-refund").get_by_role("button", name="0.02 ETH")).to_be_visible()

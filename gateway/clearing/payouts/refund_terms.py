@@ -74,7 +74,7 @@ def hold_for(refund_id: str, order: RefundOrder, money: Refundable, catalog: Cat
     if order.amount is not UNSET:
         amount = parse_amount(order.amount, asset.decimals, asset.symbol)
     elif order.portion == "excess":
-        amount = min(rounded(_newest_worth(here, money.excess), asset.decimals), most)
+        amount = min(rounded(newest_worth(here, money.excess), asset.decimals), most)
     else:
         amount = most
     if amount <= 0:
@@ -156,7 +156,7 @@ def _place(
     return places[0]
 
 
-def _newest_worth(shares: Sequence[Share], value: Decimal) -> Decimal:
+def newest_worth(shares: Sequence[Share], value: Decimal) -> Decimal:
     """In the asset, with each deposit at the rate that it was taken at."""
     amount = ZERO
     for share in reversed(shares):

@@ -88,8 +88,15 @@ class Payouts:
         return await self._open(unit, store, payout, now)
 
     async def refund(
-        self, unit: Unit, store: Store, order: RefundOrder, requester: Requester, now: datetime
+        self,
+        unit: Unit,
+        store: Store,
+        order: RefundOrder,
+        requester: Requester,
+        now: datetime,
+        claim_digest: str | None = None,
     ) -> PayoutObject:
+        """`claim_digest` is that of a claim link which the payer has been given already."""
         money = await refunds.lock_refundable(unit, store.id, order.reference_id.strip())
         hold = hold_for(new_id(PREFIXES["refund"], now), order, money, self._catalog)
         network = self._catalog[hold.network]
@@ -112,6 +119,8 @@ class Payouts:
         claim_url = None
         if order.address and order.address.strip():
             await self._address(unit, payout, order.address)
+        elif claim_digest:
+            payout.claim_digest = claim_digest
         else:
             claim_url = self._new_claim_url(payout)
         await refunds.set_aside(unit, money.payment, hold, now)

@@ -78,3 +78,19 @@ wallet_freeze = Table(
     required("known_until", Moment),
     required("frozen_at", Moment),
 )
+
+refund_request = Table(
+    "refund_request",
+    metadata,
+    required("id", Id, primary_key=True),
+    required("store_id", Id, ForeignKey("store.id")),
+    required("text", Text),
+    required("amount", Numeric),
+    required("currency", Text),
+    required("claim_digest", Id, unique=True),
+    required("requested_by", Text),
+    required("created_at", Moment),
+    optional("decided_by", Text),
+    optional("refund_id", Id),
+    Index("refund_request_open", "store_id", "id", postgresql_where=text("decided_by IS NULL")),
+)

@@ -59,6 +59,7 @@ EVENT_TYPES = (
     "alert.payout_waiting",
     "alert.payouts_changed",
     "alert.payouts_frozen",
+    "alert.refund_requested",
     "alert.refund_uncovered",
     "alert.step_failed",
     "alert.team_changed",
@@ -133,8 +134,8 @@ _APPEND = Write(
         WHERE coalesce(
             endpoint.id = event.only_endpoint_id,
             endpoint.events && ARRAY[event.type, split_part(event.type, '.', 1) || '.*'],
-            -- A Coldtill plugin takes every body for that of a payment.
-            endpoint.format <> 'coldtill' OR starts_with(event.type, 'payment.')
+            -- A shop's plugin takes every body for that of a payment.
+            endpoint.format = 'standard' OR starts_with(event.type, 'payment.')
         )
         RETURNING id, endpoint_id, event_type
     ),

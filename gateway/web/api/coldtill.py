@@ -1,7 +1,7 @@
 """Coldtill's API, as far as its shop plugins use it. It only translates."""
 
 import re
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -9,7 +9,7 @@ from litestar import Request, Response, Router
 from msgspec import Struct
 
 from gateway.core.errors import Unauthorized
-from gateway.core.money import parse_amount, smallest_unit
+from gateway.core.money import nearest_amount
 from gateway.core.validation import convert
 from gateway.payments.orders import Order
 from gateway.web.api import payments
@@ -30,8 +30,6 @@ _THEIR_NAMES = {
 }
 # What shops call everyone who is not signed in. As a customer, each would replace the last.
 _GUEST = re.compile(r"0+|-[0-9]+|guest([-_ ]?0)?|anonymous|null|none|undefined|false", re.I)
-# Enough for a float that is written out in full.
-_FLOAT_PLACES = 100
 
 operations = Operations()
 
@@ -64,7 +62,7 @@ async def create_payment(call: Call, body: NewPayment) -> dict[str, str]:
     customer_id = _text(body.customer_id)
     is_guest = isinstance(customer_id, str) and _GUEST.fullmatch(customer_id)
     order = {
-        "amount": _nearest_cent(body.amount),
+        "amount": nearest_amount(body.amount, 2, "USD"),
         "currency": "USD",
         "invoice_id": _text(body.invoice_id),
         "customer_id": None if is_guest else customer_id,
@@ -103,11 +101,6 @@ def _text(value: object) -> object:
     if isinstance(value, int | Decimal) and value is not True:
         return re.sub(r"\.0+$", "", str(value))
     return value.strip() if isinstance(value, str) else value
-
-
-def _nearest_cent(amount: Any) -> Decimal:
-    """Totals are floats, or converted from another currency. This rounds as PHP's round does."""
-    return parse_amount(amount, _FLOAT_PLACES, "USD").quantize(smallest_unit(2), ROUND_HALF_UP)
 
 
 def _error_response(_: Request[Any, Any, Any], error: Exception) -> Response[bytes]:

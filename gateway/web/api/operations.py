@@ -1,8 +1,8 @@
 """One description of each API call, from which come its route and its OpenAPI entry."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 
@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from gateway.infra.db.database import Unit
 from gateway.stores import audit
-from gateway.stores.api_keys import Scope
+from gateway.stores.api_keys import Caller, Scope
 from gateway.stores.stores import Store
 from gateway.web.common.problems import MAX_BODY_BYTES
 from gateway.web.common.services import Services
@@ -23,12 +23,25 @@ HandlerT = TypeVar("HandlerT", bound=Callable[..., Awaitable[Any]])
 class Call:
     services: Services
     unit: Unit
-    store: Store
-    key_id: str
+    caller: Caller
     now: datetime
     # The id in the path, where there is one.
     id: str
-    scope: Scope
+    path: Mapping[str, str]
+    # As the caller showed it.
+    key: str = field(repr=False)
+
+    @property
+    def store(self) -> Store:
+        return self.caller.store
+
+    @property
+    def key_id(self) -> str:
+        return self.caller.key_id
+
+    @property
+    def scope(self) -> Scope:
+        return self.caller.scope
 
     def audit(self, action: str) -> None:
         audit.record(self.unit, self.store.id, audit.Actor(self.key_id), action, self.now)
@@ -69,6 +82,8 @@ class Operation:
     max_body_bytes: int = MAX_BODY_BYTES
     # It moves money, so a caller that could not safely repeat it is refused.
     demands_key: bool = False
+    # What a key needs for it, on a surface whose keys have permissions.
+    permission: str | None = None
 
     @property
     def resource(self) -> str:
@@ -92,6 +107,7 @@ class Operations(list[Operation]):
         max_body_bytes: int = MAX_BODY_BYTES,
         *,
         demands_key: bool = False,
+        permission: str | None = None,
     ) -> Callable[[HandlerT], HandlerT]:
         """The handler takes a `Call`, then its input as `body` or `query` if it has any."""
 
@@ -109,6 +125,7 @@ class Operations(list[Operation]):
                     self._needs_processes,
                     max_body_bytes,
                     demands_key,
+                    permission,
                 )
             )
             return handler

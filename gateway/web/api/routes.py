@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,10 @@ _encode = msgspec.json.Encoder().encode
 _canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
+def _admit_by_scope(caller: Caller, operation: Operation, _: Mapping[str, str]) -> None:
+    caller.require(operation.method, operation.resource)
+
+
 @dataclass(frozen=True)
 class Surface:
     """A set of operations, with where they are served and how their callers show a key."""
@@ -68,6 +72,9 @@ class Surface:
     key_header: str
     # Takes the header's value. Raises `Unauthorized` if that holds no key.
     read_key: Callable[[bytes], bytes]
+    # Takes the path's parameters. Raises `Forbidden` if the caller may not make the call.
+    admit: Callable[[Caller, Operation, Mapping[str, str]], None] = _admit_by_scope
+    read_query: Callable[[bytes], dict[str, Any]] = inputs.form_fields
 
 
 def _bearer_key(header: bytes) -> bytes:
@@ -133,23 +140,24 @@ class _Exchange:
         self._services = services
         self._callers = callers
         self._headers = dict(request.scope["headers"])
-        self._path_id = next(iter(request.scope["path_params"].values()), None)
+        self._path: dict[str, str] = request.scope["path_params"]
+        self._path_id = next((id for name, id in self._path.items() if name != "store"), None)
         self._raw_input = raw_input
         self._tried = False
 
     async def answer(self, unit: Unit) -> bytes:
         """Runs again after a lost race, which is how a repeat finds its first answer."""
         operation, now = self._operation, clock.now()
-        caller = await self._authenticate(unit)
+        caller, key = await self._authenticate(unit)
         is_query = operation.method == "GET"
-        fields = (inputs.form_fields if is_query else inputs.json_fields)(self._raw_input)
+        fields = (self._surface.read_query if is_query else inputs.json_fields)(self._raw_input)
         object_id = "" if self._path_id is None else inputs.path_id(self._path_id)
         repeatable = self._idempotent_request(caller, object_id, fields)
         if repeatable and self._tried and (first := await repeatable.first_answer(unit, now)):
             return first
         self._tried = True
 
-        call = Call(self._services, unit, caller.store, caller.key_id, now, object_id, caller.scope)
+        call = Call(self._services, unit, caller, now, object_id, self._path, key)
         try:
             given = convert(fields, operation.input or Input, from_text=True)
             result = await operation.handler(*((call, given) if operation.input else (call,)))
@@ -164,17 +172,18 @@ class _Exchange:
             repeatable.remember(unit, body, now)
         return body
 
-    async def _authenticate(self, unit: Unit) -> Caller:
+    async def _authenticate(self, unit: Unit) -> tuple[Caller, str]:
         """The one way in, for every operation of every surface."""
         name = self._surface.key_header
-        key = self._surface.read_key(self._headers.get(name.lower().encode(), b"").strip())
-        caller = await self._callers.get(unit, key.decode("latin-1"))
+        header = self._headers.get(name.lower().encode(), b"").strip()
+        key = self._surface.read_key(header).decode("latin-1")
+        caller = await self._callers.get(unit, key)
         if caller is None:
             raise Unauthorized("unauthorized", f"{name}: the API key is not known")
-        caller.require(self._operation.method, self._operation.resource)
+        self._surface.admit(caller, self._operation, self._path)
         if self._operation.needs_processes and not caller.store.has_processes:
             raise NotFound("call while the store has processes switched off")
-        return caller
+        return caller, key
 
     def _idempotent_request(
         self, caller: Caller, object_id: str, fields: object

@@ -36,6 +36,16 @@ def form_fields(encoded: bytes) -> dict[str, str]:
     return fields
 
 
+def listed_fields(encoded: bytes) -> dict[str, list[str]]:
+    """Of a query string in which a name may come more than once."""
+    fields: dict[str, list[str]] = {}
+    for name, value in parse_qsl(encoded.decode(errors="replace")):
+        _check(name, value, 0)
+        if value.strip():
+            fields.setdefault(name, []).append(value.strip())
+    return fields
+
+
 def moment(field: str, text: str | None) -> datetime | None:
     if text is None:
         return None

@@ -197,6 +197,8 @@ async def _waiting(visit: Visit) -> _Waiting:
                   AND state IN ('AWAITING_APPROVAL', 'AWAITING_WALLET')
                 LIMIT 100
             ) AS some_to_sign
+        ) + (
+            SELECT count(*) FROM refund_request WHERE store_id = %(id)s AND decided_by IS NULL
         ) AS payouts, (
             SELECT count(*) FROM (
                 SELECT FROM process_task

@@ -41,6 +41,7 @@ from gateway.web.dashboard.money import (
     payout_batches,
     payout_settings,
     payouts,
+    refund_requests,
     wallets,
 )
 from gateway.web.dashboard.payments import (
@@ -57,7 +58,16 @@ from gateway.web.dashboard.processes import definitions as processes
 from gateway.web.dashboard.processes import setup as process_setup
 from gateway.web.dashboard.processes import switch as process_switch
 from gateway.web.dashboard.rendering import csrf_token, render_problem, render_view
-from gateway.web.dashboard.store import account, alerts, keys, settings, signing_in, sites, team
+from gateway.web.dashboard.store import (
+    account,
+    alerts,
+    connecting,
+    keys,
+    settings,
+    signing_in,
+    sites,
+    team,
+)
 
 PREFIX = "/dashboard"
 COOKIE = "tillwatch"
@@ -68,7 +78,10 @@ _PARTS = (signing_in, account, overview, pages, links, unmatched, follow_ups, en
 _MONEY = (alerts, balances, books, own_wallets, payouts, payout_batches, payout_settings, failures)
 _SET_UP = (settings, sites, wallets, keys, team)
 _PROCESSES = (processes, instances, tasks, decisions, editors, cases, process_setup, process_switch)
-PAGES = [each for part in (*_PARTS, *_MONEY, *_SET_UP, *_PROCESSES) for each in part.pages.all]
+_PLUGINS = (connecting, refund_requests)
+PAGES = [
+    each for part in (*_PARTS, *_MONEY, *_SET_UP, *_PLUGINS, *_PROCESSES) for each in part.pages.all
+]
 _PAGE_OF = {each.handler: each for each in PAGES if each.method == "GET"}
 
 AnyRequest = Request[Any, Any, Any]
@@ -187,7 +200,9 @@ class _Exchange:
         visitor = visit.found_visitor = await find_visitor(visit.unit, self._token, visit.now)
         if visitor is None or (visitor.awaits_code and access != "awaiting code"):
             wanted = self._request.scope["path"].removeprefix(PREFIX)
-            is_worth_returning_to = self._page.method == "GET" and access in ROLES
+            if request := visit.query.get("request"):
+                wanted += f"?request={request}"
+            is_worth_returning_to = self._page.method == "GET" and (access in ROLES or request)
             return "/sign-in" + (f"?{urlencode({'next': wanted})}" if is_worth_returning_to else "")
         given = self._form.get("csrf", "").encode()
         is_ours = hmac.compare_digest(given, csrf_token(self._token).encode())
@@ -228,7 +243,10 @@ class _Exchange:
         visit.form = note.form
 
         outcome: View | Redirect | Download
-        if note.secret:
+        if note.secret and note.secret.goes_to:
+            # Any site, as a browser holds the shop's own redirects to this too.
+            outcome = View("handing_over.html", secret=note.secret).allowing("form-action *")
+        elif note.secret:
             outcome = View("shown_once.html", secret=note.secret)
         elif note.confirmation and "back" not in visit.query:
             outcome = View("confirm.html", confirmation=note.confirmation)

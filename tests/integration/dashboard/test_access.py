@@ -19,17 +19,20 @@ from gateway.stores.team import ROLES, reaches
 from gateway.stores.two_step import check_code
 from gateway.web.api.routes import OPERATIONS
 from gateway.web.app import create_app
+from gateway.web.btcpay import routes as btcpay
 from gateway.web.common.services import Services
 from gateway.web.dashboard.routes import PAGES, full_path
 from tests.support.commands import tillwatch
 from tests.support.dashboard import PASSWORD, Person, add_person, secret_in, text_of
 from tests.support.diagrams.processes import one_of_each, switch_on
 from tests.support.gateway import in_database
+from tests.support.outside.btcpay_plugin import Plugin
 from tests.support.shop import Shop, pay_and_confirm
 from tests.support.waiting import eventually
 
 # All that a stranger may reach. A new route fails the walk until it is guarded or listed here.
 PUBLIC = ("/pay/", "/link/", "/refund/", "/brand/", "/static/", "/docs", "/api/v1/openapi.json")
+PUBLIC += ("/btcpay/i/", "/btcpay/modal/", "/btcpay/pull-payments/", "/btcpay/api-keys/authorize")
 PUBLIC_PAGES = {"/sign-in", "/join/{id}"}
 
 
@@ -58,7 +61,7 @@ def every_route():
 def stored_state(gateway, shop):
     tables = (
         "store wallet api_key endpoint membership invitation follow_up payment_link audit_entry"
-        " payout payout_limit payee failure"
+        " payout payout_limit payee failure refund_request"
         " process_definition process_instance process_task process_team listed_address"
         " decision experiment evaluation case_file"
     )
@@ -129,6 +132,9 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
         ("webhook-endpoint", "webhooks"): receiver.endpoint_id,
         ("payment-link", "links"): shop.post("/payment-link", title="Tips")["id"],
         ("transaction-check",): shop.post("/transaction-check", network="dev-a", tx_hash=64 * "a")[
+            "id"
+        ],
+        ("refund-requests",): Plugin(gateway, shop).call("POST", "~/pull-payments", {"amount": 1})[
             "id"
         ],
         ("keys",): first_id("api_key"),
@@ -226,6 +232,9 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
         }
         for key, status in refused.items():
             assert nobody.http.request(method, url, headers={"API-Key": key}).status_code == status
+
+    # They have a walk of their own, in test_btcpay.py.
+    walked |= {(each.method, f"/btcpay/api/v1{each.path}") for each in btcpay.OPERATIONS}
 
     assert stored_state(gateway, shop) == before
     walked = {(method, re.sub(r"{[^}]*}", "{}", path)) for method, path in walked}

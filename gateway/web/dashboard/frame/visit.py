@@ -53,6 +53,9 @@ class Secret(Struct):
     heading: str
     advice: str
     text: str
+    # In place of showing it, the page posts these fields to that address.
+    goes_to: str | None = None
+    fields: list[tuple[str, str]] = []
 
 
 @dataclass

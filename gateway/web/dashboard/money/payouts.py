@@ -8,6 +8,7 @@ from gateway.chain.poll_requests import request_poll
 from gateway.clearing.payouts import hot_wallet, recording, repeats
 from gateway.clearing.payouts.listing import newest_payouts
 from gateway.clearing.payouts.model import Payout, Requester, load_payout
+from gateway.clearing.payouts.refund_requests import open_requests
 from gateway.clearing.payouts.refund_terms import RefundOrder
 from gateway.clearing.payouts.service import PayoutOrder
 from gateway.clearing.payouts.view import PayoutObject
@@ -51,7 +52,13 @@ async def payout_list(visit: Visit) -> View:
         visit.unit, visit.store.id, ["refund", "payout"], after, PAGE_SIZE + 1, None, only_open
     )
     shown = await visit.services.payouts.show(visit.unit, found)
-    return View("money/payouts.html", only_open=only_open, **visit.paged(shown, lambda p: p.id))
+    requests = await open_requests(visit.unit, visit.store.id)
+    return View(
+        "money/payouts.html",
+        only_open=only_open,
+        requests=requests,
+        **visit.paged(shown, lambda p: p.id),
+    )
 
 
 @pages.get("/payouts/new", "operator")
@@ -121,7 +128,7 @@ async def create_refund(visit: Visit) -> Redirect:
         fields["portion"] = visit.required("portion")
     order, payouts = convert(fields, RefundOrder), visit.services.payouts
     refund = await payouts.refund(visit.unit, visit.store, order, _requester(visit), visit.now)
-    visit.confirm(await _refund_confirmation(visit, refund))
+    visit.confirm(await refund_confirmation(visit, refund, _WHAT_FOLLOWS[refund.state]))
     visit.audit(f"Asked for {refund.summary}")
     if refund.claim_url:
         return _claim_link(refund.id, refund.claim_url)
@@ -251,15 +258,14 @@ async def _wallets_side(visit: Visit, payout: Payout) -> dict[str, object] | Non
     }
 
 
-async def _refund_confirmation(visit: Visit, refund: PayoutObject) -> Confirmation:
-    money = await load_refundable(visit.unit, visit.store.id, visit.id)
+async def refund_confirmation(visit: Visit, refund: PayoutObject, follows: str) -> Confirmation:
+    money = await load_refundable(visit.unit, visit.store.id, str(refund.reference_id))
     payment = money.payment
     facts = await facts_of_payout(visit, refund) | {"For": order_name(payment)}
     if payment.status in PAID:
         kept = worth_left(each for each in money.shares if each.deposit.counts)
         has = sum_text(rounded(kept, payment.decimals), payment.currency)
         facts["The order keeps"] = f"{has} of {sum_text(payment.amount, payment.currency)}"
-    follows = _WHAT_FOLLOWS[refund.state]
     sql = "SELECT FROM installation WHERE restored_at > %(created_at)s"
     if await visit.unit.execute(sql, created_at=payment.created_at):
         follows += (

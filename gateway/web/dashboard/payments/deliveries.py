@@ -56,7 +56,7 @@ async def resend_failed(visit: Visit) -> Redirect:
 @pages.get("/deliveries/{id}", "viewer")
 async def delivery_page(visit: Visit) -> View:
     delivery = await deliveries.find_delivery(visit.unit, visit.store.id, visit.id)
-    body = await deliveries.body_sent(visit.unit, delivery)
+    body = await deliveries.body_sent(visit.unit, delivery, visit.services.catalog)
     return View("payments/delivery.html", delivery=delivery, body=body, user_agent=USER_AGENT)
 
 

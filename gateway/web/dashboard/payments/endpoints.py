@@ -64,7 +64,7 @@ async def rotate_secret(visit: Visit) -> Redirect:
     )
     rotated = await endpoints.rotate(visit.unit, visit.store.id, visit.id, visit.now)
     visit.audit(f"Rotated the secret of the webhook endpoint at {rotated.url}")
-    if rotated.format == "coldtill":
+    if rotated.format != "standard":
         return _secret_of(rotated, "It has taken over already, so give it to your shop now.")
     overlap_ends = visit.store.calendar.spelt(rotated.old_secret_expires_at or visit.now)
     return _secret_of(rotated, f"The old one signs as well until {overlap_ends}.")
@@ -94,7 +94,7 @@ async def send_test(visit: Visit) -> Redirect:
 
 def _question_of_rotating(endpoint: EndpointObject, visit: Visit) -> Confirmation:
     facts, ends = {"Endpoint": endpoint.url}, endpoint.old_secret_expires_at
-    if endpoint.format == "coldtill":
+    if endpoint.format != "standard":
         consequence = (
             "The new secret takes over at once. Your shop refuses webhooks until it has it."
         )

@@ -33,7 +33,7 @@ function nameOfForm(form) {
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  if (form.method !== "post") return;
+  if (form.method !== "post" || form.id === "handover") return;
   if (form.ariaBusy === "true") {
     event.preventDefault();
     return;
@@ -47,6 +47,7 @@ document.addEventListener("submit", (event) => {
 addEventListener("pageshow", (event) => {
   const isBack = event.persisted || performance.getEntriesByType("navigation")[0]?.type === "back_forward";
   if (!isBack) history.replaceState(null, "");
+  if (!isBack) document.getElementById("handover")?.submit();
   for (const form of document.forms) {
     form.ariaBusy = null;
     const key = history.state?.[nameOfForm(form)];

@@ -4,6 +4,7 @@ from typing import Any
 
 from gateway.core.validation import convert
 from gateway.stores import api_keys
+from gateway.web.btcpay.permissions import USUAL
 from gateway.web.dashboard.frame.visit import Confirmation, Pages, Redirect, Secret, View, Visit
 
 pages = Pages()
@@ -20,15 +21,15 @@ async def create_key(visit: Visit) -> Redirect:
     store, name = visit.store, visit.required("name", 100)
     shape: Any = api_keys.Scope
     scope = convert(visit.required("scope"), shape, "scope")
-    new = api_keys.NewKey(name, scope, visit.account.email)
+    permissions = USUAL if scope == "btcpay" else []
+    new = api_keys.NewKey(name, scope, visit.account.email, permissions)
     key = await api_keys.create_api_key(visit.unit, store.id, store.livemode, new, visit.now)
     visit.audit(f"Created the API key {name}, with the scope {scope}")
-    secret = Secret(
-        "Your new API key",
-        "Put it in your shop's settings on the server. It must never reach a browser.",
-        key,
-    )
-    return Redirect("/settings/keys", secret=secret)
+    advice = "Put it in your shop's settings on the server. It must never reach a browser."
+    if permissions:
+        server = f"{visit.services.settings.public_url}/btcpay"
+        advice += f" The plugin's server is {server}, and its store id is {store.id}."
+    return Redirect("/settings/keys", secret=Secret("Your new API key", advice, key))
 
 
 @pages.post("/settings/keys/{id}/revoke", "owner", key_list)

@@ -103,5 +103,5 @@ async def _note_failure(visit: Visit, account: accounts.Account, action: str) ->
 
 def _onward(visit: Visit) -> str:
     """The page that was asked for. It can only be one of the dashboard's own."""
-    wanted = visit.form.get("next") or visit.query.get("next", "")
-    return wanted if re.fullmatch(r"(/[a-z0-9_-]+){1,5}", wanted) else ""
+    wanted = visit.query.get("next") or visit.form.get("next", "")
+    return wanted if re.fullmatch(r"(/[a-z0-9_-]+){1,5}(\?request=[\w-]+)?", wanted, re.A) else ""

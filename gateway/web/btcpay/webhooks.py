@@ -1,0 +1,101 @@
+"""Webhooks. A plugin's key reaches only the endpoints that are in BTCPay's format."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gateway.core.errors import Invalid, NotFound
+from gateway.core.validation import without_login
+from gateway.web.api.operations import Call, Operations
+from gateway.web.btcpay.permissions import WEBHOOKS
+from gateway.web.btcpay.stores import AnyInput, Json
+from gateway.webhooks.endpoints import BtcpayEndpoint
+from gateway.webhooks.urls import masked
+
+Name = Annotated[str, Meta(max_length=255)]
+
+operations = Operations()
+
+
+class Events(Struct, rename="camel"):
+    everything: bool | None = None
+    # Those that never happen here are kept too, as a plugin reads its list back.
+    specific_events: Annotated[list[Name], Meta(max_length=100)] | None = None
+
+
+class Webhook(Struct, rename="camel"):
+    url: Annotated[str, Meta(max_length=2000)] | None = None
+    authorized_events: Events | None = None
+    enabled: bool = True
+    secret: Name | None = None
+
+
+@operations.add("POST", "/stores/{store}/webhooks", permission=WEBHOOKS)
+async def create_webhook(call: Call, body: Webhook) -> Json:
+    if not body.url:
+        raise Invalid("url", "is required")
+    created = await call.services.endpoints.create(
+        call.unit, call.store.id, body.url, None, "btcpay", call.now, body.secret
+    )
+    call.audit(f"Added a webhook endpoint at {created.url}")
+    endpoint = BtcpayEndpoint(created.id, body.url.strip(), None, None)
+    return await _set_terms(call, endpoint, body) | {"secret": created.secret}
+
+
+@operations.add("GET", "/stores/{store}/webhooks", permission=WEBHOOKS)
+async def list_webhooks(call: Call, query: AnyInput) -> list[Json]:
+    found = await call.services.endpoints.in_btcpay_format(call.unit, call.store.id)
+    return [_shown(each) for each in found]
+
+
+@operations.add("GET", "/webhooks/{id}", permission=WEBHOOKS)
+@operations.add("GET", "/stores/{store}/webhooks/{id}", permission=WEBHOOKS)
+async def get_webhook(call: Call, query: AnyInput) -> Json:
+    return _shown(await _find(call))
+
+
+@operations.add("PUT", "/webhooks/{id}", permission=WEBHOOKS)
+@operations.add("PUT", "/stores/{store}/webhooks/{id}", permission=WEBHOOKS)
+async def change_webhook(call: Call, body: Webhook) -> Json:
+    endpoint = await _find(call)
+    # A login is never shown, so the URL as it was read stands for the whole one.
+    if body.url and body.url != without_login(endpoint.url):
+        endpoint.url = body.url.strip()
+    endpoints = call.services.endpoints
+    await endpoints.change(call.unit, call.store.id, call.id, endpoint.url, None, None)
+    call.audit(f"Changed webhook endpoint {call.id} {masked(endpoint.url)}")
+    return await _set_terms(call, endpoint, body)
+
+
+@operations.add("DELETE", "/webhooks/{id}", permission=WEBHOOKS)
+@operations.add("DELETE", "/stores/{store}/webhooks/{id}", permission=WEBHOOKS)
+async def delete_webhook(call: Call, body: AnyInput) -> None:
+    await call.services.endpoints.delete(call.unit, call.store.id, (await _find(call)).id, call.now)
+    call.audit(f"Deleted webhook endpoint {call.id}")
+
+
+async def _find(call: Call) -> BtcpayEndpoint:
+    for endpoint in await call.services.endpoints.in_btcpay_format(call.unit, call.store.id):
+        if endpoint.id == call.id:
+            return endpoint
+    raise NotFound("webhook")
+
+
+async def _set_terms(call: Call, endpoint: BtcpayEndpoint, body: Webhook) -> Json:
+    if events := body.authorized_events:
+        is_all = not events.specific_events if events.everything is None else events.everything
+        endpoint.btcpay_events = None if is_all else events.specific_events or []
+    endpoint.disabled_at = None if body.enabled else call.now
+    await call.services.endpoints.set_btcpay_terms(call.unit, endpoint, body.secret or None)
+    return _shown(endpoint)
+
+
+def _shown(endpoint: BtcpayEndpoint) -> Json:
+    events = endpoint.btcpay_events
+    return {
+        "id": endpoint.id,
+        "url": without_login(endpoint.url),
+        "enabled": endpoint.disabled_at is None,
+        "automaticRedelivery": True,
+        "authorizedEvents": {"everything": events is None, "specificEvents": events or []},
+    }
