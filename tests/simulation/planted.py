@@ -95,8 +95,8 @@ BUGS = {
     "fast-money-is-booked-at-once": Bug(
         "the books wait for finality",
         "gateway/clearing/settlements/position.py",
-        "if deposit.final and not deposit.is_dust and",
-        'if deposit.status == "confirmed" and not deposit.is_dust and',
+        "if deposit.final\n            and (not deposit.is_dust",
+        'if deposit.status == "confirmed"\n            and (not deposit.is_dust',
         (
             "gateway/chain/changes.py",
             "(block_height <= confirmed_height OR lost_height IS NOT NULL)",
