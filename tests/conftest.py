@@ -1,6 +1,7 @@
 import gc
 from collections import defaultdict
 
+import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -56,6 +57,10 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     with PrivateCluster(tmp_path_factory.mktemp("cluster")).in_use() as url:
+        # Otherwise the database of every past test gets a visit each minute.
+        with psycopg.connect(url, autocommit=True) as admin:
+            admin.execute("ALTER SYSTEM SET autovacuum_naptime = '1d'")
+            admin.execute("SELECT pg_reload_conf()")
         yield url
 
 
