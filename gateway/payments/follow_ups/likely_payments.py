@@ -1,13 +1,14 @@
 """The payments that unmatched money may be for. They are hints for a person, and fill nothing."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Mapping
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from gateway.core.ids import id_floor
 from gateway.core.money import plain
 from gateway.infra.db.database import Unit, as_json
 from gateway.payments.records.view import Amount, amount_text
@@ -17,18 +18,34 @@ MOST_REPORTS_PER_PAYMENT = 3
 
 Reason = Literal["same_decimals", "near_amount", "reported"]
 
-# An exchange that takes a round fee out of the amount leaves the tag as it was.
-_BY_AMOUNT = """
+_AT_ITS_TILL = """
+    network = money.network AND match_key = split_part(money.match_key, ' ', 1)
+    AND asset_key = money.asset_key
+"""
+# Only a few of the amounts that are held are looked at, as there may be many thousands.
+_CANDIDATES = f"""
+    -- An exchange that takes a round fee out of the amount leaves the tag as it was.
+    SELECT held.* FROM generate_series(1, 30) AS n, unnest(ARRAY[1, 10, 100]) AS cents, LATERAL (
+        SELECT * FROM tagged_amount
+        WHERE {_AT_ITS_TILL} AND units = money.units + n * cents * hundredth OFFSET 0
+    ) AS held
+    UNION (
+        SELECT * FROM tagged_amount WHERE {_AT_ITS_TILL} AND units >= money.units
+        ORDER BY units
+        LIMIT 20
+    )
+    UNION
+    SELECT * FROM (
+        SELECT * FROM tagged_amount WHERE payment_id < newest_id ORDER BY payment_id DESC LIMIT 200
+    ) AS just_before
+    WHERE {_AT_ITS_TILL}
+"""
+_BY_AMOUNT = f"""
     SELECT payment.id AS payment_id, held.units AS asked_units, is_same_tag FROM (
-        SELECT payment_id, units, held_from,
-               mod(units - money.units, round(10::numeric ^ greatest(decimals - 2, 1))) = 0
-                   AS is_same_tag
-        FROM tagged_amount
-        WHERE network = money.network AND match_key = split_part(money.match_key, ' ', 1)
-          AND asset_key = money.asset_key
-          AND units BETWEEN round(money.units * 0.9) AND money.units * 2
-          AND held_from BETWEEN sent_at - interval '3 days' AND sent_at + interval '1 minute'
-          AND held_until > sent_at
+        SELECT payment_id, units, mod(units - money.units, hundredth) = 0 AS is_same_tag
+        FROM ({_CANDIDATES}) AS candidate
+        WHERE units BETWEEN money.units * 0.9 AND money.units * 2
+          AND sent_at BETWEEN held_from - interval '1 minute' AND held_until
         ORDER BY is_same_tag DESC, round(abs(units - money.units) / money.units, 2), held_from DESC
         OFFSET 0
     ) AS held, LATERAL (
@@ -68,15 +85,19 @@ class _Hint(Struct):
 
 
 async def likely_payments(
-    unit: Unit, store_id: str, transfer_ids: Sequence[str]
+    unit: Unit, store_id: str, sent_at: Mapping[str, datetime]
 ) -> dict[str, list[LikelyPayment]]:
     """By transfer, the likeliest first."""
+    newest = {key: id_floor("pay", time + timedelta(minutes=1)) for key, time in sent_at.items()}
     hints = await unit.rows(
         _Hint,
         f"""
         SELECT money.id AS transfer_id, reason, asked_units * ('1e-' || decimals)::numeric AS asked,
                payment.*
-        FROM transfer AS money, LATERAL (
+        FROM json_each_text(%(newest)s) AS wanted (transfer_id, newest_id), LATERAL (
+            SELECT *, round(10::numeric ^ greatest(decimals - 2, 1)) AS hundredth FROM transfer
+            WHERE id = transfer_id OFFSET 0
+        ) AS money, LATERAL (
             SELECT payment_id, asked_units,
                    CASE WHEN is_same_tag THEN 'same_decimals' ELSE 'near_amount' END AS reason
             FROM ({_BY_AMOUNT}) AS near
@@ -91,10 +112,9 @@ async def likely_payments(
             SELECT id, invoice_id, amount, currency, status, created_at FROM payment
             WHERE id = hint.payment_id OFFSET 0
         ) AS payment
-        WHERE money.id = ANY(ARRAY(SELECT json_array_elements_text(%(ids)s)))
         """,
         store_id=store_id,
-        ids=as_json(transfer_ids),
+        newest=as_json(newest),
     )
     found: defaultdict[str, dict[str, LikelyPayment]] = defaultdict(dict)
     for hint in hints:

@@ -119,7 +119,8 @@ async def list_unmatched(
         after=after,
         limit=limit,
     )
-    likely = await likely_payments(unit, store.id, [e.id for e in found if not e.assigned_to])
+    undecided = {each.id: each.block_time for each in found if not each.assigned_to}
+    likely = await likely_payments(unit, store.id, undecided)
     return [
         UnmatchedDepositObject(
             id=each.id,

@@ -14,6 +14,8 @@ from gateway.payments.follow_ups.unmatched import UNMATCHED_TRANSFERS
 from gateway.stores.stores import load_store
 
 NEWS_FOR = timedelta(days=1)
+# Anyone can report each transaction that an explorer shows.
+MOST_REPORTS_A_DAY = 10
 _PAGE = "/follow-ups/unmatched"
 _AT_SHARED_ADDRESS = "unmatched_news:"
 
@@ -37,15 +39,19 @@ async def report_unmatched(unit: Unit, catalog: Catalog, now: datetime) -> None:
         FROM ({UNMATCHED_TRANSFERS} AND transfer.payment_id > %(first_id)s) AS unmatched
         WHERE decision = 'open'
         UNION ALL
-        SELECT store_id, money.network, min(report.payment_id), tx_hash
-        FROM payer_report AS report, LATERAL (
-            SELECT network FROM transfer
-            WHERE tx_hash = report.tx_hash AND assigned_to IS NULL AND block_hash IS NOT NULL
-              AND starts_with(payment_id, '{UNMATCHED}')
-            LIMIT 1
-        ) AS money
-        WHERE created_at > %(since)s
-        GROUP BY store_id, money.network, tx_hash
+        SELECT store_id, network, payment_id, tx_hash FROM (
+            SELECT store_id, money.network, payment_id, tx_hash, row_number() OVER (
+                       PARTITION BY store_id, created_at::date ORDER BY created_at
+                   ) AS of_its_day
+            FROM payer_report AS report, LATERAL (
+                SELECT network FROM transfer
+                WHERE tx_hash = report.tx_hash AND assigned_to IS NULL AND block_hash IS NOT NULL
+                  AND starts_with(payment_id, '{UNMATCHED}')
+                LIMIT 1
+            ) AS money
+            WHERE created_at >= date_trunc('day', %(since)s::timestamptz)
+        ) AS reported
+        WHERE of_its_day <= {MOST_REPORTS_A_DAY}
         """,
         first_id=id_floor(UNMATCHED[:-1], now - NEWS_FOR),
         since=now - NEWS_FOR,

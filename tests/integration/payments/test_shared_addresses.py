@@ -188,6 +188,18 @@ def test_a_report_only_brings_money_to_the_operator_who_assigns_it_once(treasury
     other.wait_for(meant, "FILLED")
 
 
+def test_money_assigned_to_an_expired_payment_waits_to_be_accepted(treasury, bank, shop):
+    payment = shop.order()
+    send(bank, payment, "25")
+    (deposit,) = until_unmatched(shop)
+    treasury.gateway.expire_now(payment)
+    shop.wait_for(payment, "CANCELLED")
+    assert assign(shop, deposit, payment).json()["status"] == "CANCELLED"
+    (follow_up,) = shop.items("/follow-up")
+    shop.post(f"/follow-up/{follow_up['id']}/accept", note="It was rounded")
+    assert shop.read(payment)["paid"]
+
+
 def test_a_deposit_moves_to_another_payment_and_is_swept_where_it_came(treasury):
     shop = treasury.gateway.add_store({"dev-a": new_address()})
     old, new, third = shop.quoted(), shop.create(), shop.create()
