@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from gateway.core.errors import Invalid
 from gateway.core.money import plain
+from gateway.core.periods import Period
 from gateway.core.spreadsheets import BYTE_ORDER_MARK, csv_lines, time_cell
 from gateway.ledger.model import KINDS_OF
 from gateway.ledger.prices import exchange_for
-from gateway.ledger.reading import Selection, newest_selected
-from gateway.ledger.report import ROWS, Report, report_on
+from gateway.ledger.reading import Selection, balances, newest_selected
+from gateway.ledger.report import ROWS, Report, lines_in, report_on
 from gateway.stores.calendar import DAY, last_of_month
 from gateway.web.dashboard.books.entry_facts import facts_of
 from gateway.web.dashboard.books.ledger_export import LedgerExport
@@ -71,12 +72,16 @@ async def ledger_page(visit: Visit) -> View:
     dates = typed_dates(store.calendar, visit.query)
     wanted = _selection(visit, dates)
     found = await newest_selected(unit, store.id, wanted, after, PAGE_SIZE + 1)
-    report = await report_on(unit, store, dates.period, visit.now)
+    # The closing balance, which heads the page unless a line is chosen, needs no line added up.
+    report = await report_on(unit, store, Period(dates.period.end, dates.period.end), visit.now)
+    if wanted.line:
+        (report,) = await lines_in(unit, store, [dates.period], [wanted.line], visit.now)
     return View(
         "books/ledger.html",
         dates=dates,
         wanted=wanted,
         lines=list(KINDS_OF),
+        assets=sorted({asset for _, asset in await balances(unit, store.id)}),
         report=report,
         facts=await facts_of(unit, found),
         exchange=await exchange_for(unit, report.currency, found, visit.now),
