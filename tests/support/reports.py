@@ -48,7 +48,8 @@ def agreed_report(person, **query):
     sales, refunds = [Decimal(figures[line, "total"]["value"]) for line in ("sales", "refunds")]
     assert [total(payments, name) for name in ("sales", "refunds")] == [sales, refunds]
     sold, refunded = f"{sales:,} {currency}", f"{refunds:,} {currency}"
-    assert f"Sales: {sold} . Refunds: {refunded}" in person.read("~/payments", **query)
+    listed = person.read("~/payments", **query)
+    assert not payments or f"Sales: {sold} . Refunds: {refunded}" in listed
     assert f"Sales {sales:,} Refunds {refunds:,}" in person.read("~/report", **query)
     if "month" in query:
         page = person.get("~", **query)

@@ -16,6 +16,7 @@ from gateway.stores.stores import load_store
 from tests.support.commands import tillwatch
 from tests.support.dashboard import add_person
 from tests.support.nodes.tills import TillBank
+from tests.support.reports import agreed_report, csv_rows
 from tests.support.treasury import new_address, running_treasury
 from tests.support.waiting import eventually
 
@@ -184,6 +185,10 @@ def test_a_report_only_brings_money_to_the_operator_who_assigns_it_once(treasury
     eventually(lambda: (shop.cold(), other.cold()) == (0, asked(meant) - 1))
     assert other.items("/unmatched-deposit") == shop.items("/unmatched-deposit") == []
     assert add_person(treasury.gateway, other).read("~/settings/audit").count("Assigned") == 1
+    for store, sales in (shop, "0.00"), (other, "24.00"):
+        figures = agreed_report(add_person(treasury.gateway, store), to="2999-12-31")
+        values = [figures[line, "total"]["value"] for line in ("sales", "other_receipts")]
+        assert values == [sales, "0.00"]
     send(bank, short)
     other.wait_for(meant, "FILLED")
 
@@ -227,6 +232,13 @@ def test_a_deposit_moves_to_another_payment_and_is_swept_where_it_came(treasury)
     treasury.until_booked(shop, "USDC", unswept=201)
     treasury.fund(shop, gas="1", hot={})
     treasury.until_booked(shop, "USDC", unswept=0, cold_wallet=201)
+    owner = add_person(treasury.gateway, shop)
+    assert agreed_report(owner, to="2999-12-31")["sales", "total"]["value"] == "201.00"
+    assert [row["sales"] for row in csv_rows(owner, "~/payments.csv")] == [
+        "0.00",
+        "101.00",
+        "100.00",
+    ]
 
 
 def test_a_coin_is_not_offered_while_no_amount_is_free(treasury, shop):
