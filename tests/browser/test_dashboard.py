@@ -119,7 +119,7 @@ def test_the_checklist_leads_a_new_store_to_its_first_payment(demo, open_dashboa
     eventually(lambda: page.reload() and not page.get_by_text("Get to your first payment").count())
     with page.expect_download() as download:
         go(page, "Payments")
-        page.get_by_role("link", name="Export CSV").click()
+        page.get_by_role("button", name="Export CSV").click()
     assert first_address in download.value.path().read_text()
 
 

@@ -2,6 +2,7 @@ import ast
 import re
 
 from gateway.infra.events.outbox import EVENT_TYPES
+from gateway.infra.host import docs
 from gateway.infra.host.settings import (
     CheckoutSettings,
     DashboardSettings,
@@ -61,6 +62,10 @@ def test_every_page_that_the_source_cites_exists():
     cited = set(re.findall(r"\bdocs/[\w/-]+\.md", source))
     assert cited
     assert [name for name in cited if not (ROOT / name).exists()] == []
+
+
+def test_each_page_has_a_name_of_its_own():
+    assert set(docs.pages().values()) == {ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")}
 
 
 def test_no_message_cites_a_file_that_only_the_repository_has():
