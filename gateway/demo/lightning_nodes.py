@@ -161,6 +161,7 @@ class Service:
 
 
 async def serve(port: int, folder: str) -> None:
+    parent = os.getppid()
     # It would log each refusal to pay, with a traceback.
     logging.getLogger("electrum").setLevel(logging.CRITICAL)
     constants.set_regtest()
@@ -172,7 +173,8 @@ async def serve(port: int, folder: str) -> None:
     application.add_routes(Service(nodes, f"http://{HOST}:{port}").routes())
     await (runner := web.AppRunner(application)).setup()
     await web.TCPSite(runner, HOST, port).start()
-    await asyncio.Event().wait()
+    while os.getppid() == parent:
+        await asyncio.sleep(1)
 
 
 if __name__ == "__main__":
