@@ -54,6 +54,7 @@ class InvoiceFeed(Feed):
         """A store's wallet is not the network, which has to go on without it."""
 
     async def missing_methods(self) -> Sequence[str]:
+        """Only `doctor` and the set-up ask this, so it is where LND is tried."""
         if self._network.lnd:
             await self._network.try_out(OWN_NODE)
         return ()

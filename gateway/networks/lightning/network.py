@@ -68,7 +68,7 @@ class LightningNetwork(PerQuoteNetwork):
     sources = "watchers.lightning.feed"
     presets = LIGHTNING_PRESETS
     needs_node = False
-    wallet_name = "Lightning address"
+    wallet_name = f'Lightning address (or "{OWN_NODE}")'
     wallet_hint = (
         "For Lightning, a Lightning address whose provider supports LUD-21, "
         f'or "{OWN_NODE}" for the node in the settings.'
