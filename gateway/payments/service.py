@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 
+from msgspec.structs import replace
+
 from gateway.chain import transfers
 from gateway.chain.changes import pass_on_marks
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.infra.db.database import LostRace, Unit
-from gateway.infra.events.orders import order_of
+from gateway.infra.events.orders import name_of_order, order_of
 from gateway.infra.events.outbox import DELIVERY
 from gateway.infra.host.settings import Settings
 from gateway.networks.catalog import Catalog
@@ -171,10 +173,58 @@ class Payments:
             shown = await step(*[simulation.transfer(payment, *each, "orphaned") for each in money])
         return shown
 
+    async def move_follow_up(
+        self,
+        unit: Unit,
+        store: Store,
+        follow_up_id: str,
+        payment_id: str | None,
+        resolution: Resolution,
+        now: datetime,
+    ) -> PaymentObject:
+        """Gives its money to an open payment, which by default is the same customer's."""
+        old_id = (await follow_ups.find_follow_up(unit, store.id, follow_up_id)).reference_id
+        if payment_id is None:
+            (old,) = await self.show(unit, store.id, [old_id])
+            theirs = await loading.open_payments_of(unit, store.id, [old.customer_id or ""])
+            others = [each for each in theirs if each != old_id]
+            payment_id = others[0] if len(others) == 1 else None
+        locked = {
+            dossier.payment.id: dossier.payment
+            for dossier, _ in await self._lock_all(unit, {old_id, payment_id or old_id})
+            if dossier.payment.store_id == store.id
+        }
+        payment, records = locked[old_id], await follow_ups.load_records(unit, old_id)
+        (follow_up,) = [each for each in records.follow_ups if each.id == follow_up_id]
+        follow_up_rules.refuse_unless_open(follow_up)
+        if payment_id is None:
+            raise Invalid(
+                "reference_id", "is required unless the customer has one other open payment"
+            )
+        if (target := locked.get(payment_id)) is None:
+            raise Invalid("reference_id", "is no payment of this store")
+        name = name_of_order(target.id, target.invoice_id)
+        if not target.is_open:
+            raise Conflict("payment_closed", f"{name} is already {target.status}.")
+        resolution = replace(resolution, why=f"Moved to {name}. {resolution.why}")
+        moved = follow_up_rules.decide_move(
+            payment, records.follow_ups, records.holds, follow_up, resolution, now
+        )
+        await follow_ups.store(unit, payment, records.follow_ups, [moved], now)
+        # Judged together, or the old payment would open a follow-up for what is about to go.
+        for deposit_id in moved.settled:
+            await self._hand_over(unit, store, deposit_id, payment_id)
+        return await self._after_handing_over(unit, store, old_id, payment_id, now)
+
     async def assign(
         self, unit: Unit, store: Store, deposit_id: str, payment_id: str, now: datetime
     ) -> PaymentObject:
         """Gives it unmatched money, or a deposit that another of the store's payments can spare."""
+        owner_id = await self._hand_over(unit, store, deposit_id, payment_id)
+        return await self._after_handing_over(unit, store, owner_id, payment_id, now)
+
+    async def _hand_over(self, unit: Unit, store: Store, deposit_id: str, payment_id: str) -> str:
+        """Returns the id of its former owner."""
         money = await assigning.find_movable(unit, store, deposit_id)
         both = {money.owner_id, payment_id}
         locked = {each.payment.id: each for each, _ in await self._lock_all(unit, both)}
@@ -185,7 +235,12 @@ class Payments:
         transfer = await assigning.transfer_to_move(unit, store, money, locked.get(money.owner_id))
         if not await transfers.assign(unit, transfer.id, payment_id):
             raise Conflict(*assigning.ALREADY_ASSIGNED)
-        await self.review(unit, both, now)
+        return money.owner_id
+
+    async def _after_handing_over(
+        self, unit: Unit, store: Store, owner_id: str, payment_id: str, now: datetime
+    ) -> PaymentObject:
+        await self.review(unit, {owner_id, payment_id}, now)
         await unit.flush()
         return (await self.show(unit, store.id, [payment_id]))[0]
 

@@ -3,7 +3,7 @@ import pytest
 from playwright.sync_api import expect
 
 from gateway.demo.run import free_port
-from tests.browser.steps import go, press, sign_in
+from tests.browser.steps import agree, go, press, sign_in
 from tests.browser.test_checkout import scan
 from tests.support.nodes.regtest import new_key
 from tests.support.shop import pay, pay_and_confirm
@@ -179,3 +179,22 @@ def test_a_payments_page_keeps_up_and_cancels_only_after_a_yes(demo, open_dashbo
     expect(page.get_by_text("The payment is cancelled")).to_be_visible()
     page.go_back()
     expect(page.get_by_text("has been sent and carried out since")).to_be_visible()
+
+
+def test_simulated_money_is_followed_up_in_bulk_on_a_phone(demo, open_dashboard, shoot):
+    page, shop = open_dashboard(width=360), demo.shop
+    payments = [shop.create("40", invoice_id=f"ORD-2027-2048{number}") for number in range(2)]
+    for number in "20480", "20481":
+        go(page, "Payments")
+        page.get_by_label("Search").fill(f"Order #{number}")
+        press(page, "Find")
+        go(page, "40.00 USD")
+        press(page, "Late")
+    shoot(page, "dashboard-simulated")
+    go(page, "Follow-ups")
+    for payment in payments:
+        page.get_by_label(f"Tick Order {payment['invoice_id']}").check()
+    page.get_by_label("Reason for those that you tick").fill("Slow exchange")
+    shoot(page, "dashboard-ticked")
+    agree(page, "Accept ticked")
+    assert [shop.read(each)["status"] for each in payments] == ["FILLED", "FILLED"]

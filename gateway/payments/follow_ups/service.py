@@ -60,6 +60,8 @@ class Records(Struct):
 
     follow_ups: list[FollowUp]
     holds: list[Hold]
+    # The payment that each of its moved deposits went to.
+    moved: dict[str, str] = {}
 
 
 def read_seen_amount(given: SeenAmount) -> Decimal | None:
@@ -81,7 +83,13 @@ async def load_records(unit: Unit, payment_id: str) -> Records:
                ) AS follow_ups,
                ARRAY(
                    SELECT refund_hold FROM refund_hold WHERE payment_id = %(id)s ORDER BY id
-               ) AS holds
+               ) AS holds,
+               (
+                   SELECT coalesce(json_object_agg(deposit.id, assigned_to), '{}')
+                   FROM deposit JOIN transfer USING (payment_id)
+                   WHERE payment_id = %(id)s AND status = 'orphaned' AND assigned_to IS NOT NULL
+                     AND (transfer.id = deposit.id OR transfer.tx_hash = deposit.tx_hash)
+               ) AS moved
         """,
         id=payment_id,
     )

@@ -125,6 +125,19 @@ async def open_payment_of(unit: Unit, store_id: str, customer_id: str) -> str | 
     return found[0] if found else None
 
 
+async def open_payments_of(unit: Unit, store_id: str, customer_ids: Sequence[str]) -> list[str]:
+    return await unit.column(
+        str,
+        """
+        SELECT id FROM payment
+        WHERE store_id = %(store_id)s AND customer_id = ANY(%(customer_ids)s) AND closed_at IS NULL
+        ORDER BY id
+        """,
+        store_id=store_id,
+        customer_ids=list(customer_ids),
+    )
+
+
 async def open_payments_paying(unit: Unit, store_id: str, wallet_id: str) -> list[str]:
     return await unit.column(
         str,

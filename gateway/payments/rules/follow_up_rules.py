@@ -35,6 +35,7 @@ from gateway.payments.rules.refund_shares import (
 )
 
 GATEWAY = "gateway"
+MOVABLE = ("late", "short", "excess")
 
 
 class Resolution(Struct, frozen=True):
@@ -119,6 +120,42 @@ def decide(
                 taken += more
     admitted = frozenset(each.deposit.id for each in seen if each.deposit.excluded)
     return resolved, Accept(worth([*kept, *taken]), admitted)
+
+
+def decide_move(
+    payment: Payment,
+    stored: Sequence[FollowUp],
+    holds: Sequence[Hold],
+    follow_up: FollowUp,
+    resolution: Resolution,
+    now: datetime,
+) -> FollowUp:
+    """The follow-up, closed for the deposits that can go to another payment: its `settled`.
+
+    A deposit goes whole or not at all. What stays behind gets a new follow-up.
+    """
+    refuse_unless_open(follow_up)
+    if follow_up.reason not in MOVABLE:
+        raise Conflict("cannot_be_moved", "Only late, short or excess money can be moved.")
+    shares = shares_of(payment, stored, holds)
+    seen = seen_shares(payment, shares, follow_up, resolution.seen_amount)
+    spoken_for = {each.deposit.id for each in shares if each.left < each.amount or each.settled_by}
+    spare = payment.filled - (payment.paid_floor or ZERO if payment.status in PAID else ZERO)
+    going = []
+    # The newest first, as the money that came last is what was too much.
+    for share in reversed(seen):
+        deposit = share.deposit
+        is_free = share in shares and not (deposit.id in spoken_for or deposit.is_simulated)
+        if is_free and deposit.value <= spare:
+            going.append(share)
+            spare -= deposit.value
+    if not going:
+        raise Conflict(
+            "cannot_be_moved",
+            "A deposit can be moved only whole, and not if it pays the order, has a refund or is "
+            "simulated.",
+        )
+    return _resolved(follow_up, payment, going, resolution, now)
 
 
 def refuse_unless_open(follow_up: FollowUp) -> None:

@@ -66,10 +66,12 @@ after_tables(r"""
     CREATE OR REPLACE FUNCTION enter_hash() RETURNS trigger LANGUAGE plpgsql AS $$
     BEGIN
         INSERT INTO search_entry (store_id, payment_id, text)
-        SELECT store_id, id, NEW.tx_hash FROM payment WHERE id = NEW.payment_id;
+        SELECT store_id, id, NEW.tx_hash FROM payment
+        WHERE id = coalesce(NEW.assigned_to, NEW.payment_id);
         RETURN NULL;
     END $$;
 
-    CREATE TRIGGER is_searched AFTER INSERT OR UPDATE OF payment_id, tx_hash ON transfer
+    CREATE TRIGGER is_searched
+    AFTER INSERT OR UPDATE OF payment_id, assigned_to, tx_hash ON transfer
     FOR EACH ROW WHEN (NEW.tx_hash IS NOT NULL) EXECUTE FUNCTION enter_hash()
 """)

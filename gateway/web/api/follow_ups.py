@@ -34,6 +34,13 @@ class Decision(Input):
     seen_amount: SeenAmount = None
 
 
+class Move(Decision, kw_only=True):
+    reference_id: (
+        Annotated[str, Meta(max_length=255, description="By default, the customer's open payment.")]
+        | None
+    ) = None
+
+
 class Seen(Input):
     id: str
     seen_amount: SeenAmount = None
@@ -79,6 +86,18 @@ async def accept_follow_up(call: Call, body: Decision) -> FollowUpObject:
 async def close_follow_up(call: Call, body: Decision) -> FollowUpObject:
     """Close a follow-up, leaving the payment as it is."""
     return await _resolve(call, "closed", body)
+
+
+@operations.add("POST", "/follow-up/{id}/move")
+async def move_follow_up(call: Call, body: Move) -> PaymentObject:
+    """Give its money to an open payment, for good, and answer that payment."""
+    why, to = body.note.strip(), body.reference_id and body.reference_id.strip()
+    resolution = Resolution("closed", call.key_id, why, read_seen_amount(body.seen_amount))
+    payment = await call.services.payments.move_follow_up(
+        call.unit, call.store, call.id, to, resolution, call.now
+    )
+    call.audit(f"Moved the money of follow-up {call.id} to {payment.reference_id}: {why}")
+    return payment
 
 
 @operations.add("POST", "/follow-up/accept")

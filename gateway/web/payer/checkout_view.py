@@ -72,7 +72,7 @@ def checkout_view(
         deposits=[
             _deposit(each, waits.get(each.id), each.id in going_back, catalog)
             for each in payment.deposits
-            if not each.dust
+            if not each.dust and each.id not in records.moved
         ],
         refunds=[_repayment(each, catalog) for each in sorted(holds, key=lambda hold: hold.id)],
         excess=_excess(shown.payment, shares),

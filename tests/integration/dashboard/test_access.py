@@ -194,6 +194,7 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
         "link": {"reference_id": "x"},
         "unlink": {"reference_id": "x"},
         "case/{id}/task": {"name": "x"},
+        "move": {"note": "x"},
         "simulate": {"outcome": "paid"},
         "follow-up/accept": {"note": "x", "follow_ups": [{"id": filled("/follow-up/{id}")[11:]}]},
         "follow-up/close": {"note": "x", "follow_ups": [{"id": filled("/follow-up/{id}")[11:]}]},

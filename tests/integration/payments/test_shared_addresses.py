@@ -14,7 +14,7 @@ from gateway.infra.host.settings import Settings
 from gateway.payments.service import Payments
 from gateway.stores.stores import load_store
 from tests.support.commands import tillwatch
-from tests.support.dashboard import add_person
+from tests.support.dashboard import add_person, facts_in
 from tests.support.nodes.tills import TillBank
 from tests.support.reports import agreed_report, csv_rows
 from tests.support.treasury import new_address, running_treasury
@@ -239,6 +239,53 @@ def test_a_deposit_moves_to_another_payment_and_is_swept_where_it_came(treasury)
         "101.00",
         "100.00",
     ]
+
+
+def test_a_returning_customers_money_moves_once_and_is_refunded_or_reorged_there(treasury):
+    shop, chain = treasury.add_store(hot={"USDC": "500", "ETH": "1"}), treasury.chain
+    owner = add_person(treasury.gateway, shop)
+    old = treasury.pay(shop, "100", paid="99.5", customer_id="ann", invoice_id="A-1")
+    treasury.until_settled(shop, old)
+
+    def pay_again(invoice_id, *amounts):
+        new = shop.create("50", customer_id="ann", invoice_id=invoice_id)
+        hashes = [treasury.give(old["quote"]["address"], "USDC", each) for each in amounts]
+        treasury.mining_until(lambda: shop.read(old)["filled_amount"] == "149.50")
+        return new, hashes[-1], shop.items("/follow-up", status="open")[0]
+
+    new, tx_hash, follow_up = pay_again("A-2", "20", "30")
+    treasury.until_booked(shop, "USDC", unswept=0, cold_wallet="149.5")
+    assert "This customer has Order A-2 open" in owner.read("~/follow-ups")
+    form = {"payment": "A-2", "reason": "Old address", "seen": follow_up["amount"]}
+    asked = owner.post(f"~/follow-ups/{follow_up['id']}/move", **form)
+    assert facts_in(asked)["Money"] == "20 USDC\n30 USDC"
+    assert shop.read(new)["status"] == "PENDING"
+    owner.confirm(asked)
+    assert [shop.read(each)["filled_amount"] for each in (old, new)] == ["99.50", "50.00"]
+    assert [each["note"] for each in shop.items("/follow-up")] == [
+        "Moved to Order A-2. Old address"
+    ]
+    assert "30 USDC moved to Order A-2" in owner.read(f"~/payments/{old['reference_id']}")
+    assert "Moved the money of a follow-up" in owner.read("~/settings/audit")
+    assert "Dropped" not in shop.http.get(old["url"]).text
+    assert shop.items("/payment", search=tx_hash)[0]["invoice_id"] == "A-2"
+    again = shop.http.post(f"/follow-up/{follow_up['id']}/move", json={"note": "x"})
+    assert again.json()["code"] == "already_resolved"
+    refunds = [shop.post("/refund", reference_id=each["reference_id"]) for each in (old, new)]
+    assert [each["amount"] for each in refunds] == ["99.5", "50"]
+    for each in refunds:
+        shop.post(f"/refund/{each['id']}/cancel")
+
+    third, tx_hash, follow_up = pay_again("A-3", "50")
+    assert shop.post(f"/follow-up/{follow_up['id']}/move", note="Again")["paid"]
+    chain.drop(tx_hash)
+    treasury.mining_until(lambda: shop.read(third)["closed_reason"] == "reversed")
+    treasury.until_booked(shop, "USDC", unswept=0, cold_wallet="149.5")
+    assert [shop.read(each)["status"] for each in (old, new)] == ["FILLED", "FILLED"]
+
+    # The audit at the end of this module has to pass over these.
+    for outcome in "over", "late", "reversed":
+        shop.post(shop.path(shop.quoted(), "/simulate"), outcome=outcome)
 
 
 def test_a_coin_is_not_offered_while_no_amount_is_free(treasury, shop):

@@ -6,8 +6,9 @@ from decimal import Decimal
 from gateway.clearing.payouts.listing import newest_payouts
 from gateway.core.errors import Invalid
 from gateway.core.money import ZERO
-from gateway.infra.events.orders import orders_of
+from gateway.infra.events.orders import name_of_order, orders_of
 from gateway.payments import listing
+from gateway.payments.follow_ups.alerts import order_name
 from gateway.payments.follow_ups.refunds import Refundable, load_refundable, lock_refundable
 from gateway.payments.follow_ups.service import (
     FollowUpObject,
@@ -15,10 +16,12 @@ from gateway.payments.follow_ups.service import (
     note_shown,
     read_seen_amount,
 )
-from gateway.payments.rules.follow_up_rules import Resolution
+from gateway.payments.records.loading import open_payments_of
+from gateway.payments.rules.follow_up_rules import MOVABLE, Resolution
 from gateway.payments.rules.model import FollowUp, FollowUpStatus
 from gateway.web.dashboard.frame.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
 from gateway.web.dashboard.payments.follow_up_facts import left_by_place, order_facts, sum_text
+from gateway.web.dashboard.payments.unmatched import payment_named
 
 pages = Pages()
 
@@ -61,6 +64,32 @@ async def resolve(visit: Visit) -> Redirect:
     return Redirect("/follow-ups", status)
 
 
+@pages.post("/follow-ups/{id}/move", "operator", follow_up_page)
+async def move(visit: Visit) -> Redirect:
+    unit, store, why = visit.unit, visit.store, visit.required("reason")
+    old_id = (await find_follow_up(unit, store.id, visit.id)).reference_id
+    seen = read_seen_amount(visit.required("seen"))
+    resolution = Resolution("closed", visit.account.email, why, seen)
+    new = await visit.services.payments.move_follow_up(
+        unit, store, visit.id, await payment_named(visit), resolution, visit.now
+    )
+    old = await load_refundable(unit, store.id, old_id)
+    moved = [each for each in old.payment.deposits if each.id in old.follow_up(visit.id).settled]
+    facts = {
+        "Money": "\n".join(sum_text(each.amount, each.asset) for each in moved),
+        "From": order_name(old.payment),
+        "To": name_of_order(new.reference_id, new.invoice_id),
+        "It then has": f"{new.filled_amount} of {new.amount} {new.currency}",
+    }
+    if new.customer_id != old.payment.customer_id:
+        facts["Take care"] = "The two payments are not of the same customer."
+    outcome = "It is then paid, and the shop may ship." if new.paid else "It stays open."
+    consequence = f"{outcome} The money cannot be moved again."
+    visit.confirm(Confirmation("Move this money?", facts, consequence, "Move the money"))
+    visit.audit(f"Moved the money of a follow-up of {old_id} to {new.reference_id}: {why}")
+    return Redirect(f"/payments/{new.reference_id}", "assigned")
+
+
 @pages.post("/follow-ups", "operator", queue)
 async def resolve_ticked(visit: Visit) -> Redirect:
     unit, store_id, ids = visit.unit, visit.store.id, visit.ticked("seen")
@@ -99,10 +128,16 @@ async def _cards(visit: Visit, found: Sequence[FollowUpObject], status: str) -> 
     payments = await visit.services.payments.show(
         unit, store_id, [each.reference_id for each in found]
     )
+    customers = [each.customer_id for each in payments if each.customer_id]
+    still_open = await visit.services.payments.show(
+        unit, store_id, await open_payments_of(unit, store_id, customers)
+    )
     under_way = await newest_payouts(unit, store_id, ["refund"], None, MAX_REFUNDS, only_open=True)
     return View(
         "payments/follow_ups.html",
         status=status,
+        movable=MOVABLE,
+        open_payments={payment.customer_id: payment for payment in still_open},
         refunds=await visit.services.payouts.show(unit, under_way),
         payments={payment.reference_id: payment for payment in payments},
         **visit.paged(found, lambda follow_up: follow_up.id),

@@ -9,11 +9,13 @@ from gateway.core.money import unmistakable
 from gateway.core.periods import Period
 from gateway.core.validation import convert
 from gateway.infra.events.feed import read_payment_feed
+from gateway.infra.events.orders import orders_of
 from gateway.ledger.reading import PAYMENT_LINES
 from gateway.ledger.report import lines_in
 from gateway.payments import listing
 from gateway.payments.follow_ups.likely_payments import reports_of
 from gateway.payments.follow_ups.refunds import load_refundable
+from gateway.payments.follow_ups.service import load_records
 from gateway.payments.orders import Order
 from gateway.payments.records.view import PaymentObject
 from gateway.payments.rules.model import Status
@@ -101,6 +103,9 @@ async def payment_page(visit: Visit) -> View:
     )
     money = await load_refundable(unit, store_id, visit.id)
     states = await timeline.timeline_of(unit, money.payment)
+    moved_to = (await load_records(unit, visit.id)).moved
+    orders = await orders_of(unit, store_id, moved_to.values())
+    moved = {deposit_id: orders[payment_id] for deposit_id, payment_id in moved_to.items()}
     check_id = visit.query.get("check")
     return View(
         "payments/payment.html",
@@ -112,7 +117,8 @@ async def payment_page(visit: Visit) -> View:
         reports=await reports_of(unit, visit.id),
         payment=payment,
         metadata=bytes(payment.metadata).decode(),
-        timeline=timeline_of(events, deliveries, states, visit.services.catalog),
+        timeline=timeline_of(events, deliveries, states, visit.services.catalog, moved),
+        moved=moved,
         is_cut_short=len(events) == MAX_EVENTS_SHOWN,
         follow_ups=await listing.follow_ups(
             unit, store_id, None, PAGE_SIZE, reference_id=visit.id, status="open"

@@ -10,6 +10,7 @@ import msgspec
 from gateway.clearing.timeline import TimelineEntry
 from gateway.core.clock import EPOCH
 from gateway.infra.events.feed import StoredEvent
+from gateway.infra.events.orders import Order
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import SIMULATED
 from gateway.webhooks.deliveries import DeliveryObject
@@ -63,6 +64,7 @@ def timeline_of(
     deliveries: Sequence[DeliveryObject],
     states: Sequence[TimelineEntry],
     catalog: Catalog,
+    moved: Mapping[str, Order],
 ) -> list[Moment]:
     titles = {name: network.title for name, network in catalog.items()}
     titles[SIMULATED] = "a simulated network"
@@ -73,7 +75,7 @@ def timeline_of(
         if "follow_up" in body:
             lines = [_of_follow_up(body["follow_up"], body["event"])]
         else:
-            lines, before = list(_of_payment(before, body, titles)), body
+            lines, before = list(_of_payment(before, body, titles, moved)), body
         time = EPOCH + timedelta(milliseconds=body["timestamp_ms"])
         sent = [delivery for delivery in deliveries if delivery.event_id == event.id]
         moments.append(Moment(time, [body["event"]], lines or [Line("", "Updated")], sent))
@@ -94,7 +96,9 @@ def _of_flow(state: TimelineEntry) -> Line:
     return Line(tone, f"{text}. {state.note}" if state.note else text, state.failure_code or "")
 
 
-def _of_payment(before: Body, after: Body, titles: Mapping[str, str]) -> Iterator[Line]:
+def _of_payment(
+    before: Body, after: Body, titles: Mapping[str, str], moved: Mapping[str, Order]
+) -> Iterator[Line]:
     if after["event"] == "payment.created":
         yield Line("", f"Created for {after['amount']} {after['currency']}")
     quote, old_quote = after["quote"], before["quote"] or {}
@@ -106,7 +110,11 @@ def _of_payment(before: Body, after: Body, titles: Mapping[str, str]) -> Iterato
         yield Line("", f"Quoted {quote['amount']} {quote['asset']} on {where}", rate)
     earlier = {deposit["id"]: deposit for deposit in before["deposits"]}
     for deposit in after["deposits"]:
-        if not deposit["dust"]:
+        if deposit["status"] == "orphaned" and deposit["id"] in moved:
+            if earlier.get(deposit["id"], {}).get("status") != "orphaned":
+                money = f"{deposit['amount']} {deposit['asset']}"
+                yield Line("", f"{money} moved to {moved[deposit['id']]}")
+        elif not deposit["dust"]:
             where = titles.get(deposit["network"], deposit["network"])
             yield from _of_deposit(earlier.get(deposit["id"], {}), deposit, where)
 

@@ -36,7 +36,7 @@ async def dismiss(visit: Visit) -> Redirect:
 
 @pages.post(QUEUE + "/{id}", "operator", queue)
 async def assign(visit: Visit) -> Redirect:
-    deposit, payment_id = await _find(visit, visit.id), await _payment_named(visit)
+    deposit, payment_id = await _find(visit, visit.id), await payment_named(visit)
     payments = visit.services.payments
     payment = await payments.assign(visit.unit, visit.store, deposit.id, payment_id, visit.now)
     visit.confirm(_confirmation(deposit, payment))
@@ -53,7 +53,7 @@ async def _find(visit: Visit, deposit_id: str) -> UnmatchedDepositObject:
     )
 
 
-async def _payment_named(visit: Visit) -> str:
+async def payment_named(visit: Visit) -> str:
     text = visit.required("payment", 500).strip()
     if reference := re.search(r"pay_[0-9a-f]{20,}", text):
         return reference[0]
