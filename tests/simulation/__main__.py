@@ -19,7 +19,7 @@ SHOWN_PER_RULE = 5
 
 @click.command()
 @click.option("--seed", type=int, help="Fixes the orders and the faults.  [default: random]")
-@click.option("--payments", type=click.IntRange(30, 100_000), default=1000, show_default=True)
+@click.option("--payments", type=click.IntRange(50, 100_000), default=1000, show_default=True)
 @click.option(
     "--patience",
     type=click.IntRange(1),

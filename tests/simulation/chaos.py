@@ -9,7 +9,7 @@ from tests.simulation.shop import FAULTS as SHOP_FAULTS
 
 # For each 1,000 payments, and the least for any run.
 FREQUENCIES = {
-    "kill": (19, 4),
+    "kill": (25, 5),
     "kill_at_a_broadcast": (3, 1),
     "reorg": (17, 5),
     "reorg_the_gateway": (5, 1),
@@ -18,6 +18,7 @@ FREQUENCIES = {
     "crash_database": (1.5, 1),
     "restore": (0.4, 1),
     "upset_node": (30, 6),
+    "upset_feed": (30, 6),
     "exhaust_quota": (2, 1),
     "upset_shop": (4, 2),
     "spike_fees": (2, 1),
@@ -51,7 +52,7 @@ class Chaos:
 
     async def kill(self, random):
         # The worker moves the money, so it gets more than its share.
-        role = random.choice([*self._deployment.roles, "worker"])
+        role = random.choice([*self._deployment.roles, "worker", "worker"])
         is_total = random.random() < 0.15
         for member in (await self._at_work(role))[: 2 if is_total else 1]:
             self._deployment.kill(member)
@@ -115,15 +116,20 @@ class Chaos:
             await shop.look_at_the_settlements()
 
     async def upset_node(self, random):
+        await self._upset(*self._nodes[random.choice(list(self._nodes))], random)
+
+    async def upset_feed(self, random):
+        await self._upset(*random.choice(list(self._world.feeds.values())).nodes, random)
+
+    async def _upset(self, first, second, random):
         """The first node is the one in use, and the second matters when both are faulty."""
-        first, second = self._nodes[random.choice(list(self._nodes))]
         upset = random.choice([[first], [first], [first, second]])
         for node in upset:
             node.misbehave(random.choice(node.faults))
         self._tally["spells of faulty nodes"] += 1
         seconds, chain = random.uniform(1, 5), first.chain
         faults = [node.fault for node in (first, second)]
-        journal.info("[%s] at %d, for %.1f s: %s", chain.name, chain.height, seconds, faults)
+        journal.info("[%s] for %.1f s: %s", chain.name, seconds, faults)
         await asyncio.sleep(seconds)
         for node in upset:
             node.fault = None

@@ -19,9 +19,10 @@ HOT_WALLET_FUNDS = {"ETH": Decimal(5000), "USDC": Decimal(10**7), "USDT": Decima
 
 
 class Merchant:
-    def __init__(self, shop, chains, tally):
+    def __init__(self, shop, chains, feeds, tally):
         self._shop, self._store, self._chains, self._tally = shop, shop.store, chains, tally
-        self._evm = [chains[name] for name in shop.store.networks if "ETH" in chains[name].assets]
+        self._feeds = feeds
+        self._evm = [chains[name] for name in shop.store.chains if "ETH" in chains[name].assets]
         self._supplier = checksummed(shop.store.name.encode().ljust(20, b"."))
 
     def set_up(self, gateway, store_id):
@@ -71,7 +72,7 @@ class Merchant:
 
     async def pay_out(self, random):
         """Often two that are alike, so that neither can pass for the other."""
-        chain = self._chains[random.choice(self._store.networks)]
+        chain = self._chains[random.choice(self._store.chains)]
         asset = random.choice(chain.assets)
         amount = round(random.randint(5, 20) / USD_PRICES[asset], 6)
         address = _new_address(chain, random) if asset == "LTC" else self._supplier
@@ -84,8 +85,9 @@ class Merchant:
         )
 
     async def refund(self, reference_id, network, random, **what):
-        chain, order = self._chains[network], {"reference_id": reference_id, **what}
-        await self._withdraw("refund", chain, _new_address(chain, random), order, random)
+        chain, order = self._chains.get(network), {"reference_id": reference_id, **what}
+        address = _new_address(chain, random) if chain else self._feeds[network].new_address(random)
+        await self._withdraw("refund", chain, address, order, random)
 
     async def _withdraw(self, kind, chain, address, order, random):
         withdrawals = self._store.withdrawals
@@ -110,13 +112,16 @@ class Merchant:
                 request.was_cancelled = True
                 self._tally["refunds and payouts cancelled"] += 1
 
-    async def keep_paying_litecoin(self):
-        """The gateway holds no key there. The merchant's wallet pays what the feed asks for."""
+    async def keep_paying(self):
+        """Where the gateway holds no key, the merchant's wallet pays what the events ask for."""
         while True:
             asked = await self._shop.new_withdrawals.get()
-            if asked["asset"] == "LTC":
-                chain, amount = self._chains[asked["network"]], Decimal(asked["amount"])
-                await chain.send(asked["address"], "LTC", amount, is_honest=True)
+            network, address = asked["network"], asked["address"]
+            money = asked["asset"], Decimal(asked["amount"])
+            if network in self._feeds:
+                await self._feeds[network].send(address, *money, address, route="from the merchant")
+            elif asked["asset"] == "LTC":
+                await self._chains[network].send(address, *money, is_honest=True)
 
 
 def _new_address(chain, random):

@@ -37,7 +37,8 @@ class Payer:
         self._shop, self._random = shop, random
         self._chains = chains = world.chains
         self._nodes, self._market, self._tally = world.nodes, world.market, world.tally
-        self._evm = [name for name in shop.store.networks if "ETH" in chains[name].assets]
+        self._feeds = world.feeds
+        self._evm = [name for name in shop.store.chains if "ETH" in chains[name].assets]
 
     async def play(self):
         try:
@@ -316,21 +317,14 @@ class Payer:
 
     async def _order(self, seconds=DAY, assets=None, currency=None, has_tag=None, **fields):
         shop, random = self._shop, self._random
-        network, asset = random.choice(
-            [
-                (name, asset)
-                for name in shop.store.networks
-                for asset in self._chains[name].assets * (2 if name not in self._evm else 1)
-                if assets is None or asset in assets
-                if has_tag in (None, self._chains[name].has_tag)
-            ]
+        chain, asset = random.choice(
+            [each for each in self._choices(has_tag) if assets is None or each[1] in assets]
         )
-        amount = Decimal(random.randint(2000, 20_000)).scaleb(-2)
-        currency = currency or random.choice(["USD", "USD", "EUR"])
+        amount, currency = self._price(currency)
         invoice_id = f"{self._number}-{len(shop.store.orders)}"
         order = Order(invoice_id, self._behaviour.replace("_", " "), amount, currency, time.time())
         shop.store.orders.append(order)
-        choice = {"network": network, "asset": asset}
+        choice = {"network": chain.name, "asset": asset}
         payment = await shop.post(
             "/payment",
             amount=str(amount),
@@ -343,11 +337,27 @@ class Payer:
         order.reference_id = payment["reference_id"]
         if payment["quote"] is None:
             payment = await shop.post(f"/payment/reference/{order.reference_id}/quote", **choice)
-        self._current, self._quote, self._chain = order, payment["quote"], self._chains[network]
+        self._current, self._quote, self._chain = order, payment["quote"], chain
         self._deadline = datetime.fromisoformat(payment["expires_at"]).timestamp()
-        order.address = self._quote["address"]
-        if network in self._evm:
-            self._merchant.leak(order.address)
+        order.network = chain.name
+        self._note_destination()
+
+    def _choices(self, has_tag):
+        return [
+            (chain, asset)
+            for chain in map(self._chains.get, self._shop.store.chains)
+            for asset in chain.assets * (2 if chain.name not in self._evm else 1)
+            if has_tag in (None, chain.has_tag)
+        ]
+
+    def _price(self, currency):
+        amount = Decimal(self._random.randint(2000, 20_000)).scaleb(-2)
+        return amount, currency or self._random.choice(["USD", "USD", "EUR"])
+
+    def _note_destination(self):
+        self._current.address = self._quote["address"]
+        if self._chain.name in self._evm:
+            self._merchant.leak(self._current.address)
 
     async def _pay(self, share=Decimal(1), network=None, asset=None, **how):
         quote = self._quote
@@ -393,7 +403,7 @@ class Payer:
         await asyncio.sleep(self._random.uniform(0, longest_seconds))
 
     def _where_the_mempool_is_watched(self):
-        return ["LTC"] if len(self._shop.store.networks) > len(self._evm) else None
+        return ["LTC"] if len(self._shop.store.chains) > len(self._evm) else None
 
     def _soon(self):
         return self._random.randint(3, 7)

@@ -9,7 +9,9 @@ from decimal import Decimal
 from random import Random
 
 from tests.simulation.chaos import Chaos, plan_faults
+from tests.simulation.feed_payers import FeedPayer
 from tests.simulation.model.facts import PAID_EVENTS, USD_PRICES, Evidence, Finding
+from tests.simulation.model.feeds import check_unmatched
 from tests.simulation.model.money import check_money
 from tests.simulation.model.payments import check_payments
 from tests.simulation.model.webhooks import check_webhooks
@@ -47,8 +49,9 @@ async def torture(folder, seed, payments, say=print, patience_seconds=PATIENCE_S
                 world.deployment.keep_running(),
                 world.market.keep_moving(),
                 *(chain.keep_mining() for chain in world.chains.values()),
+                *(feed.keep_mining() for feed in world.feeds.values()),
                 *(shop.keep_polling() for shop in world.shops),
-                *(merchant.keep_paying_litecoin() for merchant in world.merchants),
+                *(merchant.keep_paying() for merchant in world.merchants),
             )
         ]
         storm = tasks.create_task(_storm(world, seed, payments, say))
@@ -93,7 +96,8 @@ async def _storm(world, seed, payments, say):
             store = int(random.random() < 0.15)
             shop, merchant = world.shops[store], world.merchants[store]
             dice = Random(f"{seed} order {number}")
-            payer = Payer(number, behaviours[number], shop, merchant, world, dice)
+            kind = Payer if hasattr(Payer, behaviours[number]) else FeedPayer
+            payer = kind(number, behaviours[number], shop, merchant, world, dice)
             tasks.create_task(play(payer))
             for place, name in enumerate(faults[number]):
                 tasks.create_task(getattr(chaos, name)(Random(f"{seed} fault {number} {place}")))
@@ -113,8 +117,8 @@ async def _open_for_business(world):
 
 
 async def _blocks_behind(world):
-    networks = await world.shops[0].items("/network")
-    return max(world.chains[each["id"]].height - each["height"] for each in networks)
+    heights = {each["id"]: each["height"] for each in await world.shops[0].items("/network")}
+    return max(chain.height - heights[name] for name, chain in world.chains.items())
 
 
 async def _has_ended(storm, world):
@@ -154,8 +158,9 @@ async def _audit(world):
 
 
 async def _judge(world):
-    witnesses = {name: chain.witness for name, chain in world.chains.items()}
-    sent_at = {key: at for chain in world.chains.values() for key, at in chain.sent_at.items()}
+    networks = world.chains | world.feeds
+    witnesses = {name: chain.witness for name, chain in networks.items()}
+    sent_at = {key: at for chain in networks.values() for key, at in chain.sent_at.items()}
     shown, findings = {}, set()
     for shop in world.shops:
         store, evidence = (
@@ -165,6 +170,7 @@ async def _judge(world):
         shown[store] = await shop.shown()
         findings.update(check_payments(store, shown[store], evidence))
         findings.update(check_money(store, shown[store], witnesses))
+        findings.update(check_unmatched(store, shown[store], witnesses))
         findings.update(check_webhooks(store, shown[store]))
     return shown, findings
 

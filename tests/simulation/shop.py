@@ -109,6 +109,11 @@ class Shop:
         shown = Shown(
             payments=await self.items("/payment"),
             follow_ups=await self.items("/follow-up"),
+            unmatched=[
+                each
+                for decision in ("open", "assigned", "dismissed")
+                for each in await self.items("/unmatched-deposit", decision=decision)
+            ],
             settlements=await self.items("/settlement"),
             payouts=await self.items("/payout") + await self.items("/refund"),
             entries=await self.items("/ledger-entry"),

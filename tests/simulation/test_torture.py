@@ -17,9 +17,11 @@ def test_a_short_run_under_every_kind_of_fault_breaks_no_rule(tmp_path):
     for fault in (
         *("kills", "reorgs", "freezes", "crashes of PostgreSQL", "spells of faulty nodes"),
         *("spells of an exhausted quota", "invented deposits", "restores", "sweeps by strangers"),
+        "transactions lost",
     ):
         assert result.tally[fault], fault
-    assert result.outcomes["exactly"]["filled"]
+    for behaviour in ("exactly", "exactly on tron", "exactly on solana", "exactly by lightning"):
+        assert result.outcomes[behaviour]["filled"], behaviour
 
 
 @pytest.mark.parametrize("name", BUGS)

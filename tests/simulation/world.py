@@ -14,8 +14,11 @@ from gateway.infra.db.cluster import PrivateCluster
 from tests.simulation.chains.chain import BLOCK_SECONDS
 from tests.simulation.chains.evm import EvmChain, running_anvil
 from tests.simulation.chains.evm_nodes import FINALIZED, EvmNode
+from tests.simulation.chains.lightning import Lightning
 from tests.simulation.chains.litecoin import LitecoinChain, running_litecoind
 from tests.simulation.chains.nodes import LitecoinNode
+from tests.simulation.chains.solana import SolanaChain
+from tests.simulation.chains.tron import TronChain
 from tests.simulation.deployment import Deployment
 from tests.simulation.journal import keeping_journal
 from tests.simulation.market import MOVING, Market
@@ -57,8 +60,8 @@ def new_stores():
     everywhere = "dev-a", "dev-b", "litecoin-regtest"
     fast = {"fast_up_to_usd": Decimal(100), "fast_cap_usd": Decimal(250)}
     return [
-        Store("Everywhere", everywhere, Decimal("0.01"), "0x" + "c01d" * 10, **fast),
-        Store("One network", ("dev-a",), Decimal("0.005"), "0x" + "5afe" * 10),
+        Store("Everywhere", everywhere, Decimal("0.01"), "0x" + "c01d" * 10, **fast, is_first=True),
+        Store("One chain", ("dev-a",), Decimal("0.005"), "0x" + "5afe" * 10),
     ]
 
 
@@ -67,6 +70,7 @@ class World:
     gateway: Gateway
     deployment: Deployment
     chains: dict
+    feeds: dict
     nodes: dict
     meters: list
     market: Market
@@ -121,6 +125,13 @@ async def running_world(folder, seed):
             if kind is EvmChain:
                 networks[name] |= {**EVM_SETTINGS, "source": SOURCES[(seed + len(chains)) % 2]}
 
+        feeds = {
+            kind.name: kind(dice(kind.name), tally) for kind in (TronChain, SolanaChain, Lightning)
+        }
+        for name, feed in feeds.items():
+            urls = [await stack.enter_async_context(serving(each.handle)) for each in feed.nodes]
+            networks[name] = feed.section(urls, seed)
+
         market = Market(dice("prices"), tally)
         urls = {"coinbase": await stack.enter_async_context(serving(market.handle))}
         rates = {**RATE_SETTINGS, "urls": urls}
@@ -128,7 +139,8 @@ async def running_world(folder, seed):
         deployment = stack.enter_context(Deployment(gateway, cluster, folder))
         shops, merchants = [], []
         for store in new_stores():
-            wallets = dict.fromkeys(store.networks, store.cold_wallet)
+            wallets = dict.fromkeys(store.chains, store.cold_wallet)
+            wallets |= {name: feed.wallet_of(store) for name, feed in feeds.items()}
             if real.name in wallets:
                 wallets[real.name] = real.wallet
             options = {
@@ -151,12 +163,13 @@ async def running_world(folder, seed):
             url = await stack.enter_async_context(serving(shop.receive))
             store.webhook_secret = (await shop.post("/webhook-endpoint", url=url))["secret"]
             shops.append(shop)
-            merchants.append(Merchant(shop, chains, tally))
+            merchants.append(Merchant(shop, chains, feeds, tally))
             await asyncio.to_thread(merchants[-1].set_up, gateway, added.store_id)
         yield World(
             gateway,
             deployment,
             chains,
+            feeds,
             nodes,
             meters,
             market,

@@ -19,11 +19,21 @@ USD_PRICES = {
     "USDT": Decimal(1),
     "ETH": Decimal(2350),
     "LTC": Decimal(410),
+    "TRX": Decimal("0.25"),
+    "SOL": Decimal(100),
+    "BTC": Decimal(50_000),
 }
+# The networks that are read without blocks. Every store takes them all.
+FEEDS = ("tron-dev", "solana-dev", "lightning-regtest")
 
 
 def is_dust(asset, amount):
     return Decimal(amount) * USD_PRICES[asset] < CENT
+
+
+def block_key(deposit):
+    """On a feed, a transaction stands for its block."""
+    return deposit["tx_hash" if deposit["network"] in FEEDS else "block_hash"]
 
 
 class Policy(NamedTuple):
@@ -33,6 +43,7 @@ class Policy(NamedTuple):
 
 
 POLICIES = {"dev-a": Policy(3, 1), "dev-b": Policy(None, 2), "litecoin-regtest": Policy(3, 1)}
+POLICIES |= dict.fromkeys(FEEDS, Policy(None, 1))
 
 
 class Price(NamedTuple):
@@ -66,6 +77,8 @@ class Order:
     ordered_at: float
     # As the API first answered.
     reference_id: str | None = None
+    network: str | None = None
+    # On a feed, its `reference_id`.
     address: str | None = None
     # Of "cancel", "replace" and "accept". A request that got no answer may still take effect.
     asked: set = field(default_factory=set)
@@ -95,11 +108,13 @@ class Webhook(NamedTuple):
 @dataclass(eq=False)
 class Store:
     name: str
-    networks: tuple
+    chains: tuple
     tolerance: Decimal
     cold_wallet: str
     fast_up_to_usd: Decimal | None = None
     fast_cap_usd: Decimal | None = None
+    # It was the first to set the shared addresses, so unmatched money is in its books.
+    is_first: bool = False
     webhook_secret: str = ""
     hot_wallet: str | None = None
     gas_wallet: str | None = None
@@ -114,6 +129,10 @@ class Store:
     raised_at: dict = field(default_factory=dict)
     # From just before each backup until its restore.
     lost_times: list = field(default_factory=list)
+
+    @property
+    def networks(self):
+        return *self.chains, *FEEDS
 
     def may_be_lost(self, raised_at):
         return any(began - CLOCK_GRAIN <= raised_at <= ended for began, ended in self.lost_times)
@@ -131,6 +150,7 @@ class Shown:
 
     payments: list
     follow_ups: list
+    unmatched: list
     settlements: list
     # Refunds too.
     payouts: list

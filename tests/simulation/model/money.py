@@ -4,7 +4,8 @@ import math
 from collections import Counter, defaultdict
 from decimal import Decimal
 
-from tests.simulation.model.facts import USD_PRICES, Finding, is_dust
+from tests.simulation.model.facts import FEEDS, USD_PRICES, Finding, block_key, is_dust
+from tests.simulation.model.feeds import NOBODY
 
 WALLETS = ("unswept", "cold_wallet", "hot_wallet", "gas_wallet")
 # Less than this may not be worth the fee of sweeping it.
@@ -18,7 +19,9 @@ EXPECTED_ALERTS = (
     "network_lagging",
     "payout_waiting",
     "payouts_changed",
+    "unmatched_money",
     "wallet_changed",
+    "wallet_failing",
 )
 
 
@@ -43,6 +46,8 @@ def check_money(store, shown, witnesses):
 
 def _may_have_disagreed(store, alert, witnesses):
     """Only a lie, or a reorg of its money, sets the nodes at odds about a payment."""
+    if alert["network"] in FEEDS:
+        return False
     (order,) = [each for each in store.orders if each.reference_id == alert["payment_id"]]
     witness, heard_at = witnesses[alert["network"]], store.heard_at[alert["event_id"]]
     return any(order.ordered_at < at < heard_at for at in witness.misled_at) or any(
@@ -55,6 +60,8 @@ def _books_by_the_chains(store, witnesses):
     payments = {
         order.address.lower(): order.reference_id for order in store.orders if order.address
     }
+    if store.is_first:
+        payments[NOBODY] = None
     payees = {each.address.lower(): f"{each.kind}s" for each in store.withdrawals}
     own = {store.hot_wallet.lower(): "hot_wallet", store.gas_wallet.lower(): "gas_wallet"}
     accounts, received = defaultdict(Decimal), defaultdict(Decimal)
@@ -69,16 +76,16 @@ def _books_by_the_chains(store, witnesses):
                 if sender in own:
                     move(network, "ETH", fee, own[sender], "network_fees")
             for each in block.transfers:
-                what, is_ltc = (network, each.asset, each.amount), each.asset == "LTC"
+                what, is_swept = (network, each.asset, each.amount), network.startswith("dev")
                 if each.recipient in payments:
-                    move(*what, "income", "cold_wallet" if is_ltc else "unswept")
+                    move(*what, "income", "unswept" if is_swept else "cold_wallet")
                     received[payments[each.recipient], network, each.asset] += each.amount
                 elif each.sender in payments:
                     is_home = each.recipient == store.cold_wallet.lower()
                     move(*what, "unswept", "cold_wallet" if is_home else "strangers")
                 elif each.recipient in own:
                     move(*what, "funding", own[each.recipient])
-                elif each.sender in own or (is_ltc and each.recipient in payees):
+                elif each.sender in own or (not is_swept and each.recipient in payees):
                     wallet = own.get(each.sender, "cold_wallet")
                     move(*what, wallet, payees.get(each.recipient, "strangers"))
     return accounts, received
@@ -156,7 +163,7 @@ def _check_sweeps(store, shown, witnesses):
 
 
 def _final_at(deposit, witnesses):
-    block = witnesses[deposit["network"]].blocks.get(deposit["block_hash"])
+    block = witnesses[deposit["network"]].blocks.get(block_key(deposit))
     return block.final_at if block and deposit["status"] == "confirmed" else math.inf
 
 
@@ -174,7 +181,10 @@ def _check_patience(store, shown, witnesses):
             detail = f"{each['id']} is for a deposit that was not final"
             yield Finding("the books wait for finality", each["reference_id"], detail)
     for each in shown.entries:
-        if each["is_reversal"] and not witnesses[each["network"]].policy.confirmations:
+        # Assigning unmatched money takes back its receipt.
+        is_assignment = each["kind"] == "receipt" and not each["reference_id"]
+        is_undone = each["is_reversal"] and not is_assignment
+        if is_undone and not witnesses[each["network"]].policy.confirmations:
             detail = (
                 f"a {each['kind']} was reversed on {each['network']}, which undoes nothing final"
             )

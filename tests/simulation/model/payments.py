@@ -6,7 +6,15 @@ from decimal import ROUND_FLOOR, Decimal
 from itertools import pairwise
 
 from tests.simulation.model import finality
-from tests.simulation.model.facts import CENT, CLOCK_GRAIN, OPEN, PAID, PAID_EVENTS, Finding
+from tests.simulation.model.facts import (
+    CENT,
+    CLOCK_GRAIN,
+    OPEN,
+    PAID,
+    PAID_EVENTS,
+    Finding,
+    block_key,
+)
 from tests.simulation.model.prices import Market, Valuation, seconds
 
 
@@ -74,7 +82,7 @@ class Case:
         return self.store.heard_at[body["event_id"]] if "event_id" in body else math.inf
 
     def block_of(self, deposit):
-        return self.witnesses[deposit["network"]].blocks.get(deposit["block_hash"])
+        return self.witnesses[deposit["network"]].blocks.get(block_key(deposit))
 
     def worth(self, transfers):
         return sum(map(self.valuation.of_transfer, transfers))
@@ -91,7 +99,7 @@ class Case:
         on_chain, credited = defaultdict(Decimal), defaultdict(Decimal)
         for each in self.payment["deposits"]:
             if each["status"] == "confirmed":
-                place = (each["block_hash"], each["tx_hash"]) if each["tx_hash"] else ()
+                place = (block_key(each), each["tx_hash"]) if each["tx_hash"] else ()
                 credited[each["network"], each["asset"], *place] += Decimal(each["amount"])
             elif each["status"] != "orphaned":
                 yield f"deposit {each['id']} is still {each['status']}"
@@ -130,7 +138,7 @@ class Case:
             for each in confirmed:
                 asset, tx_hash, block = each["asset"], each["tx_hash"], self.block_of(each)
                 if block is None:
-                    yield f"block {each['block_hash']} never was"
+                    yield f"block {block_key(each)} never was"
                     continue
                 claims = [
                     (self.block_of(d), d["tx_hash"], d["asset"], d["amount"]) for d in confirmed
@@ -158,11 +166,16 @@ class Case:
         """One that was sent in time and mined after may count or not, by when it was sighted."""
         if self.order.asked & {"cancel", "replace"}:
             return False
+        if self.now < self.deadline:
+            return True
         # Expiry waits only for the networks that were quoted.
-        is_awaited = transfer.network == self.payment["quote"]["network"]
-        return transfer.block.seen_at <= self.deadline and (is_awaited or self.now < self.deadline)
+        is_awaited = transfer.network == self.order.network
+        is_missed = self.witnesses[transfer.network].may_have_missed(transfer, self.deadline)
+        return transfer.block.seen_at <= self.deadline and is_awaited and not is_missed
 
     def is_surely_late(self, transfer):
+        if self.witnesses[transfer.network].may_be_backdated(transfer):
+            return False
         # A transfer with no known transaction hands its time to whatever takes its place.
         may_inherit = any(each.is_inner for each in self.reorged)
         return self.sent_at[transfer.tx_hash] > self.deadline + CLOCK_GRAIN and not may_inherit

@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import ROUND_FLOOR, Decimal
 from itertools import product
 
-from tests.simulation.model.facts import CENT, CLOCK_GRAIN, USD_PRICES, is_dust
+from tests.simulation.model.facts import CENT, CLOCK_GRAIN, USD_PRICES, block_key, is_dust
 
 STEP_SECONDS = 2
 QUOTE_SECONDS = 15 * 60
@@ -116,13 +116,17 @@ class Valuation:
             yield f"{asset} was quoted at {rate}, which was not its price then"
         deadline = seconds(first["expires_at"])
         ends = [min(at + QUOTE_SECONDS, deadline) for at in (asked_at, heard_at)]
+        # An invoice keeps whole seconds.
+        ends[0] -= CLOCK_GRAIN if asset == "BTC" else 0
         if not ends[0] <= seconds(quote["expires_at"]) <= ends[1]:
             yield f"its quote ends at {quote['expires_at']}"
         rounding = Decimal(quote["amount"]) * rate - self._order.amount
         if not first["deposits"] and not 0 <= rounding * self._unit < CENT:
             yield f"{quote['amount']} {asset} at {rate} was asked for {self._order.amount}"
         for later in (body["quote"] for body in self._bodies if body["quote"]):
-            is_same = all(later[key] == quote[key] for key in ("rate", "expires_at"))
+            # An invoice ends early once another amount is owed.
+            fixed = ["rate"] if asset == "BTC" else ["rate", "expires_at"]
+            is_same = all(later[key] == quote[key] for key in fixed)
             if later["asset"] == asset and not is_same:
                 yield f"its quote went from {rate} to {later['rate']}"
 
@@ -150,7 +154,7 @@ class Valuation:
         sendings = [self._sent_at.get(each["tx_hash"]) for each in versions]
         # Of a rise in a balance, the node may have forgotten when it came.
         earliest = min(at - CLOCK_GRAIN if at else self._order.ordered_at for at in sendings)
-        blocks = [self._blocks[each["network"]].get(each["block_hash"]) for each in versions]
+        blocks = [self._blocks[each["network"]].get(block_key(each)) for each in versions]
         first = next(filter(None, blocks), None)
         return earliest, max(first.seen_at, first.time) if first else earliest
 

@@ -104,6 +104,13 @@ class Witness:
     def note_forgotten(self, height):
         self.forgettings.append((time.time(), height))
 
+    def may_have_missed(self, transfer, deadline):
+        """Whether nodes that seemed healthy can have kept it from the gateway until then."""
+        return False
+
+    def may_be_backdated(self, transfer):
+        return False
+
     def block_at(self, height):
         place = height - self.chain[0].height
         return self.chain[place] if 0 <= place < len(self.chain) else None
