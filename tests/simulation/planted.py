@@ -109,6 +109,26 @@ BUGS = {
         "        and time <= quote.expires_at\n",
         "",
     ),
+    "a-near-amount-will-do": Bug(
+        "credited once",
+        "gateway/chain/matching.py",
+        "AND units = %(units)s AND scope = %(scope)s",
+        "AND scope = %(scope)s AND units = (SELECT units FROM tagged_amount"
+        " WHERE asset_key = held.asset_key ORDER BY abs(units - %(units)s) LIMIT 1)",
+    ),
+    "money-is-assigned-twice": Bug(
+        "assigned once",
+        "gateway/chain/transfers.py",
+        "WHERE id = %(id)s AND assigned_to IS NULL",
+        "WHERE id = %(id)s",
+        ("gateway/payments/follow_ups/assigning.py", "if money.transfer.assigned_to:", "if False:"),
+    ),
+    "a-lost-transaction-is-awaited-for-ever": Bug(
+        "credited once",
+        "watchers/shared.py",
+        "if missing_for > patience else None",
+        "if False else None",
+    ),
 }
 
 
