@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gateway.chain import transfers
 from gateway.chain.changes import pass_on_marks
+from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.infra.db.database import LostRace, Unit
 from gateway.infra.events.orders import name_of_order, order_of
@@ -157,7 +158,8 @@ class Payments:
             dossier, facts = await self._lock(unit, store.id, payment_id)
             facts = simulation.with_simulated(dossier.payment, facts, changed)
             facts = simulation.as_read_after(facts, now)
-            shown = await self._apply(unit, dossier.payment, facts, now)
+            # Each at a time of its own, so that its events sort as they happened.
+            shown = await self._apply(unit, dossier.payment, facts, max(now, clock.now()))
             await unit.flush()
             return shown
 
