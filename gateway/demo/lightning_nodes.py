@@ -3,6 +3,7 @@
 This runs by itself, under the Python that has Debian's Electrum, with a port and a folder. The
 nodes speak the real protocol to each other. No chain lies beneath them: they are told that the
 channel's funding is mined, which spares a Bitcoin node, an index server and half a minute.
+The channel is new at each start. The nodes keep their keys and their invoices.
 """
 
 import asyncio
@@ -11,15 +12,17 @@ import logging
 import os
 import socket
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from aiohttp import web
 from electrum import constants, keystore, lnutil, util
-from electrum.invoices import PR_PAID
+from electrum.bip32 import BIP32Node
+from electrum.invoices import PR_PAID, PR_UNPAID
 from electrum.lnaddr import lndecode
 from electrum.lnchannel import ChannelState
-from electrum.lnworker import LNWorker
+from electrum.lnworker import LNWorker, PaymentInfo
 from electrum.simple_config import SimpleConfig
 from electrum.transaction import PartialTransaction, PartialTxInput, PartialTxOutput, TxOutpoint
 from electrum.wallet import Standard_Wallet
@@ -32,15 +35,16 @@ LEAST_MSAT, MOST_MSAT = 1000, 10**11
 INVOICE_SECONDS = 86_400
 
 
-def new_node(folder: str) -> Any:
-    config = SimpleConfig({"electrum_path": folder, "regtest": True})
+def new_node(folder: str, name: str) -> Any:
+    config = SimpleConfig({"electrum_path": f"{folder}/{name}", "regtest": True})
     config.set_key("use_recoverable_channels", False)
     database = WalletDB("", manual_upgrades=False)
     keys = keystore.from_bip43_rootseed(os.urandom(32), "m/84'/1'/0'")
     database.put("keystore", keys.dump())
     database.put("gap_limit", 2)
+    node_key = BIP32Node.from_rootseed(name.encode(), xtype="standard")
+    database.put("lightning_privkey2", node_key.to_xprv())
     wallet = Standard_Wallet(database, None, config=config)
-    wallet.init_lightning(password=None)
     chain = SimpleNamespace(height=lambda: HEIGHT, is_tip_stale=lambda: False)
     network = SimpleNamespace(
         config=config,
@@ -89,9 +93,12 @@ def _free_port() -> int:
 
 
 class Service:
-    def __init__(self, nodes: dict[str, Any], url: str) -> None:
-        self._nodes, self._url = nodes, url
+    def __init__(self, nodes: dict[str, Any], url: str, journal: Path) -> None:
+        self._nodes, self._url, self._journal = nodes, url, journal
         self._merchants_invoices: dict[str, str] = {}
+        journal.touch()
+        for line in journal.read_text().splitlines():
+            self._take_up(*json.loads(line))
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -140,7 +147,8 @@ class Service:
         return web.json_response(self._new_invoice(request.match_info["node"], **asked))
 
     async def pay(self, request: web.Request) -> web.Response:
-        node, invoice = self._nodes[request.match_info["node"]], await request.text()
+        name, invoice = request.match_info["node"], await request.text()
+        node = self._nodes[name]
         try:
             is_paid, _ = await node.pay_invoice(invoice)
         except Exception as error:  # Electrum's refusals have no class in common.
@@ -149,15 +157,30 @@ class Service:
             return web.Response(status=409, text="The payment did not go through")
         payment_hash = lndecode(invoice).paymenthash
         preimage = node.get_preimage(payment_hash)
+        (payee,) = self._nodes.keys() - {name}
+        self._note(payee, invoice, preimage.hex(), PR_PAID)
         return web.json_response({"hash": payment_hash.hex(), "preimage": preimage.hex()})
 
     def _new_invoice(self, node: str, msat: int, memo: str, seconds: int) -> dict[str, str]:
         decoded, invoice = self._nodes[node].create_invoice(
             amount_msat=msat or None, message=memo, expiry=seconds, fallback_address=None
         )
+        preimage = self._nodes[node].get_preimage(decoded.paymenthash)
+        self._note(node, invoice, preimage.hex(), PR_UNPAID)
+        return {"invoice": invoice, "hash": decoded.paymenthash.hex()}
+
+    def _note(self, node: str, invoice: str, preimage: str, status: int) -> None:
+        with self._journal.open("a") as journal:
+            print(json.dumps([node, invoice, preimage, status]), file=journal)
+        self._take_up(node, invoice, preimage, status)
+
+    def _take_up(self, node: str, invoice: str, preimage: str, status: int) -> None:
+        decoded = lndecode(invoice)
+        info = PaymentInfo(decoded.paymenthash, decoded.get_amount_msat(), lnutil.RECEIVED, status)
+        self._nodes[node].save_preimage(decoded.paymenthash, bytes.fromhex(preimage))
+        self._nodes[node].save_payment_info(info)
         if node == "merchant":
             self._merchants_invoices[decoded.paymenthash.hex()] = invoice
-        return {"invoice": invoice, "hash": decoded.paymenthash.hex()}
 
 
 async def serve(port: int, folder: str) -> None:
@@ -167,10 +190,11 @@ async def serve(port: int, folder: str) -> None:
     constants.set_regtest()
     lnutil.LN_MAX_FUNDING_SAT = CHANNEL_SATS
     util._asyncio_event_loop = asyncio.get_running_loop()
-    nodes = {name: new_node(f"{folder}/{name}") for name in ("payer", "merchant")}
+    nodes = {name: new_node(folder, name) for name in ("payer", "merchant")}
     await open_channel(**nodes)
     application = web.Application()
-    application.add_routes(Service(nodes, f"http://{HOST}:{port}").routes())
+    service = Service(nodes, f"http://{HOST}:{port}", Path(folder, "invoices.jsonl"))
+    application.add_routes(service.routes())
     await (runner := web.AppRunner(application)).setup()
     await web.TCPSite(runner, HOST, port).start()
     while os.getppid() == parent:

@@ -122,12 +122,14 @@ def _claim_folder(folder: Path, resources: ExitStack, state: DemoState) -> DemoS
         raise SetupError(f"Another demo is running in {folder}.") from None
     (folder / "demo.json").unlink(missing_ok=True)
     if is_a_demos:
+        last = read_state(folder)
         state = replace(
-            read_state(folder),
+            last,
             gateway_url=state.gateway_url,
             shop_port=state.shop_port,
             block_time=state.block_time,
-            ports=state.ports,
+            # A Lightning address has its port in it, and so has each of its invoices' links.
+            ports={name: free_port(last.ports.get(name, 0)) for name in state.ports},
         )
     write_json(folder / STATE_FILE, state)
     return state

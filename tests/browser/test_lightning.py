@@ -7,7 +7,7 @@ from tests.browser.test_demo import press
 from tests.support.commands import running_demo
 
 
-def test_an_invoice_is_scanned_and_paid_from_the_shop(tmp_path, open_page, shoot):
+def test_an_invoice_is_scanned_and_paid_and_outlasts_a_restart(tmp_path, open_page, shoot):
     if lack := LightningChannel(0).missing():
         pytest.skip(lack)
     with running_demo(tmp_path, networks=[LightningChannel.name]) as demo:
@@ -21,6 +21,12 @@ def test_an_invoice_is_scanned_and_paid_from_the_shop(tmp_path, open_page, shoot
             scan(shoot(checkout, "send-lightning")).lower() == f"lightning:{invoice.inner_text()}"
         )
 
+        unpaid = demo.shop.quoted("5", LightningChannel.name, "BTC")
+
         press(order, "Pay")
         expect(order.get_by_text("Paid and shipped")).to_be_visible()
         expect(invoice).to_have_count(0)
+
+    with running_demo(tmp_path, networks=[LightningChannel.name]) as demo:
+        demo.chain(LightningChannel.name).settle("payer", unpaid["quote"]["address"])
+        demo.shop.wait_for(unpaid, "FILLED")
