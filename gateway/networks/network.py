@@ -263,6 +263,14 @@ class Network(ABC):
     def read_payee(self, text: str) -> Payee:
         """An address to send money to, as a person typed or pasted it."""
 
+    def read_alias(self, text: str) -> str | None:
+        """The one spelling of a payee's name that cannot be paid itself, if the text is one."""
+        return None
+
+    async def address_from(self, alias: str, amount: Decimal) -> str:
+        """Asks whoever keeps that name where to pay. The answer is unchecked, as if pasted."""
+        raise NotImplementedError
+
     def why_unpayable(self, address: str, amount: Decimal, at: datetime) -> str | None:
         """For a payee's address that is good only for some amount, or for some time."""
         return None
@@ -302,6 +310,10 @@ class PerQuoteNetwork(Network, ABC):
         self, destination: str, asset: Asset, amount: Decimal, expires_at: datetime, memo: str
     ) -> Issued:
         """Raises `Unavailable`, or `Invalid` as `amount_too_small` or `amount_too_large`."""
+
+    def finds_lost(self, destination: str) -> bool:
+        """Whether its watcher finds what that wallet issued after a restored backup."""
+        return False
 
     def joins(self, other: Network) -> bool:
         """Whether that network's payment URIs can carry one of this one's destinations too."""

@@ -82,7 +82,9 @@ class Issuer:
         terms = terms_of(payment, network.name, quote)
         for each in issued:
             fits = each.wallet_id == wallet.id and each.terms.startswith(f"{terms} ")
-            if fits and each.payable_until and each.payable_until > now:
+            # One that its watcher is done with is paid, or was cancelled in the wallet.
+            is_live = each.due_at or not network.is_read_by_destination
+            if fits and is_live and each.payable_until and each.payable_until > now:
                 return OneOff(network.name, each.address, terms, each.payable_until)
         if not still_owed(payment):
             raise Conflict("deposit_confirming", "All that is owed is on its way.", 30)

@@ -15,6 +15,7 @@ from functools import partial
 from gateway.chain import addresses
 from gateway.chain.model import News, Reported, Sighting
 from gateway.core import clock
+from gateway.infra.events.alerts import raise_once
 from gateway.infra.net.outbound import HttpClient
 from gateway.networks.lightning.bolt11 import hash_of, read_invoice
 from gateway.networks.lightning.invoices import FalseProof, Invoices
@@ -24,6 +25,7 @@ from gateway.networks.node import NodeError
 from gateway.stores.wallets import report_failing
 from watchers.feed import Feed
 from watchers.lightning import watched
+from watchers.lightning.lost import find_lost
 from watchers.lightning.watched import Watched
 from watchers.records import Records
 from watchers.source import Makers
@@ -85,6 +87,8 @@ class InvoiceFeed(Feed):
         network = self._network
         rounds: dict[str, asyncio.Task[None]] = {}
         async with network.invoices() as invoices, asyncio.TaskGroup() as tasks:
+            if network.lnd:
+                tasks.create_task(find_lost(self._database, network, invoices))
             while True:
                 rounds = {wallet: each for wallet, each in rounds.items() if not each.done()}
                 for wallet, due in (await self._due_by_wallet()).items():
@@ -126,6 +130,9 @@ class InvoiceFeed(Feed):
             return
         try:
             standing, paid = await self._ask(invoices, invoice, began)
+            # A wallet forgets only what has expired. Until then, this is an outage like any other.
+            if standing.state == "unknown" and not paid and began < invoice.payable_until:
+                raise NodeError("it does not find an invoice that can still be paid")
         except NodeError as error:
             await self._note_failure(invoice, error, overdue)
             return
@@ -169,13 +176,37 @@ class InvoiceFeed(Feed):
         if wallet_id not in self._failing:
             self._failing.add(wallet_id)
             log.warning("Invoices of %s cannot be looked up: %s", invoice.destination, error)
-        if overdue > ALERT_AFTER or isinstance(error, FalseProof):
+        if isinstance(error, FalseProof):
+            await self._report_unproved(invoice)
+        elif invoice.has_lapsed:
+            # The merchant may have closed that wallet since, and nothing waits for its word.
+            due_at = watched.next_look(invoice, Standing("unknown"), clock.now())
+            await self._put_off(invoice, due_at)
+        elif overdue > ALERT_AFTER:
             async with self._database.unit() as unit:
                 await report_failing(
                     unit, invoice.store_id, self._network, wallet_id, str(error), clock.now()
                 )
         if overdue > GIVE_UP_AFTER:
             await self._put_off(invoice, None)
+
+    async def _report_unproved(self, invoice: Watched) -> None:
+        """For each invoice, as the money may well be there."""
+        network, key = self._network, invoice.match_key
+        async with self._database.unit() as unit:
+            await raise_once(
+                unit,
+                f"wallet_failing:{key}",
+                invoice.store_id,
+                network.livemode,
+                "wallet_failing",
+                f"Your wallet on {network.title} calls the invoice with the hash {key} paid, but "
+                "does not show its preimage, so it does not count. Look for it in the wallet.",
+                clock.now(),
+                link=addresses.page_about(invoice.payment_id or addresses.UNMATCHED),
+                payment_id=invoice.payment_id,
+                network=network.name,
+            )
 
     async def _put_off(self, invoice: Watched, due_at: datetime | None) -> None:
         async with self._database.unit() as unit:

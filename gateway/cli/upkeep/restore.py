@@ -161,6 +161,8 @@ async def _describe(unit: Unit, skip: Skip) -> str:
     names = ", ".join(sorted(wallet.confirmed_on)) or wallet.scope
     whose = f"{skip.store.name}, {'its' if wallet.active else 'an old'} wallet on {names}"
     if isinstance(network, PerQuoteNetwork):
+        if network.finds_lost(wallet.destination):
+            return f"{whose}: the watcher will ask it for what it issued after the backup."
         return (
             f"{whose}: what it issued after the backup CANNOT be found. "
             "Compare the wallet's history since then with your orders."

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
@@ -11,9 +11,9 @@ from typing import Self
 from gateway.core import clock
 from gateway.infra.net.address_policy import AddressPolicy
 from gateway.infra.net.outbound import HttpClient
-from gateway.networks.lightning.bolt11 import BadInvoice, hash_of, read_invoice
+from gateway.networks.lightning.bolt11 import BadInvoice, Invoice, hash_of, read_invoice
 from gateway.networks.lightning.lightning_address import LightningAddress
-from gateway.networks.lightning.lnd import Lnd
+from gateway.networks.lightning.lnd import Listed, Lnd
 from gateway.networks.lightning.lnd_login import LndLogin
 from gateway.networks.lightning.wallet import Standing, Wallet
 from gateway.networks.network import Issued
@@ -76,9 +76,26 @@ class Invoices:
             raise FalseProof
         return standing
 
+    async def of_own_node(
+        self, since: datetime, until: datetime
+    ) -> AsyncIterator[tuple[Listed, Invoice]]:
+        """Those of that time that are paid or may yet be, whoever asked for them."""
+        self.calls["list_invoices"] += 1
+        async for listed in self._own_node().made_between(since, until):
+            # A spontaneous payment has no invoice.
+            with suppress(BadInvoice):
+                invoice = read_invoice(listed.payment_request)
+                # Before 0.16, LND takes no notice of the dates.
+                is_wanted = since <= invoice.created_at <= until and listed.state != "CANCELED"
+                if is_wanted and invoice.prefix == self.prefix and invoice.msat:
+                    yield listed, invoice
+
     def _wallet(self, destination: str) -> Wallet:
         if "@" in destination:
             return LightningAddress(destination, self._guarded, self.livemode)
+        return self._own_node()
+
+    def _own_node(self) -> Lnd:
         if self.lnd is None:
             raise NodeError("the settings name no LND node")
         return Lnd(self.lnd, self._own)

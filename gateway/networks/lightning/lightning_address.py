@@ -1,5 +1,6 @@
 """A Lightning address: LUD-16 finds it, LUD-06 gives an invoice, and LUD-21 tells its state."""
 
+import asyncio
 import math
 import re
 from collections.abc import Mapping
@@ -11,13 +12,17 @@ from msgspec import Meta, Struct
 from gateway.core.errors import Invalid
 from gateway.core.validation import check_url
 from gateway.infra.net.outbound import HttpClient, Reply
-from gateway.networks.lightning.wallet import Made, Standing, Wallet, ask, decoded
+from gateway.networks.lightning.wallet import TIMEOUT_SECONDS, Made, Standing, Wallet, ask, decoded
 from gateway.networks.node import NodeError, http_error, without_secrets
 
 T = TypeVar("T")
 
 # An address on the merchant's own domain is often a redirect to their provider.
 MOST_REDIRECTS = 3
+# An address's description may hold a picture of 137 KB.
+MAX_REPLY_BYTES = 256 * 1024
+# For a provider that wants fewer calls, and does not say how long to wait.
+THROTTLED_SECONDS = 10
 _LOOPBACK = "127.0.0.1"
 
 _Link = Annotated[str, Meta(max_length=2000)]
@@ -58,6 +63,14 @@ class LightningAddress(Wallet):
         self._livemode = livemode
 
     async def make_invoice(self, msat: int | None, seconds: int, memo: str) -> Made:
+        made = await self.ask_for_invoice(msat)
+        if not made.verify:
+            raise NodeError(
+                "its provider gives no verify link (LUD-21), so a payment could not be seen"
+            )
+        return Made(made.pr, {"verify": self._checked(made.verify)})
+
+    async def ask_for_invoice(self, msat: int | None) -> _Made:
         scheme = "http" if self._is_a_local_test(self._host.partition(":")[0]) else "https"
         try:
             url = f"{scheme}://{self._host}/.well-known/lnurlp/{self._name}"
@@ -73,12 +86,7 @@ class LightningAddress(Wallet):
             cause = f"the store's Lightning wallet takes {most:,} satoshis at most"
             raise Invalid("amount", cause, "amount_too_large")
         callback = terms.callback.partition("#")[0]
-        made = await self._get(f"{callback}{'&' if '?' in callback else '?'}amount={msat}", _Made)
-        if not made.verify:
-            raise NodeError(
-                "its provider gives no verify link (LUD-21), so a payment could not be seen"
-            )
-        return Made(made.pr, {"verify": self._checked(made.verify)})
+        return await self._get(f"{callback}{'&' if '?' in callback else '?'}amount={msat}", _Made)
 
     async def look_up(self, payment_hash: str, details: Mapping[str, str]) -> Standing:
         try:
@@ -91,21 +99,25 @@ class LightningAddress(Wallet):
         return Standing("paid", bytes.fromhex(preimage) if is_hex else b"")
 
     async def _get(self, url: str, shape: type[T]) -> T:
-        reply = await self._follow(url)
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                reply = await self._follow(url)
+        except TimeoutError:
+            raise NodeError(f"no answer within {TIMEOUT_SECONDS} seconds") from None
         error = decoded(reply, _Error)
         if reply.status == 404 or (error and "not found" in error.reason.lower()):
             raise _NotFound("its provider does not find what it linked to")
         if error and reply.status != 429:
             raise NodeError(f'its provider says "{without_secrets(error.reason, "")}"')
         if reply.status != 200:
-            raise http_error(reply)
+            raise http_error(reply, THROTTLED_SECONDS if reply.status == 429 else 0)
         if (answer := decoded(reply, shape)) is None:
             raise NodeError("its host does not answer as that of a Lightning address does")
         return answer
 
     async def _follow(self, url: str) -> Reply:
         for _ in range(MOST_REDIRECTS + 1):
-            reply = await ask(self._client, self._checked(url), None, {})
+            reply = await ask(self._client, self._checked(url), None, {}, MAX_REPLY_BYTES)
             if not 300 < reply.status < 400 or "location" not in reply.headers:
                 return reply
             try:

@@ -1,7 +1,7 @@
 """The merchant's own LND node, through its REST interface."""
 
-from collections.abc import Mapping
-from datetime import timedelta
+from collections.abc import AsyncIterator, Mapping
+from datetime import datetime, timedelta
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
@@ -15,6 +15,8 @@ from gateway.networks.node import NodeError, http_error, without_secrets
 
 T = TypeVar("T")
 
+# An invoice lists each part that its payer has ever tried to send.
+MAX_REPLY_BYTES = 16 * 2**20
 _NOT_FOUND = ("unable to locate invoice", "there are no existing invoices")
 
 
@@ -33,6 +35,18 @@ class _Invoice(Struct):
     r_preimage: bytes | None = None
     amt_paid_msat: Annotated[int, Meta(ge=0)] = 0
     settle_date: Annotated[int, Meta(ge=0, le=2**35)] = 0
+
+
+class Listed(Struct):
+    add_index: int
+    memo: str = ""
+    payment_request: str = ""
+    state: str = "OPEN"
+
+
+class _Page(Struct):
+    invoices: list[Listed]
+    last_index_offset: int = 0
 
 
 class Lnd(Wallet):
@@ -56,9 +70,20 @@ class Lnd(Wallet):
         paid_at = EPOCH + timedelta(seconds=invoice.settle_date) if invoice.settle_date else None
         return Standing("paid", invoice.r_preimage or b"", invoice.amt_paid_msat, paid_at)
 
+    async def made_between(self, since: datetime, until: datetime) -> AsyncIterator[Listed]:
+        start, end, offset = int(since.timestamp()), int(until.timestamp()), 0
+        path = f"/v1/invoices?creation_date_start={start}&creation_date_end={end}"
+        while True:
+            page = self._read(await self._ask(f"{path}&index_offset={offset}", None), _Page)
+            if page.last_index_offset <= offset:
+                return
+            offset = page.last_index_offset
+            for each in page.invoices:
+                yield each
+
     async def _ask(self, path: str, body: bytes | None) -> Reply:
         headers = {"grpc-metadata-macaroon": self._login.macaroon}
-        return await ask(self._client, self._login.url + path, body, headers)
+        return await ask(self._client, self._login.url + path, body, headers, MAX_REPLY_BYTES)
 
     def _read(self, reply: Reply, shape: type[T]) -> T:
         if reply.status != 200:

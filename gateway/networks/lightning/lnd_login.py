@@ -46,7 +46,10 @@ def read_login(where: str, url: str, macaroon: str, certificate: str) -> LndLogi
         host, _, query = url[len("lndconnect://") :].partition("?")
         given = {key: unquote(value) for key, value in re.findall("([^&=]+)=([^&]*)", query)}
         url = f"https://{host}"
-        macaroon = macaroon or given.get("macaroon", "")
+        if carried := given.get("macaroon"):
+            # Even if another is used, this one lies on the server.
+            _read_macaroon(f"{where}.rpc_url's macaroon", carried)
+        macaroon = macaroon or carried or ""
         certificate = certificate or given.get("cert", "")
     parts = urlsplit(url := check_own_url(f"{where}.rpc_url", url).rstrip("/"))
     if parts.port == GRPC_PORT:

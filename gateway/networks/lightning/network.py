@@ -149,6 +149,9 @@ class LightningNetwork(PerQuoteNetwork):
         except NodeError as error:
             raise Unavailable("wallet_unavailable", str(error)) from None
 
+    def finds_lost(self, destination: str) -> bool:
+        return destination == OWN_NODE
+
     def read_payee(self, text: str) -> Payee:
         from gateway.networks.lightning.bolt11 import BadInvoice, read_invoice
         from gateway.networks.lightning.pasted_text import invoice_text
@@ -160,6 +163,23 @@ class LightningNetwork(PerQuoteNetwork):
         if invoice.prefix != PREFIXES[self.chain]:
             raise Invalid("address", f"is an invoice of another network than {self.title}")
         return Payee(invoice.text, invoice.payment_hash)
+
+    def read_alias(self, text: str) -> str | None:
+        from gateway.networks.lightning.pasted_text import read_address
+
+        return read_address(text) if "@" in text and "?" not in text else None
+
+    async def address_from(self, alias: str, amount: Decimal) -> str:
+        from gateway.infra.net.outbound import HttpClient
+        from gateway.networks.lightning.lightning_address import LightningAddress
+
+        # What the operator allows is for the stores' wallets, and a payee is a stranger.
+        async with HttpClient(AddressPolicy((), "") if self.livemode else self._policy) as client:
+            try:
+                payee = LightningAddress(alias, client, self.livemode)
+                return (await payee.ask_for_invoice(_msat(amount))).pr
+            except NodeError as error:
+                raise Invalid("address", f"gave no invoice: {error}") from None
 
     def why_unpayable(self, address: str, amount: Decimal, at: datetime) -> str | None:
         from gateway.networks.lightning.bolt11 import read_invoice

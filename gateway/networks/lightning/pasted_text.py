@@ -40,7 +40,7 @@ def invoice_text(text: str) -> str:
         return carried[1]
     text = "".join(_bare("address", text).split())
     if "@" in text or text.lower().startswith(("lnurl", "lno1")):
-        raise Invalid("address", "must be an invoice for the amount, and not a reusable address")
+        raise Invalid("address", "must be an invoice. Only a claim link takes a Lightning address")
     return text
 
 

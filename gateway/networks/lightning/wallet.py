@@ -14,8 +14,6 @@ from gateway.networks.node import NodeError
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 10
-# An address's description may hold a picture of 137 KB.
-MAX_REPLY_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
@@ -48,11 +46,11 @@ class Wallet(ABC):
 
 
 async def ask(
-    client: HttpClient, url: str, body: bytes | None, headers: Mapping[str, str]
+    client: HttpClient, url: str, body: bytes | None, headers: Mapping[str, str], max_bytes: int
 ) -> Reply:
     try:
         reply = await client.request(
-            url, body, headers, seconds=TIMEOUT_SECONDS, max_bytes=MAX_REPLY_BYTES
+            url, body, headers, seconds=TIMEOUT_SECONDS, max_bytes=max_bytes
         )
     except NoReply as error:
         raise NodeError(str(error)) from None

@@ -24,6 +24,7 @@ CHOICES_PER_PAYMENT = 60
 CHOICES_PER_PAYER = 10
 # At a shared address each new quote holds an amount, though only for a week.
 AMOUNTS_PER_ADDRESS = 3
+ALIASES_PER_REFUND = 10
 # The operator, or a proxy that names nobody, behind which all payers would share one count.
 LOCAL_CLIENTS = ("127.0.0.1", "::/64")
 
@@ -76,6 +77,10 @@ class PublicLimits:
                 amounts = addresses * AMOUNTS_PER_ADDRESS
                 allowances.append(Allowance(f"amounts {who}", amounts, now + DAY))
         await spend(unit, allowances)
+
+    async def count_alias(self, unit: Unit, refund_id: str, now: datetime) -> None:
+        """Each makes the gateway call a host of the stranger's choice."""
+        await spend(unit, [Allowance(f"aliases {refund_id}", ALIASES_PER_REFUND, now + HOUR)])
 
     def _has_address(self, payment: Payment, network: Network) -> bool:
         quoted = filter(None, map(self._catalog.get, payment.quoted_networks))

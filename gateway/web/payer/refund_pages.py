@@ -39,9 +39,23 @@ def refund_router(services: Services, limits: PublicLimits) -> Router:
 
     async def checked(unit: Unit, refund: Payout, typed: str) -> str:
         network = catalog.named(refund.network)
+        if alias := network.read_alias(typed):
+            return alias
         address = (await read_payee(unit, catalog, network, typed)).address
         check_payable(network, address, refund.amount)
         return address
+
+    async def claim_by_alias(token: str, refund: Payout, alias: str) -> dict[str, str]:
+        """No lock is held while its host is asked, and a failed attempt counts too."""
+        await services.database.run(lambda unit: limits.count_alias(unit, refund.id, clock.now()))
+        try:
+            address = await catalog[refund.network].address_from(alias, refund.amount)
+            await services.database.run(
+                lambda unit: payouts.claim(unit, token, address, clock.now())
+            )
+        except Invalid:
+            return {"fault": "no_invoice"}
+        return {}
 
     @get("/{token:str}")
     async def show(request: Request[Any, Any, Any], token: FromPath[str]) -> Response[str]:
@@ -67,16 +81,21 @@ def refund_router(services: Services, limits: PublicLimits) -> Router:
         limits.admit(request.scope)
         token, form = inputs.path_id(token), inputs.form_fields(await request.body())
 
-        async def take_address(unit: Unit) -> str:
-            refund = await payouts.find_claim(unit, token)
-            address = await checked(unit, refund, form.get("address", ""))
-            if "review" not in form:
-                await payouts.claim(unit, token, address, clock.now())
-            return address
+        async def take_address() -> dict[str, str]:
+            async with services.database.unit() as unit:
+                refund = await payouts.find_claim(unit, token)
+                address = await checked(unit, refund, form.get("address", ""))
+            if "review" not in form and refund.is_open and not refund.address:
+                if catalog[refund.network].read_alias(address):
+                    return await claim_by_alias(token, refund, address)
+                await services.database.run(
+                    lambda unit: payouts.claim(unit, token, address, clock.now())
+                )
+            return {"address": address}
 
         # What was refused stays out of the URL, as it may be a private key.
         try:
-            outcome = {"address": await services.database.run(take_address)}
+            outcome = await take_address()
         except Invalid as refusal:
             outcome = {"fault": _fault_of(refusal)}
         except Unavailable:

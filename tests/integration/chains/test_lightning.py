@@ -99,9 +99,9 @@ def choose_on_checkout(payment):
     return httpx.post(payment["url"], data=form, follow_redirects=True, trust_env=False, timeout=60)
 
 
-def issue(destination, section=LOOPBACK):
+def issue(destination, section=LOOPBACK, memo=""):
     network = Catalog({NAME: section})[NAME]
-    asked = destination, network.coin, Decimal("0.00001"), clock.now(), ""
+    asked = destination, network.coin, Decimal("0.00001"), clock.now(), memo
     return asyncio.run(network.issue(*asked))
 
 
@@ -186,15 +186,18 @@ def test_one_invoice_never_serves_two_payments(gateway, channel, provider):
 def test_a_provider_is_not_believed_without_the_preimage(gateway, channel, provider):
     address = provider.new_address(changing("verify", settled=True, preimage=64 * "0"))
     shop = gateway.add_store({NAME: address})
-    payment = order(shop)
-    eventually(lambda: shop.alerts("wallet_failing"))
-    assert shop.read(payment)["deposits"] == []
+    payments = order(shop), order(shop)
+    eventually(lambda: len(shop.alerts("wallet_failing")) == len(payments))
+    assert [shop.read(each)["deposits"] for each in payments] == [[], []]
 
 
-def test_an_outage_holds_up_its_own_payment_and_does_not_make_it_late(gateway, channel, provider):
+@pytest.mark.parametrize("status", [502, 404])
+def test_an_outage_holds_up_its_own_payment_and_does_not_make_it_late(
+    gateway, channel, provider, status
+):
     shop = gateway.add_store({NAME: (address := provider.new_address())})
     other = gateway.add_store({NAME: provider.new_address()})
-    provider.set_fault(address, lambda step, answer: failing(0, 0) if step == "verify" else answer)
+    provider.set_fault(address, lambda step, answer: (status, b"") if step == "verify" else answer)
     payment = order(shop, expires_in_seconds=1)
     channel.settle("payer", payment["quote"]["address"])
     other.wait_for(order(other, expires_in_seconds=2), "CANCELLED")
@@ -283,12 +286,17 @@ def test_a_refund_is_proved_by_its_preimage(gateway, channel, provider):
     eventually(lambda: shop.read(payment)["paid"] and balance() == "0.002")
     refund = shop.post("/refund", reference_id=payment["reference_id"], amount="0.0008")
     invoice, path = channel.new_invoice("payer", 8 * 10**7), f"/refund/{refund['id']}"
+    too_much = channel.new_invoice("payer", 9 * 10**7)
+    # A payee's provider needs no LUD-21.
+    payees_address = provider.new_address(changing("callback", pr=invoice, verify=None))
     for given, words in [
-        ("payer@example.com", "not a Lightning invoice for exactly"),
-        (channel.new_invoice("payer", 9 * 10**7), "not a Lightning invoice for exactly"),
+        (provider.new_address(failing), "address gave no invoice"),
+        (provider.new_address(changing("callback", pr=too_much)), "address gave no invoice"),
+        (too_much, "not a Lightning invoice for exactly"),
         (channel.new_invoice("payer", 0), "not a Lightning invoice for exactly"),
         (channel.new_invoice("payer", 8 * 10**7, 60), "Make one that lasts longer"),
-        (invoice, "Your refund is being prepared"),
+        (payees_address, "Your refund is being prepared"),
+        (too_much, "Your refund is being prepared"),
     ]:
         page = httpx.post(
             refund["claim_url"], data={"address": given}, follow_redirects=True, trust_env=False
@@ -312,6 +320,32 @@ def test_a_refund_is_proved_by_its_preimage(gateway, channel, provider):
     assert audit.returncode == 0, audit.stdout + audit.stderr
     doctor = tillwatch(gateway.config.parent, "doctor").stdout
     assert f"{address} cannot be used: it does not know the invoice" in doctor
+
+
+def test_a_live_payee_cannot_name_a_host_that_the_operator_allows(provider):
+    network, address = Catalog({"lightning": LOOPBACK})["lightning"], provider.new_address()
+    with pytest.raises(Invalid, match="not a public address"):
+        asyncio.run(network.address_from(address, Decimal("0.001")))
+
+
+def test_what_lnd_issued_after_the_backup_is_found(gateway, channel, lnd):
+    shop = gateway.add_store({NAME: "lnd"}, name=(name := "Tea"))
+    known = order(shop, "0.50")
+    memos = f"{name}, order-2", f"{name} and Sons", name
+    paid, anothers, unpaid = [issue("lnd", lnd.section(), memo).address for memo in memos]
+    for invoice in paid, anothers:
+        channel.settle("payer", invoice)
+    with gateway.killed(*gateway.roles):
+        restored = tillwatch(gateway.config.parent, "after-restore", "--skip", "1")
+        assert "the watcher will ask it" in restored.stdout, restored.stderr
+
+    (found,) = eventually(lambda: shop.items("/unmatched-deposit"))
+    assert (found["address"], found["amount"]) == (paid, "0.00001")
+    shop.post(f"/unmatched-deposit/{found['id']}/assign", reference_id=known["reference_id"])
+    shop.wait_for(known, "FILLED")
+    preimage = channel.settle("payer", unpaid)["preimage"]
+    shop.post("/transaction-check", network=NAME, tx_hash=preimage)
+    eventually(lambda: unpaid in [each["address"] for each in shop.items("/unmatched-deposit")])
 
 
 def test_a_wallet_is_tried_before_it_is_taken(gateway, provider):

@@ -13,7 +13,7 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 import jsonschema
@@ -152,8 +152,9 @@ class LndFront(LocalServer):
         )
 
     def _answer(self, request):
-        parent, _, last = request.path.rpartition("/")
-        path = f"{parent}/{{r_hash_str}}" if request.method == "GET" else request.path
+        path, _, query = request.path.partition("?")
+        parent, _, last = path.rpartition("/")
+        path = f"{parent}/{{r_hash_str}}" if parent == "/v1/invoice" else path
         operation = self._schema["paths"][path][request.method.lower()]
         if request.headers.get("grpc-metadata-macaroon") != self.macaroon.hex():
             message = "verification failed: signature mismatch after caveat verification"
@@ -161,6 +162,10 @@ class LndFront(LocalServer):
         elif request.method == "POST":
             self._check(request.json, operation["parameters"][0]["schema"])
             status, reply = 200, self._add(request.json)
+        elif last == "invoices":
+            asked = {key: int(value) for key, value in parse_qsl(query)}
+            assert asked.keys() <= {each["name"] for each in operation["parameters"]}
+            status, reply = 200, self._list(asked["index_offset"])
         elif last in self.invoices:
             status, reply = 200, self._look_up(last)
         else:
@@ -173,8 +178,14 @@ class LndFront(LocalServer):
         terms = {"msat": int(asked["value_msat"]), "seconds": int(asked["expiry"])}
         made = self._client.post("/merchant/invoice", json=terms | {"memo": asked["memo"]}).json()
         added = {"r_hash": _base64(made["hash"]), "payment_request": made["invoice"]}
+        added["add_index"] = str(len(self.invoices) + 1)
         self.invoices[made["hash"]] = asked | added | {"creation_date": str(int(time.time()))}
-        return added | {"add_index": str(len(self.invoices))}
+        return added
+
+    def _list(self, offset):
+        """In short pages, and like an LND that is too old to go by the dates."""
+        page = [self._look_up(each) for each in [*self.invoices][offset : offset + 2]]
+        return {"invoices": page, "last_index_offset": page[-1]["add_index"] if page else "0"}
 
     def _look_up(self, payment_hash):
         invoice = self.invoices[payment_hash]

@@ -16,6 +16,7 @@ from tests.support.shared_data import shared_file
 from watchers.lightning.watched import Watched, next_look
 
 URL = "https://node.example:8080"
+SPENDS = new_macaroon({"offchain": "write"}).hex()
 
 
 def network(**section):
@@ -113,6 +114,7 @@ def test_a_macaroon_and_a_certificate_are_taken_in_each_form(tmp_path):
         ({"macaroon": ""}, "is needed"),
         ({"tls_cert": "/no/such/tls.cert"}, "not a certificate"),
         ({"rpc_url": "lndconnect://node.example:10009"}, "REST port"),
+        ({"rpc_url": f"lndconnect://node.example:8080?macaroon={SPENDS}"}, "able to spend"),
     ],
 )
 def test_a_login_that_can_spend_or_cannot_work_is_refused(changes, cause):
@@ -124,15 +126,15 @@ def test_a_login_that_can_spend_or_cannot_work_is_refused(changes, cause):
     assert "0201036c" not in refusal.value.detail
 
 
-@pytest.mark.parametrize(("state", "days", "most"), [("open", 1, 120), ("unknown", 30, 140)])
+@pytest.mark.parametrize(("state", "days", "most"), [("open", 1, 125), ("unknown", 30, 145)])
 def test_an_unpaid_invoice_is_looked_up_at_each_deadline_and_past_its_end(state, days, most):
     made = datetime(2030, 1, 1, tzinfo=UTC)
     deadlines, end = [made + timedelta(minutes=n) for n in (15, 60)], made + timedelta(days=days)
-    invoice = Watched("", {}, made, end, made, "", "", "", False, True, deadlines)
+    invoice = Watched("", {}, made, end, made, "", "", "", "", False, True, deadlines)
     looks = []
     while invoice.due_at:
         looks.append(invoice.due_at)
         invoice.is_awaited = invoice.due_at < deadlines[-1]
         invoice.due_at = next_look(invoice, Standing(state), looks[-1] + timedelta(seconds=1))
     assert set(deadlines) < set(looks)
-    assert (looks[-1] > end, len(looks) <= most) == (True, True)
+    assert (looks[-1] - end, len(looks) <= most) == (timedelta(days=14), True)
