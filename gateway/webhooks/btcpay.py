@@ -37,6 +37,10 @@ BACKDROP = """
         'store_id', delivery.store_id,
         'wanted', (SELECT btcpay_events FROM endpoint WHERE id = delivery.endpoint_id),
         'tolerance', coalesce((SELECT tolerance FROM payment WHERE id = event.payment_id), 0)::text,
+        'is_restored', EXISTS (
+            SELECT FROM payment, installation
+            WHERE payment.id = event.payment_id AND payment.created_at < restored_at
+        ),
         'told', (
             SELECT body FROM event AS earlier
             WHERE earlier.payment_id = event.payment_id AND earlier.sequence < event.sequence
@@ -58,6 +62,8 @@ class Backdrop(Struct):
     store_id: str
     wanted: list[str] | None
     tolerance: Decimal
+    # The shop may have been told more than a backup remembers.
+    is_restored: bool
     # The body of the last event that the endpoint took, or had no need of.
     told: str | None
 
@@ -153,6 +159,9 @@ def bodies_for(event_body: str, backdrop: Backdrop, catalog: Catalog) -> list[by
         told = msgspec.json.decode(backdrop.told, type=Invoice) if backdrop.told else None
         about = {"invoiceId": invoice.reference_id, "metadata": invoice.their_metadata}
         news = list(_news(told, invoice, backdrop.tolerance, event.timestamp, catalog))
+        if backdrop.is_restored:
+            # It would put an order that has been shipped on hold, and so have it shipped again.
+            news = [each for each in news if each["type"] != "InvoiceProcessing"]
         news = [each for each in news if backdrop.wanted is None or each["type"] in backdrop.wanted]
     bodies = []
     for each in news:

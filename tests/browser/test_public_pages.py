@@ -194,6 +194,9 @@ def test_strangers_cannot_burn_addresses(shop, web):
 
     assert [choose(number, client=1) for number in range(3)] == [303, 303, 429]
     assert [choose(number, client=2) for number in (2, 3)] == [303, 429]
+    last = web.url + paths[3].removeprefix("/pay")
+    refused = send(last, "198.51.100.2", network="litecoin-regtest", asset="LTC")
+    assert "Pick another" in refused.text and 'id="asset-ETH"' in refused.text
     # Neither an address that is already issued nor another family's uses one up.
     assert [choose(0, 1), choose(3, 1, "dev-a", "ETH")] == [303, 303]
     quotes = [each["quote"] for each in shop.items("/payment", invoice_id=link["id"])]
