@@ -121,7 +121,7 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
         if not checkout.takes_reports:
             raise NotFound("page")
         html = render_report(services.base_path, checkout, outcome, reader_of(request))
-        return payer_page(request, html)
+        return payer_page(request, html, framed_by=store.modal_origins)
 
     @post("/{reference_id:str}/report")
     async def report(request: Request[Any, Any, Any], reference_id: FromPath[str]) -> Response[str]:
