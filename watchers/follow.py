@@ -66,6 +66,7 @@ class BlockWatcher(Watcher[BlockSource]):
             # A node that has got stuck vouches for nothing after its last block.
             goes_by_blocks = self._network.has_steady_clock and self._network.max_head_age
             as_of = min(seen_until, head.time) if goes_by_blocks else seen_until
+            await self._place_outputs(node, tip)
             await self._declare_synced(source, tip, as_of)
         return tip
 
@@ -195,6 +196,24 @@ class BlockWatcher(Watcher[BlockSource]):
             ((height, block_hash),) = (await tips.last_kept(unit, tip.network, highest, 1)).items()
         return Anchor(height, block_hash, is_trusted=True)
 
+    async def _place_outputs(self, node: BlockNode, tip: Tip) -> None:
+        """After a reorg, a payout's transaction may run again unseen, or run again and fail."""
+        if not self._network.is_swept:
+            return
+        async with self._database.unit() as unit:
+            unmined = await awaited.unmined_outputs(unit, tip.network)
+        for output in unmined:
+            tx_hash = str(output.tx_hash)
+            # Deposits must not wait for a block that the node cannot show.
+            with suppress(NodeError):
+                if (height := await node.source.height_of(tx_hash)) is None or height > tip.height:
+                    continue
+                block, now = await node.source.block_of(tx_hash, height), clock.now()
+                if await self._add_if_ours(node, tip, block, tx_hash, now):
+                    async with self._database.unit() as unit:
+                        # This leaves alone one that has just got its block.
+                        await awaited.record_unknown(unit, tip.network, [output.id], now)
+
     async def _declare_synced(self, source: BlockSource, tip: Tip, as_of: datetime) -> None:
         async with self._database.unit() as unit:
             loose = await loose_transfers(unit, tip.network, tip.height, clock.now())
@@ -235,13 +254,16 @@ class BlockWatcher(Watcher[BlockSource]):
         if height is None and check.block_height and check.block_height <= tip.height:
             height = check.block_height
         if height is not None:
-            (block,) = await source.blocks(height, height, ())
-            was_found |= await self._add_if_ours(node, tip, block, check.tx_hash)
+            block = await source.block_of(check.tx_hash, height)
+            # Dated before every payout, so that none takes it without a person's word.
+            was_found |= await self._add_if_ours(node, tip, block, check.tx_hash, clock.EPOCH)
         if check.match_key:
             await source.check_address(tip, check.match_key)
         return "checked" if was_found else "not_found"
 
-    async def _add_if_ours(self, node: BlockNode, tip: Tip, block: Block, tx_hash: str) -> bool:
+    async def _add_if_ours(
+        self, node: BlockNode, tip: Tip, block: Block, tx_hash: str, read_at: datetime
+    ) -> bool:
         """It is an ancestor of our tip if the node still has that."""
         (theirs,) = await node.source.headers(tip.height, tip.height)
         if theirs.hash != tip.hash:
@@ -250,7 +272,6 @@ class BlockWatcher(Watcher[BlockSource]):
         async with self._database.unit() as unit:
             if not await store_old_blocks(unit, self._network, tip, blocks, clock.now()):
                 return False
-            # Dated before every payout, so that none takes it without a person's word.
             paid = [each for each in block.awaited if each.tx_hash == tx_hash]
-            await awaited.record_outputs(unit, self._network.name, paid, block.header, clock.EPOCH)
+            await awaited.record_outputs(unit, self._network.name, paid, block.header, read_at)
         return True

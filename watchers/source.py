@@ -98,6 +98,10 @@ class BlockSource(Source):
         require_run([block.header for block in blocks], first, last)
         return blocks if blocks[0].header.parent_hash == anchor.hash else None
 
+    async def block_of(self, tx_hash: str, height: int) -> Block:
+        """With all that this one transaction can be shown to have paid to payees."""
+        return (await self.blocks(height, height, ()))[0]
+
     async def headers_at(self, heights: Sequence[int]) -> Sequence[Header]:
         """They come in order."""
         return await linked_headers(self, heights[0], heights[-1])

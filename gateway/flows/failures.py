@@ -91,6 +91,15 @@ async def unresolved(unit: Unit, flow_ids: list[str]) -> Mapping[str, Failure]:
     return {each.flow_id: each for each in await unit.rows(Failure, sql, ids=flow_ids)}
 
 
+async def was_retried(unit: Unit, flow_id: str, error: StepError) -> bool:
+    """Whether a person has read this very message, and had the step run again."""
+    sql = """
+        SELECT FROM failure
+        WHERE flow_id = %(id)s AND message = %(message)s AND status IN ('retrying', 'recovered')
+    """
+    return bool(await unit.execute(sql, id=flow_id, message=error.message))
+
+
 async def left_standing(unit: Unit, flow_ids: list[str]) -> Failure | None:
     """A closed entry whose step nothing will run again, unless a person has it retried."""
     sql = """

@@ -251,6 +251,7 @@ def test_a_store_with_no_hot_wallet_refunds_by_browser_wallet(treasury, visit, s
         expect(button).to_be_hidden()
     treasury.chain.mine()
     expect(page.get_by_text("Is this its payment?")).to_be_visible()
+    expect(page.get_by_text("Pay it from your wallet")).to_be_hidden()
     shoot(page, "own-wallet-sent-phone")
     press(page, "Record")
     press(page, "Record it")

@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gateway.chain.model import Block, Outflow, Sighting
+from gateway.networks.evm.balances import read_table
 from gateway.networks.evm.fields import HASH_PATTERN, HeaderFields
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
@@ -16,7 +17,7 @@ from watchers.evm import movements
 from watchers.evm.logs import logs_of
 from watchers.evm.movements import Movement
 from watchers.evm.payees import MayPay, near_to, payments_in
-from watchers.evm.replies import FullBlock, Receipt, Trace, quantity
+from watchers.evm.replies import CallData, FullBlock, Receipt, Trace, quantity
 from watchers.evm.wallet_moves import WalletMoves
 from watchers.records import Records
 from watchers.source import Forgotten
@@ -56,6 +57,42 @@ class BlockReader:
         """With all that these were sent, whether or not it is awaited."""
         blocks = await self._by_height(FullBlock, [height])
         return (await self._examine(blocks, (), {}, lambda moved: moved.recipient in payees))[0]
+
+    async def block_of(self, tx_hash: str, height: int) -> Block:
+        """With the coin that a contract, such as a multisig, sent to payees in this transaction."""
+        blocks = await self._by_height(FullBlock, [height])
+        (plain,) = await self._examine(blocks, (), {})
+        if any(each.tx_hash == tx_hash for each in plain.awaited):
+            return plain
+        if not (payees := await self._payees_named_in(tx_hash, blocks[0])):
+            return plain
+        found = await self.traced(plain.header, ()) if self._network.traces else None
+        if found is None:
+            gains = await self._unexplained_gains(tx_hash, blocks[0], payees)
+            (found,) = await self._examine(blocks, (), {blocks[0].hash: gains})
+        return replace(plain, awaited=found.awaited)
+
+    async def _payees_named_in(self, tx_hash: str, block: FullBlock) -> list[str]:
+        coin = self._network.coin.symbol
+        payees = [key for key, asset in await self._records.awaited_units() if asset == coin]
+        if not payees or all(tx.hash != tx_hash for tx in block.transactions):
+            return []
+        call = await self._rpc.call(CallData, "eth_getTransactionByHash", tx_hash)
+        return [each for each in payees if each[2:] in call.input.lower()]
+
+    async def _unexplained_gains(
+        self, tx_hash: str, block: FullBlock, payees: Sequence[str]
+    ) -> list[Movement]:
+        """What their balances rose by, less plain transfers. It takes the block's state."""
+        before = await read_table(self._rpc, [None], payees, {"blockHash": block.parent_hash})
+        after = await read_table(self._rpc, [None], payees, {"blockHash": block.hash})
+        coin, gains = self._network.coin.symbol, []
+        direct = movements.sent_directly(block.transactions, coin)
+        for payee, (old,), (new,) in zip(payees, before, after, strict=True):
+            shown = sum(quantity(each.amount) for each in direct if each.recipient == payee)
+            if (units := (new or 0) - (old or 0) - shown) > 0:
+                gains.append(Movement(tx_hash, "", payee, coin, hex(units)))
+        return gains
 
     async def traced(self, header: Header, spends: Collection[str]) -> Block | None:
         """With the coin that contracts sent. None if the node cannot show that."""

@@ -57,6 +57,10 @@ class KnownTransaction(Struct, gc=False):
     hash: str
 
 
+class CallData(Struct, gc=False):
+    input: str = ""
+
+
 class Frame(Struct, gc=False):
     """A call, as geth's callTracer reports it."""
 

@@ -78,6 +78,9 @@ class EvmSource(BlockSource):
     async def blocks(self, first: int, last: int, spends: Collection[str]) -> Sequence[Block]:
         return await self._reader.blocks(range(first, last + 1), spends)
 
+    async def block_of(self, tx_hash: str, height: int) -> Block:
+        return await self._reader.block_of(tx_hash, height)
+
     async def outputs_to(self, height: int, payees: Collection[str]) -> Block:
         return await self._reader.paying(height, payees)
 

@@ -131,6 +131,15 @@ async def read_payee(unit: Unit, catalog: Catalog, network: Network, text: str) 
     return payee
 
 
+async def refuse_own_wallet(unit: Unit, store_id: str, network: Network, payee: Payee) -> None:
+    """The books would lose money that has stayed where it was."""
+    sql = (
+        "SELECT FROM wallet WHERE store_id = %(id)s AND scope = %(scope)s AND watched_as = %(key)s"
+    )
+    if await unit.execute(sql, id=store_id, scope=network.scope, key=payee.match_key):
+        raise Invalid("address", "is the store's own wallet, which is to pay it")
+
+
 def check_payable(network: Network, address: str, amount: Decimal) -> None:
     if cause := network.why_unpayable(address, amount, clock.now() + TIME_TO_PAY):
         raise Invalid("address", cause)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gateway.clearing.payouts.model import PREFIXES, Kind, Payout
+from gateway.clearing.payouts.model import AWAITING_WALLET, PREFIXES, Kind, Payout
 from gateway.clearing.payouts.tables import payout
 from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Listing
@@ -18,12 +18,22 @@ async def newest_payouts(
     limit: int,
     payment_id: str | None = None,
     only_open: bool = False,
-    network: str | None = None,
 ) -> list[Payout]:
     """An id is its prefix and then its time, so ids are compared without the prefix."""
-    filters = {"payment_id": payment_id or None, "only_open": only_open, "network": network}
+    filters = {"payment_id": payment_id or None, "only_open": only_open}
     found = []
     for kind in kinds:
         cursor = after and f"{PREFIXES[kind]}_{after[4:]}"
         found += await _PAYOUTS.page(unit, store_id, cursor, limit, kind=kind, **filters)
     return sorted(found, key=lambda each: each.id[4:], reverse=True)[:limit]
+
+
+async def awaiting_wallet(unit: Unit, store_id: str, network: str) -> list[Payout]:
+    """Oldest first."""
+    sql = """
+        SELECT {fields} FROM payout
+        WHERE store_id = %(store_id)s AND network = %(network)s AND is_open
+          AND (SELECT state FROM flow WHERE id = payout.id) = %(state)s
+        ORDER BY substr(id, 5)
+    """
+    return await unit.rows(Payout, sql, store_id=store_id, network=network, state=AWAITING_WALLET)

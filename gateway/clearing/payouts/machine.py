@@ -6,9 +6,10 @@ from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
+from gateway.chain.model import Tip
 from gateway.chain.poll_requests import request_poll
 from gateway.chain.tips import load_tip
-from gateway.clearing.payouts import checks, hot_wallet, outputs
+from gateway.clearing.payouts import checks, hot_wallet, outputs, own_wallet
 from gateway.clearing.payouts.model import (
     APPROVED,
     AWAITING_ADDRESS,
@@ -37,6 +38,7 @@ from gateway.clearing.withdrawals.model import is_leaving
 from gateway.core import clock
 from gateway.core.errors import Conflict
 from gateway.core.money import ZERO, plain, to_base_units
+from gateway.flows import failures
 from gateway.flows import flows as engine
 from gateway.flows.model import (
     FAILED,
@@ -149,6 +151,8 @@ class Paying(Machine):
         is_still_to_inherit = partial(self._signing.is_still_to_inherit, treasury, signer, tip=tip)
         if await is_still_to_inherit(asset, units):
             return _wait_for_inheritance(flow, treasury)
+        if wait := await self._unless_wallets_rest(payout, treasury, tip):
+            return wait
         serials = (
             await treasury.count_sent(signer.address, tip.hash),
             await treasury.count_sent(signer.address, None),
@@ -178,6 +182,25 @@ class Paying(Machine):
             self._shortages = {key: old for key, old in self._shortages.items() if old.until > now}
             self._shortages[flow.id] = _Shortage(booked, until, wait)
             return wait
+
+    async def _unless_wallets_rest(
+        self, payout: Payout, treasury: Treasury, tip: Tip
+    ) -> Wait | None:
+        """`_unless_unpaid` goes by the blocks up to the tip. This is for what is sent since."""
+        network, now = treasury.network, clock.now()
+        async with self._database.unit() as unit:
+            if not await outputs.cancelled_before(unit, sending_for(payout, network, now), now):
+                return None
+            wallets = await outputs.known_senders(unit, payout.store_id, network)
+        for wallet in wallets:
+            mined = await treasury.count_sent(wallet, tip.hash)
+            if await treasury.count_sent(wallet, None) > mined:
+                reason = (
+                    f"It waits for a pending transaction of {wallet}, which may pay one to the "
+                    "same address that was cancelled."
+                )
+                return Wait(network.confirming_poll_seconds, reason)
+        return None
 
     async def _sign(
         self, unit: Unit, flow: Flow, payout: Payout, prepared: Prepared, treasury: Treasury
@@ -311,6 +334,9 @@ async def _hindrance(
     if state.frozen:
         reason = "Payouts are frozen until the hot wallet is reconciled with the chain."
         return Wait(treasury.network.funds_check_seconds, reason)
+    if payout.network in await own_wallet.freezes_of(unit, flow.store_id):
+        reason = "Your own wallet may have paid it before the restore. See Balances."
+        return Wait(treasury.network.funds_check_seconds, reason)
     if await is_leaving(unit, state.signer_id, payout.network, payout.asset):
         return Wait(treasury.network.poll_seconds, "It waits for a withdrawal from the hot wallet.")
     if payout.doubted_at_retry is not None and flow.retries <= payout.doubted_at_retry:
@@ -333,6 +359,7 @@ async def _unless_unpaid(
 ) -> Result | None:
     """It may stand in for one that the merchant's wallet was to pay, and has paid after all."""
     network, now = treasury.network, clock.now()
+    paid: set[str] = set()
     for earlier in await outputs.cancelled_before(unit, sending_for(payout, network, now), now):
         (ended,) = (await engine.load(unit, [earlier.id])).values()
         tip = await load_tip(unit, network.name)
@@ -340,13 +367,13 @@ async def _unless_unpaid(
             request_poll(unit, network.name, ended.changed_at)
             return Wait(network.poll_seconds, "It waits to see that your wallet has not paid it.")
         found = await outputs.at_address(unit, earlier)
-        for output in [] if flow.retries else found.spare_since(earlier):
-            return StepError(
-                "may_have_been_paid",
-                f"{earlier.payout_id} to the same address was cancelled, and may have been paid "
-                f"all the same, in {output.tx_hash}. Retry sends this one too. Or cancel it.",
-            )
-    return None
+        paid.update(each.tx_hash for each in found.spare_since(earlier))
+    doubt = StepError(
+        "may_have_been_paid",
+        "One to the same address was cancelled, and may have been paid all the same, in "
+        f"{' and '.join(sorted(paid))}. Retry sends this one too. Or cancel it.",
+    )
+    return doubt if paid and not await failures.was_retried(unit, flow.id, doubt) else None
 
 
 async def _unless_backed(unit: Unit, payout: Payout) -> Wait | Refuse | None:

@@ -229,6 +229,16 @@ async def cancelled_before(unit: Unit, sending: Sending, now: datetime) -> list[
     )
 
 
+async def known_senders(unit: Unit, store_id: str, network: Network) -> list[str]:
+    """The store's cold wallets for that network, and the others that have paid for it there."""
+    sql = f"""
+        SELECT DISTINCT key FROM ({OWN_SENDERS.format("%(store_id)s")}) AS own (key)
+        WHERE key IN (SELECT watched_as FROM wallet WHERE scope = %(scope)s)
+           OR EXISTS (SELECT FROM seen_output WHERE sender_key = key AND network = %(network)s)
+    """
+    return await unit.column(str, sql, store_id=store_id, scope=network.scope, network=network.name)
+
+
 async def _confirmation(unit: Unit, network: Network, output: Output) -> Confirmation | None:
     if output.block_height is None or output.block_time is None:
         return None

@@ -240,6 +240,8 @@ class Payouts:
         network = self._catalog.named(payout.network)
         payee = await checks.read_payee(unit, self._catalog, network, text)
         checks.check_payable(network, payee.address, payout.amount)
+        if payout.is_from_own_wallet:
+            await checks.refuse_own_wallet(unit, payout.store_id, network, payee)
         payout.address, payout.match_key = payee.address, payee.match_key
         payout.usd = await self._usd_value(unit, payout)
 

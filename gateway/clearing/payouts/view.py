@@ -119,8 +119,16 @@ async def _why_not_to_pay(
     if payout.network in await own_wallet.freezes_of(unit, payout.store_id):
         return "Do not pay it yet: it may have been paid before the restore. See Balances."
     sending = await sendings.load(unit, awaiting.id)
-    if output := (await outputs.at_address(unit, sending)).paying(sending, awaiting):
+    found = await outputs.at_address(unit, sending)
+    if output := found.paying(sending, awaiting):
         return f"Do not pay it: {output.tx_hash} pays that amount to that address."
+    for output in found.spare_since(sending):
+        if output.sender_key in found.strangers:
+            return (
+                f"Do not pay it again: {output.tx_hash} pays that amount to that address, from "
+                f"{output.sender_key}, which is not yet known as your wallet. If it is yours, "
+                f"record it as paid. If not, cancel this {payout.kind} and ask for it again."
+            )
     if cause := network.why_unpayable(str(payout.address), payout.amount, clock.now()):
         return f"It cannot be paid: {cause}. If you paid it in time, record it. If not, cancel it."
     if is_lagging(network, await load_tip(unit, network.name), clock.now()):

@@ -168,7 +168,7 @@ class Unit:
 
     async def flush(self) -> None:
         """Writes what was added so far. One statement's writes happen in no set order."""
-        if self._writes:
+        if self._writes or self._checks:
             await self._begin()
             await self._send_gathered()
 

@@ -1,6 +1,7 @@
 """Prometheus metrics. All but the process's own are read from the database at each scrape, so
 any one process speaks for the whole gateway, also for a role that is not running."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cache
@@ -161,8 +162,12 @@ async def _read_wallets(readings: _Readings, unit: Unit) -> None:
     for gas in await gas_wallets(unit):
         readings.set("gas_balance", float(gas.balance), gas.network, gas.store_id)
         readings.set("gas_low", gas.is_low, gas.network, gas.store_id)
+    # Both the hot wallet and the merchant's own may have a state on one network.
+    frozen = defaultdict[tuple[str, str], bool](bool)
     for state in await payout_states(unit):
-        readings.set("payouts_frozen", bool(state.frozen), state.network, state.store_id)
+        frozen[state.network, state.store_id] |= bool(state.frozen)
+    for labels, is_frozen in frozen.items():
+        readings.set("payouts_frozen", is_frozen, *labels)
 
 
 async def _read_prices(

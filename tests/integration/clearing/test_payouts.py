@@ -10,6 +10,7 @@ import pytest
 from gateway.clearing.audit.chains import Report
 from gateway.clearing.audit.payments import payment_faults
 from gateway.clearing.audit.wallet_payouts import audit_wallet_payouts
+from gateway.clearing.payouts import own_wallet
 from gateway.clearing.sending import signers
 from gateway.core import clock
 from gateway.demo.dev_chain import call_data
@@ -17,6 +18,7 @@ from gateway.infra.host.settings import Settings
 from gateway.infra.net.outbound import HttpClient
 from gateway.networks.evm import calls
 from gateway.payments.service import Payments
+from gateway.stores.stores import load_store
 from tests.support.dashboard import PASSWORD, add_person, facts_in, secret_in, text_of
 from tests.support.nodes.faulty_node import Fault
 from tests.support.shop import Shop, pay
@@ -167,6 +169,7 @@ def test_a_bad_payout_gets_a_clear_refusal_and_reserves_nothing(treasury, shop):
         (order(good, "1200"), f"Send 200 USDC to {shop.hot}, or pay from your own"),
         (order(litecoin, "1", "LTC", LITECOIN) | {"paid_from": "hot_wallet"}, "no hot wallet on"),
         (order(good) | {"paid_from": "own_wallet"}, "your wallet has 0 USDC"),
+        (order(shop.cold) | {"paid_from": "own_wallet"}, "the store's own wallet"),
         (order(good, "1", "ETH"), "too little ETH on Dev chain A to pay the fee"),
         (order(good, "0.0000001"), "6 decimal places"),
         (order(good, "1,5"), "comma"),
@@ -565,6 +568,7 @@ def test_only_a_known_wallet_pays_a_payout_and_the_hot_wallet_never_pays_it_too(
     tx_hash = send_from(treasury, wallet, payee, "USDC", "100")
     treasury.mining_until(lambda: "not yet known as your wallet" in (read(first)["detail"] or ""))
     assert tx_hash in read(first)["detail"] and read(first)["state"] == "AWAITING_WALLET"
+    assert read(first)["uri"] is None
     person.submit(f"~/payouts/{first['id']}/paid", tx_hash=tx_hash)
     assert treasury.until_state(shop, first, "SUCCESS")["tx_hash"] == tx_hash
 
@@ -572,12 +576,18 @@ def test_only_a_known_wallet_pays_a_payout_and_the_hot_wallet_never_pays_it_too(
     tx_hash = send_from(treasury, wallet, payee, "USDC", "100")
     assert treasury.until_state(shop, second, "SUCCESS")["tx_hash"] == tx_hash
 
-    # It is paid, cancelled before the gateway has seen that, and asked of the hot wallet.
+    # It is sent, cancelled before it has a block, and asked of the hot wallet.
     third = shop.post("/payout", **own | {"amount": "7"})
-    with treasury.gateway.killed("watch dev-a"):
-        send_from(treasury, wallet, payee, "USDC", "7")
+    treasury.give(wallet, "USDC", "7")
+    with treasury.not_mining():
+        data = call_data("transfer(address,uint256)", payee, 7 * 10**6)
+        sent = {"from": wallet, "to": treasury.tokens["USDC"], "data": data}
+        treasury.chain.web3.eth.send_transaction(sent)
         shop.post(f"/payout/{third['id']}/cancel")
         instead = shop.post("/payout", **order(payee, "7"))
+        # A retry for another cause says nothing about this one.
+        treasury.gateway.sql("UPDATE flow SET retries = 1 WHERE id = %s", instead["id"])
+        eventually(lambda: "pending transaction" in (read(instead)["detail"] or ""))
     ((failure_id, _, error),) = treasury.mining_until(lambda: treasury.failures(shop))
     assert error == "may_have_been_paid"
     treasury.until_booked(shop, "USDC", cold_wallet=-207, hot_wallet=900)
@@ -585,20 +595,80 @@ def test_only_a_known_wallet_pays_a_payout_and_the_hot_wallet_never_pays_it_too(
 
     person.submit(f"~/failures/{failure_id}/close", reason="I paid it")
     assert "until you retry it, or cancel it" in person.read(f"~/payouts/{instead['id']}")
-    person.submit(f"~/payouts/{instead['id']}/cancel", reason="I paid it")
     assert (treasury.held_by(payee, "USDC"), treasury.sent_by(shop.hot)) == (307, 1)
+    person.submit(f"~/failures/{failure_id}/retry")
+    treasury.until_state(shop, instead, "SUCCESS")
 
 
-def test_coin_that_a_contract_wallet_sends_pays_a_refund(treasury):
+def test_after_a_restore_the_hot_wallet_waits_for_an_owner_if_their_wallet_has_paid(treasury, shop):
+    paid_on_evm(treasury, shop, "100", "USDC")
+    owner, payee = treasury.approver(shop, "owner"), new_address()
+    own = shop.post("/payout", **order(new_address()), paid_from="own_wallet")
+    hot = shop.post("/payout", **order(payee))
+
+    async def restore(unit):
+        store, network = await load_store(unit, shop.store_id), treasury.gateway.catalog["dev-a"]
+        assert await own_wallet.may_have_paid(unit, store, network)
+        await own_wallet.freeze(unit, store, network, clock.now(), clock.now())
+
+    treasury.run(restore)
+    owner.submit(f"~/payouts/{hot['id']}/approve", code=owner.totp.now())
+    eventually(lambda: "before the restore" in (shop.get(f"/payout/{hot['id']}")["detail"] or ""))
+    assert (shop.get(f"/payout/{own['id']}")["uri"], treasury.sent_by(shop.hot)) == (None, 0)
+    treasury.gateway.settle(treasury.chain)
+    owner.submit("~/balances/resume", network="dev-a", password=PASSWORD)
+    treasury.until_state(shop, hot, "SUCCESS")
+    assert shop.get(f"/payout/{own['id']}")["uri"]
+
+
+def test_a_transfer_that_fails_when_a_reorg_runs_it_again_is_asked_for_again(treasury):
+    shop, payer, chain = treasury.add_store(gas=None), new_address(), treasury.chain
+    reference_id = paid_on_evm(treasury, shop, "30", "USDC")
+    refund = shop.post("/refund", reference_id=reference_id, address=payer)
+    wallet = chain.web3.eth.account.create()
+    treasury.give(wallet.address, "ETH", "1")
+    treasury.give(wallet.address, "USDC", "30")
+    call = calls.Call(
+        treasury.tokens["USDC"], data=call_data("transfer(address,uint256)", payer, 30 * 10**6)
+    )
+    signed = calls.sign(bytes(wallet.key), 31337, 0, call, 200_000, calls.Fees(10**11, 10**10))
+    chain.send_raw(signed.raw)
+    tx_hash = signed.hash
+    eventually(lambda: tx_hash in (shop.get(f"/refund/{refund['id']}")["detail"] or ""))
+    add_person(treasury.gateway, shop).submit(f"~/payouts/{refund['id']}/paid", tx_hash=tx_hash)
+    eventually(lambda: shop.get(f"/refund/{refund['id']}")["state"] == "SETTLING")
+
+    # The block before it gave the wallet its tokens.
+    chain.rpc("anvil_reorg", 2, [[signed.raw, 0]])
+    chain.set_clock()
+    assert chain.web3.eth.get_transaction_receipt(tx_hash)["status"] == 0
+    assert treasury.until_state(shop, refund, "AWAITING_WALLET")["uri"]
+
+
+@pytest.mark.parametrize("has_traces", [True, False])
+def test_coin_that_a_contract_wallet_sends_pays_a_refund(treasury, has_traces):
     shop, payer = treasury.add_store(gas=None), new_address()
     safe, person = treasury.chain.deploy("batcher"), add_person(treasury.gateway, shop)
     reference_id = paid_on_evm(treasury, shop, "0.1", "ETH")
     refund = shop.post("/refund", reference_id=reference_id, address=payer)
+    page, query = f"~/payouts/{refund['id']}", {}
+
+    def refuse_traces(method, params, ask):
+        if method.startswith("debug_") and not has_traces:
+            raise Fault("the method does not exist", -32601)
+        return ask()
+
+    treasury.node.on_call = refuse_traces
     data = call_data("forward(address)", payer)
     tx_hash = treasury.chain.send({"to": safe, "value": 10**17, "data": data})
-    eventually(lambda: safe.lower() in (shop.get(f"/refund/{refund['id']}")["detail"] or ""))
-    person.submit(f"~/payouts/{refund['id']}/paid", tx_hash=tx_hash)
-    assert treasury.until_state(shop, refund, "SUCCESS")["tx_hash"] == tx_hash
+    if not has_traces:
+        query["check"] = (
+            person.post(f"{page}/paid", tx_hash=tx_hash).headers["location"].split("=")[1]
+        )
+    eventually(lambda: "Is this its payment?" in person.get(page, **query).text)
+    person.submit(f"{page}/paid", tx_hash=tx_hash)
+    paid = treasury.until_state(shop, refund, "SUCCESS")
+    assert (paid["tx_hash"], paid["amount"]) == (tx_hash, "0.1")
 
 
 def test_one_list_pays_several_litecoin_payouts_and_holds_only_the_unpaid(treasury):

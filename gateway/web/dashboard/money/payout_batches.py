@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from gateway.clearing.payouts.listing import newest_payouts
+from gateway.clearing.payouts.listing import awaiting_wallet
 from gateway.clearing.payouts.view import PayoutObject
 from gateway.core.errors import Conflict
 from gateway.core.money import ZERO, plain
@@ -48,12 +48,11 @@ async def batch_file(visit: Visit) -> Download:
 
 
 async def _batch_on(visit: Visit, network: Network) -> Batch:
-    """Those that ask to be paid now. Some wallets refuse an address twice, or merge the two."""
-    unit, store_id = visit.unit, visit.store.id
-    found = await newest_payouts(
-        unit, store_id, ["refund", "payout"], None, MOST_IN_A_BATCH, None, True, network.name
-    )
-    oldest = {
-        each.address: each for each in await visit.services.payouts.show(unit, found) if each.uri
-    }
-    return Batch(network, sorted(oldest.values(), key=lambda each: each.created_at))
+    """The oldest that ask to be paid. Some wallets refuse an address twice, or merge the two."""
+    unit, batch = visit.unit, dict[str | None, PayoutObject]()
+    for payout in await awaiting_wallet(unit, visit.store.id, network.name):
+        if payout.address not in batch and len(batch) < MOST_IN_A_BATCH:
+            (shown,) = await visit.services.payouts.show(unit, [payout])
+            if shown.uri:
+                batch[payout.address] = shown
+    return Batch(network, list(batch.values()))
