@@ -91,6 +91,17 @@ class Treasury:
             return self.chain.pay(address, asset, Decimal(amount))
         return self.call(asset, "mint(address,uint256)", address, int(Decimal(amount) * 10**6))
 
+    def send_from(self, wallet, payee, asset, amount):
+        """As any wallet, which is first given what it needs."""
+        self.chain.rpc("anvil_impersonateAccount", wallet)
+        self.give(wallet, "ETH", "1")
+        if asset == "ETH":
+            wei = int(Decimal(amount) * 10**18)
+            return self.chain.send({"from": wallet, "to": payee, "value": wei})
+        self.give(wallet, asset, amount)
+        data = call_data("transfer(address,uint256)", payee, int(Decimal(amount) * 10**6))
+        return self.chain.send({"from": wallet, "to": self.tokens[asset], "data": data})
+
     def call(self, asset, signature, *arguments):
         return self.chain.send({"to": self.tokens[asset], "data": call_data(signature, *arguments)})
 

@@ -124,6 +124,10 @@ def do_business(treasury, shops, marks=None):
     litecoin.mine(2)
     for shop in shops:
         treasury.until_settled(shop, shop.overpaid)
+        own = evm | {"address": new_address(), "paid_from": "own_wallet"}
+        shop.awaited.append(shop.post("/payout", amount="10", **own))
+        treasury.send_from(shop.cold, own["address"], "USDC", "10")
+    for shop in shops:
         for payout in (*shop.signed, *shop.awaited):
             treasury.until_state(shop, payout, "SUCCESS")
         treasury.mining_until(

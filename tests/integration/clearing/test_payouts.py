@@ -519,17 +519,6 @@ def paid_on_evm(treasury, shop, amount, asset):
     return payment["reference_id"]
 
 
-def send_from(treasury, wallet, payee, asset, amount):
-    chain = treasury.chain
-    chain.rpc("anvil_impersonateAccount", wallet)
-    treasury.give(wallet, "ETH", "1")
-    if asset == "ETH":
-        return chain.send({"from": wallet, "to": payee, "value": int(Decimal(amount) * 10**18)})
-    treasury.give(wallet, asset, amount)
-    data = call_data("transfer(address,uint256)", payee, int(Decimal(amount) * 10**6))
-    return chain.send({"from": wallet, "to": treasury.tokens[asset], "data": data})
-
-
 def test_a_store_with_no_hot_wallet_refunds_from_its_own_and_a_reorg_reports_nothing_twice(
     treasury,
 ):
@@ -542,14 +531,14 @@ def test_a_store_with_no_hot_wallet_refunds_from_its_own_and_a_reorg_reports_not
 
     assert (read()["state"], read()["paid_from"]) == ("AWAITING_WALLET", "own_wallet")
     assert read()["uri"] == f"ethereum:{payer}@31337?value={2 * 10**17}"
-    send_from(treasury, shop.cold, payer, "ETH", "0.2")
+    treasury.send_from(shop.cold, payer, "ETH", "0.2")
     treasury.chain.reorg_from(
         treasury.chain.height_of(treasury.until_state(shop, refund, "SUCCESS")["tx_hash"])
     )
     treasury.mining_until(lambda: read()["reorged"] and read()["uri"], read)
     treasury.until_booked(shop, "ETH", cold_wallet=0, reserved="0.2")
 
-    again = send_from(treasury, shop.cold, payer, "ETH", "0.2")
+    again = treasury.send_from(shop.cold, payer, "ETH", "0.2")
     treasury.until_booked(shop, "ETH", cold_wallet="-0.2", reserved=0)
     assert eventually(lambda: not read()["reorged"] and read())["tx_hash"] == again
     assert len(treasury.events(shop, "refund.succeeded")) == 1
@@ -565,7 +554,7 @@ def test_only_a_known_wallet_pays_a_payout_and_the_hot_wallet_never_pays_it_too(
 
     first = shop.post("/payout", **own)
     treasury.until_state(shop, shop.post("/payout", **order(payee)), "SUCCESS")
-    tx_hash = send_from(treasury, wallet, payee, "USDC", "100")
+    tx_hash = treasury.send_from(wallet, payee, "USDC", "100")
     treasury.mining_until(lambda: "not yet known as your wallet" in (read(first)["detail"] or ""))
     assert tx_hash in read(first)["detail"] and read(first)["state"] == "AWAITING_WALLET"
     assert read(first)["uri"] is None
@@ -573,7 +562,7 @@ def test_only_a_known_wallet_pays_a_payout_and_the_hot_wallet_never_pays_it_too(
     assert treasury.until_state(shop, first, "SUCCESS")["tx_hash"] == tx_hash
 
     second = shop.post("/payout", **own)
-    tx_hash = send_from(treasury, wallet, payee, "USDC", "100")
+    tx_hash = treasury.send_from(wallet, payee, "USDC", "100")
     assert treasury.until_state(shop, second, "SUCCESS")["tx_hash"] == tx_hash
 
     # It is sent, cancelled before it has a block, and asked of the hot wallet.
