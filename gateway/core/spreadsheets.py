@@ -11,13 +11,16 @@ from gateway.core.text import harmless
 # Without it, Excel misreads all but ASCII.
 BYTE_ORDER_MARK = "\ufeff".encode()
 
-# Where the list separator is a semicolon, a cell can also begin after one, or after a line break.
+# A spreadsheet may also begin a cell after a semicolon, a tab or a line break.
 # The full-width signs count in East Asian spreadsheets.
-_FORMULA_START = re.compile(r'(?<![^;\r\n])(?=[ \t"]*[=+@\uff1d\uff0b\uff0d\uff20-])')
+_FORMULA_START = re.compile(r'(?<![^;\t\r\n])(?=[ \t"]*[=+@\uff1d\uff0b\uff0d\uff20-])')
 
 
 def as_text(cell: str) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
+    # Most text begins with a letter and cannot be split, which is much quicker to tell.
+    if cell[:1].isalnum() and cell.isprintable() and ";" not in cell:
+        return cell
     return _FORMULA_START.sub("'", harmless(cell))
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gateway.core.money import ZERO
 from gateway.core.periods import SPANS, Period
-from gateway.infra.db.database import Unit
+from gateway.infra.db.database import Unit, as_json
 from gateway.ledger.model import KINDS_OF, WALLET_ACCOUNTS, Account, Entry, Line
 from gateway.ledger.totals import ALL_KINDS, ids_of, totals_in
 
@@ -143,12 +143,14 @@ async def entries_of_payments(
         Entry,
         """
         SELECT * FROM (
-            SELECT {fields} FROM ledger_entry WHERE payment_id = ANY(%(ids)s) OFFSET 0
+            SELECT {fields} FROM ledger_entry
+            WHERE payment_id = ANY(ARRAY(SELECT json_array_elements_text(%(ids)s)))
+            OFFSET 0
         ) AS of_payments
         WHERE kind = ANY(%(kinds)s) AND id >= %(first_id)s AND id < %(end_id)s
         ORDER BY id
         """,
-        ids=list(payment_ids),
+        ids=as_json(list(payment_ids)),
         kinds=PAYMENT_KINDS,
         **ids_of(period),
     )

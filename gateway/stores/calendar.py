@@ -42,8 +42,10 @@ class Calendar:
         return Period(self.start_of(first), self.start_of(last + DAY))
 
     def local(self, moment: datetime) -> datetime:
-        zone = next((era.time_zone for era in self.eras if moment < era.end), self.time_zone)
-        return moment.astimezone(ZoneInfo(zone))
+        for era in self.eras:
+            if moment < era.end:
+                return moment.astimezone(ZoneInfo(era.time_zone))
+        return moment.astimezone(ZoneInfo(self.time_zone))
 
     def local_ends(self, period: Period) -> tuple[datetime, datetime]:
         """Its end is in its own zone, though the next period may begin there in another."""

@@ -31,5 +31,6 @@ def test_pages_and_spreadsheets_drop_commands_and_keep_right_to_left_text(shown)
     assert shown("שלום\u200f 12\nשלם") == "שלום\u200f 12\nשלם"
 
 
-def test_a_dropped_command_uncovers_no_formula():
+def test_neither_a_dropped_command_nor_a_tab_uncovers_a_formula():
     assert as_text("\u202e=1+1") == "'=1+1"
+    assert as_text("a\t=1+1") == "a\t'=1+1"

@@ -1,10 +1,11 @@
 """The ledger as an accountant's CSV: opening balances, each entry, and closing balances."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from operator import attrgetter
 
 from gateway.core.clock import EPOCH
 from gateway.core.money import ZERO, plain
@@ -16,6 +17,7 @@ from gateway.ledger.model import FEE_ACCOUNTS, WALLET_ACCOUNTS, Entry
 from gateway.ledger.prices import Exchange, exchange_for, prices_in
 from gateway.ledger.reading import Balances, Selection, balances, oldest_entries
 from gateway.ledger.report import currency_of
+from gateway.stores.calendar import Calendar
 from gateway.stores.stores import Store
 from gateway.web.dashboard.books.entry_facts import EntryFacts, facts_of
 
@@ -29,7 +31,7 @@ _HEADER = (
     *_FACTS,
     *("booked_value", "booked_currency"),
 )
-Cells = Mapping[str, object]
+_facts_in = attrgetter(*_FACTS)
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,8 @@ class LedgerExport:
         return currency_of(self.store, self.wanted.period)
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        period, after = self.wanted.period, ""
-        start, end = self.store.calendar.local_ends(period)
+        period, after, calendar = self.wanted.period, "", self.store.calendar
+        start, end = calendar.local_ends(period)
         async with self.database.unit() as unit:
             held = await balances(unit, self.store.id, period.start)
         yield BYTE_ORDER_MARK + csv_lines([_HEADER])
@@ -62,7 +64,7 @@ class LedgerExport:
                 accounts = held.setdefault((entry.network, entry.asset), defaultdict(Decimal))
                 accounts[entry.debit] += entry.amount
                 accounts[entry.credit] -= entry.amount
-            yield _lines([self._cells(each, facts[each.id], exchange) for each in entries])
+            yield csv_lines(_entry_row(e, facts[e.id], exchange, calendar) for e in entries)
             if len(batch) < BATCH:
                 break
             after = batch[-1].id
@@ -78,7 +80,7 @@ class LedgerExport:
             prices = await prices_in(unit, self._currency, wanted, self.now)
         at = None if moment in (EPOCH, FAR_FUTURE) else local
         so_far: defaultdict[str, Decimal] = defaultdict(Decimal)
-        rows: list[Cells] = []
+        rows: list[dict[str, object]] = []
         for (network, asset), accounts in sorted(held.items()):
             for account in WALLET_ACCOUNTS if self.wanted.asset in (None, asset) else ():
                 if not (amount := accounts[account]):
@@ -89,7 +91,8 @@ class LedgerExport:
                 so_far[asset] += exact
                 rows.append(
                     {
-                        **_booked(at),
+                        "booked_at_utc": time_cell(at and moment),
+                        "booked_at": time_cell(at),
                         "kind": kind,
                         "network": network,
                         "asset": asset,
@@ -101,43 +104,37 @@ class LedgerExport:
                         "line": kind,
                     }
                 )
-        return _lines(rows)
-
-    def _cells(self, entry: Entry, facts: EntryFacts, exchange: Exchange) -> Cells:
-        fee = entry.amount * ((entry.debit in FEE_ACCOUNTS) - (entry.credit in FEE_ACCOUNTS))
-        factor = exchange.rate_for(entry)
-        booked_value = None if entry.fiat_value is None else f"{entry.fiat_value:f}"
-        value = exchange.fiat_value(entry)
-        return {
-            **_booked(self.store.calendar.local(entry.created_at)),
-            "occurred_at_utc": time_cell(entry.occurred_at),
-            "kind": f"{entry.kind}_reversal" if entry.is_reversal else entry.kind,
-            "network": entry.network,
-            "asset": entry.asset,
-            "from": entry.credit,
-            "to": entry.debit,
-            "amount": plain(entry.amount),
-            "change": plain(entry.change),
-            "fee": plain(fee),
-            "rate": entry.rate and plain(entry.rate * factor),
-            "rate_source": entry.rate_source,
-            "fiat_value": None if value is None else f"{value:f}",
-            "currency": exchange.currency,
-            "reference_id": entry.reference_id,
-            "tx_hash": entry.tx_hash,
-            "entry_id": entry.id,
-            "line": entry.line,
-            "fiat_change": f"{exchange.fiat_change(entry):f}",
-            **{name: as_text(text) for name in _FACTS if (text := getattr(facts, name))},
-            "booked_value": booked_value,
-            "booked_currency": entry.currency,
-        }
+        return csv_lines([map(row.get, _HEADER) for row in rows])
 
 
-def _booked(local: datetime | None) -> Cells:
-    in_utc = local and local.astimezone(UTC)
-    return {"booked_at_utc": time_cell(in_utc), "booked_at": time_cell(local)}
-
-
-def _lines(rows: list[Cells]) -> bytes:
-    return csv_lines([map(row.get, _HEADER) for row in rows])
+def _entry_row(
+    entry: Entry, facts: EntryFacts, exchange: Exchange, calendar: Calendar
+) -> list[str | None]:
+    """In the header's order."""
+    fee = entry.amount * ((entry.debit in FEE_ACCOUNTS) - (entry.credit in FEE_ACCOUNTS))
+    value = exchange.fiat_value(entry)
+    return [
+        time_cell(entry.created_at),
+        time_cell(entry.occurred_at),
+        f"{entry.kind}_reversal" if entry.is_reversal else entry.kind,
+        entry.network,
+        entry.asset,
+        entry.credit,
+        entry.debit,
+        plain(entry.amount),
+        plain(entry.change),
+        plain(fee),
+        plain(entry.rate * exchange.rate_for(entry)) if entry.rate else None,
+        entry.rate_source,
+        None if value is None else f"{value:f}",
+        exchange.currency,
+        entry.reference_id,
+        entry.tx_hash,
+        entry.id,
+        time_cell(calendar.local(entry.created_at)),
+        entry.line,
+        f"{exchange.fiat_change(entry):f}",
+        *[text and as_text(text) for text in _facts_in(facts)],
+        None if entry.fiat_value is None else f"{entry.fiat_value:f}",
+        entry.currency,
+    ]

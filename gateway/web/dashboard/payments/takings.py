@@ -36,13 +36,14 @@ class Takings:
 async def takings_of(
     unit: Unit, store: Store, payment_ids: Collection[str], period: Period, now: datetime
 ) -> dict[str, Takings]:
+    """Those that add nothing are left out."""
     currency = currency_of(store, period)
     nothing = in_cents(ZERO, currency)
-    found = {each: Takings(currency, nothing, nothing) for each in payment_ids}
+    found: dict[str, Takings] = {}
     entries = await entries_of_payments(unit, payment_ids, period)
     exchange = await exchange_for(unit, currency, entries, now)
     for entry in entries:
-        takings = found[str(entry.payment_id)]
+        takings = found.setdefault(str(entry.payment_id), Takings(currency, nothing, nothing))
         coin = takings.coins[entry.asset]
         if entry.line == "sales":
             takings.sales += exchange.fiat_change(entry)
