@@ -11,13 +11,14 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Literal, get_args
 
+from gateway.core.ids import id_floor
 from gateway.core.money import ZERO
 from gateway.core.periods import Period
 from gateway.infra.db.database import Unit
 from gateway.ledger.cents import in_cents
 from gateway.ledger.model import KINDS_OF, LINE_OF, WALLET_ACCOUNTS, Line, change_of
 from gateway.ledger.prices import prices_in
-from gateway.ledger.reading import balances
+from gateway.ledger.reading import balances, newest_entries
 from gateway.ledger.totals import totals_valued_in
 from gateway.stores.stores import Store
 
@@ -75,6 +76,20 @@ async def lines_in(
     currency = currency_of(store, periods[-1])
     found = await _lines(unit, store, currency, periods, lines, now)
     return [Report(currency, dict(by_asset)) for by_asset in found]
+
+
+async def restore_that_touched(unit: Unit, store_id: str, period: Period) -> datetime | None:
+    """When the last restore was, if it may have taken entries from the period or added some."""
+    sql = """
+        SELECT restored_at FROM installation, store
+        WHERE store.id = %(id)s AND created_at < restored_at AND restored_at >= %(start)s
+    """
+    for restored_at in await unit.column(datetime, sql, id=store_id, start=period.start):
+        # The backup is no older than the last entry that it had.
+        kept = await newest_entries(unit, store_id, id_floor("led", restored_at), 1)
+        if not kept or kept[0].created_at < period.end:
+            return restored_at
+    return None
 
 
 async def _lines(

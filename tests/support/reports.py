@@ -5,6 +5,7 @@ import io
 import re
 from decimal import Decimal
 
+from gateway.core.currencies import FIAT_DECIMALS
 from gateway.ledger.model import KINDS_OF
 from tests.support.dashboard import text_of
 
@@ -32,9 +33,11 @@ def agreed_report(person, **query):
     assert {row["store_currency"] for row in payments} <= {currency}
     for (line, asset), figure in figures.items():
         value, of_asset = Decimal(figure["value"]), {} if asset == "total" else {"asset": asset}
-        assert value.as_tuple().exponent == -2
+        assert value.as_tuple().exponent == -FIAT_DECIMALS[currency]
         if line in LINES:
             assert total(ledger, "fiat_change", line=line, **of_asset) == value
+            if of_asset:
+                assert total(ledger, "change", line=line, **of_asset) == Decimal(figure["amount"])
         elif line != "price_changes":
             assert total(ledger, "fiat_value", line=line, **of_asset) == value
         if asset == "total":
@@ -47,13 +50,15 @@ def agreed_report(person, **query):
 
     sales, refunds = [Decimal(figures[line, "total"]["value"]) for line in ("sales", "refunds")]
     assert [total(payments, name) for name in ("sales", "refunds")] == [sales, refunds]
-    sold, refunded = f"{sales:,} {currency}", f"{refunds:,} {currency}"
-    listed = person.read("~/payments", **query)
+    sold, refunded = f"{sales} {currency}", f"{refunds} {currency}"
+    listed, report = [
+        person.read(path, **query).replace(",", "") for path in ("~/payments", "~/report")
+    ]
     assert not payments or f"Sales: {sold} . Refunds: {refunded}" in listed
-    assert f"Sales {sales:,} Refunds {refunds:,}" in person.read("~/report", **query)
+    assert f"Sales {sales} Refunds {refunds}" in report
     if "month" in query:
         page = person.get("~", **query)
-        assert f"Sales {sold} Refunds {refunded}" in text_of(page)
+        assert f"Sales {sold} Refunds {refunded}" in text_of(page).replace(",", "")
         bars = re.findall(r"<title>\d+ \w+: (\S+) ", page.text)
         assert sum(Decimal(each.replace(",", "")) for each in bars) == sales
     return figures

@@ -54,6 +54,7 @@ class History:
     def __init__(self, seed, store_id):
         self.random, self.store_id, self.currency = Random(seed), store_id, "USD"
         self.usd = {"ETH": Decimal(2000), "USDC": Decimal(1), "EUR": Decimal("1.25")}
+        self.usd["JPY"] = Decimal("0.006667")
         self.payments, self.standing = [], {}
         # When, in which asset, and by how much the store's money changed.
         self.changes = []
@@ -140,10 +141,12 @@ def past_prices(gateway):
 
 @pytest.mark.usefixtures("past_prices")
 @pytest.mark.parametrize(
-    ("seed", "zone", "first_month"),
-    [(1, "Asia/Kathmandu", 11), (2, "America/St_Johns", 2)],
+    ("seed", "zone", "first_month", "next_currency"),
+    [(1, "Asia/Kathmandu", 11, "EUR"), (2, "America/St_Johns", 2, "JPY")],
 )
-def test_all_figures_agree_to_the_cent_and_a_closed_month_stays(gateway, seed, zone, first_month):
+def test_all_figures_agree_to_the_cent_and_a_closed_month_stays(
+    gateway, seed, zone, first_month, next_currency
+):
     shop = gateway.add_store(wallets={}, wait=False, time_zone=zone)
     owner, history = add_person(gateway, shop), History(seed, shop.store_id)
     days = [date(2010 + 2 * seed, first_month, 1)]
@@ -195,26 +198,30 @@ def test_all_figures_agree_to_the_cent_and_a_closed_month_stays(gateway, seed, z
             exact[each.payment_id] += each.amount * each.valuation.rate
     for row in csv_rows(owner, "~/payments.csv"):
         assert Decimal(row["sales"]) == round_down(exact[row["reference_id"]], 2)
-    fees = [row for row in csv_rows(owner, "~/ledger.csv") if row["line"] == "fees"]
+    entries = [row for row in csv_rows(owner, "~/ledger.csv") if row["entry_id"]]
+    for row in entries:
+        worth = Decimal(row["change"]) * Decimal(row["rate"])
+        assert abs(Decimal(row["fiat_change"]) - worth) < Decimal("0.02")
+    fees = [row for row in entries if row["line"] == "fees"]
     exact_fees = sum(Decimal(row["change"]) * Decimal(row["rate"]) for row in fees)
     assert abs(total(fees, "fiat_change") - exact_fees) < Decimal("0.02")
 
-    # The store goes over to euros, and to another zone, in the middle of a month.
+    # The store goes over to another currency, and to another zone, in the middle of a month.
     moments = history.moments(edges[-1], edges[-1] + timedelta(days=28))
     live(moments[:19])
     gateway.sql("UPDATE store SET created_at = %s WHERE id = %s", edges[0], shop.store_id)
-    change_settings(owner, currency="EUR", time_zone="tokyo")
+    change_settings(owner, currency=next_currency, time_zone="tokyo")
     # That was today, and the history has only come so far.
     era = [{"until": days[-1], "time_zone": zone, "currency": "USD"}]
     kept = gateway.sql("SELECT eras FROM store WHERE id = %s", shop.store_id)[0][0]
     assert [(each["time_zone"], each["currency"]) for each in kept] == [(zone, "USD")]
     gateway.sql("UPDATE store SET eras = %s WHERE id = %s", as_json(era), shop.store_id)
-    history.currency = "EUR"
+    history.currency = next_currency
     live(moments[19:])
 
     across = {"from": f"{edges[2] - timedelta(seconds=1234):%Y-%m-%dT%H:%M:%SZ}"}
     for query in {"month": f"{days[-1]:%Y-%m}"}, across:
-        assert agreed_report(owner, **query)["sales", "total"]["currency"] == "EUR"
+        assert agreed_report(owner, **query)["sales", "total"]["currency"] == next_currency
     for month, figures in closed.items():
         assert csv_rows(owner, "~/report.csv", month=month) == list(figures.values())
         assert csv_rows(owner, "~/ledger.csv", month=month) == ledgers[month]
@@ -228,9 +235,15 @@ def test_all_figures_agree_to_the_cent_and_a_closed_month_stays(gateway, seed, z
         shown = re.findall(r'data-label="Change in USD">\s*(\S+)', rows)
         assert sum(map(Decimal, shown)) == Decimal(figure.replace(",", ""))
 
+    # A restore as the second month begins may have moved the first one's entries into it.
+    gateway.sql("UPDATE installation SET restored_at = %s", edges[1])
+    told = ["was restored" in owner.read("~/report", month=each) for each in closed]
+    gateway.sql("UPDATE installation SET restored_at = NULL")
+    assert told == [True, True, False]
+
     owner.submit("~/settings/closed-months")
     restated = csv_rows(owner, "~/report.csv", month=month)[0]
-    assert (restated["currency"], restated["time_zone"]) == ("EUR", "Asia/Tokyo")
+    assert (restated["currency"], restated["time_zone"]) == (next_currency, "Asia/Tokyo")
 
 
 def test_pages_follow_the_stores_zone_and_keep_dates_that_they_refuse(gateway, shop):

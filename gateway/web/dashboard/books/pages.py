@@ -9,7 +9,7 @@ from gateway.core.spreadsheets import BYTE_ORDER_MARK, csv_lines, time_cell
 from gateway.ledger.model import KINDS_OF
 from gateway.ledger.prices import exchange_for
 from gateway.ledger.reading import Selection, balances, newest_selected
-from gateway.ledger.report import ROWS, Report, lines_in, report_on
+from gateway.ledger.report import ROWS, Report, lines_in, report_on, restore_that_touched
 from gateway.stores.calendar import DAY, last_of_month
 from gateway.web.dashboard.books.entry_facts import facts_of
 from gateway.web.dashboard.books.ledger_export import LedgerExport
@@ -34,6 +34,7 @@ async def report_page(visit: Visit) -> View:
         report=await report_on(visit.unit, store, dates.period, visit.now),
         report_rows=ROWS,
         terms=calendar.terms_of(dates.period),
+        restored_at=await restore_that_touched(visit.unit, store.id, dates.period),
         is_closed=dates.is_closed(visit.now),
         month_before=Dates.month_of(calendar, shown.replace(day=1) - DAY),
         month_after=Dates.month_of(calendar, following) if following <= today else None,
