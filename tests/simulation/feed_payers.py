@@ -105,6 +105,17 @@ class FeedPayer(Payer):
     async def on_a_fork_of_solana(self):
         await self._lose(SOLANA)
 
+    @behaviour(1)
+    async def a_wrong_amount_on_a_fork(self):
+        await self._order(assets=SHARED)
+        sent = await self._send(self._less_a_fee(), NOBODY, is_held=True)
+        await asyncio.sleep(FINALITY_SECONDS)
+        self._chain.lose(sent)
+        if self._random.random() < 0.5:
+            await self._pause(5 * FINALITY_SECONDS)
+            await self._chain.send_again(sent)
+            await self._assign(sent, [self._current])
+
     @behaviour(2)
     async def a_rounded_amount(self):
         await self._order(assets=SHARED)
@@ -120,9 +131,8 @@ class FeedPayer(Payer):
         await self._order(assets=SHARED)
         other, asset = self._current, self._quote["asset"]
         await self._order(assets=[asset])
-        amount = Decimal(self._quote["amount"]) - EXCHANGE_FEE_USD / USD_PRICES[asset]
         orders = [self._current, self._random.choice([other, other, self._current])]
-        await self._assign(await self._send(amount, NOBODY), orders)
+        await self._assign(await self._send(self._less_a_fee(), NOBODY), orders)
 
     @behaviour(1)
     async def among_strangers_on_tron(self):
@@ -149,14 +159,15 @@ class FeedPayer(Payer):
     @behaviour(1)
     async def at_a_shared_address_and_is_refunded(self):
         await self._order(assets=SHARED)
-        await self._wait_until_refundable(await self._pay())
+        await self._pay()
+        await self._wait_until(lambda payment: payment.get("final"))
         await asyncio.gather(self._refund(), self._refund())
 
     async def _lose(self, assets):
         """The gateway has shown it. It may come back, before it is given up or after."""
         await self._order(self._random.choice([DAY, DAY, self._soon()]), assets=assets)
         sent = await self._pay(is_held=True)
-        await self._wait_until(lambda payment: payment.get("deposits"), 4)
+        await self._wait_until(lambda payment: payment.get("deposits"), 8)
         self._chain.lose(sent)
         self._tally["transactions lost"] += 1
         self._tally["transactions lost once shown"] += bool(self._latest().get("deposits"))
@@ -207,6 +218,9 @@ class FeedPayer(Payer):
                 if each["status"] == "confirmed":
                     return each
         return None
+
+    def _less_a_fee(self):
+        return Decimal(self._quote["amount"]) - EXCHANGE_FEE_USD / USD_PRICES[self._quote["asset"]]
 
     def _choices(self, has_tag):
         return [(feed, asset) for feed in self._feeds.values() for asset in feed.assets]

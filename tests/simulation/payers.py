@@ -47,6 +47,7 @@ class Payer:
             # On a slow machine, a payment can expire before its coin is picked.
             if refusal.code != "payment_closed":
                 raise
+        journal.info("order %d is over: %s", self._number, self._behaviour)
 
     @behaviour(30)
     async def exactly(self):

@@ -73,7 +73,8 @@ async def _storm(world, seed, payments, say):
     random = Random(seed)
     faults = plan_faults(payments, random)
     # Every behaviour is in even the shortest run.
-    behaviours = [*BEHAVIOURS, *random.choices([*BEHAVIOURS], BEHAVIOURS.values(), k=payments)]
+    behaviours = random.sample([*BEHAVIOURS], len(BEHAVIOURS))
+    behaviours += random.choices([*BEHAVIOURS], BEHAVIOURS.values(), k=payments)
     chaos = Chaos(world, is_long=payments >= 1000)
     room = asyncio.Semaphore(PAYERS_AT_ONCE)
 

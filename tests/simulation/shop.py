@@ -103,7 +103,7 @@ class Shop:
     async def keep_polling(self):
         while True:
             await self.poll()
-            await asyncio.sleep(0.3)
+            await asyncio.sleep(0.5)
 
     async def shown(self):
         shown = Shown(

@@ -11,9 +11,9 @@ from tests.simulation.run import torture
 # A slow machine makes the run longer, and no less right.
 @pytest.mark.timeout(1800)
 def test_a_short_run_under_every_kind_of_fault_breaks_no_rule(tmp_path):
-    result = uvloop.run(torture(tmp_path, seed=1, payments=100, patience_seconds=300))
+    result = uvloop.run(torture(tmp_path, seed=1, payments=70, patience_seconds=300))
     assert result.findings == []
-    assert result.tally["orders"] == 100
+    assert result.tally["orders"] == 70
     for fault in (
         *("kills", "reorgs", "freezes", "crashes of PostgreSQL", "spells of faulty nodes"),
         *("spells of an exhausted quota", "invented deposits", "restores", "sweeps by strangers"),

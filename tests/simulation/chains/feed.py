@@ -41,7 +41,6 @@ class Transaction:
     tx_hash: str = ""
     signed: object = None
     step: int = 0
-    is_taken_back: bool = False
     first_sent_at: float = field(default_factory=time.time)
     was_mined: asyncio.Event = field(default_factory=asyncio.Event)
 
