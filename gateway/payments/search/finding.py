@@ -1,7 +1,7 @@
 """Reads the entries that wait, and then the sheets that the volumes point to, newest first."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import islice
 from typing import Protocol, TypeVar
 
@@ -13,7 +13,8 @@ from gateway.payments.search.words import other_cases, pieces_of
 
 # Each place is a read in every volume, and more of them seldom rule out another sheet.
 MOST_PLACES = 24
-SHEETS_OFFERED = 512
+# Some of those that are offered are passed over as too new.
+OFFERED_PER_READ = 4
 FIRST_SHEETS_READ, MOST_SHEETS_READ = 4, 128
 MOST_IDS = 2000
 
@@ -69,15 +70,17 @@ async def _newest_with(
     # In this order, an entry that is packed meanwhile is found twice and not never.
     ids = await _among_entries(unit, store_id, pattern, up_to, count)
     candidates = await _candidates(unit, store_id, pieces)
-    offered: list[int] = []
     to_read = FIRST_SHEETS_READ
-    while offered := [*offered, *islice(candidates, SHEETS_OFFERED - len(offered))]:
+    while offered := _highest(candidates, OFFERED_PER_READ * to_read):
         sheets = await _read(unit, store_id, offered, to_read, pattern, up_to)
         ids = sorted({*ids, *[id for sheet in sheets for id in sheet.ids]}, reverse=True)[:count]
         if sheets and len(ids) == count and ids[-1] >= sheets[-1].newest_id:
             break
-        rest_is_below = sheets[-1].number if len(sheets) == to_read else 0
-        offered = [number for number in offered if number < rest_is_below]
+        if len(sheets) == to_read:
+            candidates %= 1 << sheets[-1].number
+        elif candidates := candidates % (1 << offered[-1]):
+            # On an old page, most sheets are too new.
+            candidates %= 1 << await _end_of_old_enough(unit, store_id, offered[-1], up_to)
         to_read = min(4 * to_read, MOST_SHEETS_READ)
     return ids
 
@@ -105,8 +108,8 @@ async def _among_entries(
     )
 
 
-async def _candidates(unit: Unit, store_id: str, pieces: Sequence[str]) -> Iterator[int]:
-    """The numbers of the sheets that may have the pieces, from the highest down."""
+async def _candidates(unit: Unit, store_id: str, pieces: Sequence[str]) -> int:
+    """A bit for each sheet that may have the pieces."""
     volumes = await unit.rows(
         _Volume,
         r"""
@@ -121,9 +124,26 @@ async def _candidates(unit: Unit, store_id: str, pieces: Sequence[str]) -> Itera
         store_id=store_id,
         places=as_json(places_of(pieces)[:MOST_PLACES]),
     )
-    sheets = sum(sheets_with_all(each.rows, each.width) << each.first_sheet for each in volumes)
+    return sum(sheets_with_all(each.rows, each.width) << each.first_sheet for each in volumes)
+
+
+def _highest(sheets: int, count: int) -> list[int]:
     digits = f"{sheets:b}"
-    return (len(digits) - one.end() for one in re.finditer("1", digits))
+    return [len(digits) - one.end() for one in islice(re.finditer("1", digits), count)]
+
+
+async def _end_of_old_enough(unit: Unit, store_id: str, below: int, up_to: str) -> int:
+    (end,) = await unit.column(
+        int,
+        """
+        SELECT coalesce(max(number) + 1, 0) FROM search_sheet
+        WHERE store_id = %(store_id)s AND number < %(below)s AND oldest_id <= %(up_to)s
+        """,
+        store_id=store_id,
+        below=below,
+        up_to=up_to,
+    )
+    return end
 
 
 async def _read(

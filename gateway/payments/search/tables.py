@@ -22,6 +22,7 @@ search_sheet = Table(
     required("newest_id", Id),
     required("payment_ids", ARRAY(Text)),
     required("texts", ARRAY(Text)),
+    Index("search_sheet_ages", "store_id", "number", "oldest_id"),
 )
 
 search_volume = Table(
