@@ -103,20 +103,21 @@ class Service:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/.well-known/lnurlp/{name}", self.pay_request),
-            web.get("/lnurlp/callback", self.callback),
+            web.get("/lnurlp/{node:payer|merchant}/callback", self.callback),
             web.get("/lnurlp/verify/{hash}", self.verify),
             web.post("/{node:payer|merchant}/invoice", self.invoice),
             web.post("/{node:payer|merchant}/pay", self.pay),
         ]
 
     async def pay_request(self, request: web.Request) -> web.Response:
-        """LUD-16 and LUD-06. Every name is the merchant's."""
-        address = f"{request.match_info['name']}@{request.host}"
+        """LUD-16 and LUD-06. Every name but "payer" is the merchant's."""
+        name = request.match_info["name"]
+        node, address = "payer" if name == "payer" else "merchant", f"{name}@{request.host}"
         metadata = [["text/plain", f"Pay {address}"], ["text/identifier", address]]
         return web.json_response(
             {
                 "tag": "payRequest",
-                "callback": f"{self._url}/lnurlp/callback",
+                "callback": f"{self._url}/lnurlp/{node}/callback",
                 "minSendable": LEAST_MSAT,
                 "maxSendable": MOST_MSAT,
                 "metadata": json.dumps(metadata),
@@ -127,7 +128,8 @@ class Service:
         amount = request.query.get("amount", "")
         if not amount.isdecimal() or not LEAST_MSAT <= int(amount) <= MOST_MSAT:
             return web.json_response({"status": "ERROR", "reason": "Amount out of range"})
-        made = self._new_invoice("merchant", int(amount), "Demo Coffee", INVOICE_SECONDS)
+        node = request.match_info["node"]
+        made = self._new_invoice(node, int(amount), "Demo Coffee", INVOICE_SECONDS)
         verify = f"{self._url}/lnurlp/verify/{made['hash']}"
         return web.json_response({"pr": made["invoice"], "routes": [], "verify": verify})
 

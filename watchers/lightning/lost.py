@@ -81,7 +81,7 @@ async def _made_in(gap: _Gap, network: LightningNetwork, invoices: Invoices) -> 
             {"msat": str(invoice.msat)},
             invoice.created_at,
             payable_until=invoice.expires_at,
-            due_at=clock.now(),
+            due_at=invoice.created_at,
         )
         async for listed, invoice in invoices.of_own_node(
             gap.since - CLOCK_ERROR, gap.until + CLOCK_ERROR
