@@ -76,6 +76,7 @@ _FOLLOW_UPS = Listing(
 
 class PaymentFilter(Struct, kw_only=True):
     status: str | None = None
+    closed_reason: str | None = None
     # Whether in full or over.
     only_paid: bool = False
     invoice_id: str | None = None
@@ -92,6 +93,7 @@ async def newest_payments(
     unit: Unit, store_id: str, wanted: PaymentFilter, after: str | None, limit: int
 ) -> list[Listed]:
     filters = {
+        "closed_reason": wanted.closed_reason,
         "invoice_id": wanted.invoice_id,
         "customer_id": wanted.customer_id,
         "first_id": wanted.created_from and id_floor("pay", wanted.created_from),

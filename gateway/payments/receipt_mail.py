@@ -19,6 +19,7 @@ from gateway.payments.records.view import Presenter
 from gateway.payments.rules.model import Payment
 from gateway.stores.accounts import clean_email
 from gateway.stores.stores import Store, load_store
+from gateway.stores.team import members_of
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +50,10 @@ class ReceiptMailer:
                 payment = shown.payment
                 store = await load_store(unit, payment.store_id)
                 receipt = await receipt_of(unit, payment, store, self._presenter.catalog)
+                may_mail = await _may_mail(unit, payment, store)
             if payment.shipping == "hold":
                 return Outcome(work_queue.postponed(claim, HELD_RECHECK_SECONDS))
-            if receipt and store.mails_receipts:
+            if receipt and may_mail:
                 await send_mail(self._settings, self._message(payment, store, receipt))
         except Invalid:
             log.warning("A receipt was not mailed, as its customer_email is no address")
@@ -82,3 +84,11 @@ class ReceiptMailer:
             message["Reply-To"] = store.support
         message.set_content(text)
         return message
+
+
+async def _may_mail(unit: Unit, payment: Payment, store: Store) -> bool:
+    if store.livemode or not store.mails_receipts:
+        return store.mails_receipts
+    # Test money is free, so anybody with a test key or link could have any address mailed.
+    team = [each.email for each in await members_of(unit, store.id)]
+    return clean_email(payment.customer_email or "") in team

@@ -46,6 +46,7 @@ class ApiKey(Struct):
     last_characters: str
     created_at: datetime
     permissions: list[str]
+    site: str | None
 
 
 class NewKey(Struct):
@@ -54,6 +55,7 @@ class NewKey(Struct):
     created_by: str
     # All that a key with the scope btcpay may do, by BTCPay's names.
     permissions: list[str] = []
+    site: str | None = None
 
 
 async def create_api_key(
@@ -63,9 +65,10 @@ async def create_api_key(
     await unit.execute(
         """
         INSERT INTO api_key (
-            id, store_id, digest, name, scope, permissions, created_by, last_characters, created_at
+            id, store_id, digest, name, scope, permissions, site, created_by, last_characters,
+            created_at
         ) VALUES (
-            %(id)s, %(store_id)s, %(digest)s, %(name)s, %(scope)s, %(permissions)s,
+            %(id)s, %(store_id)s, %(digest)s, %(name)s, %(scope)s, %(permissions)s, %(site)s,
             %(created_by)s, %(last)s, %(now)s
         )
         """,
@@ -95,6 +98,12 @@ async def working_keys(unit: Unit, store_id: str) -> list[ApiKey]:
         ORDER BY id DESC
     """
     return await unit.rows(ApiKey, sql, id=store_id)
+
+
+async def is_revoked(unit: Unit, key_id: str | None) -> bool:
+    """Waits for a revocation that is under way, and holds off one that is not."""
+    sql = "SELECT revoked_at IS NOT NULL FROM api_key WHERE id = %(id)s FOR SHARE"
+    return any(await unit.column(bool, sql, id=key_id))
 
 
 async def revoke_api_key(unit: Unit, store_id: str, key_id: str, now: datetime) -> ApiKey:

@@ -44,8 +44,11 @@ def origin_of(field: str, text: str) -> str:
     """Of a whole URL, or of a bare host, which is taken to have https."""
     with suppress(ValueError):
         parts = urlsplit(text if "://" in text else f"https://{text}")
-        host = (parts.hostname or "").encode("idna").decode()
-        if parts.scheme in _USUAL_PORTS and _HOST.fullmatch(host):
+        typed = parts.hostname or ""
+        host = typed.encode("idna").decode()
+        # This codec makes strasse.example of straße.example, which to a browser is another site.
+        is_certain = typed.isascii() or host.encode().decode("idna") == typed
+        if parts.scheme in _USUAL_PORTS and _HOST.fullmatch(host) and is_certain:
             port = "" if parts.port in (None, _USUAL_PORTS[parts.scheme]) else f":{parts.port}"
             return f"{parts.scheme}://{host}{port}"
     raise Invalid(field, f"{text[:60]} is not a site such as https://shop.example")
@@ -97,3 +100,14 @@ async def admit(unit: Unit, store_id: str, origin: str) -> None:
         origin=origin,
         host=urlsplit(origin).hostname,
     )
+
+
+async def dismiss(unit: Unit, store_id: str, origin: str) -> bool:
+    """It may frame the checkout no longer, unless it still has a key. Returns whether it could."""
+    sql = """
+        UPDATE store SET modal_origins = array_remove(modal_origins, %(origin)s::text)
+        WHERE id = %(id)s AND %(origin)s = ANY(modal_origins) AND NOT EXISTS (
+            SELECT FROM api_key WHERE store_id = %(id)s AND site = %(origin)s AND revoked_at IS NULL
+        )
+    """
+    return bool(await unit.execute(sql, id=store_id, origin=origin))

@@ -72,6 +72,8 @@ api_key = Table(
     required("created_at", Moment),
     optional("revoked_at", Moment),
     required("permissions", ARRAY(Text), server_default="{}"),
+    # The origin that it was handed to, if a shop connected by a click.
+    optional("site", Text),
     one_of("scope", "full", "payments", "read", "btcpay"),
     Index("api_key_of_store", "store_id"),
 )

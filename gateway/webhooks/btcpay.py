@@ -160,14 +160,18 @@ def bodies_for(event_body: str, backdrop: Backdrop, catalog: Catalog) -> list[by
         about = {"invoiceId": invoice.reference_id, "metadata": invoice.their_metadata}
         news = list(_news(told, invoice, backdrop.tolerance, event.timestamp, catalog))
         if backdrop.is_restored:
-            # It would put an order that has been shipped on hold, and so have it shipped again.
-            news = [each for each in news if each["type"] != "InvoiceProcessing"]
+            news = [each for each in news if not _would_undo_a_shipment(each)]
         news = [each for each in news if backdrop.wanted is None or each["type"] in backdrop.wanted]
     bodies = []
     for each in news:
         # Some plugins take each id once, so it is the same on every attempt.
         subject = f"{each['type']} {each.get('payment', {}).get('id')}"
-        own_id = f"{backdrop.delivery_id}_{hashlib.sha256(subject.encode()).hexdigest()[:8]}"
+        # A later delivery repeats this one if the shop's answer was lost, and it must ship once.
+        is_once_only = each["type"] == "InvoiceSettled"
+        source = (
+            f"{backdrop.endpoint_id} {about['invoiceId']}" if is_once_only else backdrop.delivery_id
+        )
+        own_id = "dlv_" + hashlib.sha256(f"{source} {subject}".encode()).hexdigest()[:32]
         envelope = {
             "deliveryId": own_id,
             "webhookId": backdrop.endpoint_id,
@@ -178,6 +182,12 @@ def bodies_for(event_body: str, backdrop: Backdrop, catalog: Catalog) -> list[by
         }
         bodies.append(msgspec.json.encode(envelope | about | each))
     return bodies
+
+
+def _would_undo_a_shipment(news: dict[str, Any]) -> bool:
+    """These put an order on hold, cancel it or fail it, even if it was paid after the backup."""
+    is_late = news["type"] == "InvoiceReceivedPayment" and news["afterExpiration"]
+    return is_late or news["type"] in ("InvoiceProcessing", "InvoiceExpired")
 
 
 def _news(

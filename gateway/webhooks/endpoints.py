@@ -29,6 +29,7 @@ _COLUMNS = """
     failing_since IS NOT NULL AS failing, disabled_at, old_secret_expires_at, created_at
 """
 _OF_STORE = "id = %(id)s AND store_id = %(store_id)s AND deleted_at IS NULL"
+_OF_KEY = "api_key_id = %(key_id)s AND store_id = %(store_id)s AND deleted_at IS NULL"
 
 
 class EndpointObject(Struct):
@@ -53,8 +54,9 @@ class EndpointWithSecret(EndpointObject):
 class BtcpayEndpoint(Struct):
     id: str
     url: str
-    btcpay_events: list[str] | None
-    disabled_at: datetime | None
+    api_key_id: str
+    btcpay_events: list[str] | None = None
+    disabled_at: datetime | None = None
 
 
 class Endpoints:
@@ -71,14 +73,13 @@ class Endpoints:
         event_types: Sequence[str] | None,
         webhook_format: Format,
         now: datetime,
-        secret: str | None = None,
     ) -> EndpointWithSecret:
         url, event_types = self._checked_url(url), _checked_events(event_types)
         _refuse_misfits(webhook_format, webhook_format, event_types)
         await unit.lock(f"endpoints {store_id}")
         if len(await self.newest_first(unit, store_id, None, MAX_ENDPOINTS)) == MAX_ENDPOINTS:
             raise Conflict("too_many_endpoints", f"A store has at most {MAX_ENDPOINTS} endpoints.")
-        endpoint_id, secret = new_id("whe", now), secret or new_secret()
+        endpoint_id, secret = new_id("whe", now), new_secret()
         endpoint = await _one(
             unit,
             f"""
@@ -169,20 +170,39 @@ class Endpoints:
         await hurry_endpoint(unit, endpoint_id, self._settings.early_retry_seconds)
         return endpoint
 
-    async def in_btcpay_format(self, unit: Unit, store_id: str) -> list[BtcpayEndpoint]:
+    async def set_up_by(self, unit: Unit, store_id: str, key_id: str) -> list[BtcpayEndpoint]:
+        sql = f"SELECT {{fields}} FROM endpoint WHERE {_OF_KEY} ORDER BY id"
+        return await unit.rows(BtcpayEndpoint, sql, store_id=store_id, key_id=key_id)
+
+    async def left_to(self, unit: Unit, store_id: str, key_id: str, url: str) -> str | None:
+        """The id of the endpoint that a shop had at that URL with an earlier key."""
         sql = """
-            SELECT {fields} FROM endpoint
-            WHERE store_id = %(store_id)s AND deleted_at IS NULL AND format = 'btcpay'
-            ORDER BY id
+            SELECT endpoint.id FROM endpoint
+            JOIN api_key AS earlier ON earlier.id = api_key_id AND earlier.id <> %(key_id)s
+            WHERE endpoint.store_id = %(store_id)s AND deleted_at IS NULL AND url = %(url)s AND (
+                revoked_at IS NOT NULL OR site = (SELECT site FROM api_key WHERE id = %(key_id)s)
+            )
+            ORDER BY endpoint.id DESC
+            FOR UPDATE OF endpoint
         """
-        return await unit.rows(BtcpayEndpoint, sql, store_id=store_id)
+        found = await unit.column(str, sql, store_id=store_id, key_id=key_id, url=url)
+        return found[0] if found else None
+
+    async def turn_off_those_of(
+        self, unit: Unit, store_id: str, key_id: str, now: datetime
+    ) -> list[str]:
+        """Returns their masked URLs. Their events are kept, for the shop may connect again."""
+        sql = f"UPDATE endpoint SET disabled_at = %(now)s WHERE {_OF_KEY} RETURNING url"
+        urls = await unit.column(str, sql, store_id=store_id, key_id=key_id, now=now)
+        return sorted(map(masked, urls))
 
     async def set_btcpay_terms(self, unit: Unit, terms: BtcpayEndpoint, secret: str | None) -> None:
         """The caller has found it among the store's, and has seen to its URL."""
         await unit.execute(
             """
             UPDATE endpoint
-            SET btcpay_events = %(btcpay_events)s,
+            SET api_key_id = %(api_key_id)s,
+                btcpay_events = %(btcpay_events)s,
                 disabled_at = %(disabled_at)s,
                 sealed_secret = coalesce(%(sealed)s, sealed_secret)
             WHERE id = %(id)s

@@ -33,6 +33,8 @@ endpoint = Table(
     optional("disabled_at", Moment),
     # By BTCPay's names, for an endpoint in its format. None is all.
     optional("btcpay_events", ARRAY(Text)),
+    # That of the plugin which set it up.
+    optional("api_key_id", Id),
     one_of("format", "standard", "coldtill", "btcpay"),
     Index("endpoint_of_store", "store_id", "id"),
 )

@@ -19,7 +19,7 @@ from gateway.networks.catalog import Catalog
 from gateway.payments.follow_ups.refunds import Refundable, load_refundable
 from gateway.payments.rules.model import Payment
 from gateway.payments.rules.refund_shares import rounded, worth_left
-from gateway.stores.stores import Store
+from gateway.stores.api_keys import Caller
 from gateway.stores.tokens import digest_of
 
 MAX_OPEN = 200
@@ -36,6 +36,7 @@ class RefundRequest(Struct):
     # The refund takes it over, so that the link which the payer has becomes its claim link.
     claim_digest: str
     requested_by: str
+    api_key_id: str | None
     created_at: datetime
     decided_by: str | None = None
     refund_id: str | None = None
@@ -53,13 +54,14 @@ class Way(Struct):
 
 
 async def ask(
-    unit: Unit, store: Store, text: str, amount: Decimal, currency: str, who: str, now: datetime
+    unit: Unit, caller: Caller, text: str, amount: Decimal, currency: str, now: datetime
 ) -> tuple[RefundRequest, str]:
     """Also returns the token of the payer's link. Nothing is reserved."""
+    store = caller.store
     if len(await open_requests(unit, store.id)) >= MAX_OPEN:
         raise Conflict("too_many_requests", f"{MAX_OPEN} refunds already wait for a person.")
     token = secrets.token_hex(24)
-    terms = text, amount, currency, digest_of(token), who, now
+    terms = text, amount, currency, digest_of(token), caller.name, caller.key_id, now
     request = RefundRequest(new_id("rrq", now), store.id, *terms)
     await unit.execute(
         """

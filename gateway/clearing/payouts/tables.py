@@ -92,5 +92,6 @@ refund_request = Table(
     required("created_at", Moment),
     optional("decided_by", Text),
     optional("refund_id", Id),
+    optional("api_key_id", Id),
     Index("refund_request_open", "store_id", "id", postgresql_where=text("decided_by IS NULL")),
 )

@@ -27,12 +27,13 @@ from gateway.webhooks.btcpay import as_method_id
 # How far back one list looks, for each order and status that it is asked for.
 MAX_LOOKED_AT = 5000
 
-_OUR_STATUSES = {
-    "New": ("PENDING", "PARTIALLY_FILLED"),
-    "Processing": ("PENDING", "PARTIALLY_FILLED"),
-    "Settled": ("FILLED", "OVER_FILLED"),
-    "Expired": ("CANCELLED",),
-    "Invalid": ("CANCELLED", "REPLACED"),
+# Each with the reason for which it closed, where that matters.
+_OUR_STATUSES: dict[str, list[tuple[str | None, str | None]]] = {
+    "New": [("PENDING", None), ("PARTIALLY_FILLED", None)],
+    "Processing": [("PENDING", None), ("PARTIALLY_FILLED", None)],
+    "Settled": [("FILLED", None), ("OVER_FILLED", None)],
+    "Expired": [("CANCELLED", "expired")],
+    "Invalid": [("CANCELLED", "merchant"), ("CANCELLED", "reversed"), ("REPLACED", None)],
 }
 # As they were before BTCPay 2.
 _OLD_METHODS = {"BTC-LIGHTNINGNETWORK": "BTC-LN", "BTC-ONCHAIN": "BTC-CHAIN"}
@@ -104,13 +105,14 @@ async def list_invoices(call: Call, query: InvoiceQuery) -> list[Json]:
     wanted, end = {each.capitalize() for each in query.status}, query.skip + query.take
     if wanted - _OUR_STATUSES.keys():
         raise Invalid("status", f"must be one of: {', '.join(_OUR_STATUSES)}")
-    statuses: set[str | None] = {ours for each in wanted for ours in _OUR_STATUSES[each]}
+    statuses = {ours for each in wanted for ours in _OUR_STATUSES[each]}
     order_ids: set[str | None] = set(query.order_id)
     found: list[Json] = []
     for order_id in order_ids or {None}:
-        for status in statuses or {None}:
+        for status, reason in statuses or {(None, None)}:
             filters = listing.PaymentFilter(
                 status=status,
+                closed_reason=reason,
                 invoice_id=order_id,
                 created_from=_moment(query.start_date),
                 created_before=_moment(query.end_date and query.end_date + 1),

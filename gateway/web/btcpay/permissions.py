@@ -29,7 +29,7 @@ MEANINGS = {
     CREATE_INVOICES: "Create payments",
     CANCEL_INVOICES: "Cancel payments that are not paid",
     VIEW_STORE: "See the store's name and coins, and change no setting",
-    WEBHOOKS: "Add, change and remove webhooks for BTCPay plugins",
+    WEBHOOKS: "Set up webhooks of its own, which tell it of every payment",
     ASK_FOR_REFUNDS: "Ask for refunds, each of which a person has to approve here",
 }
 

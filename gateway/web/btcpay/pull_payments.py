@@ -26,7 +26,7 @@ async def create_pull_payment(call: Call, body: NewPullPayment) -> Json:
     name, description = body.name or "", body.description or ""
     text, (amount, currency) = " ".join(f"{name} {description}".split()), await body.price(call)
     request, token = await refund_requests.ask(
-        call.unit, call.store, text, amount, currency, call.caller.name, call.now
+        call.unit, call.caller, text, amount, currency, call.now
     )
     call.audit(f"Asked for a refund of {amount_text(amount, currency)} {currency}, as {request.id}")
     return {

@@ -1,15 +1,17 @@
-"""Webhooks. A plugin's key reaches only the endpoints that are in BTCPay's format."""
+"""Webhooks. A plugin's key reaches only the endpoints that it has set up."""
 
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.core.errors import Invalid, NotFound
+from gateway.core.errors import Invalid, NotFound, Unauthorized
 from gateway.core.validation import without_login
+from gateway.stores.api_keys import is_revoked
 from gateway.web.api.operations import Call, Operations
 from gateway.web.btcpay.permissions import WEBHOOKS
 from gateway.web.btcpay.stores import AnyInput, Json
 from gateway.webhooks.endpoints import BtcpayEndpoint
+from gateway.webhooks.signing import new_secret
 from gateway.webhooks.urls import masked
 
 Name = Annotated[str, Meta(max_length=255)]
@@ -34,18 +36,22 @@ class Webhook(Struct, rename="camel"):
 async def create_webhook(call: Call, body: Webhook) -> Json:
     if not body.url:
         raise Invalid("url", "is required")
-    created = await call.services.endpoints.create(
-        call.unit, call.store.id, body.url, None, "btcpay", call.now, body.secret
-    )
-    call.audit(f"Added a webhook endpoint at {created.url}")
-    endpoint = BtcpayEndpoint(created.id, body.url.strip(), None, None)
-    return await _set_terms(call, endpoint, body) | {"secret": created.secret}
+    unit, store_id, key_id, url = call.unit, call.store.id, call.caller.key_id, body.url.strip()
+    endpoints = call.services.endpoints
+    # A shop that connects again asks for a new one, and is still owed what waits for the old one.
+    if earlier := await endpoints.left_to(unit, store_id, key_id, url):
+        found = await endpoints.enable(unit, store_id, earlier)
+    else:
+        found = await endpoints.create(unit, store_id, url, None, "btcpay", call.now)
+    call.audit(f"{'Took over the' if earlier else 'Added a'} webhook endpoint at {found.url}")
+    body.secret = body.secret or new_secret()
+    shown = await _set_terms(call, BtcpayEndpoint(found.id, url, key_id), body)
+    return shown | {"secret": body.secret}
 
 
 @operations.add("GET", "/stores/{store}/webhooks", permission=WEBHOOKS)
 async def list_webhooks(call: Call, query: AnyInput) -> list[Json]:
-    found = await call.services.endpoints.in_btcpay_format(call.unit, call.store.id)
-    return [_shown(each) for each in found]
+    return [_shown(each) for each in await _own(call)]
 
 
 @operations.add("GET", "/webhooks/{id}", permission=WEBHOOKS)
@@ -74,14 +80,21 @@ async def delete_webhook(call: Call, body: AnyInput) -> None:
     call.audit(f"Deleted webhook endpoint {call.id}")
 
 
+async def _own(call: Call) -> list[BtcpayEndpoint]:
+    return await call.services.endpoints.set_up_by(call.unit, call.store.id, call.caller.key_id)
+
+
 async def _find(call: Call) -> BtcpayEndpoint:
-    for endpoint in await call.services.endpoints.in_btcpay_format(call.unit, call.store.id):
+    for endpoint in await _own(call):
         if endpoint.id == call.id:
             return endpoint
     raise NotFound("webhook")
 
 
 async def _set_terms(call: Call, endpoint: BtcpayEndpoint, body: Webhook) -> Json:
+    # A key is remembered for a moment, in which it must not undo its own revocation.
+    if await is_revoked(call.unit, call.caller.key_id):
+        raise Unauthorized("unauthorized", "Authorization: the API key is not known")
     if events := body.authorized_events:
         is_all = not events.specific_events if events.everything is None else events.everything
         endpoint.btcpay_events = None if is_all else events.specific_events or []

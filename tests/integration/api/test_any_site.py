@@ -31,6 +31,7 @@ def test_the_stores_sites_decide_where_a_payer_may_return_and_who_may_frame(gate
         ("return_schemes", "javascript:"),
         ("return_schemes", "https://"),
         ("modal_origins", "*"),
+        ("modal_origins", "straße.example"),
         ("modal_origins", "https://a.example'self'"),
         ("modal_origins", "a.example:99999"),
         ("return_url", "other://x"),

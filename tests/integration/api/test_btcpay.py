@@ -10,6 +10,7 @@ import pytest
 from gateway.clearing.payouts.hot_wallet import Limits, store_limits
 from gateway.core import clock
 from gateway.demo.dev_chain import DevChain
+from gateway.stores.tokens import digest_of
 from gateway.web.btcpay import permissions
 from gateway.web.btcpay.routes import OPERATIONS
 from tests.support.dashboard import PASSWORD, add_person, facts_in, secret_in, text_of
@@ -232,6 +233,9 @@ def test_a_key_can_do_no_more_than_was_granted(gateway, shop, plugin):
         each: Plugin(gateway, shop, sorted(set(permissions.USUAL) - {each}))
         for each in permissions.USUAL
     }
+    neighbour = Plugin(gateway, shop)
+    assert neighbour.call("GET", "~/webhooks") == []
+    assert neighbour.send("DELETE", f"/webhooks/{ids['webhooks']}").status_code == 404
     for operation in OPERATIONS:
         path = re.sub(r"(\w+)/{id}", lambda found: f"{found[1]}/{ids[found[1]]}", operation.path)
         call, body = (operation.method, path.format(store=shop.store_id)), {"status": "Invalid"}
@@ -254,7 +258,8 @@ def test_only_an_owner_connects_a_shop_and_only_for_what_is_served(gateway, shop
     def authorize(**query):
         return owner.http.get(f"{gateway.url}/btcpay/api-keys/authorize", params=query)
 
-    assert authorize(permissions=asked, redirect="javascript:alert(1)").status_code == 400
+    for redirect in ("javascript:1", "https://a.example\\@b.example", "https://straße.example"):
+        assert authorize(permissions=asked, redirect=redirect).status_code == 400
     assert authorize(permissions="unrestricted").status_code == 400
     assert owner.get("/connect", request="e30").status_code == 400
     page = owner.follow(authorize(permissions=asked, applicationName="<b>Shop"))
@@ -267,6 +272,45 @@ def test_only_an_owner_connects_a_shop_and_only_for_what_is_served(gateway, shop
     assert plugin.call("GET", "/api-keys/current")["permissions"] == [f"{asked[0]}:{shop.store_id}"]
     assert plugin.call("GET", "~")["id"] == shop.store_id
     assert plugin.send("GET", "~/invoices").status_code == 403
+
+
+def test_revoking_a_key_cuts_its_shop_off_until_it_connects_again(gateway, shop):
+    owner, site = add_person(gateway, shop), "https://shop.example"
+
+    def connect(server):
+        request = permissions.Application("Shop", permissions.USUAL, site).pack()
+        page = owner.submit("/connect", password=PASSWORD, request=request, store=shop.store_id)
+        plugin = Plugin(gateway, shop, key=re.search(r"tw_test_\w+", page.text)[0])
+        return plugin, plugin.listen(server)["id"]
+
+    def revoke(plugin):
+        sql = "SELECT id FROM api_key WHERE digest = %s"
+        ((key_id,),) = gateway.sql(sql, digest_of(plugin.key))
+        question = owner.post(f"~/settings/keys/{key_id}/revoke")
+        facts = facts_in(question)
+        owner.confirm(question)
+        return facts
+
+    with Receiver() as server:
+        (first, endpoint), (second, taken_over) = connect(server), connect(server)
+        assert taken_over == endpoint and list(revoke(first)) == ["Name", "Key", "Scope"]
+        asked = second.call("POST", "~/pull-payments", {"name": "1042", "amount": 1})
+        invoice = second.invoice()
+        second.wait_for(invoice, "InvoiceCreated")
+
+        assert revoke(second)["No longer shows the modal"] == site
+        assert second.send("PUT", f"/webhooks/{endpoint}", json={}).status_code == 401
+        assert site not in owner.get("~/settings/checkout").text.replace('placeholder="https', "")
+        assert owner.post(f"~/refund-requests/{asked['id']}/approve").status_code == 409
+        payment = shop.post(f"/payment/reference/{invoice['id']}/simulate", outcome="paid")
+        held = "SELECT true FROM work WHERE id = %s AND due_at > now() + interval '1 hour'"
+        eventually(lambda: gateway.sql(held, shop.delivery(payment, "payment.filled")["id"]))
+        assert len(server.requests) == 1
+
+        server.requests.clear()
+        third, taken_over = connect(server)
+        assert taken_over == endpoint and third.wait_for(invoice, "InvoiceSettled")
+        third.call("DELETE", f"/webhooks/{endpoint}")
 
 
 def test_a_refund_moves_nothing_until_a_person_has_chosen_its_payment(gateway, shop, plugin, chain):

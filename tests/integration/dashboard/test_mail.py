@@ -198,7 +198,7 @@ def test_a_flood_is_one_message_and_buries_nothing(mailing):
 def test_a_payer_is_mailed_one_receipt_in_their_language(mailing, chain):
     shop = mailing.add_store(name="Tea & <Co>")
     unwanted = shop.quoted(customer_email="bob@example.com")
-    add_person(mailing, shop).submit("~/settings/checkout", mails_receipts="on")
+    (owner := add_person(mailing, shop)).submit("~/settings/checkout", mails_receipts="on")
     # The web process remembers a store for a second.
     locale = "SELECT receipt_locale FROM payment WHERE id = %s"
 
@@ -206,7 +206,9 @@ def test_a_payer_is_mailed_one_receipt_in_their_language(mailing, chain):
         payment = shop.create(customer_email=email, invoice_id="1042")
         return mailing.sql(locale, payment["reference_id"])[0][0] and payment
 
-    wanted, odd = eventually(lambda: create("ann@example.com")), create("a@b.c, bob@example.com")
+    wanted, odd = eventually(lambda: create(owner.email)), create("a@b.c, bob@example.com")
+    stranger = create("ann@example.com")
+    shop.post(f"/payment/reference/{stranger['reference_id']}/simulate", outcome="paid")
     for payment in (wanted, odd):
         choice, german = {"network": "dev-a", "asset": "USDC"}, {"Accept-Language": "de-DE"}
         shop.http.post(payment["url"], data=choice, headers=german)
@@ -217,6 +219,6 @@ def test_a_payer_is_mailed_one_receipt_in_their_language(mailing, chain):
     eventually(lambda: not mailing.sql("SELECT true FROM work WHERE kind = 'receipt'"))
 
     (sent,) = [each for each in mailing.mail_server.mails if "Tea & <Co>" in each.get_content()]
-    assert (sent["To"], sent["Subject"]) == ("ann@example.com", "Beleg von Tea & <Co> (Testmodus)")
+    assert (sent["To"], sent["Subject"]) == (owner.email, "Beleg von Tea & <Co> (Testmodus)")
     said = ("100,00\xa0$", "Bestellung: 1042", hashes[2], f"{wanted['url']}/receipt")
     assert all(each in sent.get_content() for each in said), sent.get_content()

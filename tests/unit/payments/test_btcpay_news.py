@@ -9,8 +9,8 @@ from gateway.networks.catalog import Catalog
 from gateway.webhooks.btcpay import Backdrop, bodies_for
 
 
-def event(status, remaining, *deposits, reason=None):
-    transfer = {"network": "n", "asset": "A", "amount": "1", "late": False, "dust": False}
+def event(status, remaining, *deposits, reason=None, late=False):
+    transfer = {"network": "n", "asset": "A", "amount": "1", "late": late, "dust": False}
     fields = dict.fromkeys(("invoice_id", "metadata", "quote")) | {
         "event": "payment.progress",
         "timestamp": 1,
@@ -43,6 +43,8 @@ SHORT = event("CANCELLED", "40", "confirmed", reason="expired")
         (SENT, event("PENDING", "100", "orphaned"), False, ""),
         (NEW, SENT, False, "ReceivedPayment Processing"),
         (NEW, SENT, True, "ReceivedPayment"),
+        (SENT, SHORT, True, "PaymentSettled"),
+        (NEW, event("CANCELLED", "0", "seen", reason="expired", late=True), True, ""),
         # Some plugins make the order at the first of these.
         (None, PAID, False, "ReceivedPayment PaymentSettled Settled"),
         # As after a reorg that was undone, of which the shop hears nothing.
@@ -56,3 +58,11 @@ def test_a_plugin_is_told_the_difference(told, now, is_restored, news):
     backdrop = Backdrop("dlv_1", "whe_1", "sto_1", None, Decimal(1), is_restored, told)
     bodies = [json.loads(each) for each in bodies_for(now, backdrop, Catalog({}))]
     assert [each["type"].removeprefix("Invoice") for each in bodies] == news.split()
+
+
+def test_the_news_that_ships_has_one_id_whichever_delivery_carries_it():
+    def ids(delivery_id):
+        backdrop = Backdrop(delivery_id, "whe_1", "sto_1", None, Decimal(1), False, SENT)
+        return [json.loads(each)["deliveryId"] for each in bodies_for(PAID, backdrop, Catalog({}))]
+
+    assert [a == b for a, b in zip(ids("dlv_1"), ids("dlv_2"), strict=True)] == [False, True]

@@ -15,12 +15,14 @@ pages = Pages()
 async def consent_form(visit: Visit) -> View:
     packed = visit.query.get("request") or visit.required("request", 10_000)
     application = Application.unpack(packed)
+    owned = [each for each in visit.visitor.memberships if each.role == "owner"]
     return View(
         "store/connect.html",
         packed=packed,
         application=application,
         abilities=[MEANINGS[each] for each in effects_of(application.granted)],
-        stores=[each for each in visit.visitor.memberships if each.role == "owner"],
+        # A shop cannot tell test money from real, so a test store is never the one by default.
+        stores=sorted(owned, key=lambda each: not each.livemode),
     )
 
 
@@ -36,7 +38,7 @@ async def connect(visit: Visit) -> Redirect:
 
     store, site, granted = await load_store(unit, store_id), application.site, application.granted
     name = application.name + (f" at {urlsplit(site).netloc}" if site else "")
-    new = api_keys.NewKey(name, "btcpay", visit.account.email, granted)
+    new = api_keys.NewKey(name, "btcpay", visit.account.email, granted, site)
     key = await api_keys.create_api_key(unit, store.id, store.livemode, new, visit.now)
     action = f"Connected {name}, with a key for: {', '.join(granted)}"
     if site:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gateway.core.validation import convert
-from gateway.stores import api_keys
+from gateway.stores import api_keys, sites
 from gateway.web.btcpay.permissions import USUAL
 from gateway.web.dashboard.frame.visit import Confirmation, Pages, Redirect, Secret, View, Visit
 
@@ -34,8 +34,13 @@ async def create_key(visit: Visit) -> Redirect:
 
 @pages.post("/settings/keys/{id}/revoke", "owner", key_list)
 async def revoke_key(visit: Visit) -> Redirect:
-    key = await api_keys.revoke_api_key(visit.unit, visit.store.id, visit.id, visit.now)
+    unit, store_id = visit.unit, visit.store.id
+    key = await api_keys.revoke_api_key(unit, store_id, visit.id, visit.now)
     facts = {"Name": key.name, "Key": f"…{key.last_characters}", "Scope": key.scope.capitalize()}
+    if urls := await visit.services.endpoints.turn_off_those_of(unit, store_id, key.id, visit.now):
+        facts["Webhooks that are turned off"] = ", ".join(urls)
+    if key.site and await sites.dismiss(unit, store_id, key.site):
+        facts["No longer shows the modal"] = key.site
     consequence = "Whatever uses it stops working, and it cannot be brought back."
     visit.confirm(Confirmation("Revoke this key?", facts, consequence, "Revoke the key"))
     visit.audit(f"Revoked the API key {key.name} ({key.id})")
