@@ -22,7 +22,7 @@ def listings(language):
     return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
 
 
-SUBSCRIBE, ORDER, PAY = listings("sh")
+SUBSCRIBE, ORDER, PAY = listings("sh")[:3]
 
 
 class GuideShop:
