@@ -1,7 +1,7 @@
 """Stands in for java-tron and TronGrid, as no Tron node is small enough for a demo.
 
 Its replies have the shapes of recorded ones and of Tron's docs. It runs no contracts, checks no
-signatures and keeps no balances. Paths under /dev are its controls.
+signatures and charges no fees. Paths under /dev are its controls.
 """
 
 import json
@@ -24,6 +24,8 @@ Json = dict[str, Any]
 CHAIN = CHAINS["tron-dev"]
 USDT = hex_of(CHAIN.usdt)
 PAYER, PRODUCER = "41" + "a1" * 20, "41" + "b2" * 20
+# Of each asset, in every wallet.
+OPENING_BALANCE = 10**15
 _TRANSFER = "ddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 
 
@@ -69,6 +71,10 @@ def token_transfer(sender: str, to: str, units: int, token: str = USDT) -> Json:
         "log": [{"address": token[2:], "topics": [_TRANSFER, *words], "data": f"{units:064x}"}],
     }
     return transaction("TriggerSmartContract", value, receipt)
+
+
+def _gain(holder: str, sender: str, recipient: str) -> int:
+    return (holder == recipient) - (holder == sender)
 
 
 class TronNode:
@@ -155,7 +161,11 @@ class TronNode:
             case ["wallet", "getaccount"]:
                 called = {each["info"].get("contract_address") for each in self.entries.values()}
                 is_contract = params["address"] in {USDT, *called}
-                return {"type": "Contract", "address": params["address"]} if is_contract else {}
+                account = {"address": params["address"], "balance": self._trx(params["address"])}
+                return account | ({"type": "Contract"} if is_contract else {})
+            case ["wallet", "triggerconstantcontract"]:
+                held = self._tokens(params["contract_address"], params["parameter"])
+                return {"result": {"result": True}, "constant_result": [f"{held:064x}"]}
             case ["v1", "accounts", address, "transactions"]:
                 return self._page(self._own_rows(hex_of(address)), params)
             case ["v1", "accounts", address, "transactions", "trc20"]:
@@ -189,6 +199,28 @@ class TronNode:
         signed = [entry["signed"] for entry in block["entries"]] if has_detail else []
         listed = {"transactions": signed} if signed else {}
         return {"blockID": block["id"], "block_header": header, **listed}
+
+    def _trx(self, address: str) -> int:
+        held = OPENING_BALANCE
+        for entry in self.entries.values():
+            (contract,) = entry["signed"]["raw_data"]["contract"]
+            if contract["type"] == "TransferContract":
+                sent = contract["parameter"]["value"]
+                held += sent["amount"] * _gain(address, sent["owner_address"], sent["to_address"])
+            for call in entry["info"].get("internal_transactions", ()):
+                (sent,) = call["callValueInfo"]
+                if not call.get("rejected") and "tokenId" not in sent:
+                    ends = call["caller_address"], call["transferTo_address"]
+                    held += sent.get("callValue", 0) * _gain(address, *ends)
+        return held
+
+    def _tokens(self, contract: str, holder: str) -> int:
+        return OPENING_BALANCE + sum(
+            int(log["data"], 16) * _gain(holder, *log["topics"][1:])
+            for entry in self.entries.values()
+            for log in entry["info"].get("log", ())
+            if log["address"] == contract[2:]
+        )
 
     def indexed(self) -> list[Json]:
         """What TronGrid's index has got to."""

@@ -28,7 +28,7 @@ class Records:
         return [SimpleNamespace(address=WALLET, since=clock.from_unix_seconds(60))]
 
     async def demand(self, most):
-        return SimpleNamespace(is_eager=True)
+        return SimpleNamespace(is_eager=True, is_requested=True, expected=[])
 
 
 class Client:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.chain.model import News, Reported, Sighting
 from gateway.core import clock
@@ -17,6 +18,7 @@ from gateway.networks.tron.chains import CHAINS
 from gateway.networks.tron.network import TronNetwork
 from watchers.records import Records
 from watchers.shared import SharedFeed
+from watchers.tron.balances import Balances, balances_of
 from watchers.tron.movements import Movement, movements_of
 from watchers.tron.replies import Block, Receipt, Transaction
 
@@ -25,6 +27,8 @@ MINUTE = 60_000
 BLOCK_TIME = 3_000
 # The end of an address is its checksum, which is enough to know it by.
 MARK_LENGTH = 6
+# Behind a balancer, balances may come from a server that is this many blocks ahead.
+BLOCKS_AHEAD = 3
 
 
 class Missing(NodeError):
@@ -65,8 +69,10 @@ class TronFeed(SharedFeed, ABC):
         self._last_position = ""
         self._forget()
 
-    @abstractmethod
-    def _forget(self) -> None: ...
+    def _forget(self) -> None:
+        self._balances: list[Balances | None] | None = None
+        # The height by which they had last changed.
+        self._changed_by = 0
 
     @abstractmethod
     async def _read_after(self, time: int) -> Progress: ...
@@ -88,13 +94,13 @@ class TronFeed(SharedFeed, ABC):
             raise WrongNode(
                 f"it is on {known.get(first.id, 'another chain')}, not {self._network.chain.title}"
             )
-        self._require_fresh(await self._block("wallet/getblock", detail=False))
+        self._require_fresh(await self._head())
 
     async def read(self, position: str) -> News:
         began, wallets = clock.now(), await self.records.shared_wallets()
         self.has_backlog = False
         if not wallets:
-            self._require_fresh(await self._block("wallet/getblock", detail=False))
+            self._require_fresh(await self._head())
             return News([], position, began)
         since = {each.address: time_of(each.since) - MINUTE for each in wallets}
         self._watched = {hex_of(address): time for address, time in since.items()}
@@ -131,6 +137,17 @@ class TronFeed(SharedFeed, ABC):
         moved = movements_of(receipt, transaction, self._usdt)
         return _report(tx_hash, "final" if is_final else "seen", receipt.time, moved)
 
+    async def _is_still_after(self, height: int) -> bool:
+        """Whether the balances show that no block after that final one has paid a wallet."""
+        now = [await balances_of(self._api, each, self._usdt) for each in self._watched]
+        if now != self._balances or None in now:
+            self._changed_by = (await self._head()).height + BLOCKS_AHEAD
+            self._balances = now
+        return height >= self._changed_by
+
+    async def _head(self) -> Block:
+        return await self._block("wallet/getblock", detail=False)
+
     async def _block(self, path: str, **params: object) -> Block:
         block = await self._api.find(Block, path, **params)
         if block is None:
@@ -142,6 +159,17 @@ class TronFeed(SharedFeed, ABC):
         if block.height != height:
             raise NodeError("it answered with another block than was asked for")
         return block
+
+    async def _header_at(self, height: int) -> Block:
+        return replace(await self._block_at(height), transactions=[])
+
+    async def _block_before(self, time: int, height: int) -> Block:
+        """At that time or a little earlier. Producers miss slots, so a step can be too long."""
+        while True:
+            block = await self._header_at(height)
+            if block.time <= time or not height:
+                return block
+            height = max(height - max((block.time - time) // BLOCK_TIME, 1), 0)
 
     async def _receipts_in(self, block: Block) -> list[Receipt]:
         if not block.transactions:
@@ -181,7 +209,8 @@ def _report(
     tx_hash: str, status: Literal["seen", "final"], time: int, moved: Sequence[Movement]
 ) -> Reported:
     sightings = [
-        Sighting(tx_hash, spell(each.recipient), each.asset, each.units, sender=spell(each.sender))
-        for each in moved
+        Sighting(tx_hash, spell(m.recipient), m.asset, m.units, sender=sender, sender_key=sender)
+        for m in moved
+        for sender in [spell(m.sender)]
     ]
     return Reported(tx_hash, status, moment_of(time), sightings)

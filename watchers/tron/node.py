@@ -1,4 +1,4 @@
-"""A java-tron node. It keeps no account's history, so every block is read, once."""
+"""A java-tron node. It keeps no account's history, so blocks are read unless all is still."""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gateway.chain.model import Reported
 from gateway.core import clock
 from gateway.networks.node import NodeError
-from watchers.tron.feed import BLOCK_TIME, Progress, TronFeed
+from watchers.tron.feed import Progress, TronFeed
 from watchers.tron.replies import Block, NodeInfo, Receipt, height_and_id
 
 BLOCKS_PER_READ = 100
@@ -25,6 +25,7 @@ class _Scanned(NamedTuple):
 
 class NodeFeed(TronFeed):
     def _forget(self) -> None:
+        super()._forget()
         # A final block that has been told, and then those that follow from it.
         self._run: list[_Scanned] = []
 
@@ -33,6 +34,11 @@ class NodeFeed(TronFeed):
         head, solid = await self._head_and_solid()
         if not self._run:
             self._run = [_Scanned(await self._block_before(time, solid[0]), ())]
+        if await self._may_skip():
+            header = await self._header_at(solid[0])
+            self._require_fresh(header, is_solid=True)
+            self._run = [_Scanned(header, ())]
+            return Progress([], header.time, self._vouched_by(header, began))
         if not await self._extend(head, solid):
             del self._run[1:]
             if not await self._extend(head, solid):
@@ -52,6 +58,14 @@ class NodeFeed(TronFeed):
         as_of = self._vouched_by(top, began) if is_at_head else None
         return Progress(found, self._run[0].header.time, as_of)
 
+    async def _may_skip(self) -> bool:
+        """Not while money is awaited, as balances miss what another passes on at once."""
+        demand = await self.records.demand(1)
+        if demand.expected or demand.is_requested or any(each.ours for each in self._run[1:]):
+            self._balances = None
+            return False
+        return await self._is_still_after(self._run[0].header.height)
+
     async def _extend(self, head: tuple[int, str], solid: tuple[int, str]) -> bool:
         """Reads on towards the head. False if what has been read is not on the node's chain."""
         first = self._run[-1].header.height + 1
@@ -68,17 +82,6 @@ class NodeFeed(TronFeed):
     async def _scan(self, height: int) -> _Scanned:
         block = await self._block_at(height)
         return _Scanned(replace(block, transactions=[]), await self._ours_in(block))
-
-    async def _block_before(self, time: int, height: int) -> Block:
-        """At that time or a little earlier. Producers miss slots, so a step can be too long."""
-        while True:
-            block = await self._header_at(height)
-            if block.time <= time or not height:
-                return block
-            height = max(height - max((block.time - time) // BLOCK_TIME, 1), 0)
-
-    async def _header_at(self, height: int) -> Block:
-        return replace(await self._block_at(height), transactions=[])
 
     async def _head_and_solid(self) -> tuple[tuple[int, str], tuple[int, str]]:
         """A node has `walletsolidity` on another port, but names its solidified block here."""

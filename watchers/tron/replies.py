@@ -118,6 +118,16 @@ def height_and_id(named: str) -> tuple[int, str]:
     return int(height), block_id
 
 
+class Account(Struct):
+    balance: int = 0
+    # It shows that the owner has sent something, even if just as much came in.
+    last_used: int = field(default=0, name="latest_opration_time")
+
+
+class CallResult(Struct):
+    constant_result: list[str] = []
+
+
 class Row(Struct):
     """Of TronGrid's index: a transaction, a contract's call within one, or a token's transfer."""
 

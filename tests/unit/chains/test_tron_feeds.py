@@ -37,7 +37,7 @@ class Watch:
 
     def __init__(self, tron, runner, client):
         self.tron, self.run, self._client = tron, runner.run, client
-        self.wallets, self.is_eager = [], False
+        self.wallets, self.is_eager, self.is_requested = [], False, False
         self.position, self.told = "", {}
         self.ours = hex_of(new_address())
         self.add_wallet(self.ours)
@@ -50,7 +50,9 @@ class Watch:
         return self.wallets
 
     async def demand(self, most):
-        return SimpleNamespace(is_eager=self.is_eager)
+        return SimpleNamespace(
+            is_eager=self.is_eager, is_requested=self.is_requested, expected=self.is_eager * ["a"]
+        )
 
     def start(self, kind, **changes):
         section = self.tron.chain.config_section(3, 1) | {"idle_poll_seconds": 1e-9}
@@ -73,6 +75,17 @@ class Watch:
             reads += 1
             assert reads < 100
         return reads
+
+    def settle(self):
+        """Until the balances have stood still for as long as a block takes to become final."""
+        self.read()
+        self.mine(then=9)
+        self.read()
+
+    def calls_of_a_read(self):
+        self.tron.calls.clear()
+        self.read()
+        return self.tron.calls.total()
 
     def statuses(self, *entries):
         return [getattr(self.told.get(each["info"]["id"]), "status", None) for each in entries]
@@ -129,6 +142,7 @@ def test_only_real_money_is_told_at_once_and_is_final_when_solidified(watch, kin
         (3, "TRX", OTHER_CONTRACT, ours),
         (4, "USDT", ours, PAYER),
     ]
+    assert all(each.sender_key == each.sender for each in moves)
     assert watch.read().transactions == []
     for tx_hash, told in watch.told.items():
         assert watch.run(watch.feed.look_up(tx_hash)) == told
@@ -164,6 +178,7 @@ def test_a_long_outage_is_read_in_parts_through_faults_and_changes_of_node(
     watch, kind, other, monkeypatch
 ):
     monkeypatch.setattr(trongrid, "ROWS_PER_PAGE", 2)
+    monkeypatch.setattr(trongrid, "LONGEST_READ_GAP", 0)
     monkeypatch.setattr(node_feed, "BLOCKS_PER_READ", 6)
     tron, late_wallet, paid = watch.tron, hex_of(new_address()), []
     tron.behind_seconds = 2 * 86_400
@@ -194,43 +209,73 @@ def test_a_long_outage_is_read_in_parts_through_faults_and_changes_of_node(
     assert watch.statuses(*early) == ["final"]
 
 
-def test_a_lagging_index_loses_nothing(watch, monkeypatch):
+@both
+@pytest.mark.parametrize("make", [coin_transfer, token_transfer, None])
+def test_no_deadline_passes_over_money_that_only_a_balance_shows(watch, kind, make):
+    watch.mine(then=2)
+    watch.start(kind, max_head_age_seconds=600, trongrid_calls_per_second=20).settle()
+    watch.tron.unindexed = watch.tron.entries
+    watch.mine(then=11)
+    paid = make(PAYER, watch.ours, 1) if make else sent_by_contract(watch.ours, 1)
+    watch.mine(paid, then=2)
+    watch.catch_up()
+    assert watch.statuses(paid) == ["final"]
+
+
+def test_after_an_outage_the_last_blocks_are_read_and_the_index_is_asked_again(watch, monkeypatch):
     tron = watch.tron
     tron.behind_seconds = 7200
-    (hours_late,) = watch.mine(token_transfer(PAYER, watch.ours, 1))
-    tron.behind_seconds = 300
-    (minutes_late,) = watch.mine(token_transfer(PAYER, watch.ours, 2), then=9)
+    (hours_old,) = watch.mine(token_transfer(PAYER, watch.ours, 1))
+    tron.behind_seconds = 901
+    watch.mine(then=400)
     tron.behind_seconds = 0
-    (awaited,) = watch.mine(token_transfer(PAYER, watch.ours, 3), then=2)
+    (recent,) = watch.mine(token_transfer(PAYER, watch.ours, 2), then=2)
     tron.unindexed = set(tron.entries)
-    watch.start("trongrid").read()
-    assert watch.told == {}
+    watch.start("trongrid").catch_up()
+    assert watch.statuses(hours_old, recent) == [None, "final"]
 
-    watch.is_eager = True
-    watch.read()
-    assert watch.statuses(hours_late, minutes_late, awaited) == [None, None, "final"]
     tron.unindexed = set()
-    watch.read()
-    assert watch.statuses(hours_late, minutes_late) == [None, "final"]
     monkeypatch.setattr(trongrid, "FIRST_DEEP_SECONDS", 0)
     watch.start("trongrid").read()
-    assert watch.statuses(hours_late) == ["final"]
+    assert watch.statuses(hours_old) == ["final"]
 
 
-def test_a_read_without_news_takes_few_calls(watch):
-    def calls_of_a_read():
-        watch.tron.calls.clear()
-        watch.read()
-        return watch.tron.calls.total()
-
-    watch.mine(then=9)
-    watch.start("trongrid", idle_poll_seconds=120)
-    assert calls_of_a_read() == 3
-    watch.is_eager = True
+@both
+def test_money_that_is_passed_on_at_once_is_found_before_a_deadline(watch, kind):
+    watch.start(kind).settle()
+    there_and_back = token_transfer(PAYER, watch.ours, 1), token_transfer(watch.ours, PAYER, 1)
+    watch.mine(*there_and_back, then=2)
+    watch.is_requested = True
     watch.read()
-    assert calls_of_a_read() == 1
+    assert watch.statuses(*there_and_back) == ["final", "final"]
+
+
+@pytest.mark.parametrize(("kind", "idle_calls"), [("node", 4), ("trongrid", 3)])
+def test_a_read_without_news_takes_few_calls(watch, kind, idle_calls):
+    watch.start(kind).settle()
+    watch.mine(then=40)
+    assert watch.calls_of_a_read() == idle_calls
+
+    refusal = 200, {"result": {"code": "CONTRACT_VALIDATE_ERROR"}}
+    watch.tron.meddle = lambda path: "constant" in path and refusal
+    watch.settle()
+    watch.mine(then=40)
+    assert watch.calls_of_a_read() > 40
+
+
+def test_an_open_checkout_costs_trongrid_only_the_newest_blocks(watch):
+    watch.mine(then=9)
+    watch.start("trongrid", idle_poll_seconds=120).is_eager = True
+    watch.read()
+    assert watch.calls_of_a_read() == 1
     watch.mine(coin_transfer(PAYER, OTHER_CONTRACT, 1))
-    assert calls_of_a_read() == 2
+    assert watch.calls_of_a_read() == 2
+
+    watch.start("trongrid").read()
+    for _ in range(5):
+        watch.mine(token_transfer(PAYER, watch.ours, 1))
+        watch.calls_of_a_read()
+    assert "getblockbynum" not in watch.tron.calls
 
 
 SUSPENDED = "The key exceeds the frequency limit(15), and the query server is suspended for 30s"
@@ -245,7 +290,7 @@ USED_UP = "Exceed the user daily usage (100000), the maximum query frequency is 
         ("trongrid", "", (401, {"Error": f"{KEY} is unknown"}), NodeError, "refuses the"),
         ("trongrid", "v1", (200, {"error": f"bad {KEY}"}), NodeError, "bad ..."),
         ("trongrid", "trc20", (200, {"success": False, "data": []}), NodeError, "its index"),
-        ("trongrid", "infobyid", (200, {"message": "busy"}), NodeError, "not one of Tron's"),
+        ("trongrid", "bynum", (200, {"message": "busy"}), NodeError, "not one of Tron's"),
         ("node", "blocknum", (200, []), NodeError, "does not have the receipts"),
         ("node", "bynum", (200, {}), NodeError, "does not have block"),
         ("node", "bynum", (200, b"this API is closed because"), NodeError, "lite node"),
@@ -269,8 +314,7 @@ def test_trongrid_is_never_asked_faster_than_it_allows(watch, monkeypatch):
     monkeypatch.setattr(api, "time", SimpleNamespace(monotonic=lambda: 0))
     monkeypatch.setattr(api, "asyncio", SimpleNamespace(sleep=sleep))
     watch.start("trongrid", trongrid_calls_per_second=2).read()
-    watch.run(watch.feed.verify())
-    assert [call.args[0] for call in sleep.call_args_list] == [0, 0, 1, 1, 2]
+    assert [call.args[0] for call in sleep.call_args_list[:5]] == [0, 0, 1, 1, 2]
 
 
 @both
