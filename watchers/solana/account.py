@@ -6,11 +6,21 @@ Providers charge ten times as much for history as for balances.
 import time
 from dataclasses import dataclass, field
 
+from gateway.networks.solana.addresses import TOKEN_PROGRAMS
 from gateway.networks.solana.node import Account
 from watchers.solana.history import Cursor, Entry, Listed
 
 # Money that came and left between two looks changes no balance.
 LIST_ANYWAY_SECONDS = 600
+RISE_PATIENCE_SECONDS = 3600
+TOKEN_AMOUNT_AT = slice(64, 72)
+
+
+def _units(account: Account | None) -> int:
+    """Of its token, or else of SOL."""
+    if account and account.owner in TOKEN_PROGRAMS:
+        return int.from_bytes(account.data[0][TOKEN_AMOUNT_AT], "little")
+    return account.lamports if account else 0
 
 
 @dataclass
@@ -26,9 +36,13 @@ class Followed:
     # Some transaction after this slot has changed the balance.
     changed_after: int | None = None
     changed_at: float = 0
+    # What it held before the changes that its history lacks.
+    explained_units: int = 0
 
     def note_balance(self, balance: Account | None, slot: int) -> None:
         if balance != self.balance:
+            if self.seconds_unexplained is None:
+                self.explained_units = _units(self.balance)
             self.changed_after, self.changed_at = self.balance_slot, time.monotonic()
             self.is_due = True
         self.balance, self.balance_slot = balance, slot
@@ -49,6 +63,12 @@ class Followed:
         if self.changed_after is None or newest > self.changed_after:
             return None
         return time.monotonic() - self.changed_at
+
+    def holds_up_deadlines(self, patience: float) -> bool:
+        """A rise may be a payment. A reward comes with no transaction, so even that wait ends."""
+        has_risen = _units(self.balance) > self.explained_units
+        waited = self.seconds_unexplained
+        return waited is not None and waited <= (RISE_PATIENCE_SECONDS if has_risen else patience)
 
     def needs_listing(self, cursor: Cursor) -> bool:
         if self.is_due or not self.listed or self.listed.is_cut or cursor.told < self.after.told:

@@ -25,7 +25,7 @@ from watchers.solana.account import Followed
 from watchers.solana.history import Cursor, Entry, History
 from watchers.source import Makers
 
-# No payment expires while a balance is unexplained, for this many times the wait for finality.
+# No payment expires while a fall is unexplained, for this many times the wait for finality.
 INDEX_PATIENCE = 7
 TRANSACTIONS_PER_READ = 50
 # The cluster's clock goes in whole seconds, and a slot takes a moment to be confirmed.
@@ -61,8 +61,9 @@ class SolanaFeed(SharedFeed):
                     f"the mint of {token.symbol} does not have {token.decimals} decimals"
                 )
             self._token_programs[mint] = account.owner
-        # The address may lead to another node by now.
-        self._followed.clear()
+        # The address may lead to another node by now. A balance still has to be explained.
+        for followed in self._followed.values():
+            followed.listed, followed.balance_slot = None, min(followed.balance_slot, self._head)
         self._read_up_to(accounts[CLOCK], clock.now())
 
     async def missing_methods(self) -> Sequence[str]:
@@ -96,8 +97,8 @@ class SolanaFeed(SharedFeed):
 
         self.has_backlog = last_slot is not None
         patience = INDEX_PATIENCE * self._network.block_seconds
-        waits = [each.seconds_unexplained for each in self._followed.values()]
-        is_whole = not self.has_backlog and all(e is None or e > patience for e in waits)
+        is_held_up = any(each.holds_up_deadlines(patience) for each in self._followed.values())
+        is_whole = not self.has_backlog and not is_held_up
         moved = {key: self._followed[key].moved(cursors[key], last_slot) for key in cursors}
         position = msgspec.json.encode(moved).decode() if moved else ""
         return News(transactions, position, as_of if is_whole else None)

@@ -106,7 +106,10 @@ class Transaction(Struct, rename="camel"):
                 if units > 0:
                     # Whoever signs for their own gain is swapping or withdrawing, not being paid.
                     sender = owner if owner in signers else payer
-                    yield Sighting(self.signature, owner, symbol, units, sender=sender)
+                    key = sender or self.keys[0]
+                    yield Sighting(
+                        self.signature, owner, symbol, units, sender=sender, sender_key=key
+                    )
 
     def _changes(self, tokens: Mapping[str, Asset]) -> dict[str, Counter[str]]:
         """By symbol and owner."""

@@ -236,6 +236,20 @@ def test_a_token_is_not_refunded_by_as_many_units_of_the_coin(treasury, family, 
     assert treasury.until_state(shop, refund, "SUCCESS", bank)["tx_hash"] == tx_hash
 
 
+@pytest.mark.parametrize("family", ["tron"], indirect=True)
+def test_a_strangers_equal_amount_is_not_the_merchants_refund(treasury, family, shop):
+    chain, payment, payee = family.chain, shop.order(), family.new_payee()
+    pay_and_confirm(family, shop, payment)
+    treasury.until_settled(shop, payment, chain=chain)
+    refund = shop.post("/refund", reference_id=payment["reference_id"], amount="40", address=payee)
+    strangers = chain.pay(payee, family.asset, Decimal(40))
+    family.confirm(shop)
+    check = shop.post("/transaction-check", network=chain.name, tx_hash=strangers)
+    eventually(lambda: shop.get(f"/transaction-check/{check['id']}")["status"] == "checked")
+    own = family.pay_out(payee, Decimal(40))
+    assert treasury.until_state(shop, refund, "SUCCESS", chain)["tx_hash"] == own
+
+
 @pytest.mark.parametrize("family", ["solana"], indirect=True)
 def test_an_exchange_pays_by_the_amount_and_another_wallet_refunds(treasury, family, shop):
     chain, other, payment = family.chain, shop.order(asset="SOL"), shop.order(asset="SOL")
@@ -248,4 +262,7 @@ def test_an_exchange_pays_by_the_amount_and_another_wallet_refunds(treasury, fam
     signature = chain.pay(order["address"], "SOL", Decimal("0.5"))
     person, path = add_person(treasury.gateway, shop), f"~/payouts/{refund['id']}/paid"
     person.submit(path, tx_hash=f"https://explorer.solana.com/tx/{signature}")
+    # That has looked it up. A wallet that is not yet known counts only on the person's word.
+    eventually(lambda: signature in (shop.get(f"/refund/{refund['id']}")["detail"] or ""))
+    person.submit(path, tx_hash=signature)
     assert treasury.until_state(shop, refund, "SUCCESS", chain)["tx_hash"] == signature

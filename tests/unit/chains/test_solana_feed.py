@@ -132,7 +132,7 @@ async def test_money_that_is_passed_on_at_once_is_found_without_a_change_of_bala
     watch.pay(7, USDC), watch.node.send(onward, signers=[watch.key]), watch.finalize()
     assert await watch.read() == [("final", "USDC", 7)]
     (refund,) = watch.news.transactions[-1].sightings
-    assert (refund.match_key, refund.sender) == (str(PAYER.pubkey()), watch.address)
+    assert (refund.match_key, refund.sender_key) == (str(PAYER.pubkey()), watch.address)
 
     # With the fee paid by another, only the look before a deadline or the periodic one shows it.
     watch.pay(7, USDC), watch.node.send(onward, signers=[PAYER, watch.key])
@@ -184,6 +184,11 @@ async def test_nodes_that_lag_behind_one_address_lose_nothing(watch):
     # An index that is far behind, and does not say so.
     watch.node.instead["getSignaturesForAddress"] = lambda *_: []
     watch.pay(5, USDC), watch.finalize()
+    await watch.read()
+    assert watch.news.as_of is None
+    for followed in watch.feed._followed.values():
+        followed.changed_at -= 1800
+    await watch.feed.verify()
     await watch.read()
     assert watch.news.as_of is None
     watch.node.instead.clear()
