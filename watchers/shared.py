@@ -20,6 +20,9 @@ from watchers.source import is_woken
 
 # A payer who has left the checkout may be paying from an exchange.
 TICKS_FOR_OLDER_QUOTES = 5
+# A checkout that is left open all day must not use up a provider's plan.
+TICKS_FOR_LEFT_OPEN, LEFT_OPEN_AFTER_SECONDS = 2, 20 * 60
+MOST_TOLD_APART = 50
 # A refund can wait days for the merchant's wallet.
 TICKS_FOR_PAYOUTS = 15
 # In the times that a transaction takes to become final.
@@ -33,6 +36,8 @@ class SharedFeed(Feed, ABC):
     def __init__(self, network: SharedNetwork, records: Records) -> None:
         super().__init__(records)
         self._shared_network = network
+        self._expected: set[str] = set()
+        self._last_payer_at = time.monotonic()
 
     async def rest(self, tip: Tip, wake: asyncio.Event, poll_seconds: float) -> None:
         ended_at = time.monotonic()
@@ -42,18 +47,27 @@ class SharedFeed(Feed, ABC):
                 return
 
     async def _pause(self, tip: Tip) -> float:
-        network, demand = self._shared_network, await self.records.demand(1)
+        network, demand = self._shared_network, await self.records.demand(MOST_TOLD_APART)
         tick = max(network.poll_seconds, self.min_poll_seconds)
-        if demand.is_eager or demand.is_requested or demand.has_checks:
+        is_left_open = self._seconds_since_last_payer(demand.expected) > LEFT_OPEN_AFTER_SECONDS
+        if (demand.is_eager and not is_left_open) or demand.is_requested or demand.has_checks:
             return tick
         async with self.records.database.unit() as unit:
             if await _not_final(unit, tip):
                 return tick
+        if demand.is_eager:
+            return min(TICKS_FOR_LEFT_OPEN * tick, max(tick, network.idle_poll_seconds))
         if demand.expected or demand.is_unsettled:
             return min(TICKS_FOR_OLDER_QUOTES * tick, network.idle_poll_seconds)
         if await self.records.unsettled_payees():
             return min(TICKS_FOR_PAYOUTS * tick, network.idle_poll_seconds)
         return network.idle_poll_seconds
+
+    def _seconds_since_last_payer(self, expected: Sequence[str]) -> float:
+        if len(expected) == MOST_TOLD_APART or not self._expected.issuperset(expected):
+            self._last_payer_at = time.monotonic()
+        self._expected = set(expected)
+        return time.monotonic() - self._last_payer_at
 
 
 class SharedWatcher(FeedWatcher):
