@@ -20,7 +20,7 @@ from web3.types import RPCEndpoint, TxParams, Wei
 from web3.utils.address import get_create_address
 
 from gateway.core.money import to_base_units
-from gateway.demo.dev_network import GONE, NOT_MINED, CannotPlay, DevNetwork
+from gateway.demo.dev_network import CONFIRMATIONS, GONE, NOT_MINED, CannotPlay, DevNetwork
 from gateway.infra.host.programs import find_program, not_installed
 
 # Anvil's first two accounts, which it signs for.
@@ -146,6 +146,8 @@ class DevChain(DevNetwork, frozen=True, dict=True):
     def prepare(self) -> None:
         self.set_clock()
         if self.web3.eth.get_transaction_count(DEPLOYER):
+            # Anvil saves only its last block's state, and `audit` asks for a confirmed block's.
+            self.mine(CONFIRMATIONS)
             return
         for symbol, contract in _TOKEN_CONTRACTS.items():
             code = bytes.fromhex((files(__package__) / "contracts" / f"{contract}.hex").read_text())

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec import Struct
 
+CONFIRMATIONS = 3
 NOT_MINED = "That transfer is not in a block yet."
 GONE = "That block is gone already, or too old for the dev chain."
 

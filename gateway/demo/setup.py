@@ -14,6 +14,7 @@ from gateway.chain.tips import request_restart
 from gateway.clearing.payouts import hot_wallet
 from gateway.clearing.sending import signers
 from gateway.core import clock
+from gateway.demo.dev_network import CONFIRMATIONS
 from gateway.demo.state import STATE_FILE, DemoState, read_state, write_json
 from gateway.infra.db.cluster import database_url
 from gateway.infra.db.database import Unit
@@ -36,7 +37,6 @@ from gateway.stores.wallets import confirm_wallet
 from gateway.web.btcpay import permissions
 from gateway.webhooks.endpoints import Endpoints
 
-CONFIRMATIONS = 3
 EMAIL = "owner@example.com"
 APPROVER_EMAIL = "approver@example.com"
 HOT_WALLET_LIMITS = hot_wallet.Limits(daily_usd=Decimal(10_000), approval_above_usd=Decimal(500))
