@@ -80,6 +80,19 @@ class DevNetwork(Struct, frozen=True):
     def mine(self, blocks: int = 1) -> None:
         """Moves what has been paid towards being final."""
 
+    def keep_going(self, block_seconds: float) -> None:
+        """A slow one joins once it is up. With no block time, nothing is mined by itself."""
+
+        def join() -> None:
+            while not self.is_up():
+                time.sleep(0.5)
+            if self.is_slow:
+                self.prepare()
+            if block_seconds:
+                self.mine_every(block_seconds)
+
+        threading.Thread(target=join, daemon=True).start()
+
     def mine_every(self, seconds: float) -> None:
         """Goes on doing so until the demo stops."""
 

@@ -5,8 +5,6 @@ import os
 import socket
 import subprocess
 import tempfile
-import threading
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -24,7 +22,7 @@ from gateway.infra.db.cluster import database_url
 from gateway.infra.host.programs import postgres_folders
 from gateway.infra.host.settings_file import PREFIX
 from gateway.roles.configuration import configure
-from gateway.roles.serve import start_roles
+from gateway.roles.serve import load_what_roles_share, start_roles
 from gateway.roles.signing_key_custody import leave_environments_key
 from gateway.roles.supervisor import Supervisor, is_port_free, python_module, require_free_port
 
@@ -64,19 +62,16 @@ def run_demo(data_dir: Path | None, port: int, block_time: float, names: Sequenc
 
         setup.write_config(config, port, state)
         settings, catalog = configure(config, "demo")
-        resources.enter_context(database_url(settings))
+        resources.enter_context(database_url(settings, guarded=False))
         for chain in quick:
             supervisor.wait_until(chain.name, chain.is_up)
             chain.prepare()
         # In a child, so that this long-lived process never has the signing key.
-        if subprocess.run(python_module(setup.__name__, str(config)), check=False).returncode:
+        with subprocess.Popen(python_module(setup.__name__, str(config))) as setting_up:
+            load_what_roles_share()
+        if setting_up.returncode:
             raise SetupError("The demo's store could not be set up.")
         state = read_state(folder)
-        for chain in state.chains:
-            if chain.is_slow:
-                threading.Thread(target=_join_later, args=(chain, block_time), daemon=True).start()
-            elif block_time:
-                chain.mine_every(block_time)
 
         start_roles(supervisor, config, catalog)
         supervisor.start("the shop", python_module("gateway.demo.shop", str(folder)))
@@ -99,14 +94,6 @@ def _ports_of_networks(names: Sequence[str]) -> dict[str, int]:
             raise SetupError(why)
         click.echo(f"Going on without {name}: {why}", err=True)
     return {name: port for name, port in ports.items() if name not in lacking}
-
-
-def _join_later(chain: DevNetwork, block_time: float) -> None:
-    while not chain.is_up():
-        time.sleep(0.5)
-    chain.prepare()
-    if block_time:
-        chain.mine_every(block_time)
 
 
 def _claim_folder(folder: Path, resources: ExitStack, state: DemoState) -> DemoState:

@@ -128,4 +128,8 @@ def create_shop(folder: Path) -> Litestar:
 if __name__ == "__main__":
     configure_logging("shop", "warning")
     demo_folder = Path(sys.argv[1])
-    uvloop.run(serve_http(create_shop(demo_folder), "127.0.0.1", read_state(demo_folder).shop_port))
+    demo = read_state(demo_folder)
+    # Here, as the demo's own process forks and so can have no threads.
+    for dev_network in demo.chains:
+        dev_network.keep_going(demo.block_time)
+    uvloop.run(serve_http(create_shop(demo_folder), "127.0.0.1", demo.shop_port))

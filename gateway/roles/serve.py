@@ -18,6 +18,7 @@ from gateway.roles.supervisor import Supervisor, require_free_port, tillwatch_co
 
 # Longer than the roles take, so that the worker knows a network before its first deposit.
 NEW_WATCHER_SECONDS = 3
+_CAN_FORK = sys.platform == "linux"
 
 
 def run_serve(config: Path | None) -> None:
@@ -38,37 +39,39 @@ def run_serve(config: Path | None) -> None:
         if status := subprocess.call(tillwatch_command(config, "migrate")):
             sys.exit(status)
         hand_down(config, settings)
-        start = _fork if sys.platform == "linux" else _spawn
-        for role in _roles(catalog):
-            start(supervisor, config, role)
+        start_roles(supervisor, config, catalog)
         if config is None:
             supervisor.keep_running()
         follower = ConfigFollower(config, settings, catalog, NEW_WATCHER_SECONDS)
 
         def watch(network: Network) -> None:
             hand_down(config, follower.settings)
-            start(supervisor, config, ["watch", network.name])
+            _start(supervisor, config, ["watch", network.name])
 
         catalog.on_added(watch)
         supervisor.keep_running(follower.look)
 
 
 def start_roles(supervisor: Supervisor, config: Path | None, networks: Iterable[str]) -> None:
+    """The caller must have one thread, for as long as it supervises them."""
     for role in _roles(networks):
-        _spawn(supervisor, config, role)
+        _start(supervisor, config, role)
 
 
-def _spawn(supervisor: Supervisor, config: Path | None, role: list[str]) -> None:
-    supervisor.start(" ".join(role), tillwatch_command(config, *role), _inherited_by(role))
+def load_what_roles_share() -> None:
+    if _CAN_FORK:
+        # Nearly all that it loads is needed by another role too.
+        import_module("gateway.roles.worker")
+        import_module("gateway.infra.net.outbound").tls_context()
 
 
-def _fork(supervisor: Supervisor, config: Path | None, role: list[str]) -> None:
-    # Nearly all that it loads is needed by another role too.
-    import_module("gateway.roles.worker")
-    import_module("gateway.infra.net.outbound").tls_context()
-    supervisor.start_with(
-        " ".join(role), partial(Fork, with_config(config, *role), _inherited_by(role))
-    )
+def _start(supervisor: Supervisor, config: Path | None, role: list[str]) -> None:
+    name, inherited = " ".join(role), _inherited_by(role)
+    if _CAN_FORK:
+        load_what_roles_share()
+        supervisor.start_with(name, partial(Fork, with_config(config, *role), inherited))
+    else:
+        supervisor.start(name, tillwatch_command(config, *role), inherited)
 
 
 def _inherited_by(role: list[str]) -> list[int]:
