@@ -61,7 +61,8 @@ class TronGridFeed(TronFeed):
         can_wait = is_unbroken and not demand.is_requested
         pause = math.inf if can_wait else SECONDS_PER_ADDRESS * len(self._watched)
         is_due = time.monotonic() - self._looked_at >= min(pause, network.idle_poll_seconds)
-        is_due = (is_due or self._resume_at is not None) and len(self._leads) < LOOK_UPS_PER_READ
+        is_busy = self._has_blocks_left or len(self._leads) >= LOOK_UPS_PER_READ
+        is_due = (is_due or self._resume_at is not None) and not is_busy
         if is_due or self._found:
             solid = await self._solid_block()
             self._require_fresh(solid, is_solid=True)
@@ -70,8 +71,8 @@ class TronGridFeed(TronFeed):
             for each in list(self._found.values()):
                 if each.status == "seen" and each.time <= moment_of(solid.time):
                     self._leads[each.tx_hash] = time_of(self._found.pop(each.tx_hash).time)
-        read_until, has_blocks = await self._read_on()
-        has_more = await self._follow_leads() or has_blocks or self._resume_at is not None
+        read_until = await self._read_on()
+        has_more = await self._follow_leads() or self._resume_at is not None
 
         found = list(self._found.values())
         for each in found:
@@ -80,7 +81,9 @@ class TronGridFeed(TronFeed):
         undecided = [*self._leads.values(), *(time_of(e.time) for e in self._found.values())]
         final_until = min([self._listed_until, read_until, *(at - 1 for at in undecided)])
         found = [each for each in found if each.sightings]
-        return Progress(found, final_until, None if has_more else self._as_of)
+        return Progress(
+            found, final_until, None if has_more or self._has_blocks_left else self._as_of
+        )
 
     async def _scan_newest(self) -> bool:
         """False unless these blocks follow from one that was read before."""
@@ -128,14 +131,18 @@ class TronGridFeed(TronFeed):
             at = parents.get(at, "")
         return at == after.id
 
-    async def _read_on(self) -> tuple[int, bool]:
-        """Final blocks, for about a second. Gives the time reached, and whether more are left."""
+    @property
+    def _has_blocks_left(self) -> bool:
+        return self._reached is not None and self._reached.height < self._goal
+
+    async def _read_on(self) -> int:
+        """Final blocks, for about a second. Gives the time that has been reached."""
         if self._reached is None:
-            return 0, True
+            return 0
         most = max(self._network.trongrid_calls_per_second // 2, 1)
         for height in range(self._reached.height + 1, self._goal + 1)[:most]:
             self._reached = await self._read_final(height)
-        return self._reached.time, self._reached.height < self._goal
+        return self._reached.time
 
     async def _read_final(self, height: int) -> Block:
         block = await self._block_at(height)
