@@ -56,7 +56,7 @@ def _account(data):
 
 def _held(amount):
     mint, owner = NETWORK.assets["USDC"].contract, WALLET
-    return [{"accountIndex": 2, "mint": mint, "owner": owner, "uiTokenAmount": {"amount": amount}}]
+    return [{"accountIndex": 3, "mint": mint, "owner": owner, "uiTokenAmount": {"amount": amount}}]
 
 
 _ANSWERS = {
@@ -72,8 +72,8 @@ _ANSWERS = {
         "blockTime": 1_800_000_000,
         "meta": {
             "err": None,
-            "preBalances": [9, 0, 1],
-            "postBalances": [0, 9, 1],
+            "preBalances": [9, 0, 1, 1],
+            "postBalances": [0, 9, 1, 1],
             "preTokenBalances": _held("1"),
             "postTokenBalances": _held("5"),
             "loadedAddresses": {"writable": [encode(b"t" * 32)], "readonly": []},
@@ -81,8 +81,11 @@ _ANSWERS = {
         "transaction": {
             "signatures": [SIGNATURE],
             "message": {
-                "header": {"numRequiredSignatures": 1, "numReadonlyUnsignedAccounts": 0},
-                "accountKeys": [PAYER, WALLET],
+                "header": {"numRequiredSignatures": 1},
+                "accountKeys": [PAYER, WALLET, SYSTEM_PROGRAM],
+                "instructions": [
+                    {"programIdIndex": 2, "accounts": [0, 1, 3], "data": encode(b"\2" + bytes(11))}
+                ],
             },
         },
     },

@@ -3,6 +3,7 @@
 That reads every version alike, and takes in what a program has paid on the way.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
@@ -13,12 +14,21 @@ from msgspec import Meta, Struct, field
 from gateway.chain.model import Reported, Sighting
 from gateway.core import clock
 from gateway.networks.network import Asset
+from gateway.networks.solana.addresses import SYSTEM_PROGRAM, TOKEN_PROGRAMS, decode
 from gateway.networks.solana.network import SOL
 
 UnixTime = Annotated[int, Meta(ge=0, lt=2**35)]
 Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Signature = Annotated[str, Meta(pattern=r"\A[1-9A-HJ-NP-Za-km-z]{64,88}\Z")]
 _Address = Annotated[str, Meta(pattern=r"\A[1-9A-HJ-NP-Za-km-z]{32,44}\Z")]
+
+# By program and the first byte of its data: how many accounts a transfer needs for itself.
+_TRANSFERS = {(SYSTEM_PROGRAM, b"\x02"): 2} | {
+    (program, kind): needed
+    for program in TOKEN_PROGRAMS
+    for kind, needed in ((b"\x03", 3), (b"\x0c", 4))
+}
+_SHORT_DATA = re.compile("[1-9A-HJ-NP-Za-km-z]{1,100}")
 
 
 class _Amount(Struct):
@@ -49,12 +59,18 @@ class _Meta(Struct, rename="camel"):
 
 class _Header(Struct, rename="camel"):
     num_required_signatures: Whole
-    num_readonly_unsigned_accounts: Whole
+
+
+class _Instruction(Struct, rename="camel"):
+    program_id_index: Whole
+    accounts: list[Whole]
+    data: str
 
 
 class _Message(Struct, rename="camel"):
     header: _Header
     account_keys: list[_Address]
+    instructions: list[_Instruction]
 
 
 class _Signed(Struct):
@@ -90,11 +106,16 @@ class Transaction(Struct, rename="camel"):
         time = datetime.fromtimestamp(self.block_time, UTC) if self.block_time else clock.now()
         if self.meta.err is not None:
             return Reported(self.signature, status, time)
-        message = self.transaction.message
-        # A reference is only read, so another payee in the same transaction cannot pose as one.
-        read = message.account_keys[::-1][: message.header.num_readonly_unsigned_accounts]
-        references = [*read, *self.meta.loaded_addresses.readonly]
-        return Reported(self.signature, status, time, list(self._sightings(tokens)), references)
+        sightings = list(self._sightings(tokens))
+        return Reported(self.signature, status, time, sightings, list(self._references()))
+
+    def _references(self) -> Iterator[str]:
+        """Keys added to a transfer, as Solana Pay has it. No other payee of a batch is one."""
+        keys = dict(enumerate(self.keys))
+        for each in self.transaction.message.instructions:
+            kind = decode(each.data)[:1] if _SHORT_DATA.fullmatch(each.data) else b""
+            if needed := _TRANSFERS.get((keys.get(each.program_id_index, ""), kind)):
+                yield from (keys[index] for index in each.accounts[needed:] if index in keys)
 
     def _sightings(self, tokens: Mapping[str, Asset]) -> Iterator[Sighting]:
         message = self.transaction.message

@@ -93,7 +93,7 @@ async def test_every_version_is_seen_and_then_final_with_its_reference(watch):
     watch.finalize()
     assert await watch.read() == [("final", *each) for each in paid]
     for each in watch.news.transactions:
-        assert str(reference) in each.references
+        assert each.references == [str(reference)]
         assert [seen.sender for seen in each.sightings] == [str(PAYER.pubkey())]
         assert await watch.feed.look_up(each.tx_hash) == each
     assert await watch.read() == []
