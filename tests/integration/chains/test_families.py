@@ -112,7 +112,9 @@ def test_an_exact_payment_fills_once_it_is_confirmed(
         found = treasury.run(
             partial(newest_payments, store_id=shop.store_id, wanted=wanted, after=None, limit=9)
         )
-        there = [other, payment] if family.is_shared and text != tx_hash else [payment]
+        # Search ignores letter case, in which alone a family's addresses may differ.
+        is_alike = text.lower() == other["quote"]["address"].lower()
+        there = [other, payment] if is_alike else [payment]
         assert [each.id for each in found] == [each["reference_id"] for each in there]
 
 
