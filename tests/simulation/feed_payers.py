@@ -18,6 +18,7 @@ EXCHANGE_FEE_USD = Decimal("1.37")
 ORDERS_PER_PRICE = 1500
 # In the network's coin. It is enough to open a wallet on Solana.
 SPENT = Decimal("0.001")
+NEED_LIGHTNING = ("exactly_by_lightning", "late_by_lightning", "an_invoice_that_was_replaced")
 
 
 class FeedPayer(Payer):
@@ -94,7 +95,7 @@ class FeedPayer(Payer):
         if self._quote["address"] not in invoices and self._random.random() < 0.5:
             invoices.insert(0, self._quote["address"])
         for invoice in invoices:
-            lightning.pay(invoice, self._current.address)
+            await lightning.pay(invoice, self._current.address)
             await self._pause(4)
 
     @behaviour(1.5)
@@ -112,7 +113,7 @@ class FeedPayer(Payer):
         await asyncio.sleep(FINALITY_SECONDS)
         self._chain.lose(sent)
         if self._random.random() < 0.5:
-            await self._pause(5 * FINALITY_SECONDS)
+            await self._pause(4 * FINALITY_SECONDS)
             await self._chain.send_again(sent)
             await self._assign(sent, [self._current])
 
@@ -171,7 +172,7 @@ class FeedPayer(Payer):
         self._chain.lose(sent)
         self._tally["transactions lost"] += 1
         self._tally["transactions lost once shown"] += bool(self._latest().get("deposits"))
-        await self._pause(5 * FINALITY_SECONDS)
+        await self._pause(4 * FINALITY_SECONDS)
         sequel = self._random.choice(["it returns", "another is sent", "both", "neither"])
         if sequel in ("another is sent", "both"):
             await self._pay()
@@ -239,7 +240,7 @@ class FeedPayer(Payer):
     async def _pay(self, share=Decimal(1), by_reference=None, **how):
         quote = self._quote
         if quote["asset"] in LIGHTNING:
-            return self._chain.pay(quote["address"], self._current.address)
+            return await self._chain.pay(quote["address"], self._current.address)
         if by_reference is None:
             by_reference = share != 1 or self._random.random() < 0.5
         amount = Decimal(quote["amount"])

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from random import Random
 
+from tests.simulation.chains.lightning import Lightning
 from tests.simulation.chaos import Chaos, plan_faults
-from tests.simulation.feed_payers import FeedPayer
+from tests.simulation.feed_payers import NEED_LIGHTNING, FeedPayer
 from tests.simulation.model.facts import PAID_EVENTS, USD_PRICES, Evidence, Finding
 from tests.simulation.model.feeds import check_unmatched
 from tests.simulation.model.money import check_money
@@ -72,9 +73,13 @@ async def torture(folder, seed, payments, say=print, patience_seconds=PATIENCE_S
 async def _storm(world, seed, payments, say):
     random = Random(seed)
     faults = plan_faults(payments, random)
+    weights = BEHAVIOURS
+    if Lightning.name not in world.feeds:
+        say("Electrum is not installed, so this run has no Lightning.")
+        weights = {name: each for name, each in weights.items() if name not in NEED_LIGHTNING}
     # Every behaviour is in even the shortest run.
-    behaviours = random.sample([*BEHAVIOURS], len(BEHAVIOURS))
-    behaviours += random.choices([*BEHAVIOURS], BEHAVIOURS.values(), k=payments)
+    behaviours = random.sample([*weights], len(weights))
+    behaviours += random.choices([*weights], weights.values(), k=payments)
     chaos = Chaos(world, is_long=payments >= 1000)
     room = asyncio.Semaphore(PAYERS_AT_ONCE)
 

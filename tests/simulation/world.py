@@ -10,11 +10,13 @@ from random import Random
 
 import aiohttp
 
+from gateway.demo.lightning_channel import LightningChannel
+from gateway.demo.run import free_port
 from gateway.infra.db.cluster import PrivateCluster
 from tests.simulation.chains.chain import BLOCK_SECONDS
 from tests.simulation.chains.evm import EvmChain, running_anvil
 from tests.simulation.chains.evm_nodes import FINALIZED, EvmNode
-from tests.simulation.chains.lightning import Lightning
+from tests.simulation.chains.lightning import Lightning, running_channel
 from tests.simulation.chains.litecoin import LitecoinChain, running_litecoind
 from tests.simulation.chains.nodes import LitecoinNode
 from tests.simulation.chains.solana import SolanaChain
@@ -125,9 +127,10 @@ async def running_world(folder, seed):
             if kind is EvmChain:
                 networks[name] |= {**EVM_SETTINGS, "source": SOURCES[(seed + len(chains)) % 2]}
 
-        feeds = {
-            kind.name: kind(dice(kind.name), tally) for kind in (TronChain, SolanaChain, Lightning)
-        }
+        feeds = {kind.name: kind(dice(kind.name), tally) for kind in (TronChain, SolanaChain)}
+        if not (channel := LightningChannel(free_port())).missing():
+            stack.enter_context(running_channel(channel, folder))
+            feeds[channel.name] = Lightning(channel, http, dice(channel.name), tally)
         for name, feed in feeds.items():
             urls = [await stack.enter_async_context(serving(each.handle)) for each in feed.nodes]
             networks[name] = feed.section(urls, seed)
@@ -139,6 +142,7 @@ async def running_world(folder, seed):
         deployment = stack.enter_context(Deployment(gateway, cluster, folder))
         shops, merchants = [], []
         for store in new_stores():
+            store.feeds = tuple(feeds)
             wallets = dict.fromkeys(store.chains, store.cold_wallet)
             wallets |= {name: feed.wallet_of(store) for name, feed in feeds.items()}
             if real.name in wallets:

@@ -143,7 +143,7 @@ class FeedNode(ABC):
         self.fault = None
 
     @abstractmethod
-    def _answer(self, request, body):
+    async def _answer(self, request, body):
         """The status and the body."""
 
     def misbehave(self, fault):
@@ -163,7 +163,7 @@ class FeedNode(ABC):
             return hang_up(request)
         if fault == "throttles" and self._random.random() < 0.7:
             return web.Response(status=429, headers={"Retry-After": "1"})
-        status, answer = self._answer(request, body)
+        status, answer = await self._answer(request, body)
         while fault == self.fault == "hangs":
             await asyncio.sleep(0.1)
         if fault == "cuts answers short" and self._random.random() < 0.5:

@@ -1,38 +1,43 @@
-"""A double of a Lightning node, with LND's interface and a Lightning address before it."""
+"""The demo's real channel, with LND's interface and a Lightning address before the merchant."""
 
 import json
+import subprocess
 import time
 from base64 import b64encode
+from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
-from hashlib import sha256
 
-from embit import bech32
-
-from tests.simulation.chains.feed import ANY_SERVER, Feed, FeedNode
+from gateway.demo.lightning_channel import LightningChannel
+from tests.simulation.chains.feed import ANY_SERVER, STALE, Feed, FeedNode
 from tests.simulation.journal import journal
 from tests.support.nodes.lightning import new_macaroon
+from tests.support.waiting import eventually
 
-# It names some node as the signer, which is all that a payer asks of an invoice that names none.
-SIGNATURE = (1).to_bytes(32) * 2 + b"\0"
+
+@contextmanager
+def running_channel(channel, folder):
+    with subprocess.Popen(channel.command(folder)) as process:
+        try:
+            eventually(channel.is_up)
+            yield channel
+        finally:
+            process.kill()
 
 
 @dataclass
 class Invoice:
-    preimage: bytes
+    text: str
+    hash: str
     msat: int
-    paid_at: float | None = None
-
-    @property
-    def hash(self):
-        return sha256(self.preimage).hexdigest()
 
 
 class Lightning(Feed):
-    name, assets = "lightning-regtest", ("BTC",)
+    name, assets = LightningChannel.name, ("BTC",)
 
-    def __init__(self, random, tally):
+    def __init__(self, channel, http, random, tally):
         super().__init__(random, tally)
+        self._url, self._http = channel.url, http
         self.nodes = [Lnd(self, random, tally), Provider(self, random, tally)]
         self.by_hash, self._by_text = {}, {}
 
@@ -40,85 +45,87 @@ class Lightning(Feed):
         lnd_url, provider_url = urls
         self._address = f"shop@{provider_url.removeprefix('http://')}"
         login = {"rpc_url": lnd_url, "macaroon": new_macaroon().hex()}
-        return login | {"allow": ["127.0.0.1"], "poll_seconds": 1}
+        return login | {"allow": ["127.0.0.1"]}
 
     def wallet_of(self, store):
         return "lnd" if store.is_first else self._address
 
-    def new_invoice(self, msat, seconds):
-        invoice = Invoice(self._random.randbytes(32), msat)
-        fields = {
-            "p": bech32.convertbits(bytes.fromhex(invoice.hash), 8, 5),
-            "s": bech32.convertbits(self._random.randbytes(32), 8, 5),
-            "x": _groups(seconds, 4),
-        }
-        groups = _groups(int(time.time()), 7)
-        for tag, value in fields.items():
-            groups += [bech32.CHARSET.index(tag), *_groups(len(value), 2), *value]
-        groups += bech32.convertbits(SIGNATURE, 8, 5)
-        text = bech32.bech32_encode(bech32.Encoding.BECH32, f"lnbcrt{10 * msat}p", groups)
-        self.by_hash[invoice.hash] = self._by_text[text] = invoice
-        return invoice, text
+    async def new_invoice(self, msat, seconds):
+        asked = {"msat": msat, "seconds": seconds, "memo": ""}
+        async with self._http.post(f"{self._url}/merchant/invoice", json=asked) as reply:
+            made = await reply.json()
+        invoice = Invoice(made["invoice"], made["hash"], msat)
+        self.by_hash[invoice.hash] = self._by_text[invoice.text] = invoice
+        return invoice
 
-    def pay(self, text, meant_for):
-        invoice = self._by_text[text]
-        assert invoice.paid_at is None
+    async def preimage_of(self, invoice):
+        """None until the merchant's node has been paid."""
+        async with self._http.get(f"{self._url}/lnurlp/verify/{invoice.hash}") as reply:
+            return (await reply.json())["preimage"]
+
+    async def pay(self, text, meant_for):
+        """The gateway may know of it before the payer does, so the witness is told first."""
+        invoice, witness = self._by_text[text], self.witness
         journal.info("[%s] %s is for %s", self.name, invoice.hash, meant_for)
-        invoice.paid_at = self.sent_at[invoice.hash] = time.time()
-        self.witness.note(invoice.hash, meant_for, "BTC", Decimal(invoice.msat).scaleb(-11))
-        self.witness.note_final(invoice.hash)
+        self.sent_at[invoice.hash] = time.time()
+        witness.note(invoice.hash, meant_for, "BTC", Decimal(invoice.msat).scaleb(-11))
+        witness.note_final(invoice.hash)
+        async with self._http.post(f"{self._url}/payer/pay", data=text) as reply:
+            # On a slow machine, an invoice can expire first.
+            (witness.note_moved if reply.ok else witness.note_lost)(invoice.hash)
+            self._tally["invoices paid" if reply.ok else "invoices that could not be paid"] += 1
 
 
 class _Front(FeedNode):
-    faults = (*ANY_SERVER, "lags", "repeats itself", "calls everything paid")
+    faults = (*ANY_SERVER, *STALE, "calls everything paid")
 
     def misbehave(self, fault):
         self.fault, self._since = fault, time.time()
 
-    def _preimage_of(self, invoice):
+    async def _preimage_of(self, invoice):
         """None while it calls the invoice unpaid."""
-        if invoice.paid_at is None:
-            return bytes(32) if self.fault == "calls everything paid" else None
-        if self._is_stale() and invoice.paid_at > self._since:
+        if (preimage := await self.chain.preimage_of(invoice)) is None:
+            return "00" * 32 if self.fault == "calls everything paid" else None
+        if self._is_stale() and self.chain.sent_at[invoice.hash] > self._since:
             self.chain.witness.hidden.add(invoice.hash)
             return None
-        return invoice.preimage
+        return preimage
 
 
 class Lnd(_Front):
-    def _answer(self, request, body):
+    async def _answer(self, request, body):
         if request.method == "POST":
             asked = json.loads(body)
-            _, text = self.chain.new_invoice(int(asked["value_msat"]), int(asked["expiry"]))
-            return 200, json.dumps({"payment_request": text})
+            invoice = await self.chain.new_invoice(int(asked["value_msat"]), int(asked["expiry"]))
+            return 200, json.dumps({"payment_request": invoice.text})
         invoice = self.chain.by_hash[request.path.rpartition("/")[2]]
-        told = {"r_hash": b64encode(bytes.fromhex(invoice.hash)).decode(), "state": "OPEN"}
-        if preimage := self._preimage_of(invoice):
+        told = {"r_hash": _base64(invoice.hash), "state": "OPEN"}
+        if preimage := await self._preimage_of(invoice):
             told |= {
                 "state": "SETTLED",
-                "r_preimage": b64encode(preimage).decode(),
+                "r_preimage": _base64(preimage),
                 "amt_paid_msat": str(invoice.msat),
-                "settle_date": str(int(invoice.paid_at or time.time())),
+                "settle_date": str(int(self.chain.sent_at.get(invoice.hash, time.time()))),
             }
         return 200, json.dumps(told)
 
 
 class Provider(_Front):
-    def _answer(self, request, body):
+    async def _answer(self, request, body):
         url = f"http://{request.host}"
         match request.path.split("/")[1:]:
             case [".well-known", "lnurlp", _]:
                 told = {"tag": "payRequest", "callback": f"{url}/invoice", "metadata": "[]"}
                 told |= {"minSendable": 1000, "maxSendable": 10**11}
             case ["invoice"]:
-                invoice, text = self.chain.new_invoice(int(request.query["amount"]), 86_400)
+                invoice = await self.chain.new_invoice(int(request.query["amount"]), 86_400)
                 self.chain.witness.undated.add(invoice.hash)
-                told = {"pr": text, "verify": f"{url}/verify/{invoice.hash}"}
+                told = {"pr": invoice.text, "verify": f"{url}/verify/{invoice.hash}"}
             case ["verify", payment_hash]:
-                preimage = self._preimage_of(self.chain.by_hash[payment_hash])
-                told = {"settled": bool(preimage), "preimage": preimage and preimage.hex()}
+                preimage = await self._preimage_of(self.chain.by_hash[payment_hash])
+                told = {"settled": bool(preimage), "preimage": preimage}
         return 200, json.dumps(told)
 
 
-def _groups(number, count):
-    return [number >> 5 * place & 31 for place in reversed(range(count))]
+def _base64(digits):
+    return b64encode(bytes.fromhex(digits)).decode()

@@ -84,7 +84,7 @@ class SolanaServer(FeedNode):
         super().misbehave(fault)
         self._past = Rpc(_as_it_stands(self.chain.ledger))
 
-    def _answer(self, request, body):
+    async def _answer(self, request, body):
         rpc = self._past if self._is_stale() else self._present
         return 200, json.dumps(rpc.answer(json.loads(body)))
 

@@ -69,7 +69,7 @@ class TronServer(FeedNode):
         self._past = past = copy(self.chain.node)
         past.blocks, past.entries = list(past.blocks), dict(past.entries)
 
-    def _answer(self, request, body):
+    async def _answer(self, request, body):
         node = self._past if self._is_stale() else self.chain.node
         if request.path.startswith("/v1") and self.fault == "has a slow index":
             self.chain.witness.hidden |= node.entries.keys() - self._past.entries.keys()

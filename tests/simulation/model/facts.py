@@ -23,7 +23,7 @@ USD_PRICES = {
     "SOL": Decimal(100),
     "BTC": Decimal(50_000),
 }
-# The networks that are read without blocks. Every store takes them all.
+# The networks that are read without blocks.
 FEEDS = ("tron-dev", "solana-dev", "lightning-regtest")
 
 
@@ -115,6 +115,7 @@ class Store:
     fast_cap_usd: Decimal | None = None
     # It was the first to set the shared addresses, so unmatched money is in its books.
     is_first: bool = False
+    feeds: tuple = ()
     webhook_secret: str = ""
     hot_wallet: str | None = None
     gas_wallet: str | None = None
@@ -132,7 +133,7 @@ class Store:
 
     @property
     def networks(self):
-        return *self.chains, *FEEDS
+        return *self.chains, *self.feeds
 
     def may_be_lost(self, raised_at):
         return any(began - CLOCK_GRAIN <= raised_at <= ended for began, ended in self.lost_times)

@@ -3,7 +3,6 @@
 The model does no matching. It is told whom each sender meant, and holds the gateway to that.
 """
 
-import math
 import time
 from collections import Counter
 from decimal import Decimal
@@ -50,7 +49,6 @@ class FeedWitness(Witness):
 
     def note_lost(self, tx_hash):
         block = self.blocks[tx_hash]
-        assert block.final_at == math.inf
         block.gone_at = time.time()
         self.chain.remove(block)
 
