@@ -33,7 +33,7 @@ _PAYMENT_TOTALS = """
         -- What clearing has yet to take up is no fault.
         SELECT json_array_elements_text(%(ids)s) COLLATE "C" AS payment_id
         EXCEPT SELECT payment_id FROM chain_change
-        EXCEPT SELECT payment_id FROM money_change WHERE marked_at <= now()
+        EXCEPT SELECT payment_id FROM money_change WHERE marked_at <= clock_timestamp()
         EXCEPT SELECT payment_id FROM flow JOIN work USING (id)
                WHERE payment_id = ANY(ARRAY(SELECT json_array_elements_text(%(ids)s)))
                  AND state = 'ASSET_RECEIVED'

@@ -88,7 +88,11 @@ async def load_records(unit: Unit, payment_id: str) -> Records:
                    SELECT coalesce(json_object_agg(deposit.id, assigned_to), '{}')
                    FROM deposit JOIN transfer USING (payment_id)
                    WHERE payment_id = %(id)s AND status = 'orphaned' AND assigned_to IS NOT NULL
-                     AND (transfer.id = deposit.id OR transfer.tx_hash = deposit.tx_hash)
+                     AND (
+                         transfer.id = deposit.id OR transfer.tx_hash = deposit.tx_hash
+                         -- After a fee bump, the deposit shows the transfer that was replaced.
+                         OR spends && (SELECT spends FROM transfer WHERE id = deposit.id)
+                     )
                ) AS moved
         """,
         id=payment_id,

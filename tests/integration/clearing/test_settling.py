@@ -303,6 +303,19 @@ def test_litecoin_settles_on_confirmation_and_a_fee_bump_is_booked_once(treasury
     assert entries(shop, "deposit", "receipt") == [("deposit", "0.5", "deposits", "cold_wallet")]
     assert "already" in shop.http.post("/sweep", json={"network": LITECOIN}).json()["detail"]
 
+    again = pay(litecoin, payment)
+    shop.wait_for_deposits(payment, "confirmed", "seen")
+    bumped = litecoin.rpc("bumpfee", again)["txid"]
+    litecoin.mine(3)
+    (excess,) = eventually(lambda: shop.items("/follow-up"))
+    new = shop.create("50")
+    new = shop.post(f"/follow-up/{excess['id']}/move", reference_id=new["reference_id"], note="x")
+    assert (new["status"], new["deposits"][0]["tx_hash"]) == ("FILLED", bumped)
+    assert [each["status"] for each in shop.read(payment)["deposits"]] == ["confirmed", "orphaned"]
+    assert "Dropped" not in shop.http.get(payment["url"]).text
+    treasury.until_settled(shop, new, chain=litecoin)
+    assert Decimal(treasury.books(shop, "LTC", LITECOIN)["cold_wallet"]) == 1
+
 
 @pytest.mark.parametrize(
     "statement",
