@@ -4,7 +4,7 @@ Each payment there has an entry of its own in the register of addresses, and so 
 that matches none. So all that follows treats them as it does any other address's money.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -34,7 +34,8 @@ class _Claims(Struct):
 
     @property
     def winner(self) -> str | None:
-        if len(self.by_reference) == 1:
+        """None where they disagree: a reference may be about another part of the transaction."""
+        if len(self.by_reference) == 1 and not self.by_amount:
             return self.by_reference[0]
         is_possible = not self.by_reference or self.by_amount in self.by_reference
         return self.by_amount if is_possible else None
@@ -58,9 +59,11 @@ async def claim(
         for seen in told.sightings
         if seen.match_key in wallets and seen.sender != wallets[seen.match_key].address
     ]
+    # Anyone can get a key into an exchange's batch, by having money sent to it.
+    references = {*told.references} - {seen.match_key for seen in told.sightings}
     claimed = []
     for seen, row in zip(incoming, rows_for(network, incoming, told.time), strict=True):
-        claims = await _claims_on(unit, network, row, told.references, told.time)
+        claims = await _claims_on(unit, network, row, references, told.time)
         wallet, is_asked_for = wallets[seen.match_key], claims.stored or claims.by_amount
         is_old = told.time < wallet.since - CLOCK_ERROR and not claims.by_reference
         # Anyone can send dust by the thousand.
@@ -73,7 +76,7 @@ async def claim(
 
 
 async def _claims_on(
-    unit: Unit, network: Network, row: Row, references: Sequence[str], sent_at: datetime
+    unit: Unit, network: Network, row: Row, references: Collection[str], sent_at: datetime
 ) -> _Claims:
     (claims,) = await unit.rows(
         _Claims,

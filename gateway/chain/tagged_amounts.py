@@ -71,6 +71,32 @@ async def taken_among(unit: Unit, till: Till, units: Sequence[int], payment_id: 
     return taken
 
 
+async def first_apart(
+    unit: Unit, till: Till, units: Sequence[int], distances: Sequence[int]
+) -> int | None:
+    """The first that is at none of these distances from an amount that is held."""
+    found = await unit.column(
+        int,
+        f"""
+        SELECT amount::numeric FROM json_array_elements_text(%(units)s) AS asked (amount)
+        WHERE NOT EXISTS (
+            SELECT FROM json_array_elements_text(%(distances)s) AS near (distance), LATERAL (
+                SELECT FROM tagged_amount
+                WHERE {_AT_TILL} AND units = amount::numeric + distance::numeric OFFSET 0
+            ) AS held
+            OFFSET 0
+        )
+        LIMIT 1
+        """,
+        units=as_json(units),
+        distances=as_json([sign * each for each in distances for sign in (1, -1)]),
+        network=till.network,
+        match_key=till.match_key,
+        asset_key=till.asset_key,
+    )
+    return int(found[0]) if found else None
+
+
 async def taken_between(unit: Unit, till: Till, first: int, end: int) -> set[int]:
     found = await unit.column(
         int,

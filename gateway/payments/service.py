@@ -16,7 +16,7 @@ from gateway.infra.events.outbox import DELIVERY
 from gateway.infra.host.settings import Settings
 from gateway.networks.catalog import Catalog
 from gateway.payments.choosing import Chooser
-from gateway.payments.follow_ups import assigning
+from gateway.payments.follow_ups import assigning, unmatched
 from gateway.payments.follow_ups import service as follow_ups
 from gateway.payments.follow_ups.service import FollowUpObject
 from gateway.payments.orders import Order, draft_payment, tidy
@@ -225,6 +225,18 @@ class Payments:
         owner_id = await self._hand_over(unit, store, deposit_id, payment_id)
         return await self._after_handing_over(unit, store, owner_id, payment_id, now)
 
+    async def accept_if_closed(
+        self, unit: Unit, payment: PaymentObject, store_id: str, who: str, why: str, now: datetime
+    ) -> PaymentObject:
+        """Takes the money of one that has closed unpaid as payment in full."""
+        for each in (await follow_ups.load_records(unit, payment.reference_id)).follow_ups:
+            if each.status == "open" and each.reason in ("short", "late") and not payment.paid:
+                resolution = Resolution("accepted", who, why, each.amount)
+                await self.resolve_follow_up(unit, store_id, each.id, resolution, now)
+                await unit.flush()
+                return (await self.show(unit, store_id, [payment.reference_id]))[0]
+        return payment
+
     async def _hand_over(self, unit: Unit, store: Store, deposit_id: str, payment_id: str) -> str:
         """Returns the id of its former owner."""
         money = await assigning.find_movable(unit, store, deposit_id)
@@ -235,6 +247,7 @@ class Payments:
         if payment_id == money.owner_id:
             raise Conflict("same_payment", "That money came to this very payment.")
         transfer = await assigning.transfer_to_move(unit, store, money, locked.get(money.owner_id))
+        await unmatched.refuse_if_anothers(unit, store, transfer.id)
         if not await transfers.assign(unit, transfer.id, payment_id):
             raise Conflict(*assigning.ALREADY_ASSIGNED)
         return money.owner_id

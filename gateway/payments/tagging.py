@@ -26,6 +26,8 @@ from gateway.stores.stores import Store, Wallet
 HELD_FOR = timedelta(days=7)
 # Of one asset on one network.
 MOST_AMOUNTS_PER_PAYMENT = 50
+# With the amounts of other prices. It reaches past the short ones in a sample.
+MOST_COMPARED = 50
 
 
 class Tagger:
@@ -129,8 +131,12 @@ class Tagger:
         taken = await tagged_amounts.taken_among(unit, till, sample, payment.id)
         own, free = taken.by_the_payment, None
         if len(own) < MOST_AMOUNTS_PER_PAYMENT:
-            free = next((each for each in sample if each not in taken.by_others), None)
-            if free is None:
+            if untaken := [each for each in sample if each not in taken.by_others]:
+                # Or 26.0043 less an exchange's fee would pay the order that asks for 25.0043.
+                cheap = [each for each in untaken if each < tags.least + tags.cent][:MOST_COMPARED]
+                apart = await tagged_amounts.first_apart(unit, till, cheap, tags.round_fees)
+                free = apart or untaken[0]
+            else:
                 held = await tagged_amounts.taken_between(unit, till, tags.least, tags.end)
                 free = next((each for each in tags.every() if each not in held), None)
         best = tags.best(own, free)

@@ -59,3 +59,24 @@ def test_the_payer_reports_a_transaction_and_the_operator_assigns_it(
     shoot(page, "assigned")
     expect(checkout.locator("#live")).to_have_attribute("data-situation", "paid")
     assert statuses() == []
+
+    accepted, late = [demo.shop.quoted(usd, chain.name, "USDT") for usd in ("40", "70")]
+    for each in (accepted, late):
+        demo.shop.post(demo.shop.path(each, "/cancel"))
+    chain.pay(address, "USDT", Decimal(accepted["quote"]["amount"]) - 1)
+    chain.mine(3)
+    eventually(lambda: statuses() == ["confirmed"], statuses)
+    go(page, "Follow-ups", "Unmatched")
+    shoot(page, "closed")
+    press(page, "Assign and accept")
+    press(page, "Assign")
+    assert demo.shop.read(accepted)["paid"]
+    # Only the money that still waits gives someone a task.
+    chain.pay(address, "USDT", Decimal(late["quote"]["amount"]))
+    chain.mine(3)
+
+    def with_tasks():
+        return {each["reference_id"] for each in demo.shop.items("/task")}
+
+    eventually(lambda: late["reference_id"] in with_tasks())
+    assert accepted["reference_id"] not in with_tasks()

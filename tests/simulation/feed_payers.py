@@ -197,6 +197,7 @@ class FeedPayer(Payer):
         witness = self._chain.witness
 
         async def assign(deposit_id, reference_id):
+            """True if another store has the better claim."""
             try:
                 path = f"/unmatched-deposit/{deposit_id}/assign"
                 await self._shop.post(path, reference_id=reference_id)
@@ -204,12 +205,15 @@ class FeedPayer(Payer):
                 if refusal.status not in (404, 409):
                     raise
                 self._tally["assignments refused"] += 1
-            else:
-                witness.note_assigned(sent.tx_hash, reference_id)
-                self._tally["assignments granted"] += 1
+                return refusal.code == "other_store"
+            witness.note_assigned(sent.tx_hash, reference_id)
+            self._tally["assignments granted"] += 1
+            return False
 
         while sent.tx_hash not in witness.assignments and (found := await self._unmatched(sent)):
-            await asyncio.gather(*[assign(found["id"], each.reference_id) for each in orders])
+            clerks = [assign(found["id"], each.reference_id) for each in orders]
+            if any(await asyncio.gather(*clerks)):
+                return
 
     async def _unmatched(self, sent):
         """None if it does not show soon, which is for the model to judge."""

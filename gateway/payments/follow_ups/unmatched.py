@@ -18,10 +18,11 @@ from gateway.stores.stores import Store
 
 Decision = Literal["open", "assigned", "dismissed"]
 
-# A row for each store that it may be meant for, as several can have one shared address.
+# A row for each store that it may be meant for: several can have had one shared address by then.
 # Money that has no block, yet or any more, is left out.
 UNMATCHED_TRANSFERS = f"""
     SELECT transfer.*, issued.address, issued.index, wallet.store_id, wallet.counter_id,
+           wallet.id = issued.wallet_id AS is_in_its_books,
            CASE WHEN assigned_to IS NOT NULL THEN 'assigned'
                 WHEN EXISTS (
                     SELECT FROM dismissal
@@ -32,10 +33,11 @@ UNMATCHED_TRANSFERS = f"""
         SELECT address, index, wallet_id FROM deposit_address
         WHERE payment_id = transfer.payment_id OFFSET 0
     ) AS issued, LATERAL (
-        SELECT store_id, counter_id FROM wallet WHERE id = issued.wallet_id AND index IS NOT NULL
+        SELECT id, store_id, counter_id FROM wallet WHERE id = issued.wallet_id
         UNION ALL
-        SELECT store_id, counter_id FROM wallet JOIN wallet_confirmation ON wallet_id = id
+        SELECT id, store_id, counter_id FROM wallet JOIN wallet_confirmation ON wallet_id = id
         WHERE index IS NULL AND destination = address AND network = transfer.network
+          AND id <> issued.wallet_id AND confirmed_at <= first_seen_at
     ) AS wallet
     WHERE transfer.payment_id BETWEEN '{UNMATCHED}' AND '{UNMATCHED}~' AND block_hash IS NOT NULL
 """
@@ -148,6 +150,43 @@ async def find_unmatched(
     for found in await list_unmatched(unit, store, catalog, Wanted(id=deposit_id), None, 1):
         return found
     raise NotFound("unmatched deposit")
+
+
+class _Rival(Struct):
+    store_id: str
+    is_in_its_books: bool
+    block_time: datetime
+
+
+async def refuse_if_anothers(unit: Unit, store: Store, deposit_id: str) -> None:
+    """Another store at the address has to dismiss it first, if it has the better claim.
+
+    Any store can name any address, so the one that has the money in its books always has.
+    """
+    rivals = await unit.rows(
+        _Rival,
+        f"""
+        SELECT {{fields}} FROM ({UNMATCHED_TRANSFERS} AND transfer.id = %(id)s) AS unmatched
+        WHERE store_id <> %(store_id)s AND decision = 'open'
+        """,
+        id=deposit_id,
+        store_id=store.id,
+    )
+
+    async def resembles_an_order(store_id: str, sent_at: datetime) -> bool:
+        likely = await likely_payments(unit, store_id, {deposit_id: sent_at})
+        return any(each.asked_amount for each in likely.get(deposit_id, []))
+
+    for rival in rivals:
+        if rival.is_in_its_books or (
+            await resembles_an_order(rival.store_id, rival.block_time)
+            and not await resembles_an_order(store.id, rival.block_time)
+        ):
+            raise Conflict(
+                "other_store",
+                "Another store has this address too, and the money may be its own. "
+                "You can assign it once that store has dismissed it.",
+            )
 
 
 async def dismiss(unit: Unit, store: Store, deposits: Sequence[UnmatchedDepositObject]) -> None:

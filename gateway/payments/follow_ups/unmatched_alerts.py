@@ -44,9 +44,10 @@ async def report_unmatched(unit: Unit, catalog: Catalog, now: datetime) -> None:
                        PARTITION BY store_id, created_at::date ORDER BY created_at
                    ) AS of_its_day
             FROM payer_report AS report, LATERAL (
-                SELECT network FROM transfer
-                WHERE tx_hash = report.tx_hash AND assigned_to IS NULL AND block_hash IS NOT NULL
-                  AND starts_with(payment_id, '{UNMATCHED}')
+                SELECT network FROM (
+                    {UNMATCHED_TRANSFERS} AND tx_hash = report.tx_hash AND assigned_to IS NULL
+                ) AS unmatched
+                WHERE unmatched.store_id = report.store_id
                 LIMIT 1
             ) AS money
             WHERE created_at >= date_trunc('day', %(since)s::timestamptz)

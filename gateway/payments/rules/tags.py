@@ -24,6 +24,9 @@ MOST_PLACES = 8
 FEWEST_PLACES = 3
 # The most that a tag may cost, once those under a cent are taken.
 MOST_CENTS = 10
+# What exchanges take out of a withdrawal, in thousands of the place that tells the kind:
+# from 0.1 USDT, 1 TRX or 0.001 SOL.
+ROUND_FEES = (*range(1, 11), 12, 15, 20, 25, 30, 40, 50)
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,10 @@ class Tags:
     @property
     def end(self) -> int:
         return self.least + MOST_CENTS * self.cent
+
+    @property
+    def round_fees(self) -> list[int]:
+        return [each * 1000 * self.kind_step for each in ROUND_FEES]
 
     def sample(self) -> list[int]:
         """A few to try, the best first. It takes no longer however many are held."""

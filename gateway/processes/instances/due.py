@@ -124,6 +124,8 @@ async def read_events(unit: Unit, store_id: str) -> int:
     for event in events:
         variables = as_variables(decode_json(event.body))
         decided += outdated_tasks.decided_by(variables)
+        if await outdated_tasks.never_waited(unit, variables):
+            continue
         for each in feed.subscribed:
             if each.event_type == variables["event"] and event.age_mark >= each.first_event_id:
                 what = f"start the process {each.definition_id} for the event {event.id}"

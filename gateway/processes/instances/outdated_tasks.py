@@ -24,6 +24,14 @@ def decided_by(event: feel.Variables) -> list[str]:
     return [] if subject.get("state") == AWAITING_APPROVAL else [subject["id"]]
 
 
+async def never_waited(unit: Unit, event: feel.Variables) -> bool:
+    """True for a follow-up that was decided as it opened, before any task could be about it."""
+    if event["event"] != "follow_up.opened":
+        return False
+    sql = "SELECT FROM follow_up WHERE id = %(id)s AND resolved_at = created_at"
+    return bool(await unit.execute(sql, id=event["follow_up"]["id"]))
+
+
 async def catch_up(unit: Unit, store_id: str, now: datetime) -> None:
     """With the follow-ups that were resolved while processes were off, and read no events."""
     sql = """

@@ -125,6 +125,10 @@ class Dismissal(Input):
 
 class Assignment(Dismissal, kw_only=True):
     reference_id: Annotated[str, Meta(max_length=255, description="The payment that it is for.")]
+    accept: Annotated[
+        bool | None,
+        Meta(description="If the payment has closed unpaid, accept its money as payment in full."),
+    ] = None
 
 
 @operations.add("GET", "/unmatched-deposit")
@@ -145,7 +149,15 @@ async def assign_unmatched_deposit(call: Call, body: Assignment) -> PaymentObjec
     deposit, payment_id = await _unmatched(call), body.reference_id.strip()
     call.audit(f"Assigned {_described(deposit)}, to {payment_id}{_why(body)}")
     payments = call.services.payments
-    return await payments.assign(call.unit, call.store, deposit.id, payment_id, call.now)
+    payment = await payments.assign(call.unit, call.store, deposit.id, payment_id, call.now)
+    if body.accept and not payment.paid:
+        why = f"Assigned{_why(body)}"
+        payment = await payments.accept_if_closed(
+            call.unit, payment, call.store.id, call.key_id, why, call.now
+        )
+        if payment.paid:
+            call.audit(f"Accepted the money of {payment_id} as payment in full")
+    return payment
 
 
 @operations.add("POST", "/unmatched-deposit/{id}/dismiss")

@@ -90,20 +90,29 @@ def test_orders_of_one_price_are_told_apart_even_across_stores(treasury, bank, s
 
     # The amount stays the payment's after it has closed.
     send(bank, mine)
-    eventually(lambda: shop.follow_ups(mine) == [("excess", 25)], lambda: shop.follow_ups(mine))
+    ((reason, amount),) = eventually(lambda: shop.follow_ups(mine))
+    assert (reason, round(amount)) == ("excess", 25)
     eventually(lambda: shop.cold() == 2 * asked(mine))
 
 
-def test_a_reference_comes_first_and_what_is_left_gets_an_amount_of_its_own(bank, shop):
+def test_a_reference_takes_any_amount_but_anothers_and_what_is_left_gets_its_own(bank, shop):
     payment, small = shop.order(), shop.order("10")
     reference = payment["quote"]["reference"]
     assert reference in payment["quote"]["uri"]
-    send(bank, payment, asked(small), references=["Another", reference, reference])
+    contested = send(bank, payment, asked(small), references=[reference])
+    in_a_batch = send(bank, payment, "40", references=[reference], also_to=[reference])
+    send(bank, payment, "10", references=["Another", reference, reference])
     short = shop.wait_for(payment, "PARTIALLY_FILLED")
-    assert 25 <= asked(short) + asked(small) < Decimal("25.01")
+    assert 15 <= asked(short) < Decimal("15.01")
+    assert {each["tx_hash"] for each in until_unmatched(shop, 2)} == {contested, in_a_batch}
     assert shop.read(small) == small
     send(bank, short)
     assert len(shop.wait_for(payment, "FILLED")["deposits"]) == 2
+
+
+def test_no_amount_is_another_less_an_exchanges_fee(shop):
+    orders = [shop.order(usd) for usd in 12 * ["25", "26", "24.5"]]
+    assert len({asked(each) % Decimal("0.01") for each in orders}) == len(orders)
 
 
 def test_what_matches_nothing_is_booked_and_fills_nothing(treasury, bank, shop):
@@ -139,9 +148,9 @@ def until_unmatched(shop, count=1):
     return eventually(found, lambda: shop.items("/unmatched-deposit"))
 
 
-def assign(shop, deposit, payment):
+def assign(shop, deposit, payment, **more):
     path = f"/unmatched-deposit/{deposit['id']}/assign"
-    return shop.http.post(path, json={"reference_id": payment["reference_id"]})
+    return shop.http.post(path, json={"reference_id": payment["reference_id"], **more})
 
 
 def report(payment, text):
@@ -171,9 +180,11 @@ def test_a_report_only_brings_money_to_the_operator_who_assigns_it_once(treasury
     eventually(lambda: shop.cold() == asked(meant) - 1)
     assert until_unmatched(shop)[0]["likely_payments"] == []
     assert assign(shop, deposit, meant).status_code == 400
+    assert assign(shop, deposit, shop.create()).json()["code"] == "other_store"
+    assert assign(other, deposit, meant).json()["code"] == "other_store"
     assert shop.post(f"/unmatched-deposit/{deposit['id']}/dismiss")["decision"] == "dismissed"
     assert shop.items("/unmatched-deposit") == []
-    stranger = open_shop(treasury, bank.new_address())
+    stranger = open_shop(treasury, shop.address)
     assert assign(stranger, deposit, stranger.order()).status_code == 404
 
     with ThreadPoolExecutor(4) as pool:
@@ -193,16 +204,18 @@ def test_a_report_only_brings_money_to_the_operator_who_assigns_it_once(treasury
     other.wait_for(meant, "FILLED")
 
 
-def test_money_assigned_to_an_expired_payment_waits_to_be_accepted(treasury, bank, shop):
+def test_money_assigned_to_an_expired_payment_pays_it_only_if_accepted(treasury, bank, shop):
     payment = shop.order()
-    send(bank, payment, "25")
-    (deposit,) = until_unmatched(shop)
+    for amount in ("20", "4"):
+        send(bank, payment, amount)
+    second, first = until_unmatched(shop, 2)
     treasury.gateway.expire_now(payment)
     shop.wait_for(payment, "CANCELLED")
-    assert assign(shop, deposit, payment).json()["status"] == "CANCELLED"
-    (follow_up,) = shop.items("/follow-up")
-    shop.post(f"/follow-up/{follow_up['id']}/accept", note="It was rounded")
-    assert shop.read(payment)["paid"]
+    assert assign(shop, first, payment).json()["status"] == "CANCELLED"
+    paid = assign(shop, second, payment, accept=True).json()
+    assert (paid["status"], paid["filled_amount"]) == ("FILLED", "24.00")
+    assert [each["status"] for each in shop.items("/follow-up")] == ["accepted"]
+    assert shop.event_names(payment).count("payment.filled") == 1
 
 
 def test_a_deposit_moves_to_another_payment_and_is_swept_where_it_came(treasury):
@@ -258,7 +271,7 @@ def test_a_returning_customers_money_moves_once_and_is_refunded_or_reorged_there
     assert "This customer has Order A-2 open" in owner.read("~/follow-ups")
     form = {"payment": "A-2", "reason": "Old address", "seen": follow_up["amount"]}
     asked = owner.post(f"~/follow-ups/{follow_up['id']}/move", **form)
-    assert facts_in(asked)["Money"] == "20 USDC\n30 USDC"
+    assert sorted(facts_in(asked)["Money"].splitlines()) == ["20 USDC", "30 USDC"]
     assert shop.read(new)["status"] == "PENDING"
     owner.confirm(asked)
     assert [shop.read(each)["filled_amount"] for each in (old, new)] == ["99.50", "50.00"]

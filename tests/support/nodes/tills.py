@@ -85,10 +85,10 @@ class TillBank(VoucherBank):
     def section(self):
         return super().section() | {"family": "tills", "title": "Tills", "idle_poll_seconds": 0.5}
 
-    def pay(self, address, asset, amount, references=(), time=None, sender="ThePayer"):
+    def pay(self, address, asset, amount, references=(), time=None, sender="ThePayer", also_to=()):
         tx_hash, units = self.new_address(), to_base_units(Decimal(amount), ASSETS[asset].decimals)
-        paid = Sighting(tx_hash, address, asset, units, sender=sender)
-        self._history.append(Reported(tx_hash, "seen", time or clock.now(), [paid], references))
+        paid = [Sighting(tx_hash, to, asset, units, sender=sender) for to in (address, *also_to)]
+        self._history.append(Reported(tx_hash, "seen", time or clock.now(), paid, references))
         return tx_hash
 
     def forget(self, tx_hash):

@@ -38,11 +38,17 @@ async def dismiss(visit: Visit) -> Redirect:
 async def assign(visit: Visit) -> Redirect:
     deposit, payment_id = await _find(visit, visit.id), await payment_named(visit)
     payments = visit.services.payments
-    payment = await payments.assign(visit.unit, visit.store, deposit.id, payment_id, visit.now)
-    visit.confirm(_confirmation(deposit, payment))
+    assigned = await payments.assign(visit.unit, visit.store, deposit.id, payment_id, visit.now)
+    payment = assigned
+    if "accept" in visit.form:
+        payment = await payments.accept_if_closed(
+            visit.unit, assigned, visit.store.id, visit.account.email, "Assigned", visit.now
+        )
+    is_accepted = payment.paid and not assigned.paid
+    visit.confirm(_confirmation(deposit, payment, is_accepted))
     visit.audit(
         f"Assigned unmatched deposit {deposit.id}, of {deposit.amount} {deposit.asset}, "
-        f"to {payment_id}"
+        f"to {payment_id}{', and accepted it as payment in full' if is_accepted else ''}"
     )
     return Redirect(f"/payments/{payment_id}", "assigned")
 
@@ -67,7 +73,9 @@ async def payment_named(visit: Visit) -> str:
     return found[0].id
 
 
-def _confirmation(deposit: UnmatchedDepositObject, payment: PaymentObject) -> Confirmation:
+def _confirmation(
+    deposit: UnmatchedDepositObject, payment: PaymentObject, is_accepted: bool
+) -> Confirmation:
     facts = {
         "Money": f"{deposit.amount} {deposit.asset}",
         "Order": payment.invoice_id or payment.description or payment.reference_id,
@@ -75,7 +83,11 @@ def _confirmation(deposit: UnmatchedDepositObject, payment: PaymentObject) -> Co
     }
     if payment.created_at > deposit.block_time:
         facts["Take care"] = "This payment was made after the money had arrived."
-    if payment.paid:
+    if is_accepted:
+        outcome = (
+            "The payment had closed. You accept this as payment in full, and the shop may ship."
+        )
+    elif payment.paid:
         outcome = "The payment is then paid, and the shop may ship."
     elif payment.closed_reason or payment.status == "REPLACED":
         outcome = "The payment has closed, so you then accept or refund the money as a follow-up."
