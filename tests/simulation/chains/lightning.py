@@ -14,6 +14,8 @@ from tests.simulation.journal import journal
 from tests.support.nodes.lightning import new_macaroon
 from tests.support.waiting import eventually
 
+PAGE = 100
+
 
 @contextmanager
 def running_channel(channel, folder):
@@ -30,6 +32,8 @@ class Invoice:
     text: str
     hash: str
     msat: int
+    memo: str
+    made_at: int
 
 
 class Lightning(Feed):
@@ -50,11 +54,11 @@ class Lightning(Feed):
     def wallet_of(self, store):
         return "lnd" if store.is_first else self._address
 
-    async def new_invoice(self, msat, seconds):
-        asked = {"msat": msat, "seconds": seconds, "memo": ""}
+    async def new_invoice(self, msat, seconds, memo=""):
+        asked = {"msat": msat, "seconds": seconds, "memo": memo}
         async with self._http.post(f"{self._url}/merchant/invoice", json=asked) as reply:
             made = await reply.json()
-        invoice = Invoice(made["invoice"], made["hash"], msat)
+        invoice = Invoice(made["invoice"], made["hash"], msat, memo, int(time.time()))
         self.by_hash[invoice.hash] = self._by_text[invoice.text] = invoice
         return invoice
 
@@ -96,8 +100,11 @@ class Lnd(_Front):
     async def _answer(self, request, body):
         if request.method == "POST":
             asked = json.loads(body)
-            invoice = await self.chain.new_invoice(int(asked["value_msat"]), int(asked["expiry"]))
+            terms = int(asked["value_msat"]), int(asked["expiry"]), asked["memo"]
+            invoice = await self.chain.new_invoice(*terms)
             return 200, json.dumps({"payment_request": invoice.text})
+        if request.path == "/v1/invoices":
+            return 200, json.dumps(self._page({k: int(v) for k, v in request.query.items()}))
         invoice = self.chain.by_hash[request.path.rpartition("/")[2]]
         told = {"r_hash": _base64(invoice.hash), "state": "OPEN"}
         if preimage := await self._preimage_of(invoice):
@@ -108,6 +115,16 @@ class Lnd(_Front):
                 "settle_date": str(int(self.chain.sent_at.get(invoice.hash, time.time()))),
             }
         return 200, json.dumps(told)
+
+    def _page(self, asked):
+        """The gateway asks for it after a restore."""
+        listed = [
+            {"add_index": str(index), "memo": each.memo, "payment_request": each.text}
+            for index, each in enumerate(self.chain.by_hash.values(), 1)
+            if index > asked["index_offset"]
+            if asked["creation_date_start"] <= each.made_at <= asked["creation_date_end"]
+        ][:PAGE]
+        return {"invoices": listed, "last_index_offset": listed[-1]["add_index"] if listed else "0"}
 
 
 class Provider(_Front):
