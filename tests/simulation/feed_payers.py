@@ -47,12 +47,9 @@ class FeedPayer(Payer):
         await self._pay(by_reference=False)
 
     @behaviour(1)
-    async def by_reference_with_anothers_amount(self):
+    async def over_by_reference(self):
         await self._order(assets=SOLANA)
-        others = self._quote
-        await self._order(assets=[others["asset"]])
-        amount, reference = Decimal(others["amount"]), self._quote["reference"]
-        await self._send(amount, self._current.address, reference=reference)
+        await self._pay(Decimal("1.25"))
 
     @behaviour(1.5)
     async def twice_at_a_shared_address(self):
@@ -247,8 +244,9 @@ class FeedPayer(Payer):
             return await self._chain.pay(quote["address"], self._current.address)
         if by_reference is None:
             by_reference = share != 1 or self._random.random() < 0.5
-        amount = Decimal(quote["amount"])
-        amount = amount if share == 1 else round(amount * share, 6)
+        # A share of the tagged amount could be another payment's.
+        untagged = share * self._current.amount / USD_PRICES[quote["asset"]]
+        amount = Decimal(quote["amount"]) if share == 1 else untagged
         reference = quote["reference"] if by_reference else None
         return await self._send(amount, self._current.address, reference=reference, **how)
 
