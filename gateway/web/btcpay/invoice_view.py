@@ -1,5 +1,6 @@
 """An invoice and its payment methods, as BTCPay shows them."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 
@@ -9,7 +10,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.money import ZERO, plain, round_down, round_up
 from gateway.payments.records.loading import Shown, load_dossiers
 from gateway.payments.records.view import MAX_DEPOSITS_SHOWN, PaymentObject, amount_text
-from gateway.payments.rules.model import Payment, Place
+from gateway.payments.rules.model import Deposit, Payment, Place
 from gateway.payments.rules.quoting import still_owed
 from gateway.web.api.operations import Call
 from gateway.web.btcpay.stores import Json, methods_of
@@ -71,10 +72,21 @@ def _additional_status(seen: Invoice, payment: Payment | None) -> str:
     return "PaidOver" if payment and seen.is_over(payment.tolerance) else "None"
 
 
+def rates_paid_at(deposits: Sequence[Deposit]) -> dict[Place, Decimal]:
+    """A plugin books each transfer at its method's one rate, so that is their weighted mean."""
+    rates = {each.place: each.rate for each in deposits if each.counts and each.rate}
+    for place in rates:
+        own = [each for each in deposits if each.place == place and each.fills]
+        if len({each.rate for each in own}) > 1:
+            worth, amount = sum([d.value for d in own], ZERO), sum([d.amount for d in own], ZERO)
+            rates[place] = round_up(worth / amount, 18)
+    return rates
+
+
 async def methods(call: Call, shown: Shown) -> list[Json]:
     """Those that were paid with, as Magento takes only one coin. Before that, all on offer."""
     payment, offers = shown.payment, call.services.payments.offers
-    rates = {each.place: each.rate for each in payment.deposits if each.counts and each.rate}
+    rates = rates_paid_at(payment.deposits)
     if not rates:
         on_offer = [place for place in methods_of(call).values() if payment.offers(*place)]
         for network, symbol in on_offer:

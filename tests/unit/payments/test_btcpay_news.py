@@ -2,10 +2,12 @@
 
 import json
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
 from gateway.networks.catalog import Catalog
+from gateway.web.btcpay.invoice_view import rates_paid_at
 from gateway.webhooks.btcpay import Backdrop, bodies_for
 
 
@@ -66,3 +68,12 @@ def test_the_news_that_ships_has_one_id_whichever_delivery_carries_it():
         return [json.loads(each)["deliveryId"] for each in bodies_for(PAID, backdrop, Catalog({}))]
 
     assert [a == b for a, b in zip(ids("dlv_1"), ids("dlv_2"), strict=True)] == [False, True]
+
+
+def test_parts_paid_at_two_rates_add_up_to_the_order_at_the_rate_that_is_shown():
+    same = {"place": ("n", "A"), "counts": True, "fills": True}
+    parts = [
+        SimpleNamespace(amount=Decimal(amount), rate=Decimal(rate), value=amount * rate, **same)
+        for amount, rate in ((3, 20), (1, 40))
+    ]
+    assert 4 * rates_paid_at(parts)["n", "A"] == 100

@@ -36,7 +36,8 @@ async def create_key(visit: Visit) -> Redirect:
 async def revoke_key(visit: Visit) -> Redirect:
     unit, store_id = visit.unit, visit.store.id
     key = await api_keys.revoke_api_key(unit, store_id, visit.id, visit.now)
-    facts = {"Name": key.name, "Key": f"…{key.last_characters}", "Scope": key.scope.capitalize()}
+    scope = "BTCPay" if key.scope == "btcpay" else key.scope.capitalize()
+    facts = {"Name": key.name, "Key": f"…{key.last_characters}", "Scope": scope}
     if urls := await visit.services.endpoints.turn_off_those_of(unit, store_id, key.id, visit.now):
         facts["Webhooks that are turned off"] = ", ".join(urls)
     if key.site and await sites.dismiss(unit, store_id, key.site):
