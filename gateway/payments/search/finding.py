@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gateway.infra.db.database import Unit, as_json
 from gateway.payments.search.signatures import places_of, sheets_with_all
-from gateway.payments.search.words import other_cases, pieces_of
+from gateway.payments.search.words import INVISIBLE, other_cases, pieces_of
 
 # Each place is a read in every volume, and more of them seldom rule out another sheet.
 MOST_PLACES = 24
@@ -91,17 +91,21 @@ async def _among_entries(
     cases = other_cases(pattern)
     return await unit.column(
         str,
-        """
+        r"""
         SELECT DISTINCT payment_id FROM search_entry
         WHERE store_id = %(store_id)s AND payment_id <= %(up_to)s
-          AND CASE WHEN length(text) = octet_length(text) THEN lower(text)
-                   ELSE translate(lower(text), %(others)s, %(folded)s) END LIKE %(pattern)s
+          AND CASE WHEN length(text) = octet_length(text) AND strpos(text, '  ') = 0
+                    AND strpos(text, chr(9)) = 0 THEN lower(text)
+                   ELSE regexp_replace(
+                       translate(lower(normalize(text)), %(others)s, %(folded)s), '[\t ]+', ' ', 'g'
+                   ) END LIKE %(pattern)s
         ORDER BY payment_id DESC
         LIMIT %(count)s
         """,
         store_id=store_id,
         up_to=up_to,
-        others="".join(cases),
+        # Those that have no counterpart are dropped.
+        others="".join(cases) + INVISIBLE,
         folded="".join(cases.values()),
         pattern=pattern,
         count=count,

@@ -14,7 +14,7 @@ from gateway.core import clock
 from gateway.core.ids import id_floor
 from gateway.infra.db.database import OUTAGE, Database, Unit, as_json
 from gateway.payments.search.signatures import side_by_side, volume_of
-from gateway.payments.search.words import folded
+from gateway.payments.search.words import as_searched
 
 LOOK_SECONDS = 5
 ENTRIES_PER_SHEET = 128
@@ -132,7 +132,7 @@ def _sheets(store_id: str, last: _Last, entries: Sequence[_Entry]) -> list[_Shee
         lines = defaultdict(list)
         for entry in entries[start : start + ENTRIES_PER_SHEET]:
             lines[entry.payment_id].append(entry.text)
-        texts = [folded("\n".join(each)) for each in lines.values()]
+        texts = [as_searched("\n".join(each)) for each in lines.values()]
         newest_id = max(last.newest_id, *lines)
         sheets.append(_Sheet(store_id, number, min(lines), newest_id, list(lines), texts))
     return sheets

@@ -5,8 +5,10 @@ import unicodedata
 from functools import cache
 
 MAX_LENGTH = 2000
+INVISIBLE = "\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff"
 
-_INVISIBLE = re.compile("[\x00\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+_UNSEEN = re.compile(f"[\x00{INVISIBLE}]")
+_SPACES = re.compile("[\t ]{2,}|\t")
 _AROUND = " #\"'`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb()[]<>.,;:\u2026"
 # Each has the word that is meant as its group. The first that fits is taken.
 _WRAPPINGS = [
@@ -31,10 +33,15 @@ def folded(text: str) -> str:
     return text.lower() if text.isascii() else text.translate(_foldings())
 
 
+def as_searched(text: str) -> str:
+    """The one form of both what is stored and what is typed. `finding` has it in SQL too."""
+    return _SPACES.sub(" ", _UNSEEN.sub("", folded(unicodedata.normalize("NFC", text))))
+
+
 def pieces_of(typed: str) -> list[str]:
     """What a payment's text must have, in this order. Each is a part of what was typed, so
     whatever has the whole of that is found too."""
-    text = " ".join(folded(unicodedata.normalize("NFC", _INVISIBLE.sub("", typed))).split())
+    text = " ".join(as_searched(typed).split())
     text = text[:MAX_LENGTH].strip(_AROUND) or text[:MAX_LENGTH]
     text = next((found[1] for each in _WRAPPINGS if (found := each.fullmatch(text))), text)
     shortened = _SHORTENED.fullmatch(text)
@@ -50,11 +57,13 @@ def other_cases(text: str) -> dict[str, str]:
 
 @cache
 def _foldings() -> dict[int, str]:
-    table = {0xA0: " "}
+    table = {}
     for letter in map(chr, range(0x10000)):
         upper = letter.upper()
         if (lower := (upper if len(upper) == 1 else letter).lower()[0]) != letter:
             table[ord(letter)] = lower
+        elif letter.isspace() and not letter.isascii():
+            table[ord(letter)] = " "
     return table
 
 

@@ -12,6 +12,16 @@ from tests.support.dashboard import add_person
 from tests.support.gateway import Gateway
 from tests.support.shop import pay
 
+# As keyboards of other languages, and programs, write spaces and accents.
+ODDLY_WRITTEN = [
+    "山田\u3000太郎",
+    "Cre\u0300me",
+    "\u200f12\u200e-ab",
+    "1\u202f000",
+    "No  7",
+    "a\tb",
+]
+
 
 def test_a_payment_is_found_at_once_by_any_part_and_only_in_its_store(gateway, shop, chain):
     fields = {
@@ -31,6 +41,9 @@ def test_a_payment_is_found_at_once_by_any_part_and_only_in_its_store(gateway, s
         found = [each["reference_id"] for each in shop.items("/payment", search=text)]
         assert found == [payment["reference_id"]], text
     assert shop.items("/payment", search="ORD_2027") == []
+    for text in ODDLY_WRITTEN:
+        odd = shop.create(invoice_id=text)
+        assert shop.items("/payment", search=text) == [odd], text
     page = add_person(gateway, shop, "viewer").read("~/payments", q="ord-2027")
     assert "ORD-2027-10482" in page and "ORD-2027-10483" in page
 
@@ -52,6 +65,7 @@ def test_packing_changes_no_page_of_any_search(tmp_path, database_url, monkeypat
     store_id = Gateway(tmp_path, database_url, {}).add_store(wait=False).store_id
     chance = random.Random(1)
     texts = {f"pay_{n:04}": "".join(chance.choices("abÉЖ-12", k=12)) for n in range(620)}
+    texts |= {f"pay_{n:04}": text for n, text in enumerate(ODDLY_WRITTEN, 10)}
     # Some come long after newer ones, as a late payer's hash does.
     ids = sorted(texts, key=lambda id: int(id[4:]) + chance.choice([0] * 9 + [200]))
 
@@ -69,6 +83,8 @@ def test_packing_changes_no_page_of_any_search(tmp_path, database_url, monkeypat
             for batch in ids[:210], ids[210:400], ids[400:]:
                 connection.execute(ADD_PAYMENTS, [store_id, batch, [texts[id] for id in batch]])
                 await asyncio.gather(*[indexing.catch_up(database, rests=False) for _ in "ab"])
+            for n, text in enumerate(ODDLY_WRITTEN, 10):
+                assert await all_pages(database, PaymentFilter(search=text)) == [f"pay_{n:04}"]
             for word in "é", "ж-", "a12", "zz", texts["pay_0003"], texts["pay_0619"][2:9]:
                 having = [id for id in reversed(texts) if word.lower() in texts[id].lower()]
                 assert await all_pages(database, PaymentFilter(search=word)) == having

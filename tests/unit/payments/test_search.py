@@ -35,7 +35,7 @@ def test_what_people_paste_is_read_as_what_they_mean(typed, pieces):
     assert pieces_of(typed) == pieces
 
 
-@given(st.text("aAiIİ\u0131ς\u03c3ΣßẞéÉжЖ\u212a\u00a0张", max_size=6))
+@given(st.text("aAiIİ\u0131ς\u03c3ΣßẞéÉжЖ\u212a\u00a0\u3000张", max_size=6))
 def test_an_entry_that_waits_is_folded_as_a_sheet_is(text):
     as_the_database_does = text.encode().lower().decode()
     cases = str.maketrans(other_cases(folded(text)))
