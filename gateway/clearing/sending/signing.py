@@ -184,6 +184,7 @@ class Signing:
                 f"A {flow.kind} on {network.title} is held back. {why}",
                 clock.now(),
                 link=link,
+                payment_id=flow.payment_id,
                 network=network.name,
             )
         return Wait(min(network.funds_check_seconds, WITHHELD_SECONDS), str(why))
