@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import click
 import msgspec
@@ -67,6 +67,8 @@ def run_listen(config: Path | None, options: ListenOptions) -> None:
             key = (options.api_key or click.prompt("API key", hide_input=True)).strip()
             if not (key.isascii() and key.isprintable()):
                 raise Invalid("--api-key", "is not an API key")
+            if would_expose(key, url):
+                raise Invalid("--gateway", "must begin with https://, or a live key could be read")
             uvloop.run(_listen_from_afar(url, key, target, options))
         elif options.api_key:
             raise click.UsageError("--api-key goes with --gateway.")
@@ -74,6 +76,17 @@ def run_listen(config: Path | None, options: ListenOptions) -> None:
             settings, catalog = configure(config, "listen")
             with database_url(settings) as url:
                 run_with(settings, catalog, url, partial(_listen_here, target, options))
+
+
+def would_expose(key: str, url: str) -> bool:
+    parts = urlsplit(url)
+    is_here = parts.hostname in ("localhost", "127.0.0.1", "::1")
+    return key.startswith("tw_live_") and parts.scheme == "http" and not is_here
+
+
+def is_forwarded(event: str, webhook_format: Format) -> bool:
+    """A shop's plugin takes every body for that of a payment."""
+    return webhook_format == "standard" or event.startswith("payment.")
 
 
 def _with_scheme(url: str) -> str:
@@ -143,7 +156,9 @@ class _Forwarder:
                     click.echo("The gateway cannot be read. Its events follow once it can.")
                 bodies, is_away = [], True
             for body in bodies:
-                await self._forward(event := _read(body), body)
+                event = _read(body)
+                if is_forwarded(event.event, self.webhook_format):
+                    await self._forward(event, body)
                 after = event.event_id
             if len(bodies) < PAGE:
                 await asyncio.sleep(POLL_SECONDS)

@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import pytest
 
+from gateway.cli import listen
 from tests.support.dashboard import add_person, facts_in, text_of
 from tests.support.forked import Forked
 from tests.support.gateway import clean_environment
@@ -78,6 +79,9 @@ def test_follow_ups_are_decided_all_or_none_and_name_their_orders(gateway, shop)
 
     refused = ticking(*acceptable, excess, accept="yes")
     assert "Order A-2, follow-up" in text_of(refused) and refused.text.count("checked>") == 4
+    # The payment's late money goes with its short money, ticked or not.
+    alone = facts_in(ticking(acceptable[0], accept="yes"))
+    assert alone == {"1. Order A-0": "Short: 50.00 USD", "2. Order A-0": "Late: 50.00 USD"}
     asked = ticking(*acceptable, accept="yes")
     assert facts_in(asked)["3. Order A-1"] == "Late: 100.00 USD"
     assert len(shop.items("/follow-up", status="open")) == 5
@@ -113,3 +117,30 @@ def test_listen_forwards_new_events_signed(gateway, shop, tmp_path, is_remote):
         finally:
             listening.kill()
     assert receiver.events() == shop.events(payment)
+
+
+@pytest.mark.parametrize(
+    ("webhook_format", "event", "is_sent"),
+    [
+        ("standard", "follow_up.opened", True),
+        ("coldtill", "follow_up.opened", False),
+        ("coldtill", "payment.filled", True),
+    ],
+)
+def test_listen_sends_a_plugin_only_what_its_endpoint_would_get(webhook_format, event, is_sent):
+    assert listen.is_forwarded(event, webhook_format) == is_sent
+
+
+@pytest.mark.parametrize(
+    ("url", "key", "is_exposed"),
+    [
+        ("http://pay.example.com", "tw_live_1", True),
+        ("HTTP://localhost.example.com", "tw_live_1", True),
+        ("https://pay.example.com", "tw_live_1", False),
+        ("http://localhost:8000", "tw_live_1", False),
+        ("http://[::1]:8000", "tw_live_1", False),
+        ("http://gateway:8000", "tw_test_1", False),
+    ],
+)
+def test_listen_knows_when_a_live_key_would_travel_in_clear(url, key, is_exposed):
+    assert listen.would_expose(key, url) == is_exposed

@@ -16,7 +16,7 @@ from gateway.payments.follow_ups.service import (
     note_shown,
     read_seen_amount,
 )
-from gateway.payments.records.loading import open_payments_of
+from gateway.payments.records.loading import lock_payments, open_payments_of
 from gateway.payments.rules.follow_up_rules import MOVABLE, Resolution
 from gateway.payments.rules.model import FollowUp, FollowUpStatus
 from gateway.web.dashboard.frame.visit import PAGE_SIZE, Confirmation, Pages, Redirect, View, Visit
@@ -50,11 +50,7 @@ async def resolve(visit: Visit) -> Redirect:
     before = await lock_refundable(unit, store_id, payment_id)
     follow_up = before.follow_up(visit.id)
     if status == "accepted":
-        # The confirmation shows those that go with it.
-        others = await listing.follow_ups(
-            unit, store_id, None, PAGE_SIZE, reference_id=payment_id, status="open"
-        )
-        await note_shown(unit, others)
+        await _show_all_open(visit, payment_id)
     why = visit.required("reason")
     resolution = Resolution(status, visit.account.email, why, follow_up.amount)
     await visit.services.payments.resolve_follow_up(unit, store_id, visit.id, resolution, visit.now)
@@ -100,9 +96,17 @@ async def resolve_ticked(visit: Visit) -> Redirect:
     resolutions = {
         id: Resolution(status, who, why, read_seen_amount(visit.form[f"seen:{id}"])) for id in ids
     }
+    beside: list[str] = []
+    if status == "accepted":
+        payment_ids = {(await find_follow_up(unit, store_id, id)).reference_id for id in ids}
+        await lock_payments(unit, payment_ids)
+        for payment_id in sorted(payment_ids):
+            beside += [id for id in await _show_all_open(visit, payment_id) if id not in ids]
     resolved = await visit.services.payments.resolve_follow_ups(
         unit, store_id, resolutions, visit.now
     )
+    others = [await find_follow_up(unit, store_id, id) for id in beside]
+    resolved += [each for each in others if each.status == "accepted"]
     orders = await orders_of(unit, store_id, [each.reference_id for each in resolved])
     facts: dict[str, str] = {}
     for each in resolved:
@@ -121,6 +125,15 @@ async def resolve_ticked(visit: Visit) -> Redirect:
         consequence = "This refunds nothing, and the payments stay as they are. It is for good."
     visit.confirm(Confirmation(question, facts, consequence, button))
     return Redirect("/follow-ups", f"all-{status}")
+
+
+async def _show_all_open(visit: Visit, payment_id: str) -> list[str]:
+    """Accepting one can take the payment's others along, which the confirmation then shows."""
+    found = await listing.follow_ups(
+        visit.unit, visit.store.id, None, PAGE_SIZE, reference_id=payment_id, status="open"
+    )
+    await note_shown(visit.unit, found)
+    return [each.id for each in found]
 
 
 async def _cards(visit: Visit, found: Sequence[FollowUpObject], status: str) -> View:
