@@ -6,10 +6,14 @@ from statistics import median
 
 import psutil
 
+from gateway.core import clock
+from gateway.stores.api_keys import NewKey, create_api_key
+from gateway.web.btcpay.permissions import ASK_FOR_REFUNDS, VIEW_INVOICES, VIEW_STORE, WEBHOOKS
 from tests.benchmarks.harness.backlog import add_backlog
 from tests.benchmarks.harness.load import load
 from tests.benchmarks.harness.stock import FEW, MANY, OLD_ENDPOINT, ORDER, staged
 from tests.support.dashboard import add_person
+from tests.support.gateway import in_database
 
 
 class Visitor:
@@ -17,12 +21,28 @@ class Visitor:
         self.gateway, self.shop = stage.gateway, stage.shop
         self.person = add_person(stage.gateway, stage.shop)
         self.sample = stage.sample | {"endpoint": OLD_ENDPOINT, "customer": stage.sample["n"] // 5}
+        self.plugin_key = in_database(self.gateway.database_url, self.connect_plugin)
+        asked = self.person.http.post(
+            f"{self.gateway.url}{BTCPAY_STORE.format(store=self.shop.store_id)}/pull-payments",
+            headers={"Authorization": f"token {self.plugin_key}"},
+            json={"name": f"Refund of order-{stage.sample['n']}", "amount": "5", "currency": "USD"},
+        )
+        asked.raise_for_status()
+        ((request,),) = self.gateway.sql("SELECT id FROM refund_request")
+        ((follow_up,),) = self.gateway.sql("SELECT min(id) FROM follow_up")
+        self.sample |= {"store": self.shop.store_id, "request": request, "follow_up": follow_up}
         self.gateway.kill("worker", "watch dev-a")
+
+    async def connect_plugin(self, unit):
+        permissions = [VIEW_INVOICES, VIEW_STORE, WEBHOOKS, ASK_FOR_REFUNDS]
+        key = NewKey("Plugin", "btcpay", self.person.email, permissions)
+        return await create_api_key(unit, self.shop.store_id, False, key, clock.now())
 
     def microseconds(self, path):
         url = self.person.path(path.format_map(self.sample))
-        headers = {"Authorization": f"Bearer {self.shop.api_key}"}
-        if url.startswith("/api"):
+        key = f"token {self.plugin_key}" if "/btcpay" in path else f"Bearer {self.shop.api_key}"
+        headers = {"Authorization": key}
+        if not path.startswith("~"):
             url = self.gateway.url + url
         times = []
         for _ in range(9):
@@ -43,8 +63,11 @@ class Visitor:
         return rows - 1, rows / (time.perf_counter() - started), (peak - before) / 1e6
 
 
+BTCPAY_STORE = "/btcpay/api/v1/stores/{store}"
 PATHS = {
     "Overview, 90 days": "~?days=90",
+    "To do": "~/to-do",
+    "Balances": "~/balances",
     "Report, a month": "~/report?month={at:%Y-%m}",
     "  a year, as CSV": "~/report.csv?from={at:%Y}-01-01&to={at:%Y}-12-31",
     "  a figure's entries": "~/ledger?month={at:%Y-%m}&line=sales",
@@ -57,6 +80,11 @@ PATHS = {
     "  by date": "~/payments?to={at:%Y-%m-%d}",
     "One payment": "~/payments/{id}",
     "Follow-ups": "~/follow-ups",
+    "  one of them": "~/follow-ups/{follow_up}",
+    "Unmatched money": "~/follow-ups/unmatched",
+    "Payouts": "~/payouts",
+    "  several at once": "~/payouts/batch",
+    "  a plugin's refund request": "~/refund-requests/{request}",
     "Endpoints": "~/webhooks",
     "Deliveries": "~/deliveries",
     "  delivered": "~/deliveries?status=delivered",
@@ -68,6 +96,19 @@ PATHS = {
     "  by payment": "~/deliveries?payment={id}",
     "One delivery": "~/deliveries/dlv_{suffix}1",
     "Wallets": "~/settings/wallets",
+    "Checkout settings": "~/settings/checkout",
+    "A receipt": "/pay/{id}/receipt",
+    "The API reference": "/docs/api-reference",
+    "BTCPay: an invoice": "/btcpay/api/v1/invoices/{id}",
+    "  its payment methods": "/btcpay/api/v1/invoices/{id}/payment-methods",
+    "  invoices": BTCPAY_STORE + "/invoices",
+    "  of an order": BTCPAY_STORE + "/invoices?orderId=order-{n}",
+    "  that are settled": BTCPAY_STORE + "/invoices?status=Settled&take=25",
+    "  that are processing, as none is": BTCPAY_STORE + "/invoices?status=Processing",
+    "  the store": BTCPAY_STORE,
+    "  its payment methods, too": BTCPAY_STORE + "/payment-methods",
+    "  its webhooks": BTCPAY_STORE + "/webhooks",
+    "API: unmatched money": "/api/v1/unmatched-deposit",
     "API: payments of a customer": "/api/v1/payment?customer_id=customer-{customer}",
     "API: follow-ups": "/api/v1/follow-up",
     "API: deliveries": "/api/v1/delivery",

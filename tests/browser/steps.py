@@ -23,7 +23,10 @@ def agree(page, name):
 
 def go(page, *names):
     for name in names:
-        press(page, re.compile(rf"^\s*{name}\s*(\d+\+?)?\s*$"), "link")
+        pattern = re.compile(rf"^\s*{name}\s*(\d+\+?)?\s*$")
+        if page.locator("#groups a:not(:visible)", has_text=pattern).count():
+            page.get_by_role("button", name="Menu").click()
+        press(page, pattern, "link")
 
 
 def sign_in(page, email, password):

@@ -50,6 +50,10 @@ def test_every_page_of_a_busy_store(busy_store, open_dashboard, shoot, width, sc
 
     expect(page.get_by_text("Set the gap limit of your Litecoin regtest wallet")).to_be_visible()
     look("overview")
+    go(page, "To do")
+    look("to-do")
+    go(page, "70.00 USD · Short")
+    expect(page.get_by_role("link", name="Order 1041")).to_be_visible()
     go(page, "Payments")
     look("payments")
     page.get_by_label("Search").fill(busy_store["quote"]["address"])
@@ -60,7 +64,7 @@ def test_every_page_of_a_busy_store(busy_store, open_dashboard, shoot, width, sc
     go(page, "Webhook pending")
     expect(page.get_by_text("could not connect").first).to_be_visible()
     look("delivery")
-    work = ("Webhooks", "Deliveries", "Follow-ups", "Payment links", "Alerts")
+    work = ("Balances", "Webhooks", "Deliveries", "Follow-ups", "Payment links", "Alerts")
     for name in (*work, "Settings", "Wallets", "API keys", "Team", "Audit log"):
         go(page, name)
         look(name.lower().replace(" ", "-"))
@@ -73,6 +77,9 @@ def test_the_checklist_leads_a_new_store_to_its_first_payment(demo, open_dashboa
     page.locator("[name=name]").fill("Tea House")
     press(page, "Add store")
     shoot(page, "dashboard-first-run")
+    go(page, "To do")
+    expect(page.get_by_text("Nothing waits for you")).to_be_visible()
+    go(page, "Balances")
 
     go(page, "Add a wallet")
     page.get_by_label("Network").first.select_option("litecoin-regtest")
@@ -103,6 +110,8 @@ def test_the_checklist_leads_a_new_store_to_its_first_payment(demo, open_dashboa
     page.get_by_label("Amount").fill("1,500")
     press(page, "Create payment")
     expect(page.get_by_role("alert")).to_contain_text("could mean 1500 or 1.50")
+    expect(page.get_by_label("Amount")).to_be_focused()
+    shoot(page, "dashboard-refused")
     page.get_by_label("Amount").fill("1,50")
     press(page, "Create payment")
 

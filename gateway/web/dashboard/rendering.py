@@ -11,7 +11,6 @@ from zoneinfo import ZoneInfo
 import msgspec
 from jinja2 import PackageLoader, pass_context
 from jinja2.runtime import Context
-from msgspec import Struct
 
 from checkout_ui.render import environment
 from gateway.core.money import unmistakable
@@ -21,7 +20,9 @@ from gateway.stores.team import ROLES, reaches
 from gateway.web.common.problems import Problem
 from gateway.web.dashboard import editor_files
 from gateway.web.dashboard.frame.answers import SECRET_LIFETIME, Note, new_key
+from gateway.web.dashboard.frame.faults import beside_its_field
 from gateway.web.dashboard.frame.visit import View, Visit
+from gateway.web.dashboard.frame.waiting import count_waiting
 
 DASHBOARD_STATIC = Path(__file__).parent / "static"
 
@@ -81,14 +82,6 @@ _ASIDES = {
 }
 
 
-class _Waiting(Struct):
-    follow_ups: int
-    alerts: int
-    failures: int
-    payouts: int
-    tasks: int
-
-
 def csrf_token(sign_in_token: str) -> str:
     return hmac.new(sign_in_token.encode(), b"csrf", "sha256").hexdigest()
 
@@ -145,7 +138,7 @@ async def render_view(
     visit: Visit, view: View, token: str, path: str, note: Note, aside: str | None
 ) -> str:
     visitor, store, role = visit.found_visitor, visit.found_store, visit.role
-    return _templates.get_template(view.template).render(
+    page = _templates.get_template(view.template).render(
         base=visit.services.base_path,
         home=visit.home,
         here=visit.link(""),
@@ -155,7 +148,7 @@ async def render_view(
         visitor=visitor,
         store=store,
         may={needed: role is not None and reaches(role, needed) for needed in ROLES},
-        waiting=await _waiting(visit) if store else None,
+        waiting=await count_waiting(visit) if store else 0,
         catalog=visit.services.catalog,
         csrf=csrf_token(token),
         query=visit.query,
@@ -166,46 +159,9 @@ async def render_view(
         done=DONE.get(visit.query.get("done", "")),
         **view.values,
     )
+    return beside_its_field(page, note.action, note.form) if note.fault else page
 
 
 def render_problem(base_path: str, problem: Problem) -> str:
     values = {"base": base_path, "home": f"{base_path}/dashboard", "problem": problem}
     return _templates.get_template("refused.html").render(values)
-
-
-async def _waiting(visit: Visit) -> _Waiting:
-    """Counted up to a hundred, which shows as 99+."""
-    (waiting,) = await visit.unit.rows(
-        _Waiting,
-        """
-        SELECT (
-            SELECT count(*) FROM (
-                SELECT FROM follow_up WHERE store_id = %(id)s AND status = 'open' LIMIT 100
-            ) AS some_open
-        ) AS follow_ups, (
-            SELECT count(*) FROM (
-                SELECT FROM alert WHERE store_id = %(id)s AND NOT is_read LIMIT 100
-            ) AS some_unread
-        ) AS alerts, (
-            SELECT count(*) FROM (
-                SELECT FROM failure WHERE store_id = %(id)s AND status = 'open' LIMIT 100
-            ) AS some_failed
-        ) AS failures, (
-            SELECT count(*) FROM (
-                SELECT FROM payout JOIN flow USING (id)
-                WHERE payout.store_id = %(id)s AND is_open
-                  AND state IN ('AWAITING_APPROVAL', 'AWAITING_WALLET')
-                LIMIT 100
-            ) AS some_to_sign
-        ) + (
-            SELECT count(*) FROM refund_request WHERE store_id = %(id)s AND decided_by IS NULL
-        ) AS payouts, (
-            SELECT count(*) FROM (
-                SELECT FROM process_task
-                WHERE store_id = %(id)s AND status = 'open' AND kind = 'human' LIMIT 100
-            ) AS some_to_do
-        ) AS tasks
-        """,
-        id=visit.store.id,
-    )
-    return waiting

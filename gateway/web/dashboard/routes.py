@@ -67,6 +67,7 @@ from gateway.web.dashboard.store import (
     signing_in,
     sites,
     team,
+    to_do,
 )
 
 PREFIX = "/dashboard"
@@ -75,12 +76,15 @@ COOKIE = "tillwatch"
 MAX_UPLOAD_BYTES = 10 * 2**20
 
 _PARTS = (signing_in, account, overview, pages, links, unmatched, follow_ups, endpoints, deliveries)
-_MONEY = (alerts, balances, books, own_wallets, payouts, payout_batches, payout_settings, failures)
+_MONEY = (balances, books, own_wallets, payouts, payout_batches, payout_settings)
+_REVIEW = (to_do, alerts, failures)
 _SET_UP = (settings, sites, wallets, keys, team)
 _PROCESSES = (processes, instances, tasks, decisions, editors, cases, process_setup, process_switch)
 _PLUGINS = (connecting, refund_requests)
 PAGES = [
-    each for part in (*_PARTS, *_MONEY, *_SET_UP, *_PLUGINS, *_PROCESSES) for each in part.pages.all
+    each
+    for part in (*_PARTS, *_MONEY, *_REVIEW, *_SET_UP, *_PLUGINS, *_PROCESSES)
+    for each in part.pages.all
 ]
 _PAGE_OF = {each.handler: each for each in PAGES if each.method == "GET"}
 

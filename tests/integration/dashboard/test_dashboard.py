@@ -113,6 +113,8 @@ def test_a_follow_up_records_who_decided_and_why(gateway, shop, chain):
     shop.wait_for(payment, "PARTIALLY_FILLED")
     operator.submit(f"~/payments/{payment['reference_id']}/cancel")
     path = f"~/follow-ups/{shop.items('/follow-up')[0]['id']}"
+    assert path[1:] in operator.get("~/to-do").text
+    assert re.search(r"To do 2 .* Follow-ups 1 .* Unread alerts 1", operator.read("~/to-do"))
     assert "Reason: is required" in text_of(operator.post(path, accept="yes", reason=" "))
     accepted = operator.submit(path, accept="yes", reason="<b>Close enough</b>")
     assert "Accepted. The payment is now paid." in text_of(operator.follow(accepted))
@@ -120,6 +122,8 @@ def test_a_follow_up_records_who_decided_and_why(gateway, shop, chain):
     assert f"Accepted by {operator.email}" in operator.read("~/follow-ups", status="accepted")
     assert "<b>Close" not in operator.get("~/follow-ups", status="accepted").text
     assert operator.post(path, reason="Twice").status_code == 409
+    assert "90.00 USD · Short" not in operator.read("~/to-do")
+    eventually(lambda: "at the latest prices 90.00 USD" in operator.read("~/balances"))
 
 
 def test_an_attempt_shows_the_exact_request_and_failures_can_all_be_resent(gateway, shop, owner):
@@ -141,6 +145,7 @@ def test_an_attempt_shows_the_exact_request_and_failures_can_all_be_resent(gatew
         assert "hunter2" not in shown + owner.read("~/webhooks") + owner.read("~/settings/audit")
         wanted = {"status": "failed", "endpoint": endpoint["id"], "event": "endpoint.test"}
         assert delivery["id"] in owner.get("~/deliveries", **wanted).text
+        assert f"/deliveries/{delivery['id']}" in owner.get("~/to-do").text
         assert delivery["id"] not in owner.get("~/deliveries", event="payment.filled").text
 
         receiver.respond = lambda request: (200, b"")
@@ -190,6 +195,8 @@ def test_a_refused_form_names_the_cause_and_keeps_what_was_typed(
     assert reply.status_code == 400
     assert message in text_of(reply)
     assert 'value="Typed with care"' in reply.text
+    (marked,) = re.findall(r'name="([^":]+)[^"]*" aria-invalid', reply.text)
+    assert next(iter(change)).startswith(marked)
 
 
 @pytest.fixture(scope="module")

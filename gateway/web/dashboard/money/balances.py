@@ -12,7 +12,11 @@ from gateway.clearing.withdrawals.asking import cold_wallet_on, shares_on
 from gateway.clearing.withdrawals.view import latest_withdrawals
 from gateway.core.errors import Conflict
 from gateway.core.money import from_base_units, readable
+from gateway.core.periods import Period
+from gateway.ledger.prices import prices_in
+from gateway.ledger.report import report_on
 from gateway.networks.catalog import Catalog
+from gateway.web.dashboard.frame.dates import Dates
 from gateway.web.dashboard.frame.visit import (
     Confirmation,
     Download,
@@ -32,8 +36,16 @@ async def balance_page(visit: Visit) -> View:
     frozen = await signers.frozen_states(unit, hot.id) if hot else []
     catalog = visit.services.catalog
     swept = [network for network in catalog.values() if cold_wallet_on(store, network)]
+    # As the report's closing balance, so that the two agree.
+    end = Dates(store.calendar).period.end
+    worth = await report_on(unit, store, Period(end, end), visit.now)
+    held = {asset: rows["closing_balance"] for asset, rows in worth.by_asset.items()}
+    prices = await prices_in(unit, worth.currency, [(asset, end) for asset in held], visit.now)
     return View(
         "money/balances.html",
+        worth=worth,
+        held=sorted(held.items(), key=lambda each: -each[1].value),
+        priced={asset for asset, _ in prices},
         shares={each.name: await shares_on(unit, store.id, each) for each in swept},
         under_way=await under_way(unit, store.id, list(catalog)),
         withdrawals=await latest_withdrawals(unit, store.id, visit.now),
