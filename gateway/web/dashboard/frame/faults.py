@@ -32,10 +32,9 @@ def beside_its_field(page: str, action: str, typed: Mapping[str, str]) -> str:
     if not fields:
         return page
     field = max(fields, key=lambda each: _likeness(name, each[0]))
-    end = f"</{field[1]}>"
-    marked = _CONTROL.sub(lambda control: control[0] + _MARKS, field[0], 1).removesuffix(end)
-    message = f"{name.replace('_', ' ')}: {cause}"
-    marked += f'<span class="fault" id="refusal" role="alert">{message}</span>{end}'
+    control = _CONTROL.sub(lambda found: found[0] + _MARKS, field[0], 1)
+    message = f'<p id="refusal" role="alert">{name.replace("_", " ")}: {cause}</p>'
+    marked = f'<div class="refused">{control}{message}</div>'
     return _unfolded(rest[: field.start()]) + marked + rest[field.end() :]
 
 
