@@ -51,6 +51,14 @@ class FeedPayer(Payer):
         await self._order(assets=SOLANA)
         await self._pay(Decimal("1.25"))
 
+    @behaviour(1)
+    async def by_reference_with_anothers_amount(self):
+        """The two disagree, so it is for a person to decide."""
+        await self._order(assets=SOLANA)
+        others = self._quote
+        await self._order(assets=[others["asset"]])
+        await self._send(Decimal(others["amount"]), NOBODY, reference=self._quote["reference"])
+
     @behaviour(1.5)
     async def twice_at_a_shared_address(self):
         await self._order(assets=SHARED)
