@@ -37,6 +37,7 @@ from gateway.payments.rules.aggregator import (
 from gateway.payments.rules.follow_up_rules import Resolution
 from gateway.payments.rules.model import Facts, Payment, ValuedTransfer
 from gateway.payments.saving import end_time_to_pay, save
+from gateway.payments.search import indexing
 from gateway.stores.stores import Store
 
 _NO_FACTS = Facts((), {})
@@ -171,6 +172,7 @@ class Payments:
             money.append((simulation.new_id(), amount, usd_rate, now))
             await step(simulation.transfer(payment, *money[-1], "seen"))
             shown = await step(simulation.transfer(payment, *money[-1], "confirmed"))
+            await indexing.enter(unit, store.id, payment_id, simulation.hash_of(money[-1][0]))
         if outcome == "reversed":
             shown = await step(*[simulation.transfer(payment, *each, "orphaned") for each in money])
         return shown

@@ -176,6 +176,10 @@ def test_its_backup_is_restored_on_a_bare_machine_and_reads_as_it_did(tmp_path, 
             new = shop.read(old)
             assert as_far_as(kept, new) == kept
             assert (new["quote"] or {}).get("address") == (old["quote"] or {}).get("address")
+            hashes = [each["tx_hash"] for each in old["deposits"]]
+            for text in filter(None, [old["invoice_id"], *hashes]):
+                found = shop.items("/payment", search=text[-12:].upper())
+                assert old["reference_id"] in [each["reference_id"] for each in found], text
 
         ((store_id,),) = restored.sql("SELECT id FROM store")
         owner = Person(restored, store_id, FACTS["email"])

@@ -58,6 +58,10 @@ def new_id() -> str:
     return f"dep_{secrets.token_hex(16)}"
 
 
+def hash_of(deposit_id: str) -> str:
+    return f"{SIMULATED}_{deposit_id.partition('_')[2]}"
+
+
 def transfer(
     payment: Payment,
     deposit_id: str,
@@ -73,7 +77,7 @@ def transfer(
         asset=ASSET,
         decimals=payment.decimals,
         units=to_base_units(amount, payment.decimals),
-        tx_hash=f"{SIMULATED}_{deposit_id.partition('_')[2]}",
+        tx_hash=hash_of(deposit_id),
         first_seen_at=time,
         absent_at=time,
         sent_at=time,

@@ -51,6 +51,12 @@ class _Backlog(Struct):
     newest_id: str
 
 
+async def enter(unit: Unit, store_id: str, payment_id: str, text: str) -> None:
+    """For text that no trigger sees."""
+    sql = "INSERT INTO search_entry VALUES (%(store_id)s, %(payment_id)s, %(text)s)"
+    await unit.execute(sql, store_id=store_id, payment_id=payment_id, text=text)
+
+
 async def keep_indexing(database: Database) -> NoReturn:
     while True:
         await asyncio.sleep(LOOK_SECONDS)

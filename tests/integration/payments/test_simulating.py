@@ -39,6 +39,7 @@ def test_each_outcome_goes_through_the_rules_and_never_reaches_the_books(gateway
         names = [f"payment.{each}" for each in ["created", *events.split()]]
         assert (shop.event_names(payment), shop.follow_ups(payment)) == (names, follow_ups)
         receiver.wait_for(names[-1], payment)
+        assert shop.items("/payment", search=shown["deposits"][-1]["tx_hash"]) == [shown]
         asked = {"reference_id": payment["reference_id"]}
         assert refusal(shop, "/refund", **asked) == (409, "nothing_to_refund")
         assert shop.http.get(payment["url"]).status_code == 200
