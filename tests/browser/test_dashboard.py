@@ -200,6 +200,8 @@ def test_simulated_money_is_followed_up_in_bulk_on_a_phone(demo, open_dashboard,
         go(page, "40.00 USD")
         press(page, "Late")
     shoot(page, "dashboard-simulated")
+    page.get_by_role("button", name="Menu").click()
+    shoot(page, "dashboard-menu")
     go(page, "Follow-ups")
     for payment in payments:
         page.get_by_label(f"Tick Order {payment['invoice_id']}").check()
