@@ -168,6 +168,13 @@ transfer = Table(
     Index("transfer_assigned", "assigned_to", postgresql_where=text("assigned_to IS NOT NULL")),
     Index("transfer_by_hash", "tx_hash"),
     Index("transfer_by_height", "network", "block_height"),
+    Index(
+        "transfer_unassigned",
+        "sent_at",
+        postgresql_where=text(
+            "payment_id >= 'unm_' AND payment_id <= 'unm_~' AND assigned_to IS NULL"
+        ),
+    ),
     Index("transfer_held", "network", postgresql_where=text("held_from IS NOT NULL")),
     Index("transfer_maturing", "network", postgresql_where=text("maturity > 0")),
 )

@@ -31,6 +31,7 @@ class Visitor:
         ((request,),) = self.gateway.sql("SELECT id FROM refund_request")
         ((follow_up,),) = self.gateway.sql("SELECT min(id) FROM follow_up")
         self.sample |= {"store": self.shop.store_id, "request": request, "follow_up": follow_up}
+        self.gateway.sql("UPDATE payment SET paid_at = closed_at WHERE id = %s", self.sample["id"])
         self.gateway.kill("worker", "watch dev-a")
 
     async def connect_plugin(self, unit):

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
+from gateway.chain.addresses import UNMATCHED
 from gateway.infra.events.outbox import URGENT_ALERTS
 from gateway.payments.follow_ups.unmatched import UNMATCHED_TRANSFERS
 from gateway.web.dashboard.frame.visit import Visit
@@ -12,6 +13,9 @@ from gateway.web.dashboard.frame.visit import Visit
 # Of each kind. It shows as 99+.
 MOST_COUNTED = 100
 SHOWN_OF_A_KIND = 5
+# Anyone can send dust, and dismissed money stays. So only the newest unmatched transfers are
+# looked at: few for the menu, which is on every page, and many for the list.
+LOOKED_AT_TO_COUNT, LOOKED_AT_TO_LIST = 500, 20_000
 
 # Each selects the columns in `_COLUMNS`, newest first. A viewer may read all of them.
 _COLUMNS = "id, created_at, payment_id, text, amount, currency, is_urgent"
@@ -27,10 +31,17 @@ _KINDS = {
         WHERE store_id = %(store_id)s AND status = 'open'
         ORDER BY id DESC
     """,
+    # Narrows the table `transfer` for the query inside.
     "unmatched": f"""
+        WITH transfer AS (
+            SELECT * FROM transfer
+            WHERE payment_id BETWEEN '{UNMATCHED}' AND '{UNMATCHED}~' AND assigned_to IS NULL
+            ORDER BY sent_at DESC
+            LIMIT %(looked_at)s
+        )
         SELECT id, block_time, NULL, network, trim_scale(units * ('1e-' || decimals)::numeric),
                asset, false
-        FROM ({UNMATCHED_TRANSFERS} AND assigned_to IS NULL OFFSET 0) AS unmatched
+        FROM ({UNMATCHED_TRANSFERS} OFFSET 0) AS unmatched
         WHERE store_id = %(store_id)s AND decision = 'open' AND network <> ALL(%(others)s)
         ORDER BY sent_at DESC, id DESC
     """,
@@ -104,21 +115,22 @@ class Waiting(Struct):
 
 
 async def count_waiting(visit: Visit) -> int:
-    (count,) = await visit.unit.column(int, _COUNT, **_values(visit))
+    (count,) = await visit.unit.column(int, _COUNT, **_values(visit, LOOKED_AT_TO_COUNT))
     return count
 
 
 async def list_waiting(visit: Visit) -> list[Waiting]:
     """A few of each kind: the urgent ones, and then the newest."""
     sql = f"SELECT {{fields}} FROM ({_LIST}) AS waiting ORDER BY is_urgent DESC, created_at DESC"
-    return await visit.unit.rows(Waiting, sql, **_values(visit))
+    return await visit.unit.rows(Waiting, sql, **_values(visit, LOOKED_AT_TO_LIST))
 
 
-def _values(visit: Visit) -> dict[str, object]:
+def _values(visit: Visit, looked_at: int) -> dict[str, object]:
     store, networks = visit.store, visit.services.catalog.values()
     return {
         "store_id": store.id,
         "has_processes": store.has_processes,
         "others": [each.name for each in networks if each.livemode != store.livemode],
+        "looked_at": looked_at,
         "urgent": list(URGENT_ALERTS),
     }
