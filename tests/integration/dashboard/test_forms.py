@@ -55,7 +55,8 @@ def test_every_form_demands_its_key_and_is_answered_with_a_redirect(gateway):
 
     templates = (DASHBOARD_STATIC.parent / "templates").rglob("*.html")
     posting = [each.name for each in templates if re.search(r'method="?post', each.read_text())]
-    assert posting == ["widgets.html"]
+    # The first posts to a shop, and not to the gateway.
+    assert sorted(posting) == ["handing_over.html", "widgets.html"]
 
 
 def test_a_form_sent_many_times_at_once_is_carried_out_once(shop, owner):
