@@ -222,6 +222,10 @@ def test_no_route_gives_anything_to_a_stranger_another_store_or_a_weaker_role(
         elif operation.method == "GET" and resource != "network":
             assert other_shop.items(call[1]) == []
     assert other_shop.items("/event", reference_id=paid["reference_id"]) == []
+    waiting = owner.read("~/to-do")
+    assert "1 USDC · Needs approval" in waiting
+    assert "private-order Urgent" in waiting
+    assert "private-order" not in outsider.read("~/to-do")
     assert "private-order" not in outsider.read("~/payments", q=paid["quote"]["address"])
 
     for method, path in (("POST", "/payment"), ("GET", "/payment/reference/{id}")):
