@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -135,6 +135,15 @@ def _trusting(certificate: bytes) -> ssl.SSLContext:
     is_own = any(isinstance(each.value, x509.SubjectAlternativeName) for each in extensions)
     context.check_hostname = not is_own
     return context
+
+
+def content_of(text: str) -> str:
+    """Of the file that it names, in base64. What names no readable file stays as it is."""
+    try:
+        with Path(text.strip()).expanduser().open("rb") as file:
+            return b64encode(file.read(MAX_FILE_BYTES)).decode()
+    except (OSError, ValueError, RuntimeError):
+        return text
 
 
 def _readings(where: str, text: str) -> list[bytes]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
-from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -108,9 +107,12 @@ class LightningNetwork(PerQuoteNetwork):
         )
         nodes = {"rpc_url": url} if url else {}
         if url and not str(url).lower().startswith("lndconnect:"):
+            from gateway.networks.lightning.lnd_login import content_of
+
             files = {"macaroon": ask("Its invoice.macaroon file")}
             files["tls_cert"] = ask("Its tls.cert file (Enter if it has a public certificate)")
-            nodes |= {key: _from_anywhere(text) for key, text in files.items() if text}
+            # A backup holds the settings, but no file that they only name.
+            nodes |= {key: content_of(text) for key, text in files.items() if text}
         return nodes
 
     def invoices(self) -> "Invoices":
@@ -217,12 +219,3 @@ class LightningNetwork(PerQuoteNetwork):
 
 def _msat(amount: Decimal) -> int:
     return to_base_units(amount, BTC.decimals) * 1000
-
-
-def _from_anywhere(text: str) -> str:
-    """A file's name as it holds in any folder. What is no file's name stays as it is."""
-    try:
-        path = Path(text).expanduser()
-        return str(path.absolute()) if path.is_file() else text
-    except (OSError, RuntimeError):
-        return text

@@ -10,6 +10,7 @@ import pytest
 from gateway.core.errors import Invalid
 from gateway.networks.catalog import Catalog
 from gateway.networks.lightning.bolt11 import BadInvoice, read_invoice
+from gateway.networks.lightning.network import LightningNetwork
 from gateway.networks.lightning.wallet import Standing
 from tests.support.nodes.lightning import INVOICE_MACAROON, new_certificate, new_macaroon
 from tests.support.shared_data import shared_file
@@ -138,3 +139,15 @@ def test_an_unpaid_invoice_is_looked_up_at_each_deadline_and_past_its_end(state,
         invoice.due_at = next_look(invoice, Standing(state), looks[-1] + timedelta(seconds=1))
     assert set(deadlines) < set(looks)
     assert (looks[-1] - end, len(looks) <= most) == (timedelta(days=14), True)
+
+
+def test_the_settings_that_set_up_writes_need_no_file_that_a_backup_lacks(tmp_path):
+    macaroon = new_macaroon()
+    (tmp_path / "invoice.macaroon").write_bytes(macaroon)
+    files = [tmp_path / "invoice.macaroon", new_certificate(tmp_path)]
+    answers = map(str, files)
+    section = LightningNetwork.ask_for_nodes(lambda _: URL, lambda _: next(answers))
+    for file in files:
+        file.unlink()
+    login = Catalog({"lightning": section})["lightning"].lnd
+    assert login.macaroon == macaroon.hex() and login.certificate
