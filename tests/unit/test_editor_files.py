@@ -11,13 +11,14 @@ from gateway.web.dashboard import editor_files
 from gateway.web.dashboard.rendering import _templates
 from tests.support.vyper_code import ROOT
 
-MODULE = "gateway/web/dashboard/editor_files.py"
+MODULES = "gateway/web/dashboard/editor_files.py", "gateway/infra/host/bundle.py"
 
 
 @pytest.fixture
 def project(tmp_path):
     """Just enough of the project to build, which takes a fraction of the time."""
-    for name in ("pyproject.toml", "README.md", ".gitignore", "deploy/build_hook.py", MODULE):
+    settings = "pyproject.toml", ".gitignore", ".dockerignore"
+    for name in (*settings, "README.md", "deploy/build_hook.py", *MODULES):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / name)
     return tmp_path

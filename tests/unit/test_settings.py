@@ -97,7 +97,7 @@ def test_the_defaults_are_the_promised_ones(load):
         ),
         ("log_level = 'loud'", "log_level: must be one of: debug, info, warning, error"),
         ("[smtp]\nhost = 'smtp://me:secret-key@mail'\nsender = 'a@b'", "smtp: host is a name"),
-        (NETWORK.replace('"evm"', '"tron"'), "networks.my-chain.family: must be one of"),
+        (NETWORK.replace('"evm"', '"monero"'), "networks.my-chain.family: must be one of"),
     ],
     ids=lambda value: value[-30:],
 )

@@ -53,7 +53,10 @@ class _Backlog(Struct):
 
 async def enter(unit: Unit, store_id: str, payment_id: str, text: str) -> None:
     """For text that no trigger sees."""
-    sql = "INSERT INTO search_entry VALUES (%(store_id)s, %(payment_id)s, %(text)s)"
+    sql = """
+        INSERT INTO search_entry (store_id, payment_id, text)
+        VALUES (%(store_id)s, %(payment_id)s, %(text)s)
+    """
     await unit.execute(sql, store_id=store_id, payment_id=payment_id, text=text)
 
 

@@ -95,7 +95,8 @@ def test_an_exact_payment_fills_once_it_is_confirmed(
         assert waiting["deposits"][0]["confirmations"] == confirmations
 
     family.chain.mine()
-    paid, progress = receiver.wait_for("payment.filled", payment), len(family.stages)
+    paid = receiver.wait_for("payment.filled", payment)
+    progress = len({status for _, status, _ in family.stages})
     assert (paid["invoice_id"], paid["filled_amount"]) == ("order-1", "19.99")
     assert [(each["id"], each["tx_hash"], each["status"]) for each in paid["deposits"]] == [
         (waiting["deposits"][0]["id"], tx_hash, "confirmed")

@@ -141,7 +141,8 @@ def test_an_instance_killed_at_each_step_finishes_with_each_effect_done_once(
     expected = [f"{name} done" for name in once.split()] + ["lost failed", "join joined"]
     assert sorted(instance.history()) == sorted(expected)
     notices = [e for e in treasury.events(shop, "alert.process") if e["instance_id"] == instance.id]
-    assert sorted(each["message"] for each in notices) == ["Number 1", "Number 2"]
+    told = [f"Payment {payment['reference_id']}: Number {number}" for number in (1, 2)]
+    assert sorted(each["message"] for each in notices) == told
     assert shop.event_names(payment).count("payment.filled") == 1
     assert len(gateway.sql("SELECT FROM evaluation WHERE instance_id = %s", instance.id)) == 1
     # A call may come again, and then says so by its key.
