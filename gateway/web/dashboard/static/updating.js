@@ -53,7 +53,8 @@
       await new Promise((resume) => setTimeout(resume, turn < 60 ? 2000 : 10_000));
       const fresh = !document.hidden && (await fetchPage().catch(() => null));
       const isSelecting = getSelection().type === "Range" && !document.activeElement.matches(CONTROLS);
-      const isBusy = isPressed || isSelecting || document.querySelector("form[aria-busy=true]");
+      // A new frame would close the phone's menu.
+      const isBusy = isPressed || isSelecting || document.querySelector("form[aria-busy=true], :popover-open");
       if (fresh && !isBusy && contentOf(fresh) !== shown) {
         shown = contentOf(fresh);
         show(fresh);
