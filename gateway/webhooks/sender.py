@@ -158,8 +158,9 @@ class Sender:
                    ELSE ARRAY[sealed_secret]
                END AS sealed_secrets
         FROM claimed
-        JOIN delivery ON delivery.id = claimed.id
-        JOIN event ON event.id = delivery.event_id
+        -- The limits keep these look-ups from being planned as walks along a whole index.
+        CROSS JOIN LATERAL (SELECT * FROM delivery WHERE id = claimed.id LIMIT 1) AS delivery
+        CROSS JOIN LATERAL (SELECT * FROM event WHERE id = delivery.event_id LIMIT 1) AS event
         JOIN endpoint ON endpoint.id = delivery.endpoint_id
         ORDER BY claimed.id
     """
