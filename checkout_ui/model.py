@@ -51,7 +51,8 @@ class Quote:
     @property
     def invoice(self) -> str | None:
         """On Lightning. It is the address, or else a second way to pay."""
-        found = re.search(r"\blightning[:=](\w+)", self.uri)
+        # A page asks many times, and the search is slow to find nothing.
+        found = "lightning" in self.uri and re.search(r"\blightning[:=](\w+)", self.uri)
         return found[1].lower() if found else None
 
 

@@ -21,11 +21,17 @@ _WHOLE_PAYMENT = """
     WHERE id = wanted.id
 """
 _WANTED = "json_array_elements_text(%(ids)s) AS wanted (id)"
+_TIP_HEIGHTS = "(SELECT coalesce(json_object_agg(network, height), '{}') FROM tip) AS tip_heights"
 
 
 class Shown(Struct):
     payment: Payment
     tip_heights: dict[str, int]
+
+
+class ShownToPayer(Shown):
+    # Few have a follow-up, a refund or a deposit that may have moved. The rest need no second read.
+    has_records: bool
 
 
 class AddressInUse(Struct):
@@ -56,11 +62,26 @@ async def load_shown(unit: Unit, ids: Sequence[str]) -> list[Shown]:
     return await unit.rows(
         Shown,
         f"""
-        SELECT whole AS payment,
-               (SELECT coalesce(json_object_agg(network, height), '{{}}') FROM tip) AS tip_heights
+        SELECT whole AS payment, {_TIP_HEIGHTS}
         FROM {_WANTED}, LATERAL ({_WHOLE_PAYMENT} OFFSET 0) AS whole
         """,
         ids=as_json(ids),
+    )
+
+
+async def load_shown_to_payer(unit: Unit, payment_id: str) -> ShownToPayer | None:
+    return await unit.row(
+        ShownToPayer,
+        f"""
+        SELECT whole AS payment, {_TIP_HEIGHTS},
+               cardinality(deposits) > 0 AND (
+                   EXISTS (SELECT FROM follow_up WHERE reference_id = %(id)s)
+                   OR EXISTS (SELECT FROM refund_hold WHERE payment_id = %(id)s)
+                   OR EXISTS (SELECT FROM unnest(deposits) AS each WHERE each.status = 'orphaned')
+               ) AS has_records
+        FROM (SELECT %(id)s::text) AS wanted (id), LATERAL ({_WHOLE_PAYMENT} OFFSET 0) AS whole
+        """,
+        id=payment_id,
     )
 
 

@@ -19,7 +19,7 @@ from gateway.infra.db.database import Unit
 from gateway.payments.follow_ups.likely_payments import PayerReport, take_report
 from gateway.payments.follow_ups.service import Records, load_records
 from gateway.payments.receipts import note_locale, receipt_of, storefront_of
-from gateway.payments.records.loading import Shown, load_shown
+from gateway.payments.records.loading import ShownToPayer, load_shown_to_payer
 from gateway.stores.stores import Store, load_store
 from gateway.web.common import inputs
 from gateway.web.common.pages import payer_page, problem_page, reader_of, see_other
@@ -32,10 +32,10 @@ from gateway.web.payer.streams import Streams
 def checkout_router(services: Services, limits: PublicLimits, streams: Streams) -> Router:
     stores, qr_codes, payments = BriefCache(load_store), QrCodes(), services.payments
 
-    async def find(unit: Unit, reference_id: str) -> tuple[Shown, Store]:
-        for shown in await load_shown(unit, [inputs.path_id(reference_id)]):
-            if store := await stores.get(unit, shown.payment.store_id):
-                return shown, store
+    async def find(unit: Unit, reference_id: str) -> tuple[ShownToPayer, Store]:
+        shown = await load_shown_to_payer(unit, inputs.path_id(reference_id))
+        if shown and (store := await stores.get(unit, shown.payment.store_id)):
+            return shown, store
         raise NotFound("payment")
 
     @get("/{reference_id:str}")
@@ -50,7 +50,7 @@ def checkout_router(services: Services, limits: PublicLimits, streams: Streams) 
         async with services.database.unit() as unit:
             shown, store = await find(unit, request.path_params["reference_id"])
             records = Records([], [])
-            if shown.payment.deposits:
+            if shown.has_records:
                 records = await load_records(unit, shown.payment.id)
             checkout = checkout_view(payments.presenter, shown, records, store, now)
             # A page with no script has no stream. In a quote's first minutes, none is needed.
