@@ -54,8 +54,6 @@ POLICY = Policy(
     retry_statuses=(408, 409, 425, 500),
 )
 POLL_SECONDS = 2, 600
-# A confirmation wakes the flow, but may do so before the payment is judged again.
-JUDGED_SECONDS = 10
 # For a payee. A bank may be closed for a long weekend, so the store's own money has longer.
 PATIENCE, PATIENCE_FOR_THE_STORE = timedelta(days=1), timedelta(days=5)
 
@@ -113,7 +111,7 @@ class ProviderSettling(Machine):
                 await self._tell(unit, flow, "failed")
                 return Refuse("chain_reversed", "A reorg took the money before anyone was asked.")
             if not payment.is_final:
-                return Wait(JUDGED_SECONDS, "It waits for the full confirmations.")
+                return Wait(POLL_SECONDS[1], "It waits for the full confirmations.")
             pinned = (await load_store(unit, flow.store_id)).wallet(flow.data["provider_id"])
             shares = _shares_for(money, pinned)
             given = rounded(worth(shares), payment.decimals)
@@ -178,7 +176,7 @@ class ProviderSettling(Machine):
                 "reversed", "A reorg took the money. The provider may have been asked."
             )
         if not payment.is_paid:
-            return Wait(JUDGED_SECONDS, "Its money has to confirm again.")
+            return Wait(POLL_SECONDS[1], "Its money has to confirm again.")
         answer = await provider.ask(data.ask, flow.key)
         if answer.status == "failed":
             return await self._failed(flow, answer)

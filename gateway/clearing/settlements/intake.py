@@ -46,7 +46,12 @@ async def _take_in(unit: Unit, catalog: Catalog, ids: set[str]) -> None:
     try:
         async with unit.savepoint():
             positions = await update_books(unit, catalog, ids, clock.now())
-            waiting = [key for key, each in positions.items() if each.money.settlements]
+            # A provider's flow may wait for money that a reorg took before it had a settlement.
+            waiting = [
+                key
+                for key, each in positions.items()
+                if each.money.settlements or (each.money.handover and each.money.handover.state)
+            ]
             await wake_settlements(unit, waiting)
     except Exception as error:
         if will_pass(error):

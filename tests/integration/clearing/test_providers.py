@@ -367,6 +367,29 @@ def test_only_a_whole_amount_of_the_orders_own_money_is_ever_asked_for(treasury,
     assert shop.read(lost)["payee"]["status"] == "pending" and paid_out(shop) == ["40"]
 
 
+def test_a_payee_is_paid_when_money_returns_that_a_reorg_took_before_it_was_booked(
+    treasury, new_shop
+):
+    shop, gateway = new_shop(), treasury.gateway
+    payment, height = quoted(shop, CODE), treasury.chain.height + 1
+    # As under load, when clearing stands back.
+    gateway.sql("ALTER TABLE money_change ALTER marked_at SET DEFAULT 'infinity'")
+    try:
+        send(treasury, payment)
+        treasury.mining_until(lambda: shop.read(payment)["final"])
+        treasury.chain.reorg_from(height)
+        eventually(lambda: not shop.read(payment)["final"])
+    finally:
+        gateway.sql("ALTER TABLE money_change ALTER marked_at SET DEFAULT now()")
+        gateway.sql("UPDATE money_change SET marked_at = now()")
+    sql = "SELECT FROM flow WHERE id = %s AND note = 'It waits for the full confirmations.'"
+    eventually(lambda: gateway.sql(sql, flow_id_of(payment["reference_id"])))
+    assert shop.items("/settlement") == []
+    send(treasury, payment)
+    until_payee(treasury, shop, payment, "paid")
+    assert shop.provider.the_one_ask() and paid_out(shop) == ["40"]
+
+
 def test_late_money_is_not_refunded_after_a_restore_until_the_provider_rules_out_a_payout(
     treasury, new_shop
 ):
