@@ -75,7 +75,8 @@ class Converter:
 
 
 @pytest.mark.parametrize("sells_first", [True, False])
-@pytest.mark.parametrize("price", [2000, Decimal("0.2")])
+# The last is 600 for a stablecoin with 18 places, where the tick has the other sign.
+@pytest.mark.parametrize("price", [2000, Decimal("0.2"), 600 * 10**12])
 def test_the_band_is_kept_to_a_few_ticks_at_any_price_and_order(uniswap, sells_first, price):
     pool = uniswap.pool(price, int(price * 10**5), sells_first=sells_first)
     converter = Converter(uniswap, pool.address)
@@ -208,6 +209,32 @@ def test_not_even_the_pool_can_ask_for_anything_outside_a_swap(uniswap):
             signature = "uniswapV3SwapCallback(int256,int256,bytes)"
             uniswap.tell(converter.address, signature, *asked, **{"from": pool})
         assert converter.holds(token=token) == 5
+
+
+@pytest.mark.parametrize("demands", [[100], [1100], [100, 100], [99], []], ids=str)
+def test_a_pool_is_paid_just_what_is_sold_and_only_once(uniswap, demands):
+    chain, wrapped = uniswap.chain, uniswap.wrapped_coin()
+    pool = chain.deploy("posing_pool", ("address", "address", "int256[]"), (wrapped, USDC, demands))
+    converter = Converter(uniswap, pool)
+    converter.give(100)
+    # Takings in the wrapped coin, for which the owner has named no pool.
+    chain.send(converters.call_to(wrapped, "deposit()").as_dict() | {"value": 1000})
+    uniswap.tell(wrapped, "transfer(address,uint256)", converter.address, 1000)
+    converter.swap()
+    assert converter.holds(token=wrapped) == 1000
+    assert converter.holds() == (0 if demands == [100] else 100)
+
+
+def test_a_token_that_takes_a_fee_is_not_swapped_and_goes_on_as_it_is(uniswap):
+    token = uniswap.chain.deploy("odd_token")
+    converter = Converter(uniswap, uniswap.pool(1, sold=token).address, token)
+    converter.give(10**8)
+    uniswap.tell(token, "set_quirk(string)", "takes a fee")
+    assert "IIA" in converter.refusal()
+    converter.give_notice()
+    converter.wait(WAIT)
+    converter.pass_on()
+    assert (converter.holds(converter.cold), converter.holds()) == (99 * 10**6, 0)
 
 
 def test_a_stablecoin_that_will_not_move_leaves_the_cold_wallet_the_coin(uniswap):

@@ -50,16 +50,16 @@ class Uniswap:
     def pool(self, price=2000, depth=10**8, *, sold=None, bought=TOKENS["USDC"], **options):
         """Of a wrapped coin of its own, unless a token is `sold`. `depth` is in dollars."""
         for token in filter(None, (sold, bought)):
-            self.tell(token, "mint(address,uint256)", self.trader, 10**20)
+            self.tell(token, "mint(address,uint256)", self.trader, 10**27)
         scale = Decimal(1) if sold else Decimal("1e-12")
-        sold = sold or self._wrapped_coin(options.pop("sells_first", True))
+        sold = sold or self.wrapped_coin(options.pop("sells_first", True))
         self.tell(self.factory, "createPool(address,address,uint24)", sold, bought, FEE)
         found = self.ask(self.factory, "getPool(address,address,uint24)", sold, bought, FEE)
         pool = Pool(self, Web3.to_checksum_address(found[12:]), sold, bought, scale)
         pool.open(price, depth, **options)
         return pool
 
-    def _wrapped_coin(self, is_first):
+    def wrapped_coin(self, is_first=True):
         address = Web3.to_checksum_address(
             (b"\0\0\1" if is_first else b"\xff" * 3) + os.urandom(17)
         )

@@ -46,7 +46,7 @@ def test_a_converters_address_does_not_depend_on_the_configs_order():
 
 def test_the_converters_code_never_changes():
     """Issued addresses pay an address that is made from it."""
-    assert addresses.keccak(converters.CODE).hex()[:16] == "09f4afb6714d94e7"
+    assert addresses.keccak(converters.CODE).hex()[:16] == "1a3c56db02871d6b"
 
 
 def test_terms_that_hide_their_routes_are_not_described():

@@ -78,7 +78,7 @@ pools: HashMap[address, address]
 stablecoins: HashMap[address, address]
 notices: HashMap[address, Notice]
 last_blocks: HashMap[address, uint256]
-# The hash of the pool and the token that it may ask for, while a swap is under way.
+# The hash of the pool, the token and the amount that it is owed, until it has been paid.
 under_way: bytes32
 
 
@@ -124,21 +124,16 @@ def swap_all(asset: address, least_rate: uint256) -> uint256:
     if asset == COIN:
         extcall Token(sold).deposit(value=amount)
     before: uint256 = self._held(stablecoin, COLD_WALLET)
-    exact: int256 = convert(amount, int256)
-    owed_first: int256 = 0
-    owed_second: int256 = 0
-    self.under_way = keccak256(abi_encode(pool.address, sold))
-    owed_first, owed_second = extcall pool.swap(
+    self.under_way = keccak256(abi_encode(pool.address, sold, amount))
+    extcall pool.swap(
         COLD_WALLET,
         sells_first,
-        exact,
+        convert(amount, int256),
         LOWEST_ROOT if sells_first else HIGHEST_ROOT,
         abi_encode(sold),
     )
-    self.under_way = empty(bytes32)
     paid: uint256 = self._held(stablecoin, COLD_WALLET) - before
-    # A pool that runs dry takes only a part, and the rest would stay here, wrapped.
-    assert max(owed_first, owed_second) == exact and paid >= least, "outside the band"
+    assert self.under_way == empty(bytes32) and paid >= least, "outside the band"
     assert paid >= (amount * least_rate) >> RATE_BITS, "below the rate"
 
     self.notices[asset] = empty(Notice)
@@ -150,11 +145,15 @@ def swap_all(asset: address, least_rate: uint256) -> uint256:
 @external
 def uniswapV3SwapCallback(owed_first: int256, owed_second: int256, data: Bytes[32]):
     """
-    @dev So a contract that only poses as one asset's pool cannot help itself to the others.
+    @dev Pays once, and just what is being sold. So a contract that only poses as the coin's
+         pool cannot help itself to the wrapped coin that is held here besides.
     """
     sold: address = abi_decode(data, address)
-    assert keccak256(abi_encode(msg.sender, sold)) == self.under_way
-    self._transfer(sold, msg.sender, convert(max(owed_first, owed_second), uint256))
+    owed: uint256 = convert(max(owed_first, owed_second), uint256)
+    # A pool that runs dry asks for only a part, and the rest would stay here, wrapped.
+    assert keccak256(abi_encode(msg.sender, sold, owed)) == self.under_way, "outside the band"
+    self.under_way = empty(bytes32)
+    self._transfer(sold, msg.sender, owed)
 
 
 @external
