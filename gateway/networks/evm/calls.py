@@ -149,6 +149,12 @@ def sign(key: bytes, chain_id: int, nonce: int, call: Call, gas: int, fees: Fees
     return Signed(signed.hash.to_0x_hex(), signed.raw_transaction.to_0x_hex())
 
 
+def as_words(*values: str | int | None) -> str:
+    """Encodes arguments of one word each, with no library. Text is in hex, and None is zero."""
+    numbers = (int(each, 16) if isinstance(each, str) else each or 0 for each in values)
+    return "".join(f"{number:064x}" for number in numbers)
+
+
 def _call_data(name: str, types: Sequence[str], values: Sequence[object]) -> str:
     from eth_abi.abi import encode
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 from gateway.core.errors import Invalid
 from gateway.networks.converting import SwapChoice
 from gateway.networks.evm import addresses
-from gateway.networks.evm.calls import WHOLE_BALANCE, Call
+from gateway.networks.evm.calls import WHOLE_BALANCE, Call, as_words
 
 CODE = addresses.shipped_code("converter")
 RELEASED_TOPIC = (
@@ -33,7 +33,7 @@ def encode_terms(cold_wallet: str, choice: SwapChoice, routes: Sequence[Route]) 
     if len(routes) > MAX_ROUTES:
         raise Invalid("stablecoin", f"has more than {MAX_ROUTES} pools in the config")
     head = cold_wallet, int(choice.band_percent * 100), choice.wait_seconds, _ROUTES_AT, len(routes)
-    return "0x" + _words(*head) + "".join(sorted(_words(*route) for route in routes))
+    return "0x" + as_words(*head) + "".join(sorted(as_words(*route) for route in routes))
 
 
 def address_of(terms: str) -> str:
@@ -93,19 +93,11 @@ def only_uses_gas(call: Call) -> bool:
 
 
 def call_to(contract: str, signature: str, *arguments: str | int | None) -> Call:
-    return Call(contract, _selector(signature) + _words(*arguments))
+    return Call(contract, _selector(signature) + as_words(*arguments))
 
 
 def words_of(data: str) -> list[int]:
     return [int(word, 16) for word in re.findall("[0-9a-fA-F]{64}", data[2:])]
-
-
-def word(value: str | int | None) -> str:
-    return f"{int(value, 16) if isinstance(value, str) else value or 0:064x}"
-
-
-def _words(*values: str | int | None) -> str:
-    return "".join(map(word, values))
 
 
 def _selector(signature: str) -> str:

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from gateway.networks.converting import Order, Released, Standing, SwapTerms
 from gateway.networks.evm import converters
+from gateway.networks.evm.calls import as_words
 from gateway.networks.evm.converters import MEAN_SECONDS, call_to, words_of
 from gateway.networks.evm.drafts import estimate_of
 from gateway.networks.evm.nodes import EvmNodes
@@ -43,7 +44,7 @@ class EvmConverter:
         return Standing(found[0], found[1], bool(found[2]), bool(found[3]), found[4])
 
     async def releases_in(self, asset: Asset, height: int) -> tuple[Sequence[Released], int]:
-        topics = [converters.RELEASED_TOPIC, "0x" + converters.word(asset.contract)]
+        topics = [converters.RELEASED_TOPIC, "0x" + as_words(asset.contract)]
         found, before = [], height
         for log in await self._nodes.logs_in(height, self._address, topics):
             if len(words := words_of(log.data)) != 5:

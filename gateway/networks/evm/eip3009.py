@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from gateway.networks.authorization import Authorization, Domain
 from gateway.networks.evm.addresses import keccak
-from gateway.networks.evm.calls import Call
+from gateway.networks.evm.calls import Call, as_words
 
 
 def _hash(text: str) -> str:
@@ -32,7 +32,7 @@ def transfer(token: str, signed: Authorization, deposit_address: str = "0x") -> 
     # Some hardware wallets count from 0, and ecrecover from 27.
     recovery = {"00": 27, "01": 28}.get(v, int(v, 16))
     terms = signed.payer, signed.recipient, signed.units, signed.valid_after, signed.valid_before
-    words = _words(*terms, signed.nonce, recovery, r, s)
+    words = as_words(*terms, signed.nonce, recovery, r, s)
     return Call(token, _TRANSFER + words + deposit_address[2:])
 
 
@@ -48,11 +48,11 @@ def deposit_address_in(data: str) -> str | None:
 
 def state_query(token: str, payer: str, nonce: str) -> dict[str, str]:
     """True once it is used or cancelled."""
-    return {"to": token, "data": _STATE + _words(payer, nonce)}
+    return {"to": token, "data": _STATE + as_words(payer, nonce)}
 
 
 def balance_query(token: str, holder: str) -> dict[str, str]:
-    return {"to": token, "data": _BALANCE + _words(holder)}
+    return {"to": token, "data": _BALANCE + as_words(holder)}
 
 
 def separator_query(token: str) -> dict[str, str]:
@@ -61,9 +61,5 @@ def separator_query(token: str) -> dict[str, str]:
 
 def separator_of(domain: Domain, chain_id: int, token: str) -> str:
     """What the token answers, if that is its domain."""
-    words = _words(*map(_hash, (_DOMAIN, domain.name, domain.version)), chain_id, token)
+    words = as_words(*map(_hash, (_DOMAIN, domain.name, domain.version)), chain_id, token)
     return "0x" + keccak(bytes.fromhex(words)).hex()
-
-
-def _words(*values: str | int) -> str:
-    return "".join(f"{int(each, 16) if isinstance(each, str) else each:064x}" for each in values)

@@ -205,7 +205,7 @@ def test_not_even_the_pool_can_ask_for_anything_outside_a_swap(uniswap):
     for token in (USDT, USDC):
         converter.give(5, token)
         for words in ([token], [USDT, token]):
-            asked = 5, 0, bytes.fromhex("".join(map(converters.word, words)))
+            asked = 5, 0, bytes.fromhex(calls.as_words(*words))
             signature = "uniswapV3SwapCallback(int256,int256,bytes)"
             uniswap.tell(converter.address, signature, *asked, **{"from": pool})
         assert converter.holds(token=token) == 5
@@ -298,7 +298,7 @@ def test_each_presets_pool_is_the_one_that_uniswaps_factory_makes(preset, factor
     for bought, by_sold in network.pools.items():
         for sold, pool in by_sold.items():
             token = network.assets[sold].contract
-            pair = sorted(map(converters.word, (token or wrapped, network.assets[bought].contract)))
-            salt = Web3.keccak(hexstr="".join(pair) + converters.word(100 if token else 500))
+            pair = sorted(map(calls.as_words, (token or wrapped, network.assets[bought].contract)))
+            salt = Web3.keccak(hexstr="".join(pair) + calls.as_words(100 if token else 500))
             made = Web3.keccak(b"\xff" + bytes.fromhex(factory[2:]) + salt + code_hash)[12:]
             assert pool == addresses.checksummed(made)

@@ -52,7 +52,7 @@ def test_the_converters_code_never_changes():
 def test_terms_that_hide_their_routes_are_not_described():
     terms = converters.encode_terms(WALLET, SwapChoice("USDC", Decimal("0.25"), 2700), [])
     assert "a band of 0.25% and a wait of 45 minutes" in next(converters.described(terms))
-    hidden = terms.replace(converters.word(128), converters.word(160)) + converters.word(0)
+    hidden = terms.replace(calls.as_words(128), calls.as_words(160)) + calls.as_words(0)
     with pytest.raises(Invalid):
         next(converters.described(hidden))
 
