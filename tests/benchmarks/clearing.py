@@ -126,6 +126,25 @@ def turn_everything_on(stage, provider, takes_all):
     eventually(has_taken_effect)
 
 
+def rate_alone(stage, till):
+    """Its polls of the provider are put off afterwards, or they would slow the other side."""
+    rate = till.rate(BURST)
+    put_off = """
+        UPDATE work SET due_at = now() + interval '1 day'
+        WHERE id IN (
+            SELECT id FROM work WHERE kind = 'flow' AND lease IS NULL FOR UPDATE SKIP LOCKED
+        )
+    """
+    soon = "SELECT FROM work WHERE kind = 'flow' AND due_at < now() + interval '1 hour'"
+
+    def is_at_rest():
+        stage.gateway.sql(put_off)
+        return not stage.gateway.sql(soon)
+
+    eventually(is_at_rest)
+    return rate
+
+
 def settling(folder, cluster, report):
     """What swaps, a provider and signatures cost the burst."""
     for name, takes_all in ("through a converter", False), ("through a provider", True):
@@ -136,7 +155,7 @@ def settling(folder, cluster, report):
             Provider(stage.folder, stage.chain) as provider,
         ):
             turn_everything_on(stage, provider, takes_all)
-            rates = [partial(Till(each, stopwatch).rate, BURST) for each in (stage, plain)]
+            rates = [partial(rate_alone, each, Till(each, stopwatch)) for each in (stage, plain)]
             report.compare(f"{BURST:,} paid webhooks {name}, to plain", *rates, at_least=0.9)
 
 
