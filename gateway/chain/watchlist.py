@@ -1,9 +1,9 @@
 """Tells which of a block's recipients are ours, at a cost that the count of ours barely moves.
 
-A 4 MB Bloom filter rules out nearly everyone, and the database settles the few that remain.
+A Bloom filter rules out nearly everyone, and the database settles the few that remain.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
@@ -11,7 +11,9 @@ from gateway.chain.addresses import match_keys_after
 from gateway.infra.db.database import Database, Unit, as_json
 
 # Each half of a key's hash picks a bit. With a million addresses, one stranger in 300 has both.
-_MASK = 2**25 - 1
+_FULL_BYTES = 2**22
+# Up to this many addresses, a small filter lets through one stranger in 10,000 at most.
+_FEW, _SMALL_BYTES = 5_000, 2**17
 _PAGE = 50_000
 
 
@@ -20,11 +22,37 @@ class _News(Struct):
     match_keys: list[str]
 
 
+class BloomFilter:
+    def __init__(self) -> None:
+        self._bits = bytearray(_SMALL_BYTES)
+        self._added = 0
+
+    def add(self, keys: Collection[str]) -> None:
+        self._added += len(keys)
+        if self._added > _FEW:
+            # Whatever the further bits of an earlier key's hash are, they pick one of the copies.
+            self._bits *= _FULL_BYTES // len(self._bits)
+        bits, mask = self._bits, 8 * len(self._bits) - 1
+        for key in keys:
+            for number in hash(key) & mask, hash(key) >> 32 & mask:
+                bits[number >> 3] |= 1 << (number & 7)
+
+    def likely(self, keys: Iterable[str]) -> list[str]:
+        """All that were added, and a few others."""
+        bits, mask = self._bits, 8 * len(self._bits) - 1
+        return [
+            key
+            for key in keys
+            if bits[(n := hash(key) & mask) >> 3] >> (n & 7) & 1
+            and bits[(n := hash(key) >> 32 & mask) >> 3] >> (n & 7) & 1
+        ]
+
+
 class Watchlist:
     def __init__(self, database: Database, scope: str) -> None:
         self._database = database
         self._scope = scope
-        self._bits = bytearray((_MASK + 1) // 8)
+        self._filter = BloomFilter()
         # Every transaction below this had ended when we last looked.
         self._settled_before: int | None = None
 
@@ -32,13 +60,7 @@ class Watchlist:
         """Call it after fetching a block: an address that the block pays is stored by then."""
         async with self._database.unit() as unit:
             await self._catch_up(unit)
-            bits = self._bits
-            likely = [
-                key
-                for key in match_keys
-                if bits[(n := hash(key) & _MASK) >> 3] >> (n & 7) & 1
-                and bits[(n := hash(key) >> 32 & _MASK) >> 3] >> (n & 7) & 1
-            ]
+            likely = self._filter.likely(match_keys)
             if not likely:
                 return set()
             found = await unit.column(
@@ -70,16 +92,11 @@ class Watchlist:
         # A step back means that the URL now leads to another cluster.
         if self._settled_before is None or news.settled_before < self._settled_before:
             await self._load_all(unit)
-        self._add(news.match_keys)
+        self._filter.add(news.match_keys)
         self._settled_before = news.settled_before
 
     async def _load_all(self, unit: Unit) -> None:
         last = ""
         while keys := await match_keys_after(unit, self._scope, last, _PAGE):
-            self._add(keys)
+            self._filter.add(keys)
             last = keys[-1]
-
-    def _add(self, match_keys: Iterable[str]) -> None:
-        for key in match_keys:
-            for number in hash(key) & _MASK, hash(key) >> 32 & _MASK:
-                self._bits[number >> 3] |= 1 << (number & 7)

@@ -11,7 +11,6 @@ from importlib import import_module
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from msgspec import Struct
 
 from gateway.networks.evm import addresses
@@ -133,8 +132,9 @@ def only_uses_gas(call: Call) -> bool:
 
 def address_of_key(key: bytes) -> str:
     public = ec.derive_private_key(int.from_bytes(key), ec.SECP256K1()).public_key()
-    point = public.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
-    return addresses.checksummed(addresses.keccak(point[1:])[12:])
+    # `public_bytes` would load a megabyte of key formats.
+    point = public.public_numbers()
+    return addresses.checksummed(addresses.keccak(point.x.to_bytes(32) + point.y.to_bytes(32))[12:])
 
 
 def sign(key: bytes, chain_id: int, nonce: int, call: Call, gas: int, fees: Fees) -> Signed:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -90,11 +91,13 @@ def _bearer_key(header: bytes) -> bytes:
 
 
 def api_router(services: Services) -> Router:
-    document = _encode(openapi_document(OPERATIONS, PREFIX, services.settings.public_url))
+    @cache
+    def document() -> bytes:
+        return _encode(openapi_document(OPERATIONS, PREFIX, services.settings.public_url))
 
     @get("/openapi.json")
     async def openapi() -> Response[bytes]:
-        return Response(document, media_type="application/json")
+        return Response(document(), media_type="application/json")
 
     surface = Surface(PREFIX, OPERATIONS, "Authorization", _bearer_key)
     return Router(

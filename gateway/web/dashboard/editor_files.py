@@ -7,7 +7,6 @@ import base64
 import hashlib
 import shutil
 import subprocess
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -100,6 +99,8 @@ def _download(package: str, folder: Path) -> Path:
 
 
 def _unpack(package: str, archive: Path) -> dict[str, bytes]:
+    import tarfile
+
     with tarfile.open(archive) as packed:
         members = {
             member.name.removeprefix("package/"): file.read()
