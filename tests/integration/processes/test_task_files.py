@@ -178,3 +178,41 @@ def test_a_caller_sees_the_files_of_the_instance_that_it_called(shop, owner, for
     called.at("a").post("attach", **encoded(field="proof", name="called.pdf"))
     called.at("a").post("complete", decision="yes")
     assert "called.pdf" in owner.read(f"~/tasks/{caller.at('review').id}")
+
+
+def test_only_those_who_may_do_a_task_or_did_one_download_the_files(gateway, shop, owner):
+    clerk, other = (add_person(gateway, shop, "operator") for _ in range(2))
+    ((key_id,),) = gateway.sql(
+        "SELECT id FROM api_key WHERE store_id = %s AND scope = 'full'", shop.store_id
+    )
+    owner.submit("~/process-setup/teams", name="vetting", **{f"member:{key_id}": "on"})
+
+    def readers(file):
+        path, listed = f"/files/{file['id']}", f"~/tasks/{file['task_id']}"
+        found = [each for each in (owner, clerk, other) if each.get(f"~{path}").status_code != 403]
+        assert found == [each for each in (owner, clerk, other) if path in each.get(listed).text]
+        return found
+
+    vetting = publish(shop, diagram("start -> a -> end", human("a", team="vetting")))
+    call = element("callActivity", "call", plain={"calledElement": vetting.id})
+    caller = publish(shop, diagram("start -> call -> review -> end", call)).start()
+    task = caller.child().at("a")
+    file = task.post("attach", **encoded())
+    assert readers(file) == [owner]
+    task.post("complete")
+    review = caller.at("review")
+    assert readers(file) == [owner, clerk, other]
+    clerk.submit(f"~/tasks/{review.id}/complete")
+    assert readers(file) == [owner, clerk]
+    assert shop.http.get(f"/file/{file['id']}").content == PDF
+
+    # Any operator can add a task to a case, so having one there opens no other.
+    case = f"/case/{shop.post('/case', title='A doubt')['id']}"
+    closed, pooled = (
+        shop.post(f"{case}/task", name="Look", team=team)["tasks"][-1]["id"]
+        for team in ("vetting", "operators")
+    )
+    assert readers(shop.post(f"/task/{closed}/attach", **encoded())) == [owner]
+    file = shop.post(f"/task/{pooled}/attach", **encoded())
+    other.submit(f"~/tasks/{pooled}/take")
+    assert readers(file) == [owner, other]

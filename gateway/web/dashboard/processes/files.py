@@ -1,6 +1,7 @@
 """The files that tasks take, and the links by which outsiders hand them in."""
 
-from gateway.processes.documents import storage
+from gateway.core.errors import Forbidden
+from gateway.processes.documents import access, storage
 from gateway.processes.documents.kinds import read_upload
 from gateway.processes.instances.task_files import TaskFiles
 from gateway.processes.instances.task_links import LIFETIME
@@ -28,6 +29,7 @@ async def file_list(visit: Visit) -> View:
     )
     return View(
         "processes/files.html",
+        downloadable=await access.downloadable(unit, store_id, actor_of(visit), found),
         used=await storage.bytes_used(unit, store_id),
         most_mb=visit.services.settings.processes.files_mb,
         **visit.paged(found, lambda file: file.id),
@@ -37,6 +39,8 @@ async def file_list(visit: Visit) -> View:
 @pages.get("/files/{id}", "operator")
 async def download(visit: Visit) -> Download:
     file = await storage.find_file(visit.unit, visit.store.id, visit.id)
+    if not await access.downloadable(visit.unit, visit.store.id, actor_of(visit), [file]):
+        raise Forbidden(access.REFUSAL)
     visit.audit(f"Downloaded the file {file.name} of the task {file.task_id}")
     return Download(file.name, storage.content_of(visit.services.database, file), BYTES)
 

@@ -10,6 +10,7 @@ from gateway.infra.db.database import as_json
 from gateway.payments.records.order_names import order_of, orders_of
 from gateway.processes.decisions.listing import list_evaluations
 from gateway.processes.diagrams import definitions
+from gateway.processes.documents.access import downloadable
 from gateway.processes.documents.storage import newest_files
 from gateway.processes.engine.model import MAX_VISITS
 from gateway.processes.instances import service as instances
@@ -64,6 +65,7 @@ async def instance_page(visit: Visit) -> View:
     instance = await instance_views.find_instance(unit, store_id, visit.id)
     history = await instance_views.history_of(unit, instance, 0, 2 * MAX_VISITS)
     may_mend = visit.role == "owner" and instance.status not in ("completed", "cancelled")
+    files = await newest_files(unit, store_id, visit.id, None, PAGE_SIZE)
     return View(
         "processes/instance.html",
         remedies=await remedies_for(unit, store_id, visit.id) if may_mend else None,
@@ -79,7 +81,8 @@ async def instance_page(visit: Visit) -> View:
         history=history[-ENTRIES_SHOWN:],
         left_out=len(history[:-ENTRIES_SHOWN]),
         tasks=await task_views.list_tasks(unit, store_id, None, PAGE_SIZE, instance_id=visit.id),
-        files=await newest_files(unit, store_id, visit.id, None, PAGE_SIZE),
+        files=files,
+        downloadable=await downloadable(unit, store_id, actor_of(visit), files),
         evaluations=await list_evaluations(unit, store_id, None, PAGE_SIZE, instance_id=visit.id),
     )
 

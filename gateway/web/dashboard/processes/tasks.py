@@ -9,6 +9,7 @@ from gateway.payments.follow_ups.refunds import load_refundable
 from gateway.payments.follow_ups.service import find_follow_up
 from gateway.payments.records.order_names import order_of, orders_of
 from gateway.payments.rules.model import FollowUp
+from gateway.processes.documents.access import downloadable
 from gateway.processes.documents.storage import files_of_task, newest_files
 from gateway.processes.engine.variables import seen_amount
 from gateway.processes.instances import limit_requests, task_views
@@ -58,12 +59,14 @@ async def task_page(visit: Visit) -> View:
         with suppress(NotFound):
             payout = await visit.services.payouts.find(unit, store_id, task.signs)
     follow_up, facts = await _follow_up_of(visit, task)
+    files = await newest_files(unit, store_id, task.instance_id or task.case_id, None, MAX_FILES)
     return View(
         "processes/task.html",
         task=task,
         order=await order_of(unit, store_id, task.reference_id),
         members=members,
-        files=await newest_files(unit, store_id, task.instance_id or task.case_id, None, MAX_FILES),
+        files=files,
+        downloadable=await downloadable(unit, store_id, actor_of(visit), files),
         link=await open_link_of(unit, task.id, visit.now),
         limit_facts=await _limit_facts(visit, task),
         payout=payout,
