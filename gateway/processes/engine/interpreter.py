@@ -162,15 +162,27 @@ class Run:
             while task := next((t for t in self._live() if t.state == TaskState.READY), None):
                 self._run(task)
             self._come_to_rest()
+            move.refuse = lambda why: self._refuse(cause, why)
         except Exception as fault:
             # Anything but a refusal is a bug, which must not stop every other instance too.
             if not isinstance(fault, Refusal):
                 log.exception("An instance could not be moved")
             why = fault.detail if isinstance(fault, Refusal) else "the gateway failed; see its log"
-            move.error = f"{self._task.task_spec.node.name}: {why}" if self._task else why
-            if self._task:
-                self.close_visit(self._task, "failed")
-            self._set_back(cause)
+            self._refuse(cause, why)
+        else:
+            self._settle()
+        return move
+
+    def _refuse(self, cause: Cause, why: str) -> None:
+        self._move.error = f"{self._task.task_spec.node.name}: {why}" if self._task else why
+        self._move.refuse = None
+        if self._task:
+            self.close_visit(self._task, "failed")
+        self._set_back(cause)
+        self._settle()
+
+    def _settle(self) -> None:
+        move = self._move
         is_over = move.error or move.is_complete
         staying = {} if is_over else self._visiting()
         if is_over:
@@ -180,7 +192,6 @@ class Run:
         move.began = list(self._began.values())
         move.timers = [timer for timer in move.timers if timer.visit in staying]
         move.message_waits = [wait for wait in move.message_waits if wait.visit in staying]
-        return move
 
     def _set_timer(self, task: Task, event: Node) -> None:
         visit, now = task.internal_data["visit"], self._now

@@ -1,5 +1,6 @@
 """What one move of an instance comes to. The engine makes these, and does no I/O."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -104,3 +105,5 @@ class Move:
     setback: Setback | None = None
     # The same, if it is a failure that no boundary of this instance has caught.
     thrown: CatchableError | None = None
+    # Makes a failure of one that went well, for a reason that only the database knows.
+    refuse: Callable[[str], None] | None = field(default=None, compare=False, repr=False)

@@ -13,6 +13,7 @@ from gateway.infra.events.alerts import raise_alert
 from gateway.payments.records.order_names import order_of
 from gateway.processes.decisions import feel
 from gateway.processes.engine.model import CatchableError, Move, Setback, Timer, TokenState
+from gateway.processes.engine.sizes import keep_within_limit
 from gateway.processes.engine.versions import Version, load_version
 from gateway.processes.instances import family, joins, waits
 from gateway.processes.instances.tasks import Task
@@ -184,6 +185,7 @@ async def begin(
     unit: Unit, instance: Instance, version: Version, now: datetime, error: str | None = None
 ) -> None:
     move = Move(instance, error=error) if error else version.run(instance, now).start()
+    await keep_within_limit(unit, instance.root_id or instance.id, instance, move)
     await _apply(unit, instance, version, move, now)
     unit.add(_NEW_INSTANCE, instance)
 
@@ -204,6 +206,7 @@ async def store_move(
     unit: Unit, instance: Instance, version: Version, move: Move, now: datetime
 ) -> None:
     """The caller has already ended the task that caused it, if one did."""
+    await keep_within_limit(unit, instance.root_id or instance.id, instance, move)
     earlier = {number: how for number, how in move.ended.items() if number <= instance.visits}
     await _apply(unit, instance, version, move, now)
     for number, outcome in earlier.items():

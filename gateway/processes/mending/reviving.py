@@ -12,6 +12,7 @@ from gateway.flows.model import FAILED, SUCCESS, Advance
 from gateway.infra.db.database import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.engine.model import Move, Setback, Visit
+from gateway.processes.engine.sizes import keep_within_limit
 from gateway.processes.instances import outdated_tasks, saving, waits
 from gateway.processes.mending.changes import timers_of
 from gateway.processes.mending.records import Record
@@ -32,9 +33,11 @@ async def revive(unit: Unit, record: Record, setback: Setback, actor: Actor, now
             saving.note_in_history(unit, instance, "Cancelled, as it does not start on this", now)
             return await saving.store_instance(unit, instance)
         move = version.mending_run(record.position, now).replay(setback)
+        instance.setback = move.setback or setback
+        await keep_within_limit(unit, instance.root_id or instance.id, instance, move)
         if not move.error:
             return await _go_on(unit, record, setback, move, now)
-        error, instance.setback = move.error, move.setback
+        error = move.error
     except Refusal as fault:
         error = fault.detail
     instance.error = error.replace("\0", "")[:2000]

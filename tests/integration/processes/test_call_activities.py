@@ -8,8 +8,10 @@ from gateway.core import clock
 from gateway.core.errors import Conflict
 from gateway.operations import retention
 from gateway.processes.diagrams import definitions
+from gateway.processes.engine import sizes
 from gateway.processes.instances import service as instances
 from gateway.processes.instances.switch import set_switch
+from gateway.processes.mending.service import Mending
 from gateway.processes.setup.authority import Actor
 from gateway.processes.triggers import calls, messages
 from gateway.stores.stores import NewStore, create_store
@@ -170,5 +172,45 @@ def test_calls_are_limited_and_a_family_is_forgotten_only_when_all_of_it_is_old(
         await send(root)
         assert await left(long_ago) == [3, 1, 0, 0]
         assert await left(clock.now()) == [0, 0, 0, 0]
+
+    in_database(database_url, run)
+
+
+SOMEONE = Actor("a", "a")
+
+
+async def begun(unit, *diagrams, **variables):
+    """In a new store, an instance of the last. Each may call the one before it, as `earlier`."""
+    now, earlier = clock.now(), ""
+    store_id = await create_store(unit, NewStore("New", False), now)
+    await set_switch(unit, store_id, True, now)
+    for xml in diagrams:
+        xml = xml.replace("earlier", earlier)
+        earlier = (await definitions.create_definition(unit, store_id, xml, now)).id
+        await definitions.publish(unit, store_id, earlier, SOMEONE, None, now)
+    return store_id, await instances.start(unit, store_id, earlier, variables, SOMEONE, now)
+
+
+def test_all_under_one_instance_store_only_so_much(database_url, monkeypatch):
+    monkeypatch.setattr(sizes, "MAX_MIB", 1)
+    stored = """
+        SELECT (SELECT sum(length(variables)) FROM process_instance)
+             + (SELECT coalesce(sum(length(inputs)), 0) FROM process_call_activity)
+    """
+
+    async def run(unit):
+        xml = diagram("start -> c", call("c", "p", for_each(count=3)))
+        store_id, _ = await begun(unit, xml, text=100_000 * "x")
+        for _ in range(4):
+            await calls.run_calls(unit, clock.now())
+        assert (await unit.column(int, stored))[0] < 2**20
+
+        failed = "SELECT id FROM process_instance WHERE error LIKE '%%more than 1 MiB%%'"
+        first, *_ = await unit.column(str, failed)
+        await Mending(unit, store_id, first, SOMEONE, clock.now()).retry()
+        assert first in await unit.column(str, failed)
+        monkeypatch.setattr(sizes, "MAX_MIB", 2)
+        await Mending(unit, store_id, first, SOMEONE, clock.now()).retry()
+        assert first not in await unit.column(str, failed)
 
     in_database(database_url, run)
