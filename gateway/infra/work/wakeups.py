@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from gateway.infra.db.database import OUTAGE, WAKE_CHANNEL, Database, LostRace, first_line
+from gateway.infra.db.database import OUTAGE, WAKE_CHANNEL, Database, LostRace, Unit, first_line
 
 log = logging.getLogger(__name__)
 
@@ -15,6 +15,16 @@ RECONNECT_SECONDS = 1
 # With no news for this long, polls are thinned out, as they are most of what idling costs.
 QUIET_AFTER_SECONDS = 15
 QUIET_POLL_SECONDS = 1.9
+
+# The loops that run in this process.
+_served: dict[str, asyncio.Event] = {}
+
+
+def wake_at_once(unit: Unit, topic: str) -> None:
+    """If this process serves the topic, its loop need not wait for the next bunch of NOTIFYs."""
+    unit.wakes.add(topic)
+    if woken := _served.get(topic):
+        unit.if_committed.append(woken.set)
 
 
 class Wakeups:
@@ -49,7 +59,7 @@ class Wakeups:
 
     async def serve(self, topic: str, step: Callable[[], Awaitable[bool]]) -> NoReturn:
         """Runs `step` at each wake-up, and again for as long as it says there is more."""
-        woken = self._topics[topic]
+        woken = _served[topic] = self._topics[topic]
         while True:
             woken.clear()
             try:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gateway.core import clock
 from gateway.infra.db.database import Unit, Write
+from gateway.infra.work.wakeups import wake_at_once
 from gateway.processes.engine.model import CatchableError, TokenState
 from gateway.processes.engine.versions import load_version
 from gateway.processes.instances.joins import TOPIC
@@ -41,7 +42,7 @@ def tell_caller(unit: Unit, child_id: str, failure: CatchableError | None) -> No
     # PostgreSQL takes no NUL, which a service's reply may have brought in.
     failure = failure and replace(failure, message=failure.message.replace("\0", ""))
     unit.add(_CHILD_ENDED, {"child_id": child_id, "failure": failure})
-    unit.wakes.add(TOPIC)
+    wake_at_once(unit, TOPIC)
 
 
 async def is_caught_above(unit: Unit, instance_id: str, failure: CatchableError) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from gateway.infra.db.database import Unit, Write
+from gateway.infra.work.wakeups import wake_at_once
 from gateway.processes.decisions import feel
 from gateway.processes.engine.model import MessageWait, Visit
 from gateway.processes.engine.versions import Version
@@ -58,7 +59,7 @@ def call(unit: Unit, version: Version, instance_id: str, visit: Visit, is_held: 
         "is_held": is_held,
     }
     unit.add(_NEW_CALL, row)
-    unit.wakes.add(TOPIC)
+    wake_at_once(unit, TOPIC)
 
 
 async def drop(unit: Unit, instance_id: str, visits: list[int] | None) -> None:

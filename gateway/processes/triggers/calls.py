@@ -8,7 +8,9 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from gateway.flows.flows import FLOW
 from gateway.infra.db.database import Unit
+from gateway.infra.work.wakeups import wake_at_once
 from gateway.processes.decisions import feel
 from gateway.processes.diagrams.structure import self_starting
 from gateway.processes.engine.model import CatchableError, Move
@@ -69,6 +71,8 @@ async def run_calls(unit: Unit, now: datetime) -> int:
         what = f"run a call of the instance {each.instance_id}"
         async with contained(unit, each.store_id, what, now, each.instance_id):
             await _run(unit, each, now)
+    if FLOW in unit.wakes:
+        wake_at_once(unit, FLOW)
     return len(due)
 
 

@@ -1,14 +1,20 @@
 """One process calling another, on the real gateway."""
 
+import asyncio
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
 from gateway.core import clock
 from gateway.core.errors import Conflict
+from gateway.flows.flows import FLOW
+from gateway.infra.db.database import Database
+from gateway.infra.work.wakeups import Wakeups
 from gateway.operations import retention
 from gateway.processes.diagrams import definitions
 from gateway.processes.engine import sizes
+from gateway.processes.instances import family, joins
 from gateway.processes.instances import service as instances
 from gateway.processes.instances.switch import set_switch
 from gateway.processes.mending.service import Mending
@@ -29,7 +35,7 @@ from tests.support.diagrams.bpmn import (
     step,
 )
 from tests.support.diagrams.processes import Process, process_shop, publish
-from tests.support.gateway import in_database
+from tests.support.gateway import in_a_loop, in_database
 from tests.support.waiting import eventually
 
 
@@ -214,3 +220,39 @@ def test_all_under_one_instance_store_only_so_much(database_url, monkeypatch):
         assert first not in await unit.column(str, failed)
 
     in_database(database_url, run)
+
+
+def test_a_call_wakes_the_loops_of_its_own_worker_with_no_notify(database_url):
+    callee = diagram("start -> a", step("a", "notify", message="x"))
+
+    async def run():
+        async with Database(database_url) as database, asyncio.TaskGroup() as tasks:
+            store_id, root = await database.run(
+                lambda unit: begun(unit, callee, diagram("start -> c", call("c", "earlier")))
+            )
+            wakeups, woken = Wakeups(database), []
+
+            async def note(topic):
+                woken.append(topic)
+
+            async def woken_by(work):
+                await asyncio.sleep(0)
+                woken.clear()
+                await database.run(work)
+                await asyncio.sleep(0)
+                return woken
+
+            async def end_child(unit):
+                (child,) = await family.children_at(unit, root)
+                await instances.cancel(unit, store_id, child, SOMEONE, None, clock.now())
+
+            loops = [
+                tasks.create_task(wakeups.serve(topic, partial(note, topic)))
+                for topic in (FLOW, joins.TOPIC)
+            ]
+            assert await woken_by(lambda unit: calls.run_calls(unit, clock.now())) == [FLOW]
+            assert await woken_by(end_child) == [joins.TOPIC]
+            for loop in loops:
+                loop.cancel()
+
+    in_a_loop(run())
