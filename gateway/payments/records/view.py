@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from functools import cache
 from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct
@@ -145,6 +146,17 @@ def amount_text(amount: Decimal, currency: str) -> str:
     return f"{amount:f}" if currency in FIAT_DECIMALS else plain(amount)
 
 
+def _floor_text(amount: Decimal, decimals: int, currency: str) -> str:
+    if not amount:
+        return _zero_text(decimals, currency)
+    return amount_text(round_down(amount, decimals), currency)
+
+
+@cache
+def _zero_text(decimals: int, currency: str) -> str:
+    return amount_text(round_down(ZERO, decimals), currency)
+
+
 @dataclass(frozen=True)
 class Presenter:
     public_url: str
@@ -179,10 +191,10 @@ class Presenter:
             payee=_payee(payment),
             created_at=payment.created_at,
             expires_at=payment.expires_at,
-            filled_amount=amount_text(round_down(payment.filled, decimals), currency),
-            confirming_amount=amount_text(round_down(payment.confirming, decimals), currency),
+            filled_amount=_floor_text(payment.filled, decimals, currency),
+            confirming_amount=_floor_text(payment.confirming, decimals, currency),
             remaining_amount=amount_text(round_up(still_owed(payment), decimals), currency),
-            filled_amount_in_usd=amount_text(round_down(in_usd, 2), "USD"),
+            filled_amount_in_usd=_floor_text(in_usd, 2, "USD"),
             quote=self._quote(payment),
             deposits=[
                 _deposit(each, 0 if each.is_simulated else tip_heights[each.network])
@@ -216,7 +228,7 @@ class Presenter:
                 )
             elif isinstance(other := self.catalog.get(one_off.network), PerQuoteNetwork):
                 uri = other.joined_uri(uri, one_off.address) if uri and amount and serves else uri
-        if isinstance(network, SharedNetwork) and asset and tagged and tagged.reference:
+        if tagged and tagged.reference and asset and isinstance(network, SharedNetwork):
             uri = network.referring_uri(choice.address, asset, amount, tagged.reference)
         return QuoteObject(
             network=choice.network,
