@@ -1,5 +1,6 @@
 """The ledger as an accountant's CSV: opening balances, each entry, and closing balances."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -48,16 +49,15 @@ class LedgerExport:
         return currency_of(self.store, self.wanted.period)
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        period, after, calendar = self.wanted.period, "", self.store.calendar
+        period, calendar = self.wanted.period, self.store.calendar
         start, end = calendar.local_ends(period)
         async with self.database.unit() as unit:
             held = await balances(unit, self.store.id, period.start)
         yield BYTE_ORDER_MARK + csv_lines([_HEADER])
         yield await self._balance_lines("opening_balance", held, start)
-        while True:
+        async for batch in self._batches():
+            entries = [each for each in batch if self.wanted.has(each)]
             async with self.database.unit() as unit:
-                batch = await oldest_entries(unit, self.store.id, period, after, BATCH)
-                entries = [each for each in batch if self.wanted.has(each)]
                 facts = await facts_of(unit, entries)
                 exchange = await exchange_for(unit, self._currency, entries, self.now)
             for entry in entries:
@@ -65,10 +65,24 @@ class LedgerExport:
                 accounts[entry.debit] += entry.amount
                 accounts[entry.credit] -= entry.amount
             yield csv_lines(_entry_row(e, facts[e.id], exchange, calendar) for e in entries)
-            if len(batch) < BATCH:
-                break
-            after = batch[-1].id
         yield await self._balance_lines("closing_balance", held, end)
+
+    async def _batches(self) -> AsyncIterator[list[Entry]]:
+        """PostgreSQL reads the next one while the caller works on this one."""
+
+        async def read(after: str) -> list[Entry]:
+            async with self.database.unit() as unit:
+                return await oldest_entries(unit, self.store.id, self.wanted.period, after, BATCH)
+
+        batch = await read("")
+        while len(batch) == BATCH:
+            following = asyncio.create_task(read(batch[-1].id))
+            try:
+                yield batch
+                batch = await following
+            finally:
+                following.cancel()
+        yield batch
 
     async def _balance_lines(self, kind: str, held: Balances, local: datetime) -> bytes:
         """Each asset's rows are rounded as a running sum, so they come to the report's figure."""
@@ -111,7 +125,7 @@ def _entry_row(
     entry: Entry, facts: EntryFacts, exchange: Exchange, calendar: Calendar
 ) -> list[str | None]:
     """In the header's order."""
-    fee = entry.amount * ((entry.debit in FEE_ACCOUNTS) - (entry.credit in FEE_ACCOUNTS))
+    fee_sign = (entry.debit in FEE_ACCOUNTS) - (entry.credit in FEE_ACCOUNTS)
     value = exchange.fiat_value(entry)
     return [
         time_cell(entry.created_at),
@@ -123,7 +137,7 @@ def _entry_row(
         entry.debit,
         plain(entry.amount),
         plain(entry.change),
-        plain(fee),
+        plain(entry.amount * fee_sign) if fee_sign else "0",
         plain(entry.rate * exchange.rate_for(entry)) if entry.rate else None,
         entry.rate_source,
         None if value is None else f"{value:f}",
