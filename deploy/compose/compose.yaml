@@ -34,7 +34,7 @@ services:
       POSTGRES_INITDB_ARGS: --data-checksums
     # A failed statement would be logged with customers' details.
     command: >-
-      postgres -c shared_buffers=256MB -c max_wal_size=2GB
+      postgres -c shared_buffers=256MB -c max_wal_size=2GB -c max_connections=300
       -c log_min_error_statement=panic -c log_error_verbosity=terse
     shm_size: 256mb
     volumes:

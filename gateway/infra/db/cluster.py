@@ -160,6 +160,7 @@ class PrivateCluster:
         deadline = time.monotonic() + STALE_BACKEND_SECONDS
         while not self._is_up():
             self._kill_orphans()
+            self._allow_more_connections()
             # PostgreSQL takes a dead server that nobody has reaped for a living one.
             for stale in ("postmaster.pid", f"{SOCKET_FILE}.lock"):
                 (self._folder / stale).unlink(missing_ok=True)
@@ -177,6 +178,15 @@ class PrivateCluster:
         deadline = time.monotonic() + START_SECONDS
         while "starting" in self._pid_file_lines()[7:] and time.monotonic() < deadline:
             time.sleep(0.1)
+
+    def _allow_more_connections(self) -> None:
+        """Each network's watcher may open ten. A number that the operator has chosen stands."""
+        # If the file cannot be opened, PostgreSQL is about to say why.
+        with suppress(OSError), (self._folder / "postgresql.conf").open("r+b") as config:
+            text = config.read()
+            config.seek(0)
+            # The length is the same, so a kill leaves the file whole.
+            config.write(text.replace(b"\nmax_connections = 100\t", b"\nmax_connections = 300\t"))
 
     def _kill_orphans(self) -> None:
         """One that waits for a lock of a killed backend never notices that the server is gone."""

@@ -36,6 +36,17 @@ def running(tmp_path_factory):
         yield private, folder / "postgres" / "postmaster.pid"
 
 
+def test_it_has_connections_for_many_networks_unless_the_operator_has_set_a_number(tmp_path):
+    def allowed():
+        with PrivateCluster(tmp_path).in_use(guarded=False) as url, psycopg.connect(url) as opened:
+            return opened.execute("SHOW max_connections").fetchone()[0]
+
+    assert allowed() == "300"
+    config = tmp_path / "postgres" / "postgresql.conf"
+    config.write_text(config.read_text().replace("connections = 300", "connections = 1000"))
+    assert allowed() == "1000"
+
+
 @pytest.fixture(params=["may see working folders", "as root in a container"])
 def either_privilege(request, monkeypatch):
     def deny(process):
