@@ -15,7 +15,8 @@ from typing import NoReturn, cast
 from gateway.chain import opinions, transfers
 from gateway.chain.opinions import Held, HeldFrom
 from gateway.core import clock
-from gateway.infra.db.database import Database, LostRace
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import LostRace
 from gateway.networks.network import Header, Network
 from gateway.networks.node import NodeError
 from gateway.payments.reports.contradictions import clear_contradiction, report_contradiction

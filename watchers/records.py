@@ -24,7 +24,8 @@ from gateway.chain.unmined import ASK_ABOUT_FOR
 from gateway.chain.watchlist import Watchlist
 from gateway.clearing.sending.watched import own_wallets, without_sendings
 from gateway.core import clock
-from gateway.infra.db.database import Database, LostRace, as_json
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import LostRace, as_json
 from gateway.networks.network import Header, Network, Payee
 from gateway.payments.reports.network_alerts import report_unreadable_gap
 from gateway.stores.wallets import wallets_to_check

@@ -12,7 +12,7 @@ from gateway.chain import awaited, matching
 from gateway.chain.model import News, Reported, Sighting, Tip
 from gateway.chain.unmined import loose_transfers
 from gateway.core import clock
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.shared import SharedNetwork
 from watchers.feed import Feed, FeedWatcher
 from watchers.records import Records

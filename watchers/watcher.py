@@ -9,7 +9,8 @@ from typing import Generic, NoReturn
 from gateway.chain import checks
 from gateway.chain.model import Tip
 from gateway.chain.tips import Fault, record_fault
-from gateway.infra.db.database import Database, LostRace
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import LostRace
 from gateway.networks.network import Network
 from gateway.networks.node import NodeError
 from watchers.nodes import Node, Nodes, S

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit, Write, as_json
+from gateway.infra.db.unit import Unit, Write, as_json
 
 # Begins the `payment_id` of money that is no payment's: it came to a shared address and matched
 # none, or to an address whose payment, if it had one, a restore has lost.

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gateway.chain import awaited, backfill, balances, own_wallets, transfers, unmined
 from gateway.chain.changes import change_and_mark
 from gateway.chain.model import Block, Tip
-from gateway.infra.db.database import LostRace, Unit, as_json
+from gateway.infra.db.unit import LostRace, Unit, as_json
 from gateway.networks.network import Header, Network
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.chain.model import Sighting
 from gateway.chain.unmined import Unmined
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.network import Header, Payee
 
 

@@ -15,7 +15,7 @@ from gateway.chain.changes import change_and_mark
 from gateway.chain.model import UNSEEN, Balance, Block, Outflow, Tip
 from gateway.chain.tips import hold_cursor, keep_in_window
 from gateway.chain.unmined import loose_transfers
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.network import Network
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from gateway.chain.changes import change_and_mark
 from gateway.chain.model import Block, Tip
 from gateway.chain.tips import hold_cursor
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.network import Asset, Network
 
 

@@ -5,7 +5,7 @@ The review of a payment passes its mark on to clearing, which so always comes se
 
 from collections.abc import Collection
 
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 
 REVIEW = "review"
 MANY_TRANSFERS = 100

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.chain.addresses import UNMATCHED
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 MAX_PENDING = 100
 

@@ -16,7 +16,7 @@ from gateway.chain.own_wallets import SharedWallet
 from gateway.chain.transfers import Row, rows_for
 from gateway.core.ids import new_id
 from gateway.core.money import DUST_USD, from_base_units
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.network import Network
 from gateway.rates.book import latest_price
 

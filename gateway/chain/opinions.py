@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.chain.changes import change_and_mark
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.network import Network
 
 HeldFrom = Literal["fast", "final"]

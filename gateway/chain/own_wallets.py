@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.chain.model import Block, WalletRole
 from gateway.core.money import ZERO, from_base_units
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.network import Network
 
 

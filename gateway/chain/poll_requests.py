@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit, Write, as_json
+from gateway.infra.db.unit import Unit, Write, as_json
 from gateway.networks.network import Network
 
 # Most payers send within this time of a quote. After it, an open checkout has to speak for them.

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from gateway.chain.model import Tip
-from gateway.infra.db.database import LostRace, Unit, as_json
+from gateway.infra.db.unit import LostRace, Unit, as_json
 from gateway.networks.network import Header
 
 

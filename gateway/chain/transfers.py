@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gateway.chain.changes import change_and_mark
 from gateway.chain.model import Block, Sighting, Tip
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.network import Network
 
 # A transaction with a thousand inputs and a thousand outputs must not cost their product. So a

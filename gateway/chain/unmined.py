@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gateway.chain.changes import change_and_mark
 from gateway.chain.model import Block, Tip
 from gateway.chain.transfers import MAX_REPEATED_SPENDS
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 
 # By then it is orphaned whatever the node says, so we stop asking.
 ASK_ABOUT_FOR = timedelta(hours=96)

@@ -9,7 +9,8 @@ from typing import NoReturn
 from msgspec import Struct
 
 from gateway.core import clock
-from gateway.infra.db.database import OUTAGE, Database, LostRace, Unit, as_json
+from gateway.infra.db.database import OUTAGE, Database
+from gateway.infra.db.unit import LostRace, Unit, as_json
 from gateway.networks.network import Network
 from gateway.networks.node import QUOTA_EXHAUSTED
 

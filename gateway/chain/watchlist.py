@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 
 from gateway.chain.addresses import match_keys_after
-from gateway.infra.db.database import Database, Unit, as_json
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit, as_json
 
 # Each half of a key's hash picks a bit. With a million addresses, one stranger in 300 has both.
 _FULL_BYTES = 2**22

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from gateway.clearing.payouts.checks import frozen_networks, reserved_by
 from gateway.clearing.sending import signers
 from gateway.core.money import ZERO, plain
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.ledger.reading import balances
 from gateway.networks.catalog import Catalog
 from gateway.stores.stores import Store

@@ -24,7 +24,7 @@ from gateway.flows.model import (
     Step,
     Wait,
 )
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_alert
 from gateway.networks.catalog import Catalog
 from gateway.payments.records.order_names import order_of

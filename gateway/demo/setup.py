@@ -19,8 +19,8 @@ from gateway.demo import provider
 from gateway.demo.dev_network import CONFIRMATIONS
 from gateway.demo.state import STATE_FILE, DemoState, read_state, write_json
 from gateway.infra.db.cluster import database_url
-from gateway.infra.db.database import Unit
 from gateway.infra.db.migrate import upgrade_schema
+from gateway.infra.db.unit import Unit
 from gateway.infra.installation.secrets import Vault, create_key_files
 from gateway.operations.backups.recovery_key import keep_public_half, new_recovery_key
 from gateway.operations.first_store import create_first_store

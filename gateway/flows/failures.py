@@ -11,7 +11,7 @@ from gateway.core.ids import new_id
 from gateway.flows import flows
 from gateway.flows.model import Flow
 from gateway.flows.retry_policy import StepError
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.infra.events.alerts import raise_alert
 from gateway.infra.events.orders import Order
 from gateway.infra.work import work_queue

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gateway.core.errors import Conflict
 from gateway.flows.model import FAILED, FINAL, Advance, Flow, Refuse
 from gateway.flows.retry_policy import Policy
-from gateway.infra.db.database import Unit, Write, as_json
+from gateway.infra.db.unit import Unit, Write, as_json
 from gateway.infra.work import work_queue
 
 FLOW = "flow"

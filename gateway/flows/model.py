@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.flows.retry_policy import Policy, StepError
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 SUCCESS = "SUCCESS"
 FAILED = "FAILED"

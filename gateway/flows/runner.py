@@ -23,8 +23,9 @@ from gateway.flows.model import (
     Wait,
 )
 from gateway.flows.retry_policy import Policy, StepError
-from gateway.infra.db.database import OUTAGE, Database, LostRace, Unit
+from gateway.infra.db.database import OUTAGE, Database
 from gateway.infra.db.transient_errors import will_pass
+from gateway.infra.db.unit import LostRace, Unit
 from gateway.infra.net.outbound import NoReply
 from gateway.infra.work import work_queue
 from gateway.infra.work.work_queue import Claim, Lane, Verdict

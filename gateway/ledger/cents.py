@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.money import ZERO, smallest_unit
 from gateway.core.periods import SPANS
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.ledger.model import KINDS_OF, Entry, change_of
 
 # What the entries have in common.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.ids import new_id
 from gateway.core.money import smallest_unit
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.ledger.cents import with_cents
 from gateway.ledger.model import Entry, Movement, Posting
 from gateway.rates.book import SourcedPrices, cross_rate, sourced_prices_at

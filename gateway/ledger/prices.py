@@ -11,7 +11,7 @@ from decimal import ROUND_HALF_UP, Decimal
 
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.money import ZERO, smallest_unit
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.ledger.model import Entry
 from gateway.rates.book import ONE, cross_rate, sourced_prices_at
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gateway.core.money import ZERO
 from gateway.core.periods import SPANS, Period
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.ledger.model import KINDS_OF, WALLET_ACCOUNTS, Account, Entry, Line
 from gateway.ledger.totals import ALL_KINDS, ids_of, totals_in
 

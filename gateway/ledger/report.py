@@ -14,7 +14,7 @@ from typing import Literal, get_args
 from gateway.core.ids import id_floor
 from gateway.core.money import ZERO
 from gateway.core.periods import Period
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.ledger.cents import in_cents
 from gateway.ledger.model import KINDS_OF, LINE_OF, WALLET_ACCOUNTS, Line, change_of
 from gateway.ledger.prices import prices_in

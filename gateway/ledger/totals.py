@@ -10,7 +10,7 @@ from msgspec import Struct
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.ids import id_floor
 from gateway.core.periods import Period, pieces_of, spans_around
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.ledger.model import Account, Kind
 from gateway.ledger.prices import exchange_on
 

@@ -1,7 +1,7 @@
 """The store, the owner and the API key that a new gateway begins with."""
 
 from gateway.core import clock
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores.accounts import create_account, find_account
 from gateway.stores.api_keys import NewKey, create_api_key
 from gateway.stores.stores import NewStore, create_store

@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 
 from gateway.core import clock
 from gateway.core.ids import id_floor
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.infra.host.settings import RetentionSettings
 
 # Small enough for a statement to hold nothing up.

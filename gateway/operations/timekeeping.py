@@ -7,7 +7,8 @@ from functools import partial
 from typing import NoReturn
 
 from gateway.core import clock
-from gateway.infra.db.database import OUTAGE, Database, LostRace, Unit
+from gateway.infra.db.database import OUTAGE, Database
+from gateway.infra.db.unit import LostRace, Unit
 from gateway.infra.events import alerts
 from gateway.stores.stores import load_store, store_ids
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from gateway.chain import addresses
 from gateway.core.errors import Invalid
 from gateway.core.money import from_base_units
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.network import Network, PerQuoteNetwork
 from gateway.networks.shared import SharedNetwork
 from gateway.payments.issuing import Issuer

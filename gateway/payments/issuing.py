@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from gateway.chain import addresses
 from gateway.core.errors import Conflict, Invalid, Unavailable
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.network import Issued, Network, PerQuoteNetwork
 from gateway.payments.records.loading import AddressInUse
 from gateway.payments.records.offers import Offers

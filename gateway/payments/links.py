@@ -12,8 +12,8 @@ from checkout_ui.colours import label_on
 from gateway.core.errors import Invalid, NotFound
 from gateway.core.ids import new_id
 from gateway.core.money import parse_amount
-from gateway.infra.db.database import Unit, Write
 from gateway.infra.db.listing import Listing
+from gateway.infra.db.unit import Unit, Write
 from gateway.payments.orders import Order, Symbol, WayBack, decimals_of, read_way_back, tidy
 from gateway.payments.records.offers import Offers
 from gateway.payments.records.tables import payment_link

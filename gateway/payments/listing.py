@@ -16,8 +16,8 @@ from sqlalchemy import (
 from gateway.chain.tables import tip
 from gateway.core.ids import id_floor
 from gateway.core.periods import Period
-from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Listing, array_of, constant
+from gateway.infra.db.unit import Unit
 from gateway.ledger.reading import PAYMENT_KINDS, payments_booked_in
 from gateway.ledger.tables import ledger_entry
 from gateway.ledger.totals import ids_of

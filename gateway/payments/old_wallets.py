@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from gateway.core import clock
 from gateway.infra.db.cache import LIFETIME_SECONDS
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.payments.records.loading import open_payments_paying
 from gateway.payments.service import Payments
 from gateway.stores import audit, wallets

@@ -12,7 +12,7 @@ from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
 from gateway.core.money import ZERO, parse_amount
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.payments.providers import routing
 from gateway.payments.providers.emvco import read_code
 from gateway.payments.records.offers import Offers

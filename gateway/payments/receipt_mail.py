@@ -9,7 +9,8 @@ from checkout_ui.model import Receipt
 from gateway.core.errors import Invalid
 from gateway.core.ids import id_from
 from gateway.core.text import harmless
-from gateway.infra.db.database import OUTAGE, Database, Unit
+from gateway.infra.db.database import OUTAGE, Database
+from gateway.infra.db.unit import Unit
 from gateway.infra.host.settings import SmtpSettings
 from gateway.infra.net.mail import MailFailed, new_message, send_mail
 from gateway.infra.work import work_queue

@@ -5,7 +5,7 @@ from urllib.parse import quote as escape
 from checkout_ui import model
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.money import plain
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.work import work_queue
 from gateway.networks.catalog import Catalog
 from gateway.payments.follow_ups.refunds import holds_of

@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from gateway.chain.changes import drop_marks, take_changed_payments
 from gateway.core import clock
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
 from gateway.infra.db.transient_errors import will_pass
+from gateway.infra.db.unit import Unit
 from gateway.payments.records.loading import due_for_review
 from gateway.payments.records.order_names import raise_once_for_order
 from gateway.payments.service import Payments

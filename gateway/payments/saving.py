@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.chain.changes import pass_on_marks
 from gateway.core.ids import id_from
-from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.unit import Unit, Write
 from gateway.infra.events import outbox
 from gateway.infra.events.alerts import raise_alert
 from gateway.infra.events.orders import Order

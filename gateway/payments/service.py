@@ -10,7 +10,7 @@ from gateway.chain import transfers
 from gateway.chain.changes import pass_on_marks
 from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, NotFound
-from gateway.infra.db.database import LostRace, Unit
+from gateway.infra.db.unit import LostRace, Unit
 from gateway.infra.events.orders import name_of_order
 from gateway.infra.events.outbox import DELIVERY
 from gateway.infra.host.settings import Settings

@@ -12,7 +12,7 @@ from gateway.chain.tagged_amounts import TaggedAmount, Till
 from gateway.core.errors import Unavailable
 from gateway.core.money import ZERO, from_base_units
 from gateway.infra.db.cache import BriefCache
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.network import Network
 from gateway.networks.shared import SharedNetwork
 from gateway.payments.records.offers import Offers

@@ -6,7 +6,7 @@ from decimal import Context, Decimal
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.rates.model import LatestPrice, Price
 
 ONE = Decimal(1)

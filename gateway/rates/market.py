@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.net.outbound import HttpClient
 from gateway.rates.book import agreed_prices, latest_prices, record_prices
 from gateway.rates.model import Price, Reading

@@ -17,7 +17,8 @@ from gateway.clearing.providers.inquiring import Inquiring
 from gateway.clearing.providers.machine import ProviderSettling
 from gateway.core import clock
 from gateway.flows.runner import Engine
-from gateway.infra.db.database import OUTAGE, LostRace
+from gateway.infra.db.database import OUTAGE
+from gateway.infra.db.unit import LostRace
 from gateway.infra.events.outbox import DELIVERY
 from gateway.infra.installation.health import PULSE_SECONDS, note_pulse
 from gateway.infra.installation.key_holders import follow_keys

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from gateway.core.errors import Invalid, Unauthorized
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit
 from gateway.infra.db.heavy_work import Aside
+from gateway.infra.db.unit import Unit
 from gateway.stores.guesses import count_guess, forgive_guesses
 
 MIN_PASSWORD_LENGTH = 12

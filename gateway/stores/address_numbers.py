@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict, deque
 from contextlib import suppress
 
-from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.unit import Unit, Write
 
 # So a search for addresses from a backup has to look at least this far past a used one.
 RESERVED_AT_ONCE = 64

@@ -16,7 +16,7 @@ from msgspec import Struct
 from gateway.core import clock
 from gateway.core.ids import id_floor
 from gateway.core.text import harmless
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import Alert, note_mailed, pass_over_unmailed
 from gateway.infra.events.outbox import URGENT_ALERTS
 from gateway.infra.host.settings import SmtpSettings

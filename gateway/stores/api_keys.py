@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Forbidden, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores.stores import Store, load_store
 from gateway.stores.tokens import digest_of
 

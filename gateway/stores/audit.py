@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.unit import Unit, Write
 
 
 class Actor(Struct, frozen=True):

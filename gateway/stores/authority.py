@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 
 class Worker(Struct, frozen=True):

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from gateway.core.errors import Invalid
 from gateway.core.money import read_typed, round_down
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 FAST_RISK = (
     "If the network undoes its newest blocks, which is rare, you may have shipped an order "

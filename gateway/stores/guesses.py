@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from gateway.core.errors import Throttled
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 WINDOW = timedelta(minutes=10)
 # One client stops early, so that it alone cannot lock the real person out.

@@ -5,8 +5,8 @@ import io
 import re
 
 from gateway.core.errors import Invalid, NotFound
-from gateway.infra.db.database import Unit
 from gateway.infra.db.heavy_work import read_aside
+from gateway.infra.db.unit import Unit
 
 MAX_LOGO_BYTES = 30_000
 MAX_LOGO_SIDE = 2048

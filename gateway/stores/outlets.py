@@ -10,7 +10,7 @@ from typing import Any
 
 from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.network import Network
 from gateway.stores.stores import Role, Store
 from gateway.stores.wallets import counter_id_of, require_own_kind

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Invalid
 from gateway.core.validation import check_url
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores.stores import Store
 
 MAX_LISTED = 50

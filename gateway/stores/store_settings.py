@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Invalid
 from gateway.core.validation import check_url
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.stores.accounts import clean_email
 from gateway.stores.sites import read_list
 from gateway.stores.stores import NewStore, ScreeningPolicy, SignatureLimits, load_store

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.network import Network, clean_symbol
 from gateway.stores.calendar import Calendar, Era, read_time_zone
 from gateway.stores.fast_limits import DEFAULT_CAP_IN_LIMITS, check_fast_limits

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores.accounts import clean_email
 from gateway.stores.tokens import digest_of
 

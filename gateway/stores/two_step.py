@@ -8,7 +8,7 @@ from hmac import compare_digest
 import pyotp
 
 from gateway.core.errors import Unauthorized
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.installation.secrets import Vault
 from gateway.stores.accounts import Account
 from gateway.stores.guesses import count_guess, forgive_guesses

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.infra.events.alerts import raise_alert, raise_once
 from gateway.networks.network import Network
 from gateway.stores import audit

@@ -18,8 +18,8 @@ from sqlalchemy import (
 
 from gateway.core.clock import EPOCH
 from gateway.core.errors import NotFound
-from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Expression, Listing, array_of, constant
+from gateway.infra.db.unit import Unit
 from gateway.infra.events import delivery_rows
 from gateway.infra.events.outbox import DELIVERY, LANE_OF_DELIVERY, URGENT_LANE
 from gateway.infra.events.tables import delivery, delivery_attempt, endpoint

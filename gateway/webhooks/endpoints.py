@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
 from gateway.core.validation import check_url, without_login
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events import endpoint_rows
 from gateway.infra.events import outbox as events
 from gateway.infra.events.endpoint_rows import OF_KEY, OF_STORE

@@ -4,7 +4,8 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.infra.events import endpoint_rows
 from gateway.infra.events.alerts import raise_alert, raise_once
 from gateway.infra.events.outbox import DELIVERY, URGENT_LANE

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events import alerts
 from gateway.infra.events.orders import Order
 from gateway.infra.events.outbox import DELIVERY, ORDER_EVENTS

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from gateway.core import clock
 from gateway.core.text import one_line
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events import delivery_rows, endpoint_rows
 from gateway.infra.events.alerts import clear, raise_alert
 from gateway.infra.events.outbox import DELIVERY

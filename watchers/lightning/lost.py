@@ -12,7 +12,8 @@ from msgspec import Struct
 from gateway.chain import addresses
 from gateway.chain.addresses import UNMATCHED, IssuedAddress
 from gateway.core import clock
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.networks.lightning.invoices import CLOCK_ERROR, Invoices
 from gateway.networks.lightning.network import OWN_NODE, LightningNetwork
 from gateway.networks.node import NodeError

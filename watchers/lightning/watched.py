@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.lightning.wallet import Standing
 
 SHORTEST_PAUSE = timedelta(seconds=5)

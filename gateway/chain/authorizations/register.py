@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gateway.chain.addresses import UNMATCHED
 from gateway.chain.changes import change_and_mark
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 
 # None that the gateway takes is valid for longer.
 LONGEST_LIFE = timedelta(minutes=20)

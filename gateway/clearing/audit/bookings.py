@@ -11,7 +11,7 @@ from decimal import Decimal
 from msgspec import Struct
 
 from gateway.core.money import plain
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.catalog import Catalog
 
 PAYMENTS_WITH_MONEY = """

@@ -1,6 +1,6 @@
 """The ledger against itself, and against the flows that write to it."""
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.outbox import FIRST_AFTER_A_RESTORE
 from gateway.ledger.totals import KEY, totals_of
 

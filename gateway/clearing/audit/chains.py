@@ -18,7 +18,8 @@ from gateway.clearing.sending.blocks import fresh_tip, our_block
 from gateway.core import clock
 from gateway.core.errors import Invalid
 from gateway.core.money import from_base_units, plain
-from gateway.infra.db.database import Database, as_json
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import as_json
 from gateway.networks.network import Asset, Header, Network
 from gateway.networks.node import NodeError
 from gateway.networks.treasury import Treasury, Unreadable

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.clearing.audit.wallet_payouts import overpaid_by_wallet
 from gateway.core.money import plain
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.infra.events.outbox import FIRST_AFTER_A_RESTORE
 from gateway.payments.follow_ups.refunds import Refundable, loss_condition
 from gateway.payments.rules.model import PAID, Hold, Payment, Status

@@ -11,7 +11,8 @@ from gateway.chain.model import Block
 from gateway.clearing.audit.chains import ReadHeaders, Report
 from gateway.clearing.payouts.outputs import OWN_SENDERS
 from gateway.core.money import from_base_units, plain, to_base_units
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.networks.network import Header, Network
 
 # Takes a height, and gives that block with its outputs to these payees.

@@ -13,7 +13,7 @@ from gateway.clearing.payouts.model import Payout, Wallet, lock_reserving
 from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, Unavailable
 from gateway.core.money import ZERO, from_base_units, plain, round_up, to_base_units
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.ledger.reading import PRESENT_BALANCES
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Asset, Network, Payee

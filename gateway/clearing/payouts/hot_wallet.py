@@ -11,7 +11,7 @@ from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
 from gateway.core.money import plain
 from gateway.flows import flows
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_alert
 from gateway.networks.network import Network
 from gateway.stores import audit

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from gateway.clearing.payouts.model import AWAITING_WALLET, PREFIXES, Kind, Payout
 from gateway.clearing.payouts.tables import payout
-from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Listing
+from gateway.infra.db.unit import Unit
 
 _PAYOUTS = Listing(Payout, payout, filters={"only_open": payout.c.is_open})
 

@@ -54,7 +54,7 @@ from gateway.flows.model import (
     Wait,
 )
 from gateway.flows.retry_policy import StepError
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events import alerts
 from gateway.ledger.reading import balance
 from gateway.networks.treasury import Transfer, Treasury, WouldRevert

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.clearing.sending.sendings import id_for
 from gateway.core.errors import NotFound
-from gateway.infra.db.database import Unit, Write, as_json
+from gateway.infra.db.unit import Unit, Write, as_json
 
 Kind = Literal["refund", "payout"]
 Wallet = Literal["hot_wallet", "own_wallet"]

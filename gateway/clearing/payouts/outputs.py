@@ -25,7 +25,7 @@ from gateway.core.errors import Conflict
 from gateway.core.money import plain
 from gateway.flows import flows
 from gateway.flows.model import FAILED, Advance, Flow, Refuse, Result, Wait
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.network import Network, Payee
 from gateway.payments.records.order_names import raise_once_for_order
 

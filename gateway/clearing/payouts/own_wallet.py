@@ -11,7 +11,7 @@ from gateway.chain.tips import load_tip
 from gateway.clearing.payouts.checks import is_for_own_wallet
 from gateway.clearing.payouts.hot_wallet import make_known
 from gateway.core.errors import Conflict
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.network import Network
 from gateway.stores import audit
 from gateway.stores.stores import Store

@@ -4,7 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from gateway.clearing.sending.sendings import Sending
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.network import Network
 from gateway.payments.follow_ups import refunds
 from gateway.payments.rules.model import Hold

@@ -11,7 +11,7 @@ from gateway.clearing.sending import sendings
 from gateway.core.errors import Conflict
 from gateway.flows import flows
 from gateway.flows.model import FAILED
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.network import Network
 
 MOST_OFFERED = 5

@@ -12,7 +12,7 @@ from gateway.clearing.payouts.refund_terms import newest_worth
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.ids import new_id
 from gateway.core.money import ZERO, readable
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.infra.events.alerts import raise_alert
 from gateway.networks.catalog import Catalog
 from gateway.payments.follow_ups.refunds import Refundable, load_refundable

@@ -15,7 +15,7 @@ from gateway.core.ids import new_id
 from gateway.core.money import plain
 from gateway.flows import flows
 from gateway.flows.model import FAILED, Flow
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.infra.events.alerts import raise_alert
 from gateway.networks.network import Network
 from gateway.payments.records.order_names import order_of, raise_once_for_order

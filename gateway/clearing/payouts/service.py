@@ -33,7 +33,7 @@ from gateway.core.money import ZERO, parse_amount, to_base_units
 from gateway.flows import flows
 from gateway.flows.model import FAILED, FINAL, SUCCESS, Advance, Flow, Refuse
 from gateway.infra.db.cache import BriefCache
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_alert
 from gateway.infra.host.settings import Settings
 from gateway.networks.catalog import Catalog

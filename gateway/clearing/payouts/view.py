@@ -23,7 +23,7 @@ from gateway.core.money import plain
 from gateway.core.validation import convert
 from gateway.flows import flows
 from gateway.flows.model import SUCCESS, Flow
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
 from gateway.payments.follow_ups.refunds import load_refundable

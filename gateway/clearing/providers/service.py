@@ -16,7 +16,7 @@ from gateway.core.errors import Invalid, Unauthorized
 from gateway.core.validation import check_url
 from gateway.flows import flows
 from gateway.flows.retry_policy import StepError
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_alert
 from gateway.infra.host.settings import Settings
 from gateway.infra.installation.secrets import Vault

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from gateway.clearing.settlements.handover import flow_id_of
 from gateway.flows import failures, flows
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.payments.providers.terms import terms_of_provider
 from gateway.payments.rules.model import Payment
 from gateway.stores.stores import Store

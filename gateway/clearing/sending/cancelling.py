@@ -8,7 +8,7 @@ from gateway.clearing.sending.following import CONFIRMING
 from gateway.clearing.sending.signers import Purpose
 from gateway.core.errors import Conflict
 from gateway.flows import flows
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 
 class UnderWay(Struct):

@@ -20,7 +20,7 @@ from gateway.clearing.sending.signing import (
 from gateway.core import clock
 from gateway.flows.model import Advance, Flow, Heartbeat, Result, Wait
 from gateway.flows.retry_policy import Policy, StepError
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_once
 from gateway.networks.families import SWEPT
 from gateway.networks.node import NodeError

@@ -18,7 +18,7 @@ from gateway.clearing.sending.signers import Observation, Signer, SignerState
 from gateway.clearing.sending.signing import Signing
 from gateway.core import clock
 from gateway.core.money import ZERO, from_base_units, plain
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_alert
 from gateway.ledger.model import Account, Posting
 from gateway.ledger.posting import last_entries, restate, standing

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.chain.model import WalletRole
 from gateway.chain.own_wallets import note_bookings
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.ledger.model import Account, Kind, Posting
 from gateway.ledger.posting import last_entries, restate
 from gateway.networks.network import Network

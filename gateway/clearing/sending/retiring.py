@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from gateway.clearing.sending import signers
 from gateway.clearing.sending.signers import Signer
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_alert
 from gateway.infra.installation.key_holders import key_holders
 from gateway.infra.installation.secrets import Vault

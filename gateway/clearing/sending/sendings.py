@@ -15,7 +15,7 @@ from gateway.clearing.sending.watched import own_wallets
 from gateway.core.money import from_base_units
 from gateway.flows import flows
 from gateway.flows.model import Advance, Flow
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.ledger.model import Account, Kind, Posting
 from gateway.ledger.posting import last_entries, restate
 from gateway.networks.families import SWEPT

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Invalid
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.infra.events.alerts import raise_alert
 from gateway.infra.installation.secrets import Vault
 from gateway.networks.families import SWEPT

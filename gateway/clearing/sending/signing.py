@@ -17,7 +17,8 @@ from gateway.clearing.sending.signers import Signer, SignerState
 from gateway.core import clock
 from gateway.core.money import from_base_units, plain, round_up
 from gateway.flows.model import Flow, Wait
-from gateway.infra.db.database import Database, Unit, as_json
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit, as_json
 from gateway.infra.installation.secrets import Vault
 from gateway.networks.network import Asset
 from gateway.networks.node import NodeError

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gateway.chain.model import Block
 from gateway.chain.own_wallets import OwnWallet
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.network import Network
 
 

@@ -12,7 +12,7 @@ from gateway.clearing.settlements.position import ASSET_RECEIVED, Position, posi
 from gateway.core.ids import new_id
 from gateway.flows import flows
 from gateway.flows.model import Flow
-from gateway.infra.db.database import Unit, Write, as_json
+from gateway.infra.db.unit import Unit, Write, as_json
 from gateway.ledger.posting import restate
 from gateway.networks.catalog import Catalog
 

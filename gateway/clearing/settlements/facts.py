@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.chain.model import Tip, Transfer
 from gateway.clearing.settlements.handover import Handover
 from gateway.clearing.settlements.lots import StoredLot
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.ledger.model import Entry
 from gateway.payments.rules.model import Deposit
 from gateway.stores.stores import Role

@@ -12,7 +12,7 @@ from gateway.chain.changes import pass_on_marks
 from gateway.core.ids import new_id
 from gateway.flows import flows
 from gateway.flows.model import SUCCESS, Flow
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.payments.rules.model import Payment
 
 KIND = "provider_inquiry"

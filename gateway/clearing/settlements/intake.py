@@ -7,8 +7,9 @@ from gateway.chain.changes import put_back_money_change, take_money_changes
 from gateway.clearing.settlements.books import update_books, wake_settlements
 from gateway.core import clock
 from gateway.flows.flows import FLOW
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
 from gateway.infra.db.transient_errors import will_pass
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.outbox import DELIVERY
 from gateway.infra.work.work_queue import lanes_with_work
 from gateway.networks.catalog import Catalog

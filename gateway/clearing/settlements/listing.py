@@ -2,8 +2,8 @@
 
 from gateway.clearing.settlements.tables import settlement
 from gateway.clearing.settlements.view import SettlementObject, by_ids
-from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Id, Listing
+from gateway.infra.db.unit import Unit
 
 _SETTLEMENTS = Listing(Id, settlement)
 

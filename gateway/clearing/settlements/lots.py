@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field, to_builtins
 
 from gateway.core.money import ZERO, plain, round_down
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.ledger.cents import in_cents
 from gateway.ledger.model import Entry
 from gateway.networks.catalog import Catalog

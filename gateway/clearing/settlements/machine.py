@@ -29,7 +29,8 @@ from gateway.flows.model import (
     Wait,
 )
 from gateway.flows.retry_policy import StepError
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.networks.catalog import Catalog
 
 # Any change wakes it. This is for a wake-up that is lost.

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from gateway.clearing.settlements.lots import SwapObject
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.payments.records.view import Amount
 
 SettlementState = Literal["ASSET_RECEIVED", "CLEARING", "SETTLING", "SETTLED", "SUCCESS", "FAILED"]

@@ -9,7 +9,7 @@ from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.signatures.model import Submission, of_sending
 from gateway.core.money import plain, round_up
 from gateway.flows.model import Refuse
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores.stores import SignatureLimits
 
 DAY = timedelta(days=1)

@@ -36,7 +36,7 @@ from gateway.flows.model import (
     Wait,
 )
 from gateway.flows.retry_policy import StepError
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events import alerts
 from gateway.networks.network import Network
 from gateway.networks.treasury import TooDear, Treasury, WouldRevert

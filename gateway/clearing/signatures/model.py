@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.chain.authorizations import register
 from gateway.clearing.sending import sendings
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.authorization import Authorization
 
 KIND = "signature"

@@ -22,7 +22,8 @@ from gateway.core.errors import Conflict, Unavailable
 from gateway.core.ids import new_id
 from gateway.flows import flows
 from gateway.flows.model import FAILED, Flow
-from gateway.infra.db.database import Database, LostRace, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import LostRace, Unit
 from gateway.infra.net.outbound import HttpClient
 from gateway.networks.authorization import Authorization, Flaw, authorization_id
 from gateway.networks.network import Network

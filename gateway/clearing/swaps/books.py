@@ -12,7 +12,7 @@ from gateway.clearing.settlements.lots import Lot, Share
 from gateway.clearing.swaps.model import HERE, Conversion, Release
 from gateway.clearing.swaps.sharing import locked_price, postings_of, share_out
 from gateway.core.money import round_down
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.infra.events.alerts import raise_once
 from gateway.ledger.model import Entry
 from gateway.ledger.posting import last_entries, restate

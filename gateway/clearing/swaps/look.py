@@ -24,7 +24,7 @@ from gateway.clearing.sweeps.plan import Batch, Candidate, Delay, Terms, unless_
 from gateway.clearing.sweeps.sweeper import DEPLOYMENT_FEE_CAPS
 from gateway.core import clock
 from gateway.core.money import ZERO, from_base_units
-from gateway.infra.db.database import LostRace
+from gateway.infra.db.unit import LostRace
 from gateway.networks.catalog import Catalog
 from gateway.networks.converting import Order, Standing
 from gateway.networks.node import NodeError

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 
 class Waiting(Struct):

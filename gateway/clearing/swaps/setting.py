@@ -7,7 +7,7 @@ import msgspec
 
 from gateway.core.errors import Conflict, Invalid
 from gateway.core.money import plain
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_alert
 from gateway.networks.catalog import Catalog
 from gateway.networks.converting import SwapChoice, SwapTerms

@@ -13,7 +13,7 @@ from gateway.clearing.sweeps import delays
 from gateway.clearing.sweeps.delays import BUSY
 from gateway.clearing.sweeps.plan import Delay
 from gateway.core import clock
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores.stores import Store, load_store
 
 # Whether the network `%(name)s` has any.

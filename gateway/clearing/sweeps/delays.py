@@ -9,7 +9,7 @@ from gateway.clearing.sending.signers import Signer
 from gateway.clearing.sending.signing import LONGEST_PAUSE, ShortOfGas
 from gateway.clearing.sweeps.plan import Delay
 from gateway.core import clock
-from gateway.infra.db.database import LostRace, Unit
+from gateway.infra.db.unit import LostRace, Unit
 from gateway.infra.events import alerts
 from gateway.networks.node import NodeError
 from gateway.networks.treasury import SweptNetwork, TooDear, WouldRevert

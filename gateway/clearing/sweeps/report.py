@@ -5,7 +5,7 @@ from decimal import Decimal
 from msgspec import Struct
 
 from gateway.core.errors import Invalid
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.catalog import Catalog
 from gateway.networks.families import SWEPT
 from gateway.networks.network import Network

@@ -33,7 +33,7 @@ from gateway.clearing.sweeps.plan import (
 )
 from gateway.core import clock
 from gateway.core.money import ZERO, from_base_units
-from gateway.infra.db.database import LostRace, Unit, as_json
+from gateway.infra.db.unit import LostRace, Unit, as_json
 from gateway.ledger.reading import balance
 from gateway.networks.network import Asset
 from gateway.networks.treasury import Estimate, Sweepable, Sweeping, Treasury

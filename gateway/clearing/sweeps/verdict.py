@@ -10,7 +10,7 @@ from gateway.clearing.sending.sendings import Sending
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.settlements.books import update_books, wake_settlements
 from gateway.core import clock
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Asset, Network
 from gateway.networks.treasury import Sweepable

@@ -13,7 +13,7 @@ from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.money import parse_amount, plain, to_base_units
 from gateway.flows import flows
 from gateway.flows.model import Refuse
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.ledger.reading import balance
 from gateway.networks.network import Asset, Network
 from gateway.stores.stores import Store

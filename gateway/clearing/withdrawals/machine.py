@@ -32,7 +32,7 @@ from gateway.flows.model import (
     Step,
     Wait,
 )
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events import alerts
 from gateway.ledger.reading import balance
 from gateway.networks.treasury import SweptNetwork, Transfer, Treasury, WouldRevert

@@ -9,7 +9,7 @@ from gateway.clearing.sending.signers import Signer
 from gateway.core.ids import new_id
 from gateway.flows import flows
 from gateway.flows.model import Flow
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 
 KIND = "withdrawal"
 REQUESTED = "REQUESTED"

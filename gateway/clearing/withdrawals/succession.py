@@ -6,7 +6,8 @@ from gateway.clearing.sending import signers
 from gateway.clearing.sending.signers import Signer
 from gateway.clearing.withdrawals.model import Order, is_leaving, open_withdrawal
 from gateway.core import clock
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.networks.treasury import Treasury
 
 # For a balance that could not be moved, and has not changed.

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gateway.clearing.sending.signers import Purpose
 from gateway.clearing.withdrawals.model import NOT_WORTH_ITS_FEE
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 SHOWN_FOR = timedelta(days=7)
 

@@ -17,7 +17,8 @@ from gateway.clearing.audit.wallet_payouts import audit_wallet_payouts, has_wall
 from gateway.core import clock
 from gateway.core.errors import Invalid
 from gateway.infra.db.cluster import database_url
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.infra.net.outbound import HttpClient
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network

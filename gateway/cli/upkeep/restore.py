@@ -16,13 +16,14 @@ from gateway.cli.upkeep.restored_keys import KeyOptions, RestoredKeys
 from gateway.core import clock
 from gateway.core.errors import Invalid, SetupError
 from gateway.infra.db.cluster import database_url
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
 from gateway.infra.db.migrate import upgrade_schema
 from gateway.infra.db.schema_version import (
     check_reachable,
     is_restore_loaded,
     require_restore_finished,
 )
+from gateway.infra.db.unit import Unit
 from gateway.infra.host.private_files import new_private_file
 from gateway.infra.host.settings import Settings
 from gateway.infra.installation.secrets import create_key_files, vaults_here

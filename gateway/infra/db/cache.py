@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 T = TypeVar("T")
 

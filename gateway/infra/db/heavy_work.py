@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from gateway.core.errors import Unavailable
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 T = TypeVar("T")
 

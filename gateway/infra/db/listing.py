@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 T = TypeVar("T", bound=Struct)
 Expression = ColumnElement[Any]

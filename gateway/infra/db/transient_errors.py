@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from psycopg import errors
 
-from gateway.infra.db.database import OUTAGE, LostRace, is_lost_race
+from gateway.infra.db.database import OUTAGE, is_lost_race
+from gateway.infra.db.unit import LostRace
 
 # The loser of a race sees the winner's row when it runs again, so it does not go on colliding.
 COLLISIONS = 3

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.ids import id_floor
 from gateway.core.money import unmistakable
-from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.unit import Unit, Write
 from gateway.infra.events import outbox
 from gateway.infra.events.orders import Order
 

@@ -1,6 +1,6 @@
 """Every change to a delivery after the outbox has made it. `webhooks` decides on them."""
 
-from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.unit import Unit, Write
 
 ATTEMPTS = Write(
     "attempts",

@@ -5,7 +5,7 @@ A constant here is a CTE named `changed`, from which its caller selects what it 
 
 from datetime import datetime
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 OF_STORE = "id = %(id)s AND store_id = %(store_id)s AND deleted_at IS NULL"
 OF_KEY = "api_key_id = %(key_id)s AND store_id = %(store_id)s AND deleted_at IS NULL"

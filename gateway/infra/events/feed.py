@@ -8,7 +8,7 @@ by, under a lock. Writers never wait for that.
 from msgspec import Struct
 
 from gateway.core.errors import Invalid
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 # The most events that one read of some types looks at.
 STRIDE = 2000

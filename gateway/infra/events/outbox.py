@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.clock import unix_microseconds
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, Write, as_json
+from gateway.infra.db.unit import Unit, Write, as_json
 
 DELIVERY = "delivery"
 # Below this, a sequence has no gaps.

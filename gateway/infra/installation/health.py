@@ -8,7 +8,8 @@ from typing import Literal
 
 from psycopg import errors
 
-from gateway.infra.db.database import OUTAGE, Database, Unit
+from gateway.infra.db.database import OUTAGE, Database
+from gateway.infra.db.unit import Unit
 from gateway.infra.host.shutdown import SHUTDOWN
 
 LIVENESS, READINESS = PROBES = "/livez", "/readyz"

@@ -12,7 +12,8 @@ from typing import NoReturn
 from msgspec import Struct
 
 from gateway.core.errors import Invalid, SetupError
-from gateway.infra.db.database import OUTAGE, Database, Unit
+from gateway.infra.db.database import OUTAGE, Database
+from gateway.infra.db.unit import Unit
 from gateway.infra.installation.secrets import Vault
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from gateway.core.errors import Conflict
-from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.unit import Unit, Write
 from gateway.infra.installation.secrets import Vault
 
 LIFETIME = timedelta(hours=24)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core import clock
 from gateway.core.errors import Throttled
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 
 
 class Allowance(Struct):

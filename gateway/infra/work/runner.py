@@ -9,7 +9,8 @@ import time
 from collections.abc import Sequence
 from typing import Generic, Protocol, TypeVar
 
-from gateway.infra.db.database import OUTAGE, Database, LostRace, Unit, first_line
+from gateway.infra.db.database import OUTAGE, Database, first_line
+from gateway.infra.db.unit import LostRace, Unit
 from gateway.infra.host.shutdown import SHUTDOWN
 from gateway.infra.work.work_queue import ClaimT, Lane, Lease, Verdict, lanes_with_work
 

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from gateway.infra.db.database import OUTAGE, WAKE_CHANNEL, Database, LostRace, Unit, first_line
+from gateway.infra.db.database import OUTAGE, WAKE_CHANNEL, Database, first_line
+from gateway.infra.db.unit import LostRace, Unit
 
 log = logging.getLogger(__name__)
 

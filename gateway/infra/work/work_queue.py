@@ -13,7 +13,7 @@ from uuid import UUID, uuid4
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit, Write, as_json
+from gateway.infra.db.unit import Unit, Write, as_json
 
 # Work that is due this soon anyway is not worth an early attempt.
 IMMINENT_SECONDS = 1.5

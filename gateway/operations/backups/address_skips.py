@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from gateway.chain import addresses
 from gateway.chain.addresses import UNMATCHED, IssuedAddress
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network, PerQuoteNetwork
 from gateway.networks.shared import SharedNetwork

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from gateway.clearing.sending.signers import give_up_lost_wallets
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.installation.secrets import INSTALLATION, Vault, Vaults
 from gateway.stores.two_step import new_totp_secret
 from gateway.webhooks.signing import new_secret

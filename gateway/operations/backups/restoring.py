@@ -19,10 +19,10 @@ from gateway.clearing.sending.signers import freeze_payouts
 from gateway.clearing.settlements.inquiries import inquire_after_restore
 from gateway.clearing.withdrawals.asking import call_off_after_restore
 from gateway.core.errors import SetupError
-from gateway.infra.db.database import Unit
 from gateway.infra.db.roles_login import ROLES_LOGIN
 from gateway.infra.db.schema import whole_schema
 from gateway.infra.db.schema_version import SCHEMA_REVISION, has_table
+from gateway.infra.db.unit import Unit
 from gateway.infra.events import alerts
 from gateway.networks.catalog import Catalog
 from gateway.operations.backups.address_skips import Skip, skip_ahead

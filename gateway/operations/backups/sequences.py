@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.outbox import FIRST_AFTER_A_RESTORE
 
 # A jump goes by the clock, so that a second restore of one backup passes the first's events too.

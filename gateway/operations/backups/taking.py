@@ -8,8 +8,8 @@ import psycopg
 from psycopg import errors
 
 from gateway.core.errors import Invalid, SetupError
-from gateway.infra.db.database import Unit
 from gateway.infra.db.schema_version import check_reachable, require_restore_finished
+from gateway.infra.db.unit import Unit
 from gateway.infra.host.settings import Settings
 from gateway.infra.installation.secrets import (
     KEY_NAMES,

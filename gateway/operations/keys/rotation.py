@@ -15,7 +15,8 @@ from datetime import datetime
 
 from gateway.core import clock
 from gateway.core.errors import SetupError
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.infra.installation.key_holders import KeyHolder, announce_keys, key_holders
 from gateway.infra.installation.secrets import INSTALLATION, KeyName, Vault, Vaults
 from gateway.operations.keys.resealing import reseal

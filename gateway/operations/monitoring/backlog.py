@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.clearing.sending.signers import Freeze
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 
 class Queue(Struct):

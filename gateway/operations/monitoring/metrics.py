@@ -21,7 +21,8 @@ from gateway.chain.usage import load_usage
 from gateway.clearing.sweeps.report import gas_wallets
 from gateway.core import clock
 from gateway.core.clock import EPOCH
-from gateway.infra.db.database import OUTAGE, Database, Unit
+from gateway.infra.db.database import OUTAGE, Database
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.outbox import DELIVERY, URGENT_ALERTS
 from gateway.infra.host.settings import Settings
 from gateway.infra.installation.health import storage_fault, worker_silence

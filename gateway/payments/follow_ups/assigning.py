@@ -5,7 +5,7 @@ from msgspec import Struct
 from gateway.chain.model import Tip, Transfer
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.money import from_base_units
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.payments.follow_ups.refunds import Refundable, holds_of
 from gateway.payments.records.loading import Dossier
 from gateway.payments.rules.deposits import is_final

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from gateway.core.ids import id_floor
 from gateway.core.money import plain
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.payments.records.view import Amount, amount_text
 from gateway.payments.rules.model import Payment, Status
 

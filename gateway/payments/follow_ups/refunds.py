@@ -9,7 +9,7 @@ from functools import cached_property
 
 from gateway.core.errors import NotFound
 from gateway.core.money import ZERO, plain
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.infra.events.alerts import clear_others
 from gateway.payments.follow_ups import service as follow_ups
 from gateway.payments.records import loading

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Invalid, NotFound
 from gateway.core.money import ZERO, parse_amount, to_base_units
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.infra.events import outbox
 from gateway.payments.follow_ups.alerts import alert_about
 from gateway.payments.records.view import Amount, amount_text

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from gateway.chain.addresses import UNMATCHED
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.money import from_base_units, plain
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.catalog import Catalog
 from gateway.networks.families import spellings_of
 from gateway.payments.follow_ups.likely_payments import LikelyPayment, likely_payments

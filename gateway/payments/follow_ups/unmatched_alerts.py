@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gateway.chain.addresses import UNMATCHED
 from gateway.core.ids import id_floor
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import clear_others
 from gateway.networks.catalog import Catalog
 from gateway.networks.shared import SharedNetwork

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from gateway.chain.poll_requests import expect_transfer, request_poll
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
 from gateway.payments.rules.model import Payment

@@ -7,7 +7,7 @@ from decimal import Decimal
 from msgspec.structs import replace
 
 from gateway.chain.model import Tip, Transfer
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.catalog import Catalog
 from gateway.payments.providers.terms import terms_of_provider
 from gateway.payments.records.expectations import idle_siblings

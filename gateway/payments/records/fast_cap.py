@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from gateway.chain.changes import change_and_mark
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.payments.rules.model import Allowance
 from gateway.stores.stores import Store
 

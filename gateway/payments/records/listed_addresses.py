@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 
 # As wallets and spreadsheets hand it over: in quotes, or inside a payment URI.
 _WRITTEN = re.compile(r"""["']?(?:[a-z]+:)?([a-z0-9]{20,120})(?:[?@/]\S*?)?["']?""", re.IGNORECASE)

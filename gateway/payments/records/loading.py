@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from gateway.chain.model import Tip, Transfer
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.payments.rules.model import Payment
 
 _WHOLE_PAYMENT = """

@@ -8,7 +8,7 @@ from gateway.chain.tips import load_tip
 from gateway.core.errors import Invalid, Refusal, Unavailable
 from gateway.core.money import from_base_units
 from gateway.infra.db.cache import BriefCache
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.catalog import Catalog
 from gateway.networks.network import Network
 from gateway.payments.records.facts import market_rate

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.payments.records.loading import Shown
 from gateway.payments.rules.model import Hold
 

@@ -9,7 +9,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from gateway.core.periods import Period, pieces_of, spans_around
-from gateway.infra.db.database import Unit, Write, as_json
+from gateway.infra.db.unit import Unit, Write, as_json
 from gateway.payments.rules.model import PAID, Payment
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.chain.addresses import page_about
 from gateway.chain.opinions import Held
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.infra.events import alerts
 from gateway.networks.network import Network
 from gateway.payments.records.order_names import raise_once_for_order

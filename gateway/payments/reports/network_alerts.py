@@ -4,7 +4,7 @@ from datetime import datetime
 
 from gateway.chain.model import is_lagging
 from gateway.chain.tips import load_fault, load_tip
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import OVERVIEW, clear, raise_once
 from gateway.networks.network import Network
 from gateway.stores.stores import load_store, store_ids

@@ -9,7 +9,7 @@ from gateway.chain.tips import load_fault, load_tip
 from gateway.chain.usage import load_usage
 from gateway.core.errors import Unavailable
 from gateway.core.money import plain
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.network import Asset
 from gateway.payments.records.offers import Offers
 from gateway.payments.records.view import Amount

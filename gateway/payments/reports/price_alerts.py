@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from gateway.core.currencies import FIAT_DECIMALS
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import OVERVIEW, clear, mark_standing, raise_alert
 from gateway.networks.catalog import Catalog
 from gateway.payments.records.offers import Offers

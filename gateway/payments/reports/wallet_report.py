@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_once
 from gateway.networks.catalog import Catalog
 from gateway.stores.address_numbers import note_measured_gap

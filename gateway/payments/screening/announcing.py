@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from gateway.core.money import unmistakable
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events import outbox
 from gateway.infra.events.alerts import raise_alert
 from gateway.infra.events.orders import Order

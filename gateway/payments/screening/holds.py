@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from gateway.chain.addresses import UNMATCHED
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 # Selects the `payment_id` and `network` of the addresses of `%(store_id)s` that must not be swept.
 # A sweep takes all that an address has, so a doubt about any of its money holds the rest too.

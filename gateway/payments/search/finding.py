@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.payments.search.signatures import places_of, sheets_with_all
 from gateway.payments.search.words import INVISIBLE, other_cases, pieces_of
 

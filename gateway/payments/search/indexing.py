@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from gateway.core import clock
 from gateway.core.ids import id_floor
-from gateway.infra.db.database import OUTAGE, Database, Unit, as_json
+from gateway.infra.db.database import OUTAGE, Database
+from gateway.infra.db.unit import Unit, as_json
 from gateway.payments.search.signatures import side_by_side, volume_of
 from gateway.payments.search.words import as_searched
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from gateway.core.errors import Conflict, Invalid, Refusal
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.cases.reading import (
     MAX_ENTRIES,
     MAX_PARTS,

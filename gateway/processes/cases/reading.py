@@ -11,8 +11,8 @@ from sqlalchemy import (
 )
 
 from gateway.core.errors import NotFound
-from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Listing
+from gateway.infra.db.unit import Unit
 from gateway.processes.cases.tables import case_file, case_payment
 from gateway.processes.instances.task_views import TaskObject, list_tasks
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions.dmn import read_definitions, read_model
 from gateway.processes.decisions.logic_reading import DecisionProblem, name_of
 from gateway.processes.decisions.model import Model

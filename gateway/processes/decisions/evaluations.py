@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.unit import Unit, Write
 from gateway.processes.decisions import feel
 from gateway.processes.decisions.catalog import key_from, published_model
 from gateway.processes.decisions.model import Hit

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import catalog
 from gateway.processes.decisions.evaluations import Variant
 

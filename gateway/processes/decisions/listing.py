@@ -1,7 +1,7 @@
 """The filtered lists of evaluations and experiments."""
 
-from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Listing
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions.evaluations import Evaluation, loaded
 from gateway.processes.decisions.experiments import Experiment
 from gateway.processes.decisions.tables import evaluation, experiment

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.processes.decisions.catalog import published_keys
 from gateway.processes.diagrams import names, schedules
 from gateway.processes.diagrams.dataflow import unset_variables

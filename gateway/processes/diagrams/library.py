@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from gateway.core.errors import Invalid
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import catalog
 from gateway.processes.diagrams.definitions import DefinitionObject, create_definition
 

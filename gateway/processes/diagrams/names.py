@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.diagrams.model import ElementProblem, Model, Node
 
 # Its id in its file, the message that starts it, or one for which some version of it waits.

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.processes.decisions.feel.temporal import MICROSECOND
 from gateway.processes.diagrams.cycles import read_cycle
 from gateway.processes.setup import subscriptions

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.documents.storage import FileObject
 from gateway.processes.setup.authority import Actor
 from gateway.processes.setup.teams import OPERATORS, teams_of

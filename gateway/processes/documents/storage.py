@@ -10,7 +10,8 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.processes.documents.kinds import MB, Upload
 
 MAX_FILES_PER_TASK = 20

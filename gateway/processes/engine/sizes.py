@@ -1,6 +1,6 @@
 """Bounds what one instance stores with all that it calls, as their own limits multiply."""
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.engine.model import Move, TokenState
 

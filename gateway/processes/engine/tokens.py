@@ -14,7 +14,7 @@ from SpiffWorkflow.bpmn.util.subworkflow import BpmnSubWorkflow
 from SpiffWorkflow.bpmn.workflow import BpmnWorkflow
 from SpiffWorkflow.task import Task, TaskState
 
-from gateway.infra.db.database import as_json
+from gateway.infra.db.unit import as_json
 from gateway.processes.decisions import feel
 from gateway.processes.engine.specs import Program, unfinished_below
 

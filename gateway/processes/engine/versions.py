@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.diagrams.model import Model
 from gateway.processes.engine.model import TokenState
 from gateway.processes.setup.authority import Actor

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from gateway.infra.db.database import Unit
 from gateway.infra.db.heavy_work import read_aside
+from gateway.infra.db.unit import Unit
 
 T = TypeVar("T")
 

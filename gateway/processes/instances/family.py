@@ -7,7 +7,7 @@ called instance, and from there to that row.
 from msgspec.structs import replace
 
 from gateway.core import clock
-from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.unit import Unit, Write
 from gateway.infra.work.wakeups import wake_at_once
 from gateway.processes.engine.model import CatchableError, TokenState
 from gateway.processes.engine.versions import load_version

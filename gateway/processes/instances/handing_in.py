@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from gateway.core.errors import Conflict, Invalid, NotFound
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.requests.rate_limits import Allowance, spend
 from gateway.processes.diagrams.model import FormField
 from gateway.processes.documents import storage

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 
 from gateway.core.errors import Conflict
-from gateway.infra.db.database import Unit
 from gateway.infra.db.transient_errors import will_pass
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_alert
 from gateway.payments.records.order_names import order_of
 from gateway.processes.instances import service as instances

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.unit import Unit, Write
 from gateway.infra.work.wakeups import wake_at_once
 from gateway.processes.decisions import feel
 from gateway.processes.engine.model import MessageWait, Visit

@@ -10,7 +10,7 @@ from gateway.clearing.payouts import hot_wallet
 from gateway.clearing.payouts.hot_wallet import Limits
 from gateway.clearing.payouts.model import lock_spending
 from gateway.core.errors import Conflict, Forbidden
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.instances.tasks import Task
 from gateway.processes.setup.authority import Actor

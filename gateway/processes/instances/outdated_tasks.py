@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from gateway.clearing.payouts.model import AWAITING_APPROVAL
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.engine.model import CatchableError
 from gateway.processes.instances import saving

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.errors import NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.unit import Unit, Write
 from gateway.infra.events.alerts import raise_alert
 from gateway.payments.records.order_names import order_of
 from gateway.processes.decisions import feel

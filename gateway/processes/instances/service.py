@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from gateway.core.errors import Conflict, NotFound
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.diagrams.schedules import time_zone_of
 from gateway.processes.engine.variables import as_variables, due_variables
 from gateway.processes.engine.versions import load_version

@@ -6,7 +6,7 @@ instances go on, and the events and due times in between are passed over.
 
 from datetime import datetime
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.diagrams import schedules
 from gateway.processes.instances import outdated_tasks, tasks
 from gateway.processes.instances.waits import set_held

@@ -8,7 +8,7 @@ from datetime import datetime
 from gateway.clearing.payouts.model import AWAITING_APPROVAL, load_payout
 from gateway.core.errors import Conflict, Forbidden, Invalid, NotFound
 from gateway.flows import flows
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_alert
 from gateway.payments.follow_ups.service import find_follow_up
 from gateway.payments.records.order_names import order_of

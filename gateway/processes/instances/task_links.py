@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from gateway.core.errors import NotFound
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores.tokens import digest_of
 
 LIFETIME = timedelta(days=14)

@@ -17,8 +17,8 @@ from sqlalchemy import (
 
 from gateway.core.errors import NotFound
 from gateway.flows.tables import failure, flow
-from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Listing, constant
+from gateway.infra.db.unit import Unit
 from gateway.infra.work.tables import work
 from gateway.processes.instances.tasks import TaskFields
 from gateway.processes.setup.tables import (

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from gateway.core.errors import Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, Write
+from gateway.infra.db.unit import Unit, Write
 from gateway.processes.diagrams.model import FormField
 from gateway.processes.setup.teams import OWNERS, team_names
 

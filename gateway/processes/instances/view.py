@@ -11,8 +11,8 @@ from sqlalchemy import (
 )
 
 from gateway.core.errors import NotFound
-from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Expression, Listing, array_of, constant
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.engine.model import Outcome
 from gateway.processes.engine.versions import load_version

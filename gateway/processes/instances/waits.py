@@ -8,7 +8,7 @@ from gateway.core.ids import new_id
 from gateway.flows import flows
 from gateway.flows.model import Flow
 from gateway.flows.retry_policy import Policy
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.diagrams.cycles import read_cycle
 from gateway.processes.diagrams.element_settings import split

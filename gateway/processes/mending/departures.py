@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Conflict
 from gateway.flows import failures
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.diagrams import definitions
 from gateway.processes.engine.versions import Version, load_version
 from gateway.processes.instances import tasks

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gateway.core.errors import Conflict, NotFound
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.diagrams.definitions import find_definition
 from gateway.processes.engine.versions import Version, load_version

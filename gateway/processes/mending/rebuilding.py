@@ -6,7 +6,7 @@ from typing import Any
 from SpiffWorkflow.task import TaskState
 
 from gateway.core.errors import Conflict
-from gateway.infra.db.database import as_json
+from gateway.infra.db.unit import as_json
 from gateway.processes.decisions import feel
 from gateway.processes.diagrams.dataflow import names_in, names_set_by
 from gateway.processes.diagrams.model import MultiInstance, Node

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.diagrams.model import Node
 from gateway.processes.engine.model import TokenState
 from gateway.processes.engine.versions import Version, load_version

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from gateway.core.errors import Conflict
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.diagrams.definitions import find_definition
 from gateway.processes.instances.saving import Instance
 from gateway.processes.mending import guards

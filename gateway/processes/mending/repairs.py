@@ -4,7 +4,7 @@ from datetime import datetime
 
 from gateway.flows import failures, flows
 from gateway.flows.retry_policy import Policy
-from gateway.infra.db.database import Unit, Write, as_json
+from gateway.infra.db.unit import Unit, Write, as_json
 from gateway.processes.decisions import feel
 from gateway.processes.instances import joins, saving, waits
 from gateway.processes.instances.tasks import LogEntry

@@ -9,7 +9,7 @@ from datetime import datetime
 from gateway.core.errors import Refusal
 from gateway.flows import flows
 from gateway.flows.model import FAILED, SUCCESS, Advance
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.engine.model import Move, Setback, Visit
 from gateway.processes.engine.sizes import keep_within_limit

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gateway.core.errors import Conflict, Forbidden, Invalid
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.diagrams.model import Node
 from gateway.processes.engine.model import MAX_STATE_BYTES

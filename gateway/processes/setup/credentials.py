@@ -13,7 +13,7 @@ from msgspec import Struct
 from gateway.core.errors import Invalid, NotFound
 from gateway.core.ids import new_id
 from gateway.core.validation import check_url
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.installation.secrets import Vault
 
 _SET_BY_THE_GATEWAY = re.compile(r"host|connection|idempotency-key|(content|accept|transfer)-.*")

@@ -7,7 +7,7 @@ for processes, whether they are switched on or off.
 from datetime import datetime
 
 from gateway.core.ids import id_floor
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 
 async def lock(unit: Unit, store_id: str) -> None:

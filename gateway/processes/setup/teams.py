@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores.authority import Worker, workers_of
 
 OPERATORS, OWNERS = "operators", "owners"

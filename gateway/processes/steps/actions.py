@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_alert
 from gateway.payments.records import listed_addresses
 from gateway.payments.records.order_names import order_of

@@ -11,7 +11,7 @@ from decimal import Decimal, InvalidOperation
 import msgspec
 
 from gateway.flows.retry_policy import StepError
-from gateway.infra.db.database import as_json
+from gateway.infra.db.unit import as_json
 from gateway.infra.net.outbound import HttpClient
 from gateway.payments.records.listed_addresses import read_address
 from gateway.processes.decisions import feel

@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import cached_property
 
 from gateway.flows.retry_policy import StepError
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.decisions.feel.values import described
 from gateway.processes.engine.variables import seen_amount

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from gateway.core.errors import Invalid
 from gateway.core.money import parse_amount, plain
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.processes.decisions import feel
 from gateway.processes.instances.limit_requests import DECLINE, GRANT, limits_in_force
 from gateway.processes.instances.task_actions import record

@@ -12,7 +12,7 @@ from gateway.core.errors import Conflict, NotFound
 from gateway.flows import flows
 from gateway.flows.model import Flow
 from gateway.flows.retry_policy import Policy
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.engine.variables import as_variables
 from gateway.stores.tokens import digest_of

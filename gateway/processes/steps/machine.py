@@ -24,7 +24,8 @@ from gateway.flows.model import (
     Wait,
 )
 from gateway.flows.retry_policy import Policy, StepError
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.infra.host.settings import Settings
 from gateway.infra.installation.secrets import Vault
 from gateway.infra.net.outbound import HttpClient

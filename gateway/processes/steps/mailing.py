@@ -14,7 +14,8 @@ from gateway.core.ids import id_from
 from gateway.flows.failures import was_retried
 from gateway.flows.model import Flow, Heartbeat
 from gateway.flows.retry_policy import StepError
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.infra.host.settings import Settings, SmtpSettings
 from gateway.infra.installation.secrets import Vault
 from gateway.infra.requests.rate_limits import Allowance, spend

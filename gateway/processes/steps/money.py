@@ -10,7 +10,7 @@ from gateway.clearing.payouts.service import PayoutOrder, Payouts
 from gateway.clearing.payouts.view import PayoutObject
 from gateway.flows import flows
 from gateway.flows.retry_policy import StepError
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.engine.variables import from_object
 from gateway.processes.instances.family import who_has_shaped

@@ -7,7 +7,7 @@ from typing import cast
 from gateway.core.errors import NotFound
 from gateway.core.validation import convert
 from gateway.flows.retry_policy import StepError
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.requests.rate_limits import Allowance, spend
 from gateway.payments.orders import Order
 from gateway.payments.records.view import PaymentObject

@@ -9,7 +9,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from gateway.flows.flows import FLOW
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.work.wakeups import wake_at_once
 from gateway.processes.decisions import feel
 from gateway.processes.diagrams.structure import self_starting

@@ -8,7 +8,8 @@ from datetime import datetime
 from msgspec import Struct
 
 from gateway.core import clock
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.feed import read_types
 from gateway.processes.decisions import feel
 from gateway.processes.engine.variables import as_variables, decode_json

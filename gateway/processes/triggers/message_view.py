@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from gateway.core.errors import NotFound
-from gateway.infra.db.database import Unit
 from gateway.infra.db.listing import Listing
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from gateway.processes.instances.tables import process_message
 

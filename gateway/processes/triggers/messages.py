@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Conflict, Invalid
 from gateway.core.ids import new_id
-from gateway.infra.db.database import Unit, as_json
+from gateway.infra.db.unit import Unit, as_json
 from gateway.processes.decisions import feel
 from gateway.processes.diagrams.element_settings import message_name
 from gateway.processes.engine.variables import as_variables

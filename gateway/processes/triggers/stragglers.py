@@ -9,7 +9,8 @@ from datetime import datetime
 from msgspec import Struct
 
 from gateway.core import clock
-from gateway.infra.db.database import Database, Unit
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import Unit
 from gateway.processes.engine.variables import as_variables, decode_json
 from gateway.processes.instances import outdated_tasks
 from gateway.processes.setup import subscriptions

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.core.ids import id_floor
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.events.alerts import raise_alert
 from gateway.processes.decisions.feel.temporal import MICROSECOND
 from gateway.processes.diagrams import schedules

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 
 from msgspec import Meta, Struct
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores import audit
 from gateway.stores.api_keys import Caller, Scope
 from gateway.stores.stores import Store

@@ -15,7 +15,7 @@ from gateway.core import clock
 from gateway.core.errors import Invalid, NotFound, Refusal, Unauthorized
 from gateway.core.validation import convert
 from gateway.infra.db.cache import BriefCache
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.requests.idempotency import IdempotentRequest
 from gateway.stores.api_keys import Caller, find_caller
 from gateway.web.api import (

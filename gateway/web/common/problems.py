@@ -21,7 +21,8 @@ from gateway.core.errors import (
     Unauthorized,
     Unavailable,
 )
-from gateway.infra.db.database import OUTAGE, LostRace, first_line
+from gateway.infra.db.database import OUTAGE, first_line
+from gateway.infra.db.unit import LostRace
 
 log = logging.getLogger(__name__)
 

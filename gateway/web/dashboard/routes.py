@@ -10,7 +10,7 @@ from litestar.handlers import HTTPRouteHandler
 
 from gateway.core import clock
 from gateway.core.errors import Forbidden, NotFound
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores.sign_ins import find_visitor
 from gateway.stores.stores import load_store
 from gateway.stores.team import ROLES, reaches

@@ -15,7 +15,7 @@ from gateway.chain.poll_requests import YOUNG_FOR, note_open_checkouts
 from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, NotFound, Throttled, Unavailable
 from gateway.infra.db.cache import BriefCache
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.payments.follow_ups.likely_payments import PayerReport, take_report
 from gateway.payments.follow_ups.service import Records, load_records
 from gateway.payments.receipts import note_locale, receipt_of, storefront_of

@@ -10,7 +10,7 @@ from gateway.clearing.payouts.view import PayoutObject
 from gateway.core.currencies import FIAT_DECIMALS
 from gateway.core.errors import Unavailable
 from gateway.core.money import ZERO, plain
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.networks.catalog import Catalog
 from gateway.networks.shared import SharedNetwork
 from gateway.payments.follow_ups.service import Records

@@ -15,7 +15,7 @@ from checkout_ui import model
 from checkout_ui.render import render_hand_in
 from gateway.core import clock
 from gateway.core.errors import Conflict, Invalid, Refusal
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.payments.receipts import storefront_of
 from gateway.processes.diagrams.model import FormField
 from gateway.processes.documents import kinds, storage

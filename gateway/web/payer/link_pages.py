@@ -11,7 +11,7 @@ from checkout_ui.render import render_link
 from gateway.core import clock
 from gateway.core.errors import Invalid, Unavailable
 from gateway.core.money import TwoReadings, parse_amount, read_typed
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.requests.idempotency import IdempotentRequest
 from gateway.payments.links import Link, find_link
 from gateway.payments.orders import MAX_LIFETIME_SECONDS, decimals_of

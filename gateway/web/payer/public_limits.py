@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.host.settings import Settings
 from gateway.infra.requests.rate_limits import Allowance, spend, too_many_requests
 from gateway.networks.catalog import Catalog

@@ -11,7 +11,7 @@ from gateway.clearing.payouts.checks import check_payable, read_payee
 from gateway.clearing.payouts.model import Payout
 from gateway.core import clock
 from gateway.core.errors import Invalid, Unavailable
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores.stores import load_store
 from gateway.web.common import inputs
 from gateway.web.common.pages import page, problem_page, reader_of, see_other

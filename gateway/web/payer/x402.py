@@ -11,7 +11,7 @@ from gateway.clearing.signatures.offers import Offer
 from gateway.clearing.signatures.service import Outcome, Signatures
 from gateway.core import clock
 from gateway.core.errors import Conflict
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.host.shutdown import SHUTDOWN
 from gateway.networks.authorization import Authorization
 from gateway.networks.treasury import SweptNetwork

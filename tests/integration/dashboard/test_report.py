@@ -17,7 +17,7 @@ import pytest
 
 from gateway.core.ids import new_id
 from gateway.core.money import round_down
-from gateway.infra.db.database import as_json
+from gateway.infra.db.unit import as_json
 from gateway.ledger.model import Posting, Valuation
 from gateway.ledger.posting import last_entries, restate
 from gateway.stores.calendar import last_of_month

@@ -8,10 +8,10 @@ from psycopg import errors
 from sqlalchemy import text
 
 from gateway.core import clock
-from gateway.infra.db.database import LostRace
 from gateway.infra.db.migrate import alembic_config, engine_for
 from gateway.infra.db.schema import whole_schema
 from gateway.infra.db.schema_version import SCHEMA_REVISION
+from gateway.infra.db.unit import LostRace
 from gateway.payments.records.loading import load_shown
 from gateway.payments.records.view import Presenter
 from gateway.payments.rules.aggregator import Cancel, evaluate

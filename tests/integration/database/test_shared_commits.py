@@ -10,7 +10,8 @@ import uvloop
 
 from gateway.core import clock
 from gateway.infra.db.connections import Connection
-from gateway.infra.db.database import Database, LostRace, Write, as_json
+from gateway.infra.db.database import Database
+from gateway.infra.db.unit import LostRace, Write, as_json
 from gateway.infra.events.alerts import raise_alert
 from gateway.stores.address_numbers import AddressNumbers
 from tests.support.gateway import in_database

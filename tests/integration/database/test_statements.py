@@ -11,8 +11,9 @@ import psycopg
 import pytest
 
 from gateway.infra.db import database
-from gateway.infra.db.database import Write
+from gateway.infra.db import unit as units
 from gateway.infra.db.listing import Listing
+from gateway.infra.db.unit import Write
 from gateway.infra.work.work_queue import Lane, Lease
 from gateway.operations.backups.restoring import UNFINISHED_RESTORE
 
@@ -99,20 +100,20 @@ def written_out(module, tree):
                     if name == "change_and_mark":
                         yield f"WITH {sql} SELECT payment_id FROM changed", function.name
                     else:
-                        yield database._as_json(cte, shape, sql) if shape else sql, function.name
+                        yield units._as_json(cte, shape, sql) if shape else sql, function.name
 
 
 def declared(module):
     for name, value in vars(module).items():
         if isinstance(value, Write):
-            yield database._combined((value,)), name
+            yield units._combined((value,)), name
         elif isinstance(value, Listing):
             yield value.statement(frozenset({"after", *value.filters}))[0], name
         elif isinstance(value, type) and "claim_details" in vars(value):
             unit, details = AsyncMock(), (value.claim_shape, value.claim_details)
             with pytest.raises(StopIteration):
                 Lane("kind", "lane").claim(unit, Lease(1), 1, *details).send(None)
-            yield database._as_json(*unit.rows_after.call_args.args), name
+            yield units._as_json(*unit.rows_after.call_args.args), name
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +121,7 @@ def statements():
     found = {
         sql: f"{module.__name__}.{name}"
         for module, tree in modules()
-        if module is not database
+        if module not in (database, units)
         for sql, name in (*written_out(module, tree), *declared(module))
     }
     assert len(found) > 450, "the search has stopped finding them"

@@ -11,7 +11,7 @@ import zlib
 
 import gateway.cli.upkeep.rotate_keys  # noqa: F401
 from gateway.cli.main import main
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 
 def rotate_until_killed(config, survived, report):

@@ -11,7 +11,7 @@ import sys
 import psycopg
 
 from gateway.cli.main import tillwatch
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.processes.decisions import feel
 from tests.support.crashes.quick_starts import make_starts_quick
 

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 
 
 class Death(BaseException):

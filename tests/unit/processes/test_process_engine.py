@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.infra.db.database import as_json
+from gateway.infra.db.unit import as_json
 from gateway.processes.decisions import feel
 from gateway.processes.diagrams.model import Model
 from gateway.processes.diagrams.reading import read_model

@@ -15,7 +15,7 @@ from cryptography.exceptions import InvalidTag
 from msgspec import Struct
 
 from gateway.core.errors import Conflict
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.infra.installation.secrets import Vault
 from gateway.infra.requests.idempotency import LIFETIME, IdempotentRequest
 from gateway.web.dashboard.frame.visit import Confirmation, Secret

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Invalid, NotFound, Unauthorized
 from gateway.core.money import read_typed
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.stores import audit, two_step
 from gateway.stores.accounts import Account, check_password
 from gateway.stores.sign_ins import Visitor

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from gateway.core.money import ZERO
 from gateway.core.periods import Period
-from gateway.infra.db.database import Unit
+from gateway.infra.db.unit import Unit
 from gateway.ledger.cents import in_cents
 from gateway.ledger.prices import exchange_for
 from gateway.ledger.reading import entries_of_payments

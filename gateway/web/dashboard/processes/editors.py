@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import Conflict, Invalid
-from gateway.infra.db.database import as_json
+from gateway.infra.db.unit import as_json
 from gateway.processes.decisions import catalog
 from gateway.processes.decisions.dmn import for_editor
 from gateway.processes.diagrams import definitions, vocabulary

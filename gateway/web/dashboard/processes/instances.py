@@ -6,7 +6,7 @@ from typing import get_args
 import msgspec
 
 from gateway.core.errors import NotFound
-from gateway.infra.db.database import as_json
+from gateway.infra.db.unit import as_json
 from gateway.payments.records.order_names import order_of, orders_of
 from gateway.processes.decisions.listing import list_evaluations
 from gateway.processes.diagrams import definitions
