@@ -10,6 +10,7 @@ from gateway.networks.evm import calls
 from tests.support.gateway import Gateway, new_database, section_for
 from tests.support.nodes.anvil import running_chain
 from tests.support.outside.servers import Receiver
+from tests.support.waiting import eventually
 
 settings.register_profile(
     "seeded",
@@ -23,13 +24,25 @@ Gateway.forks_roles = True
 # It puts back the recursion limit, which importing web3 has lifted.
 calls.load_libraries()
 
-_LONGEST = ("test_torture", "test_payouts", "test_clearing_crashes", "test_commands")
+_LONGEST = (
+    *("test_torture", "test_payouts", "test_clearing_crashes", "test_commands"),
+    *("test_restore", "test_openapi"),
+)
 _CLUSTER_SETTINGS = {
     # Otherwise the database of every past test gets a visit each minute.
     "autovacuum_naptime": "1d",
     # The plans that a gateway settles on in time, without the five that are made first.
     "plan_cache_mode": "force_generic_plan",
+    # These guard only against a power cut.
+    "fsync": "off",
+    "full_page_writes": "off",
 }
+
+
+def _lasting_needs(item):
+    """Without the fixtures of a file's own, which may have the same names."""
+    found = item._fixtureinfo.name2fixturedefs
+    return {name for name in found if found[name][-1].scope in ("package", "session")}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -37,7 +50,7 @@ def pytest_collection_modifyitems(items):
     """Decides which tests go to one worker together, and in which order."""
     needs = defaultdict(set)
     for item in items:
-        needs[item.path].update(item.fixturenames)
+        needs[item.path].update(_lasting_needs(item))
     for item in items:
         # The demo takes long to start, so all that need it share one.
         group = (
@@ -56,8 +69,8 @@ def pytest_collection_modifyitems(items):
         return item.callspec.params.get("family", "") if hasattr(item, "callspec") else ""
 
     # A family's tests follow each other, as only its own watcher runs meanwhile.
-    files = list(needs)
-    items.sort(key=lambda item: (place(item), files.index(item.path), family_of(item)))
+    files = {path: number for number, path in enumerate(needs)}
+    items.sort(key=lambda item: (place(item), files[item.path], family_of(item)))
 
 
 def pytest_collection_finish():
@@ -65,14 +78,27 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def _configure(cluster_url, settings):
+    with psycopg.connect(cluster_url, autocommit=True) as admin:
+        for name, value in settings.items():
+            admin.execute(f"ALTER SYSTEM SET {name} = '{value}'")
+        admin.execute("SELECT pg_reload_conf()")
+        eventually(lambda: admin.execute("SHOW fsync").fetchone() == (settings["fsync"],))
+
+
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     with PrivateCluster(tmp_path_factory.mktemp("cluster")).in_use() as url:
-        with psycopg.connect(url, autocommit=True) as admin:
-            for name, value in _CLUSTER_SETTINGS.items():
-                admin.execute(f"ALTER SYSTEM SET {name} = '{value}'")
-            admin.execute("SELECT pg_reload_conf()")
+        _configure(url, _CLUSTER_SETTINGS)
         yield url
+
+
+@pytest.fixture
+def durable_cluster(cluster):
+    """For a test that goes by the exit status of `doctor`, to which fsync = off is a fault."""
+    _configure(cluster, {"fsync": "on"})
+    yield
+    _configure(cluster, {"fsync": "off"})
 
 
 @pytest.fixture

@@ -26,10 +26,13 @@ CHROMIUM_OPTIONS = [
     "--in-process-gpu",
     "--enable-features=NetworkServiceInProcess2",
     "--num-raster-threads=1",
-    "--js-flags=--no-opt --no-maglev",
+    "--js-flags=--no-opt --no-maglev --single-threaded-gc --min-semi-space-size=32",
 ]
 GRAVE_VIOLATIONS = """async () => {
-  const { violations } = await axe.run({ resultTypes: ["violations"] });
+  // A violation has the impact of its rule, so the milder rules need not run.
+  const mild = axe._audit.rules.filter((each) => ["minor", "moderate"].includes(each.impact));
+  const rules = Object.fromEntries(mild.map((each) => [each.id, { enabled: false }]));
+  const { violations } = await axe.run({ resultTypes: ["violations"], rules });
   return violations
     .filter((each) => ["serious", "critical"].includes(each.impact))
     .map((each) => [each.id, each.nodes[0].html]);

@@ -11,7 +11,6 @@ from argon2 import PasswordHasher
 from gateway.core import clock
 from gateway.stores.accounts import create_account
 from gateway.stores.team import add_member
-from tests.support.gateway import in_database
 
 PASSWORD = "correct horse battery"
 
@@ -119,7 +118,7 @@ def add_person(gateway, shop, role="owner", signed_in=True):
         account_id = await create_account(unit, email, password_hash(), clock.now())
         await add_member(unit, shop.store_id, account_id, role)
 
-    in_database(gateway.database_url, create)
+    gateway.run(create)
     person = Person(gateway, shop.store_id, email)
     if signed_in:
         assert person.sign_in().status_code == 303

@@ -1,8 +1,10 @@
 """The real gateway, with each role in a process of its own."""
 
+import asyncio
 import os
 import secrets
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -82,6 +84,30 @@ def in_a_loop(work):
         return thread.submit(uvloop.run, work).result()
 
 
+class KeptDatabase:
+    """As `in_database`, without a new connection each time, which costs more than most work."""
+
+    def __init__(self, url):
+        self._loop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._database = self._wait_for(Database(url).__aenter__())
+
+    def _wait_for(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def run(self, work):
+        # A test may have had the server end the connection.
+        self._wait_for(self._database._pool.check())
+        return self._wait_for(self._database.run(work))
+
+    def close(self):
+        self._wait_for(self._database.__aexit__())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
 def section_for(chain, **changes):
     section = {**chain.config_section(confirmations=3, block_seconds=1), "poll_seconds": 0.2}
     if "sweep_threshold_usd" in section:
@@ -104,7 +130,7 @@ class Gateway:
         self.catalog = Catalog(networks)
         self.roles = ["worker", "web", *(f"watch {name}" for name in networks)]
         self.processes = {}
-        self._idle_connections = []
+        self._idle_connections, self._idle_databases = [], []
         self.settings = {
             "public_url": self.url,
             "database_url": database_url,
@@ -157,8 +183,9 @@ class Gateway:
         return start_command(arguments, clean_environment() | variables, log_file, self.forks_roles)
 
     def kill(self, *roles):
-        while self._idle_connections:
-            self._idle_connections.pop().close()
+        for idle in self._idle_connections, self._idle_databases:
+            while idle:
+                idle.pop().close()
         for role in roles:
             process = self.processes.pop(role)
             process.kill()
@@ -209,6 +236,19 @@ class Gateway:
             else:
                 connection.close()
 
+    def run(self, work):
+        """Runs `work(unit)` as the gateway would."""
+        if not (self.processes and self.forks_roles):
+            return in_database(self.database_url, work)
+        try:
+            database = self._idle_databases.pop()
+        except IndexError:
+            database = KeptDatabase(self.database_url)
+        try:
+            return database.run(work)
+        finally:
+            self._idle_databases.append(database)
+
     def add_store(self, wallets=None, wait=True, **options):
         """`wallets` maps networks to wallets; by default every network gets the demo's."""
         if wallets is None:
@@ -227,7 +267,7 @@ class Gateway:
                 unit, store.id, store.livemode, NewKey("Tests", "full", "the tests"), clock.now()
             )
 
-        store_id, api_key = in_database(self.database_url, create)
+        store_id, api_key = self.run(create)
         shop = Shop(self.url, api_key, store_id)
         if wait:
             # Asked of the database first, as the API would remember a "not yet" for a second.

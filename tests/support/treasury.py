@@ -18,7 +18,7 @@ from gateway.stores.stores import load_store
 from gateway.stores.wallets import confirm_wallet
 from tests.support.commands import tillwatch
 from tests.support.dashboard import add_person
-from tests.support.gateway import Gateway, in_database, new_database, section_for
+from tests.support.gateway import Gateway, new_database, section_for
 from tests.support.nodes.anvil import running_chain
 from tests.support.nodes.faulty_node import FaultyNode
 from tests.support.nodes.regtest import new_wallet, running_regtest
@@ -84,7 +84,7 @@ class Treasury:
         return address
 
     def run(self, work):
-        return in_database(self.gateway.database_url, work)
+        return self.gateway.run(work)
 
     def give(self, address, asset, amount):
         if asset == "ETH":

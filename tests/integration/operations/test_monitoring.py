@@ -102,6 +102,7 @@ def test_the_dashboard_is_on_its_own_address_and_nothing_else_is(own):
     assert secret_in(invited).startswith(f"{DASHBOARD}/dashboard/join/")
 
 
+@pytest.mark.usefixtures("durable_cluster")
 def test_doctor_passes_a_sound_gateway_and_asks_for_gas_and_a_backup(own):
     eventually(lambda: own.shop.items("/balance")[0]["gas_wallet_address"])
     result = tillwatch(own.config.parent, "doctor", TILLWATCH_PUBLIC_URL=own.url)
@@ -112,6 +113,7 @@ def test_doctor_passes_a_sound_gateway_and_asks_for_gas_and_a_backup(own):
     assert re.search("warning +backup +None has been taken", result.stdout)
 
 
+@pytest.mark.usefixtures("durable_cluster")
 def test_doctor_names_each_fault_with_its_remedy_and_no_secret(
     own, gateway, other_chain, monkeypatch
 ):
@@ -145,6 +147,7 @@ def test_doctor_names_each_fault_with_its_remedy_and_no_secret(
     assert "SECRETKEY" not in result.stdout + result.stderr
 
 
+@pytest.mark.usefixtures("durable_cluster")
 def test_a_read_only_database_fails_the_probe_the_metric_and_doctor(own, cluster):
     name = psycopg.conninfo.conninfo_to_dict(own.database_url)["dbname"]
     with psycopg.connect(cluster, autocommit=True) as admin:

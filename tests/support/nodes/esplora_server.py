@@ -1,6 +1,6 @@
 """The part of Esplora's HTTP API that the watcher uses, answered from a regtest node."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 from bitcoin.rpc import JSONRPCError
 
@@ -13,9 +13,16 @@ ELECTRUM_PAGE = 10
 
 
 class EsploraServer(LocalServer):
+    keeps_connections = True
+
     def __init__(self, chain):
         self._rpc = chain.rpc
         self._block = cache(lambda block_hash: chain.rpc("getblock", block_hash, 2))
+        self._script = cache(lambda address: chain.rpc("validateaddress", address)["scriptPubKey"])
+        self._waiting = cache(
+            lambda txid: _listed(chain.rpc("getrawtransaction", txid, True), {"confirmed": False})
+        )
+        self._mined_up_to = lru_cache(4)(self._read_back_from)
         self.refusal = None
         # An address that the server fails on.
         self.failing = None
@@ -81,25 +88,28 @@ class EsploraServer(LocalServer):
         }
 
     def _paying(self, address, transactions):
-        script = self._rpc("validateaddress", address)["scriptPubKey"]
+        script = self._script(address)
         paying = [
             tx for tx in transactions if script in [each["scriptpubkey"] for each in tx["vout"]]
         ]
         parents = self._unmined() + self._mined() if paying else []
-        outputs = {(tx["txid"], n): each for tx in parents for n, each in enumerate(tx["vout"])}
-        for spend in (each for tx in paying for each in tx["vin"]):
-            spend["prevout"] = outputs.get((spend["txid"], spend["vout"]))
-        return paying
+        outputs = {tx["txid"]: tx["vout"] for tx in parents}
+
+        def with_prevout(spend):
+            spent = outputs.get(spend["txid"])
+            return spend | {"prevout": spent and spent[spend["vout"]]}
+
+        return [tx | {"vin": list(map(with_prevout, tx["vin"]))} for tx in paying]
 
     def _unmined(self):
-        decoded = [
-            self._rpc("getrawtransaction", txid, True) for txid in self._rpc("getrawmempool")
-        ]
-        return [_listed(tx, {"confirmed": False}) for tx in decoded]
+        return list(map(self._waiting, self._rpc("getrawmempool")))
 
     def _mined(self):
         """Newest first."""
-        found, block_hash = [], self._rpc("getbestblockhash")
+        return self._mined_up_to(self._rpc("getbestblockhash"))
+
+    def _read_back_from(self, block_hash):
+        found = []
         while block_hash:
             block = self._block(block_hash)
             place = {

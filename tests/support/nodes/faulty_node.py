@@ -20,6 +20,8 @@ class Fault(Exception):
 class FaultyNode(LocalServer):
     """`on_request(json)` may give an HTTP answer. `on_call(method, params, ask)` gives a result."""
 
+    keeps_connections = True
+
     def __init__(self, upstream):
         self.upstream = upstream
         # It takes a third of the processor's time that httpx does.

@@ -24,6 +24,8 @@ def new_address():
 
 
 class SolanaNode(LocalServer):
+    keeps_connections = True
+
     def __init__(self):
         self.rpc = Rpc(Ledger())
         self.calls = Counter()

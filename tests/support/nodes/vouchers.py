@@ -102,6 +102,7 @@ def sources_of(network, client):
 
 class VoucherBank(LocalServer):
     name = "vouchers"
+    keeps_connections = True
 
     def __init__(self):
         self.units_asked = {}

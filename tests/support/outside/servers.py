@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from weakref import WeakSet
 
 from standardwebhooks.webhooks import Webhook
 
@@ -27,20 +28,31 @@ class Request:
 class LocalServer:
     """`answer` takes a `Request` and gives a status and a body, and perhaps headers."""
 
+    # For one that is polled, as a new connection costs both sides more than the call does.
+    keeps_connections = False
+
     def __init__(self, answer, port=0, host="127.0.0.1", tls=None):
+        kept, keeps_connections = WeakSet(), self.keeps_connections
+
         class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1" if keeps_connections else "HTTP/1.0"
+
+            def handle(self):
+                with suppress(ConnectionError):
+                    super().handle()
+
             def handle_any(self):
                 body = self.rfile.read(int(self.headers.get("content-length", 0)))
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 status, reply, *more = answer(Request(self.command, self.path, headers, body))
                 reply = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
-                with suppress(ConnectionError):
-                    self.send_response(status)
-                    for name, value in dict(*more).items():
-                        self.send_header(name, value)
-                    self.send_header("Content-Length", len(reply))
-                    self.end_headers()
-                    self.wfile.write(reply)
+                self.send_response(status)
+                for name, value in dict(*more).items():
+                    self.send_header(name, value)
+                self.send_header("Content-Length", len(reply))
+                # In one piece with the headers, so that the client wakes once.
+                self._headers_buffer += [b"\r\n", reply]
+                self.flush_headers()
 
             do_GET = do_POST = handle_any
 
@@ -50,16 +62,34 @@ class LocalServer:
         class Server(ThreadingHTTPServer):
             request_queue_size = 256
 
-        self._server = Server((host, port), Handler)
+            def verify_request(self, connection, _):
+                if keeps_connections:
+                    kept.add(connection)
+                return True
+
+        self._server, self._kept, self._is_closed = Server((host, port), Handler), kept, False
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.port = self._server.server_port
         self.url = f"{'https' if tls else 'http'}://{host}:{self.port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
+
+    def _accept(self):
+        # `serve_forever` would have to wake all the time, to see whether it is to stop.
+        while not self._is_closed:
+            self._server.handle_request()
 
     def close(self):
-        self._server.shutdown()
+        if self._is_closed:
+            return
+        self._is_closed = True
+        socket.create_connection(self._server.server_address).close()
+        self._accepting.join()
         self._server.server_close()
+        for connection in list(self._kept):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RD)
 
     def __enter__(self):
         return self
