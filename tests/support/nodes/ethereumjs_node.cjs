@@ -7,7 +7,13 @@ const { createBlock } = require("@ethereumjs/block");
 const { Mainnet, createCustomCommon } = require("@ethereumjs/common");
 const { SimpleStateManager } = require("@ethereumjs/statemanager");
 const { createLegacyTx, createTxFromRLP } = require("@ethereumjs/tx");
-const { Account, bytesToHex, createAddressFromString, hexToBytes } = require("@ethereumjs/util");
+const {
+  Account,
+  bytesToHex,
+  createAddressFromString,
+  createBlockLevelAccessList,
+  hexToBytes,
+} = require("@ethereumjs/util");
 const { createVM, runTx } = require("@ethereumjs/vm");
 
 const [hardfork, chainId, baseFee] = process.argv.slice(2);
@@ -26,14 +32,19 @@ let vm;
 const hex = (number) => `0x${number.toString(16)}`;
 const accountOf = async (address) =>
   (await state.getAccount(createAddressFromString(address))) ?? new Account();
-const blockAt = (baseFeePerGas) =>
-  createBlock({ header: { ...HEADER, baseFeePerGas } }, { common });
+
+function runInNewBlock(tx, baseFeePerGas) {
+  // As `runBlock` does. Otherwise the list grows without end, and each call frame copies it.
+  vm.evm.blockLevelAccessList = createBlockLevelAccessList();
+  const block = createBlock({ header: { ...HEADER, baseFeePerGas } }, { common });
+  return runTx(vm, { tx, block });
+}
 
 async function run({ from = NOBODY, to, value, data }, gasLimit) {
   const { nonce } = await accountOf(from);
   const tx = createLegacyTx({ to, value, data, nonce, gasLimit }, { common, freeze: false });
   tx.getSenderAddress = () => createAddressFromString(from);
-  return runTx(vm, { tx, block: blockAt(0n) });
+  return runInNewBlock(tx, 0n);
 }
 
 async function tryOut(call, gasLimit) {
@@ -72,7 +83,7 @@ async function estimate(call) {
 
 async function mine(raw) {
   const tx = createTxFromRLP(hexToBytes(raw), { common });
-  const result = await runTx(vm, { tx, block: blockAt(BigInt(baseFee)) });
+  const result = await runInNewBlock(tx, BigInt(baseFee));
   const transactionHash = bytesToHex(tx.hash());
   receipts.set(transactionHash, {
     transactionHash,

@@ -71,7 +71,7 @@ def running_glamsterdam(anvil):
     script = _HERE / "ethereumjs_node.cjs"
     with (
         subprocess.Popen(
-            ["node", script, "amsterdam", str(CHAIN_ID), str(BASE_FEE)],
+            ["node", "--min-semi-space-size=64", script, "amsterdam", str(CHAIN_ID), str(BASE_FEE)],
             env=os.environ | {"NODE_PATH": str(_PACKAGES)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
