@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from gateway.infra.db.cluster import PrivateCluster
 from gateway.networks.evm import calls
+from gateway.roles.runtime import OBJECTS_BETWEEN_COLLECTIONS
 from tests.support.gateway import Gateway, new_database, section_for
 from tests.support.nodes.anvil import running_chain
 from tests.support.outside.servers import Receiver
@@ -24,9 +25,11 @@ Gateway.forks_roles = True
 # It puts back the recursion limit, which importing web3 has lifted.
 calls.load_libraries()
 
-_LONGEST = (
-    *("test_torture", "test_payouts", "test_clearing_crashes", "test_commands"),
-    *("test_restore", "test_openapi"),
+_LONGEST = ("test_payouts", "test_clearing_crashes", "test_restore", "test_openapi")
+# Files whose tests keep a core busy, where most of the others wait half of the time.
+_BUSY = (
+    *("fuzz/*", "unit/*", "unit/*/*", "test_torture.py", "test_commands.py", "test_glamsterdam.py"),
+    *("browser/test_lightning.py", "browser/test_situations.py", "browser/test_unmatched.py"),
 )
 _CLUSTER_SETTINGS = {
     # Otherwise the database of every past test gets a visit each minute.
@@ -51,19 +54,21 @@ def pytest_collection_modifyitems(items):
     needs = defaultdict(set)
     for item in items:
         needs[item.path].update(_lasting_needs(item))
+    # One worker runs these in turn, so that the cores are neither crowded at first nor idle later.
+    # It also has all that need the demo, which takes long to start.
+    busy = {path for path in needs if "demo" in needs[path] or any(map(path.match, _BUSY))}
     for item in items:
-        # The demo takes long to start, so all that need it share one.
-        group = (
-            "demo" if "demo" in needs[item.path] else f"{item.path.parent.name}.{item.path.stem}"
-        )
+        group = "busy" if item.path in busy else f"{item.path.parent.name}.{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
 
     def place(item):
-        # The longest go first, so that no worker is left running alone at the end. The shared
-        # gateway polls from its first use on, so it is started as late as can be.
+        # The longest go first, so that no worker is left running alone at the end. The demo and
+        # the shared gateway poll from their first use on, so they are started as late as can be.
         need = needs[item.path]
+        if item.path in busy:
+            return 0, "browser" in need, "demo" in need
         is_long = item.path.stem in _LONGEST
-        return "demo" not in need, "shared_gateway" in need, "browser" not in need, not is_long
+        return 1, "shared_gateway" in need, "browser" not in need, not is_long
 
     def family_of(item):
         return item.callspec.params.get("family", "") if hasattr(item, "callspec") else ""
@@ -76,6 +81,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     # The collector would otherwise walk all that was imported, again and again.
     gc.freeze()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def _configure(cluster_url, settings):

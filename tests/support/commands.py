@@ -14,7 +14,7 @@ import psutil
 from gateway.demo.networks import DEV_NETWORKS
 from gateway.demo.run import free_port
 from gateway.infra.db.cluster import PrivateCluster
-from tests.support.forked import Forked
+from tests.support.forked import Forked, start_command
 from tests.support.gateway import Gateway, clean_environment
 from tests.support.nodes.anvil import Chain
 from tests.support.nodes.regtest import Regtest
@@ -89,7 +89,7 @@ def running_demo(folder, block_time=0, program=TILLWATCH, networks=USUAL_NETWORK
 
 
 class Web(NamedTuple):
-    process: subprocess.Popen
+    process: subprocess.Popen | Forked
     port: int
     url: str
 
@@ -104,10 +104,14 @@ def another_web(config, **variables):
         assert process.poll() is None
         return is_listening(port)
 
-    command = [TILLWATCH, "web", "--config", config]
-    with subprocess.Popen(command, env=environment) as process:
+    with TemporaryDirectory() as scratch:
+        log_file = Path(scratch, "web.log")
+        arguments = "web", "--config", config
+        process = start_command(arguments, environment, log_file, Gateway.forks_roles)
         try:
             eventually(has_started)
             yield Web(process, port, f"http://127.0.0.1:{port}")
         finally:
             process.terminate()
+            process.wait()
+            print(log_file.read_text())

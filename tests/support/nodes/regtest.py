@@ -37,7 +37,7 @@ def running_node(chain, command):
     with subprocess.Popen([*command, "-rpcservertimeout=1"]) as process:
         try:
             eventually(chain.is_up)
-            yield
+            yield process
         finally:
             process.terminate()
 
@@ -46,6 +46,8 @@ def running_node(chain, command):
 def running_regtest(folder, program="litecoind", *options, mweb=False):
     chain = Regtest(free_port(), program)
     command = [each for each in chain.command(folder) if not (mweb and "mweb" in each[:15])]
-    with running_node(chain, [*command, *options]):
+    with running_node(chain, [*command, *options]) as process:
         chain.prepare()
         yield chain
+        # Nothing reads its files again, and an orderly stop takes a second or two.
+        process.kill()
