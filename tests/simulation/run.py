@@ -33,6 +33,8 @@ MOST_BLOCKS_BEHIND = 20
 HALT_SECONDS = 600
 # What is still wrong after so long without any progress will stay wrong.
 PATIENCE_SECONDS = 120
+# Between two verdicts the gateway has the machine for as long as the last one took, up to this.
+LONGEST_REST_SECONDS = 15
 
 
 @dataclass
@@ -165,7 +167,7 @@ async def _settle(world, say, patience_seconds):
         if not findings or began - improved_at > patience_seconds:
             world.findings.update(findings)
             return shown
-        await asyncio.sleep(max(time.monotonic() - began, 0.5))
+        await asyncio.sleep(min(max(time.monotonic() - began, 0.5), LONGEST_REST_SECONDS))
 
 
 async def _audit(world):

@@ -147,6 +147,8 @@ async def running_world(folder, seed, payments):
         urls = {"coinbase": await stack.enter_async_context(serving(market.handle))}
         rates = {**RATE_SETTINGS, "urls": urls}
         gateway = Gateway(folder, database_url, networks, **SETTINGS, rates=rates)
+        # Hundreds are killed, and importing each afresh would take a fifth of the run.
+        gateway.forks_roles = True
         deployment = stack.enter_context(Deployment(gateway, cluster, folder))
         shops, merchants = [], []
         for store in new_stores():
