@@ -15,6 +15,8 @@ from msgspec import Struct
 from gateway.chain.model import SPENT_BY
 from gateway.payments.rules.model import ValuedTransfer
 
+Sendings = Sequence[Sequence[ValuedTransfer]]
+
 
 class Part(Struct, frozen=True):
     """Some or all of a transfer: the makings of one deposit."""
@@ -26,6 +28,13 @@ class Part(Struct, frozen=True):
     original: ValuedTransfer
 
 
+class _Line(Struct, eq=False):
+    """Sendings of the same money."""
+
+    numbers: set[int]
+    most_paid: int
+
+
 def parts(transfers: Sequence[ValuedTransfer]) -> Iterator[Part]:
     if len(transfers) == 1:
         (only,) = transfers
@@ -35,15 +44,21 @@ def parts(transfers: Sequence[ValuedTransfer]) -> Iterator[Part]:
     rivals = _rivals(sendings)
     beaten = _beaten(sendings, rivals)
     for family in _families(rivals):
-        yield from _pass_on([sendings[number] for number in family], beaten)
+        yield from _pass_on(family, sendings, rivals, beaten)
 
 
-def _pass_on(family: Sequence[Sequence[ValuedTransfer]], beaten: set[str]) -> Iterator[Part]:
+def _pass_on(
+    family: Sequence[int], sendings: Sendings, rivals: Sequence[set[int]], beaten: set[str]
+) -> Iterator[Part]:
     """Each unit dates from the first sending that paid that much."""
     unclaimed: deque[tuple[ValuedTransfer, int, bool]] = deque()
-    most_paid = 0
-    for sending in family:
+    # Sendings that were no rivals until a later one replaced them all are different money.
+    lines: list[_Line] = []
+    is_inferred = False
+    for number in family:
+        sending, line = sendings[number], _join(lines, number, rivals[number])
         for current in (each for each in sending if each.transfer.id not in beaten):
+            is_inferred |= current.transfer.tx_hash is None
             units, ids = current.transfer.units, _ids_from(current.transfer.id)
             while units and unclaimed:
                 original, left, is_untouched = unclaimed.popleft()
@@ -58,12 +73,28 @@ def _pass_on(family: Sequence[Sequence[ValuedTransfer]], beaten: set[str]) -> It
         paid = 0
         for lost in (each for each in sending if each.transfer.id in beaten):
             paid += lost.transfer.units
-            if paid > most_paid:
-                unclaimed.append((lost, paid - most_paid, True))
-                most_paid = paid
+            if paid > line.most_paid:
+                unclaimed.append((lost, paid - line.most_paid, True))
+                line.most_paid = paid
+    if is_inferred:
+        # A rise in the balance only may be the lost money, so what it leaves may yet come back.
+        for original, left, is_untouched in unclaimed:
+            if is_untouched:
+                yield Part(original.transfer.id, left, original, original)
 
 
-def _beaten(sendings: Sequence[Sequence[ValuedTransfer]], rivals: Sequence[set[int]]) -> set[str]:
+def _join(lines: list[_Line], number: int, its_rivals: set[int]) -> _Line:
+    """Puts one line in the place of those that the sending goes on from."""
+    joined = _Line({number}, 0)
+    for line in [each for each in lines if not each.numbers.isdisjoint(its_rivals)]:
+        lines.remove(line)
+        joined.numbers |= line.numbers
+        joined.most_paid += line.most_paid
+    lines.append(joined)
+    return joined
+
+
+def _beaten(sendings: Sendings, rivals: Sequence[set[int]]) -> set[str]:
     best = [max(map(_standing, sending)) for sending in sendings]
     beaten = set()
     for number, sending in enumerate(sendings):
@@ -117,7 +148,7 @@ def _sendings(ordered: Sequence[ValuedTransfer]) -> list[list[ValuedTransfer]]:
     return list(groups.values())
 
 
-def _rivals(sendings: Sequence[Sequence[ValuedTransfer]]) -> list[set[int]]:
+def _rivals(sendings: Sendings) -> list[set[int]]:
     """For each sending, the numbers of the others that share a spend with it."""
     spends = [
         {

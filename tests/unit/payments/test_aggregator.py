@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gateway.core.errors import Conflict
 from gateway.payments.rules.aggregator import Accept, Cancel, Replace
-from tests.support.story import START, Story
+from tests.support.story import CONFIRMATIONS, START, Story
 
 
 def test_a_deposit_takes_the_quote_in_force_or_else_the_market():
@@ -229,6 +229,37 @@ def test_a_smaller_replacement_reverses_only_once_it_has_confirmed():
     story.mine(story.send("50", spends=("nonce",)), blocks=2)
     assert (story.payment.status, story.payment.shipping) == ("FILLED", "hold")
     assert story.mine(blocks=1).closed_reason == "reversed"
+
+
+def paid_in_two_and_reorged():
+    story = Story()
+    names = [story.pay(amount, spends=(spend,)) for amount, spend in (("60", "x"), ("40", "y"))]
+    story.height -= 2 * CONFIRMATIONS
+    for name in names:
+        story.unmine(name, known=False)
+    return story, names
+
+
+@pytest.mark.parametrize("tx_hash", ["merged", None], ids=["in one transaction", "as one rise"])
+def test_two_lost_deposits_that_return_together_stay_two_and_reverse_nothing(tx_hash):
+    story, names = paid_in_two_and_reorged()
+    story.mine(story.send("100", spends=("x", "y"), tx_hash=tx_hash))
+    assert [(each.id, each.amount) for each in story.payment.deposits] == [
+        (names[0], 60),
+        (names[1], 40),
+    ]
+    assert (story.payment.status, story.payment.shipping) == ("FILLED", "go")
+
+
+@pytest.mark.parametrize(("returns", "status"), [(True, "FILLED"), (False, "CANCELLED")])
+def test_a_rise_in_the_balance_that_covers_one_lost_deposit_says_nothing_of_the_other(
+    returns, status
+):
+    story, (_, second) = paid_in_two_and_reorged()
+    story.mine(story.send("60", spends=("x", "y"), tx_hash=None))
+    assert (story.payment.status, story.payment.shipping) == ("FILLED", "hold")
+    story.mine(*[second] * returns, blocks=2 * CONFIRMATIONS)
+    assert (story.payment.status, story.payment.filled) == (status, 100 if returns else 60)
 
 
 def test_sending_with_no_quote_in_force_is_no_free_option_either():
