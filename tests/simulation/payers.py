@@ -295,7 +295,7 @@ class Payer:
     @behaviour(2)
     async def by_a_signature_that_a_stranger_submits_or_its_payer_cancels(self):
         await self._order(assets=["USDC"])
-        signed = await self._sign()
+        signed = await self._sign(cheats=True)
         paying = asyncio.create_task(self._present(signed))
         await self._wait_until(lambda payment: payment.get("deposits"), 20)
         if signed and self._latest().get("deposits"):
@@ -303,13 +303,14 @@ class Payer:
             await self._chain.submit(self._random.choice(calls))
         await paying
 
-    async def _sign(self):
+    async def _sign(self, cheats=False):
         """None if no offer is to be had, as while its network lags."""
         for _ in range(X402_ATTEMPTS):
             status, asked = await self._shop.visit(self._current.reference_id, JSON)
             for offer in asked["accepts"] if status == 402 else ():
                 if offer["network"] == CHAIN_IDS[self._chain.name]:
-                    self._agent = self._random.choice(self._chain.agents)
+                    # A payer whose authorization has failed is barred, so cheats keep apart.
+                    self._agent = self._random.choice(self._chain.agents[cheats::2])
                     signed = self._agent.sign(offer, SIGNED_FOR_SECONDS)
                     nonce = signed["payload"]["authorization"]["nonce"]
                     order = self._current.address.lower(), time.time()

@@ -21,7 +21,7 @@ from tests.support.outside.agent import Agent
 PLENTY = 10**15
 GAS = {"gas": hex(200_000), "maxFeePerGas": hex(10**13)}
 POOL_DOLLARS = int(USD_PRICES["ETH"])
-AGENTS = 10
+AGENTS = 20
 SWEEP_GAS = 1_000_000
 # A node that is stuck on a branch is not so many blocks behind.
 DEAD_FOR_BLOCKS = 50
