@@ -34,6 +34,9 @@ class Body:
             self._unread = False
             raise HTTPException(status_code=408, detail="body: did not arrive in time") from None
         self._unread = message.get("more_body", False)
+        if message["type"] == "http.disconnect":
+            # Litestar would make a 500 of it, and so let anyone fill the log with tracebacks.
+            raise HTTPException(status_code=400, detail="body: its sender hung up")
         self.size += (size := len(message.get("body", b"")))
         self._deadline += size / SLOWEST_BYTES_PER_SECOND
         return message

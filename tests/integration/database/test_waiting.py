@@ -13,7 +13,7 @@ import psutil
 import psycopg
 import pytest
 import uvloop
-from litestar import post
+from litestar import Request, post
 
 from gateway.demo.run import free_port
 from gateway.infra.db.connections import Connection
@@ -118,6 +118,20 @@ def test_a_body_that_stops_coming_gets_408(monkeypatch):
             line.sendall(b"POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 1000\r\n\r\ne")
             answer = line.makefile("rb").read()
     assert answer.startswith(b"HTTP/1.1 408") and b"did not arrive in time" in answer
+
+
+def test_a_client_that_hangs_up_within_its_body_is_no_failure_of_the_gateway():
+    @post("/")
+    async def take(request: Request) -> None:
+        await request.body()
+
+    statuses, app, port = [], _application([take]), free_port()
+    front = Front(app, None, [lambda route, status, seconds: statuses.append(status)])
+    with in_thread(lambda: serve_http(app, "127.0.0.1", port, front)):
+        eventually(lambda: is_listening(port))
+        with socket.create_connection(("127.0.0.1", port), timeout=60) as line:
+            line.sendall(b"POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 1000\r\n\r\ne")
+        assert eventually(lambda: statuses) == [400]
 
 
 @pytest.mark.parametrize("path", ["/api/v1/payment", "/dashboard/sign-in"])
