@@ -5,10 +5,27 @@ The review of a payment passes its mark on to clearing, which so always comes se
 
 from collections.abc import Collection
 
-from gateway.infra.db.unit import Unit, as_json
+from gateway.infra.db.unit import Unit, Write
 
 REVIEW = "review"
 MANY_TRANSFERS = 100
+
+_PASS_ON = Write(
+    "reviewed",
+    """
+    new_money_change AS (
+        INSERT INTO money_change (payment_id)
+        SELECT DISTINCT id FROM json_array_elements_text(%(reviewed)s) AS reviewed (id), LATERAL (
+            SELECT FROM transfer JOIN tip USING (network)
+            WHERE payment_id = reviewed.id
+              AND (block_height <= confirmed_height OR lost_height IS NOT NULL)
+            UNION ALL
+            SELECT FROM transfer WHERE assigned_to = reviewed.id
+            LIMIT 1
+        ) AS money
+    )
+    """,
+)
 
 
 async def take_changed_payments(unit: Unit, count: int, *, large: bool) -> list[str]:
@@ -56,22 +73,9 @@ async def change_and_mark(unit: Unit, ctes: str, /, **params: object) -> None:
         unit.wakes.add(REVIEW)
 
 
-async def pass_on_marks(unit: Unit, payment_ids: Collection[str]) -> None:
+def pass_on_marks(unit: Unit, payment_ids: Collection[str]) -> None:
     """For those with money that is confirmed, or may have been."""
-    await unit.execute(
-        """
-        INSERT INTO money_change (payment_id)
-        SELECT id FROM json_array_elements_text(%(ids)s) AS reviewed (id), LATERAL (
-            SELECT FROM transfer JOIN tip USING (network)
-            WHERE payment_id = reviewed.id
-              AND (block_height <= confirmed_height OR lost_height IS NOT NULL)
-            UNION ALL
-            SELECT FROM transfer WHERE assigned_to = reviewed.id
-            LIMIT 1
-        ) AS money
-        """,
-        ids=as_json(list(payment_ids)),
-    )
+    unit.add(_PASS_ON, *payment_ids)
 
 
 async def take_money_changes(unit: Unit, older_than_seconds: float, count: int) -> list[str]:

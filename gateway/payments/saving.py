@@ -172,7 +172,7 @@ async def _write(
     tell_watchers(unit, catalog, last, payment, now)
     if payment.provider_id and payment.deposits and payment.status != last.status:
         # Its money waits for the payment to close, which a person can bring about.
-        await pass_on_marks(unit, [payment.id])
+        pass_on_marks(unit, [payment.id])
 
     if step.event:
         # Raised again after a restore, a paid event has the ids that the shop knows it by.

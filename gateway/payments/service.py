@@ -168,7 +168,7 @@ class Payments:
         payment_id = payment_id_of(decision.screening_id)
         dossier, facts = await self._lock(unit, store_id, payment_id)
         shown = await self._apply(unit, dossier.payment, facts, now, decision)
-        await pass_on_marks(unit, [payment_id])
+        pass_on_marks(unit, [payment_id])
         return shown
 
     async def simulate(
@@ -303,7 +303,7 @@ class Payments:
         """Looks again at payments that the chain or the clock has touched."""
         for dossier, facts in await self._lock_all(unit, ids):
             await self._apply(unit, dossier.payment, facts, now)
-        await pass_on_marks(unit, ids)
+        pass_on_marks(unit, ids)
         # Paid deliveries wait for this look, even if it changed nothing.
         unit.wakes.add(DELIVERY)
 

@@ -17,6 +17,10 @@ from tests.support.waiting import eventually
 BURST = 1000
 BATCH = 50
 
+NO_CLEARING = """
+    CREATE FUNCTION drop_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+    CREATE TRIGGER unmarked BEFORE INSERT ON money_change FOR EACH ROW EXECUTE FUNCTION drop_row()
+"""
 ENTRIES = """
     INSERT INTO ledger_entry (
         id, subject, turn, store_id, kind, network, asset, amount, credit, debit, currency, rate,
@@ -84,7 +88,7 @@ def measure_burst(folder, cluster, report):
         staged(folder, cluster, FEW) as usual,
         staged(folder, cluster, FEW) as without,
     ):
-        without.gateway.sql("CREATE RULE unmarked AS ON INSERT TO money_change DO INSTEAD NOTHING")
+        without.gateway.sql(NO_CLEARING)
         till, bare = Till(usual, stopwatch), Till(without, stopwatch)
         name = f"{BURST:,} paid webhooks, against no clearing"
         report.compare(name, partial(till.rate, BURST), partial(bare.rate, BURST), at_least=0.8)

@@ -70,4 +70,4 @@ async def start_inquiries(unit: Unit, payment_ids: Collection[str], now: datetim
 async def inquire_after_restore(unit: Unit) -> None:
     """Money that the backup already had would not be looked at again."""
     sql = "SELECT id FROM payment WHERE payee IS NOT NULL AND paid_floor IS NULL"
-    await pass_on_marks(unit, await unit.column(str, sql))
+    pass_on_marks(unit, await unit.column(str, sql))
