@@ -11,6 +11,7 @@ from statistics import median
 import httpx
 import psutil
 
+from gateway.networks.evm.network import IDLE_POLL_SECONDS
 from tests.benchmarks.harness.processes import serving
 from tests.benchmarks.harness.stock import BLOCK_SECONDS, FEW, MANY, staged
 from tests.support.commands import is_alive
@@ -104,7 +105,7 @@ class Customers:
 @contextmanager
 def open_for_business(folder, cluster, count, roles=("serve",)):
     with (
-        staged(folder, cluster, count, roles=roles) as stage,
+        staged(folder, cluster, count, roles, idle_poll_seconds=IDLE_POLL_SECONDS) as stage,
         serving("counting_receiver") as receiver,
         httpx.Client(trust_env=False) as browser,
     ):

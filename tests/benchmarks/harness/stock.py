@@ -25,7 +25,12 @@ from tests.support.waiting import eventually
 FEW, MANY = SIZES = 1000, 1_000_000
 ORDER = {"amount": "19.99", "network": "dev-a", "asset": "USDC"}
 BLOCK_SECONDS = 2
-DEMO_SETTINGS = {"sweep_threshold_usd", "sweep_fee_cap_percent", "funds_check_seconds"}
+DEMO_SETTINGS = {
+    "sweep_threshold_usd",
+    "sweep_fee_cap_percent",
+    "funds_check_seconds",
+    "recent_days",
+}
 OLD_ENDPOINT = "we_old"
 
 # One a minute, back from now. A tenth are paid, and each has a quote, an address, an event and a
@@ -161,7 +166,7 @@ def copy_of(cluster, template):
 
 @contextmanager
 def staged(folder, cluster, count, roles=None, **changes):
-    """With one anvil chain, which mines on demand, and the default settings."""
+    """With one anvil chain, which mines on demand and is read block by block."""
     filled = stock(folder, cluster, count)
     folder = Path(tempfile.mkdtemp(dir=folder))
     with (
