@@ -54,11 +54,12 @@ def _pass_on(
     unclaimed: deque[tuple[ValuedTransfer, int, bool]] = deque()
     # Sendings that were no rivals until a later one replaced them all are different money.
     lines: list[_Line] = []
-    is_inferred = False
+    first_sent: set[str] = set()
     for number in family:
         sending, line = sendings[number], _join(lines, number, rivals[number])
+        if line.numbers == {number}:
+            first_sent.update(each.transfer.id for each in sending)
         for current in (each for each in sending if each.transfer.id not in beaten):
-            is_inferred |= current.transfer.tx_hash is None
             units, ids = current.transfer.units, _ids_from(current.transfer.id)
             while units and unclaimed:
                 original, left, is_untouched = unclaimed.popleft()
@@ -76,11 +77,18 @@ def _pass_on(
             if paid > line.most_paid:
                 unclaimed.append((lost, paid - line.most_paid, True))
                 line.most_paid = paid
-    if is_inferred:
-        # A rise in the balance only may be the lost money, so what it leaves may yet come back.
-        for original, left, is_untouched in unclaimed:
-            if is_untouched:
-                yield Part(original.transfer.id, left, original, original)
+    # That a rise in the balance is another transfer's money is a guess, so what is left over may
+    # yet come back. Where no rise stands, a later sending only repeats the money of the first.
+    rises = {each.transfer.id for number in family for each in sendings[number] if _is_rise(each)}
+    does_rise_stand = not rises <= beaten
+    for original, left, is_untouched in unclaimed:
+        if rises and is_untouched and (does_rise_stand or original.transfer.id in first_sent):
+            yield Part(original.transfer.id, left, original, original)
+
+
+def _is_rise(valued: ValuedTransfer) -> bool:
+    """One whose transaction was found later still has its own id as a spend."""
+    return valued.transfer.tx_hash is None or valued.transfer.id in valued.transfer.spends
 
 
 def _join(lines: list[_Line], number: int, its_rivals: set[int]) -> _Line:

@@ -231,9 +231,9 @@ def test_a_smaller_replacement_reverses_only_once_it_has_confirmed():
     assert story.mine(blocks=1).closed_reason == "reversed"
 
 
-def paid_in_two_and_reorged():
+def paid_in_two_and_reorged(**fields):
     story = Story()
-    names = [story.pay(amount, spends=(spend,)) for amount, spend in (("60", "x"), ("40", "y"))]
+    names = [story.pay("60", spends=("x",), **fields), story.pay("40", spends=("y",), **fields)]
     story.height -= 2 * CONFIRMATIONS
     for name in names:
         story.unmine(name, known=False)
@@ -251,13 +251,51 @@ def test_two_lost_deposits_that_return_together_stay_two_and_reverse_nothing(tx_
     assert (story.payment.status, story.payment.shipping) == ("FILLED", "go")
 
 
-@pytest.mark.parametrize(("returns", "status"), [(True, "FILLED"), (False, "CANCELLED")])
-def test_a_rise_in_the_balance_that_covers_one_lost_deposit_says_nothing_of_the_other(
-    returns, status
-):
-    story, (_, second) = paid_in_two_and_reorged()
+def back_as_a_rise():
+    story, names = paid_in_two_and_reorged()
     story.mine(story.send("60", spends=("x", "y"), tx_hash=None))
+    return story, names
+
+
+def back_as_a_rise_whose_transaction_is_found():
+    story, names = paid_in_two_and_reorged()
+    story.mine(rise := story.send("60", spends=("t2", "x", "y"), tx_hash=None))
+    story.change(rise, tx_hash="found")
+    story.look()
+    return story, names
+
+
+def lost_as_rises_and_back_as_a_transaction():
+    story, names = paid_in_two_and_reorged(tx_hash=None)
+    story.mine(story.send("60", spends=("x", "y")))
+    return story, names
+
+
+def back_as_itself_after_a_rise_was_lost_too():
+    story, names = paid_in_two_and_reorged()
+    story.mine(rise := story.send("100", spends=("x", "y"), tx_hash=None), blocks=1)
+    story.height -= 1
+    story.unmine(rise, known=False)
+    story.mine(names[0])
+    return story, names
+
+
+@pytest.mark.parametrize(("returns", "status"), [(True, "FILLED"), (False, "CANCELLED")])
+@pytest.mark.parametrize(
+    "first_is_back",
+    [
+        back_as_a_rise,
+        back_as_a_rise_whose_transaction_is_found,
+        lost_as_rises_and_back_as_a_transaction,
+        back_as_itself_after_a_rise_was_lost_too,
+    ],
+)
+def test_a_rise_in_the_balance_that_covers_one_lost_deposit_says_nothing_of_the_other(
+    first_is_back, returns, status
+):
+    story, (_, second) = first_is_back()
     assert (story.payment.status, story.payment.shipping) == ("FILLED", "hold")
+    assert story.statuses == ["confirmed", "seen"]
     story.mine(*[second] * returns, blocks=2 * CONFIRMATIONS)
     assert (story.payment.status, story.payment.filled) == (status, 100 if returns else 60)
 
