@@ -6,6 +6,8 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 
+import psutil
+
 from tests.support.commands import TILLWATCH
 from tests.support.gateway import clean_environment
 from tests.support.waiting import eventually
@@ -41,6 +43,10 @@ class Terminal:
 
     def answer(self, question, answer):
         self.expect(question)
+        if answer == CTRL_C:
+            # Python overlooks one that comes between its prompt and its read. No person is so fast.
+            program = psutil.Process(self._process.pid)
+            eventually(lambda: program.status() == psutil.STATUS_SLEEPING)
         os.write(self._descriptor, (answer + "\n" * (answer not in (CTRL_C, CTRL_D))).encode())
 
     def status(self):
