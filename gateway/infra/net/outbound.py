@@ -93,7 +93,9 @@ class HttpClient:
     ) -> Reply:
         """A POST, or a GET if there is no body. `seconds` caps the whole exchange."""
         response = None
-        received = bytearray()
+        # Joined once, as copying is most of what a node's large answer costs.
+        parts: list[bytes] = []
+        received = 0
         complete = False
         try:
             target = _parsed(url)
@@ -112,8 +114,9 @@ class HttpClient:
                 chunks: Any = response.aiter_bytes() if packed else response.aiter_raw()
                 async with aclosing(response), aclosing(chunks):
                     async for chunk in chunks:
-                        received += chunk
-                        if len(received) > max_bytes:
+                        parts.append(chunk)
+                        received += len(chunk)
+                        if received > max_bytes:
                             break
                     else:
                         complete = True
@@ -126,7 +129,7 @@ class HttpClient:
         ) as error:
             if response is None:
                 raise NoReply(*_describe(error, seconds)) from None
-        return Reply(response.status_code, response.headers, bytes(received[:max_bytes]), complete)
+        return Reply(response.status_code, response.headers, b"".join(parts)[:max_bytes], complete)
 
     def _transport(self, **connector: Any) -> AiohttpTransport:
         def session() -> aiohttp.ClientSession:
