@@ -1,6 +1,7 @@
 """Evaluates a published decision, and keeps the record of it."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Conflict, Invalid, NotFound
 from gateway.core.ids import new_id
-from gateway.infra.db.unit import Unit, Write
+from gateway.infra.db.unit import Unit, Write, as_json
 from gateway.processes.decisions import feel
 from gateway.processes.decisions.catalog import key_from, published_model
 from gateway.processes.decisions.model import Hit
@@ -27,6 +28,7 @@ _INSERT = Write(
         SELECT * FROM json_populate_recordset(NULL::evaluation, %(evaluations)s)
     )
     """,
+    shareable=True,
 )
 
 
@@ -49,6 +51,7 @@ class Evaluation(Struct):
 
 
 class _Candidate(Struct):
+    asked_as: str
     decision_id: str
     number: int
     fingerprint: str
@@ -117,25 +120,38 @@ async def evaluate(
     return evaluation
 
 
-async def _choose(
-    unit: Unit, store_id: str, key: str, subject: str | None, variables: feel.Variables
-) -> tuple[_Candidate, Variant | None]:
+async def _candidates_of(unit: Unit, names: Sequence[str]) -> dict[str, list[_Candidate]]:
+    """A name is a store's id, a space, and a decision's id or key. The version in use is first."""
     candidates = await unit.rows(
         _Candidate,
         """
-        SELECT decision.id AS decision_id, coalesce(number, 0) AS number,
+        SELECT asked_as, decision.id AS decision_id, coalesce(number, 0) AS number,
                coalesce(fingerprint, '') AS fingerprint, experiment.id AS experiment_id,
                version_b, coalesce(percent_b, 0) AS percent_b
-        FROM decision
+        FROM json_array_elements_text(%(names)s) AS asked_as
+        CROSS JOIN LATERAL (
+            SELECT id, live_version FROM decision
+            WHERE store_id = split_part(asked_as, ' ', 1)
+              AND split_part(asked_as, ' ', 2) IN (id, key)
+            OFFSET 0
+        ) AS decision
         LEFT JOIN experiment ON experiment.decision_id = decision.id AND adopted IS NULL
         LEFT JOIN decision_version AS version
             ON version.decision_id = decision.id AND number IN (live_version, version_b)
-        WHERE decision.store_id = %(store_id)s AND (decision.id = %(id)s OR key = %(id)s)
         ORDER BY number = version_b
         """,
-        store_id=store_id,
-        id=key_from(key),
+        names=as_json(names),
     )
+    by_name: dict[str, list[_Candidate]] = {}
+    for candidate in candidates:
+        by_name.setdefault(candidate.asked_as, []).append(candidate)
+    return by_name
+
+
+async def _choose(
+    unit: Unit, store_id: str, key: str, subject: str | None, variables: feel.Variables
+) -> tuple[_Candidate, Variant | None]:
+    candidates = await unit.read_shared(_candidates_of, f"{store_id} {key_from(key)}")
     if not candidates:
         raise NotFound("decision")
     live = candidates[0]
