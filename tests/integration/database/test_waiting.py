@@ -14,6 +14,7 @@ import psycopg
 import pytest
 import uvloop
 from litestar import Request, post
+from litestar.params import RawBody
 
 from gateway.demo.run import free_port
 from gateway.infra.db.connections import Connection
@@ -107,7 +108,7 @@ def test_long_work_lends_its_connection_unless_it_holds_a_lock(database_url, has
 
 def test_a_body_that_stops_coming_gets_408(monkeypatch):
     @post("/")
-    async def take(body: bytes) -> None:
+    async def take(body: RawBody) -> None:
         pass
 
     monkeypatch.setattr(bodies, "PATIENCE_SECONDS", 0.2)
