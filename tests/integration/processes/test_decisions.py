@@ -7,6 +7,7 @@ import pytest
 import uvloop
 
 from gateway.core import clock
+from gateway.core.errors import NotFound
 from gateway.infra.db.database import Database
 from gateway.processes.decisions.evaluations import evaluate
 from tests.support.dashboard import add_person, text_of
@@ -94,6 +95,27 @@ def test_a_step_that_runs_again_gets_its_first_result(gateway, shop):
     (recorded,) = shop.items("/evaluation")
     answers = {(each.id, each.result) for each in first + uvloop.run(five_at_once())}
     assert answers == {(recorded["id"], "low")}
+
+
+def test_evaluations_at_once_each_get_their_own_stores_table(gateway, shop):
+    strict, without = process_shop(gateway), process_shop(gateway)
+    strict.post("/decision", xml=risk_table(10))
+    strict.post("/decision/risk/publish")
+
+    async def at_once():
+        async with Database(gateway.database_url) as database:
+
+            def judge(asker):
+                asked = asker.store_id, "risk", {"amount": Decimal(500)}, clock.now()
+                return database.run(lambda unit: evaluate(unit, *asked))
+
+            askers = 3 * [shop, strict, without]
+            return await asyncio.gather(*map(judge, askers), return_exceptions=True)
+
+    results = [getattr(each, "result", type(each)) for each in uvloop.run(at_once())]
+    assert results == 3 * ["low", "high", NotFound]
+    for asker, recorded in (shop, 3 * ["low"]), (strict, 3 * ["high"]), (without, []):
+        assert [each["result"] for each in asker.items("/evaluation")] == recorded
 
 
 def test_an_experiment_splits_stably_shows_both_sides_and_ends_in_adoption(shop):
