@@ -14,7 +14,7 @@ from gateway.chain import balances, own_wallets, transfers
 from gateway.chain.changes import change_and_mark
 from gateway.chain.model import UNSEEN, Balance, Block, Outflow, Tip
 from gateway.chain.tips import hold_cursor, keep_in_window
-from gateway.chain.unmined import loose_transfers
+from gateway.chain.unmined import link_to_inferred, loose_transfers
 from gateway.infra.db.unit import Unit, as_json
 from gateway.networks.network import Network
 
@@ -43,8 +43,9 @@ async def store_old_blocks(
         header, kept = block.header, await _kept(unit, network, block.header.height)
         if header.height > tip.height or (kept and kept.hash != header.hash):
             return False
+    loose = await loose_transfers(unit, network.name, tip.height, now)
     for block in blocks:
-        await store_transfers(unit, network, block, now)
+        await store_transfers(unit, network, link_to_inferred(block, loose), now)
     await store_balances(unit, network, tip, blocks, now)
     return True
 

@@ -29,7 +29,9 @@ async def loose_transfers(unit: Unit, network: str, above: int, now: datetime) -
     return await unit.rows(
         Unmined,
         """
-        SELECT id, match_key, tx_hash, spends, false AS is_displaced, authorization_id FROM transfer
+        SELECT id, match_key, CASE WHEN NOT inferred THEN tx_hash END AS tx_hash, spends,
+               false AS is_displaced, authorization_id
+        FROM transfer
         WHERE network = %(network)s AND block_height > %(above)s
         UNION ALL
         SELECT id, match_key, tx_hash, spends, displaced_height IS NOT NULL, authorization_id

@@ -207,21 +207,22 @@ def test_a_resync_leaves_alone_what_the_node_can_no_longer_show(
     assert shop.read(payment)["sequence"] == paid["sequence"]
 
 
+@pytest.mark.parametrize("has_traces", [True, False], ids=["traced first", "traced later"])
 def test_coin_found_another_way_after_a_reorg_is_the_same_deposit(
-    gateway, shop, chain, node, batcher
+    gateway, shop, chain, node, batcher, monkeypatch, has_traces
 ):
     payment = shop.quoted("200", asset="ETH")
-    tx_hash = forward(chain, batcher, payment, TENTH)
+    # A watcher remembers that its node has no traces.
+    with gateway.killed("watch dev-a"):
+        monkeypatch.setattr(node, "has_traces", has_traces)
+        tx_hash = forward(chain, batcher, payment, TENTH)
     (before,) = shop.wait_for_deposits(payment, "confirming")["deposits"]
     gateway.expire_now(payment)
-    node.has_traces = not node.has_traces
-    try:
-        with gateway.killed("watch dev-a"):
-            chain.send_raw(chain.drop(tx_hash))
-            chain.mine(2)
-        (after,) = shop.wait_for(payment, "FILLED")["deposits"]
-    finally:
-        node.has_traces = not node.has_traces
+    with gateway.killed("watch dev-a"):
+        monkeypatch.setattr(node, "has_traces", not has_traces)
+        chain.send_raw(chain.drop(tx_hash))
+        chain.mine(2)
+    (after,) = shop.wait_for(payment, "FILLED")["deposits"]
     assert (after["id"], after["late"]) == (before["id"], False)
 
 
@@ -252,6 +253,21 @@ def test_a_missed_deposit_whose_hash_is_pasted_twice_is_credited_once(gateway, s
         ).status_code
         == 400
     )
+
+
+def test_a_deposit_that_got_its_hash_later_is_the_same_after_a_reorg(gateway, shop, chain, node):
+    payment = shop.quoted()
+    tx_hash = miss(gateway, chain, node, payment)
+    node.hidden = False
+    check(shop, tx_hash)
+    named = shop.wait_until(payment, lambda now: now["paid"] and now["deposits"][0]["tx_hash"])
+    with gateway.killed("watch dev-a"):
+        chain.send_raw(chain.drop(tx_hash))
+        chain.mine(4)
+    gateway.settle(chain)
+    after = shop.read(payment)
+    assert after["status"] == "FILLED"
+    assert [each["id"] for each in after["deposits"]] == [named["deposits"][0]["id"]]
 
 
 def test_reconciliation_finds_what_was_missed_at_any_address_and_nothing_twice(
