@@ -2,12 +2,13 @@
 
 import re
 import time
-from collections.abc import AsyncIterator, Collection
-from contextlib import suppress
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import contextmanager
 
 from gateway.networks.evm.addresses import TRANSFER_TOPIC
 from gateway.networks.evm.network import EvmNetwork
 from gateway.networks.json_rpc import RpcClient, RpcFault
+from gateway.networks.node import NodeError
 from watchers.evm import movements
 from watchers.evm.blocks import NEVER_PRUNED, BlockReader
 from watchers.evm.payees import near_to
@@ -22,6 +23,7 @@ MAX_RANGES = 50
 MAX_RECIPIENTS = 1000
 BLOCKS_AT_ONCE = 20
 DEAR_LOOK_SECONDS = 3 * 3600
+INSIST_SECONDS = 5
 
 _TOO_WIDE = re.compile(r"range|too many blocks|limited to", re.IGNORECASE)
 
@@ -38,10 +40,40 @@ class Gaps:
         self._records = records
         self._range = WIDEST_RANGE
         self._look_for_sweeps_at = 0.0
+        self._was_refused = False
+        self._refused_above, self._insist_until = -1, 0.0
+
+    @contextmanager
+    def insisting(self, anchor: int) -> Iterator[None]:
+        """Money that came and was swept within a gap is found now or never.
+
+        So at first a refusal fails the reading, which gives the next node or backend its turn.
+        """
+        self._was_refused, look_at = False, self._look_for_sweeps_at
+        try:
+            yield
+            if self._was_refused and anchor > self._refused_above:
+                self._refused_above, self._insist_until = anchor, time.monotonic() + INSIST_SECONDS
+            if self._was_refused and time.monotonic() < self._insist_until:
+                raise Forgotten("it does not show all the blocks and logs since the last look")
+        except NodeError:
+            self._look_for_sweeps_at = look_at
+            raise
+
+    @contextmanager
+    def unless_forgotten(self) -> Iterator[None]:
+        try:
+            yield
+        except Forgotten:
+            self._was_refused = True
+
+    @property
+    def is_dear(self) -> bool:
+        return self._range < WIDE_RANGE
 
     def may_look_for_sweeps(self) -> bool:
         """Anyone can change a cold wallet's balance, and narrow ranges make each look dear."""
-        if self._range >= WIDE_RANGE:
+        if not self.is_dear:
             return True
         if time.monotonic() < self._look_for_sweeps_at:
             return False
@@ -68,7 +100,7 @@ class Gaps:
         """Only a gap such as two idle polls leave is worth a call for each block."""
         network = self._network
         most = max(round(2 * network.idle_poll_seconds / network.block_seconds), NEVER_PRUNED)
-        with suppress(Forgotten):
+        with self.unless_forgotten():
             for end in range(last, first - 1, -BLOCKS_AT_ONCE) if last - first < most else ():
                 heights = range(max(end - BLOCKS_AT_ONCE + 1, first), end + 1)
                 yield await self._reader.heights_sending_coin(heights, recipients)
@@ -89,6 +121,7 @@ class Gaps:
             elif _TOO_WIDE.search(str(logs)) and start < last:
                 self._range = narrower_range(str(logs), last - start + 1)
             else:
+                self._was_refused = True
                 return
 
     async def _ours(self, logs: list[Log]) -> set[int]:

@@ -6,7 +6,6 @@ handed on as a balance, of which only the unexplained part is booked. So nothing
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -15,7 +14,6 @@ from gateway.networks.evm.network import EvmNetwork
 from watchers.evm.gaps import Gaps
 from watchers.evm.past import Balances, Past, Place
 from watchers.records import Records
-from watchers.source import Forgotten
 
 # Anyone can send dust in every block. After so many blocks, the rest is booked as one sum.
 MAX_BLOCKS_PER_PLACE = 12
@@ -181,7 +179,8 @@ class Search:
 
         if self._cold.issuperset(places):
             swept_in = [at for at, block in self._blocks.items() if block.outflows]
-            if any(first <= at <= high for at in swept_in) or not gaps.may_look_for_sweeps():
+            is_likely_ours = gaps.is_dear and any(first <= at <= high for at in swept_in)
+            if is_likely_ours or not gaps.may_look_for_sweeps():
                 await self._settle(high, places, changed_here=False)
                 return
         # A sweep of tokens is found by its cold wallet.
@@ -267,7 +266,7 @@ class Search:
 
     async def _take_old(self, heights: Iterable[int]) -> None:
         for height in heights:
-            with suppress(Forgotten):
+            with self._gaps.unless_forgotten():
                 await self.take(height)
 
     def _note(self, block: Block) -> None:

@@ -76,7 +76,10 @@ class Watching:
                 await past.take_over(self._unfinished)
         self._unfinished, self._can_resume = past, True
         try:
-            blocks = await self._read(anchor, past, holders, loose)
+            blocks = None
+            if await self._follows(head, anchor):
+                with self._gaps.insisting(anchor.height):
+                    blocks = await self._read(anchor, past, holders, loose)
         except Stale:
             self._unfinished = None
             raise
@@ -122,10 +125,8 @@ class Watching:
 
     async def _read(
         self, anchor: Anchor, past: Past, holders: Collection[str], loose: Sequence[Unmined]
-    ) -> list[Block] | None:
+    ) -> list[Block]:
         head = past.head
-        if not await self._follows(head, anchor):
-            return None
         spends = {spend for each in loose for spend in each.spends}
         search = Search(self._network, self._records, past, self._gaps, anchor.height, spends)
         places = _places({*holders, *(each.match_key for each in loose)}, self._assets)

@@ -12,7 +12,7 @@ from gateway.networks.evm.addresses import TRANSFER_TOPIC
 from tests.support.commands import tillwatch
 from tests.support.gateway import Gateway, new_database, section_for
 from tests.support.nodes.anvil import running_chain
-from tests.support.nodes.faulty_node import FaultyNode
+from tests.support.nodes.faulty_node import Fault, FaultyNode
 from tests.support.nodes.meter import ALCHEMY, Meter
 from tests.support.nodes.metered_node import MeteredNode
 from tests.support.shop import pay, pay_and_confirm
@@ -201,6 +201,23 @@ def test_a_node_with_no_old_state_still_shows_the_transactions(gateway, shop, ch
             tx_hash
         ]
     assert node.meter.refusals["range"] == 1
+
+
+def test_swept_money_is_found_though_the_node_at_first_refuses_its_logs(gateway, shop, chain, node):
+    payment, refusals = shop.quoted(), 2 * [Fault("pruned history unavailable", 4444)]
+
+    def behind_a_balancer(method, params, ask):
+        if method == "eth_getLogs" and "fromBlock" in params[0] and refusals:
+            raise refusals.pop()
+        return ask()
+
+    with gateway.killed("watch dev-a"):
+        tx_hash = pay(chain, payment)
+        sweep(gateway, chain, payment)
+        chain.mine(30)
+        node.state_depth, node.on_call = 5, behind_a_balancer
+    poll(gateway, chain)
+    assert (deposits(shop, payment), refusals) == ([("100", tx_hash)], [])
 
 
 @pytest.mark.parametrize("source", ["balances", "blocks"])
