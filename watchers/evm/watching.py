@@ -44,7 +44,8 @@ class Watching:
         self._unfinished: Past | None = None
         self._can_resume = False
         self._doubted_since: float | None = None
-        self._cold_balances: tuple[str, Balances] = "", {}
+        # By block hash.
+        self._cold_balances: dict[str, Balances] = {}
         self._shortfalls: Balances = {}
 
     async def has_news(self, holders: Collection[str], tip: Tip) -> bool:
@@ -152,7 +153,9 @@ class Watching:
         if search.blocks or not self._is_old_news(differences):
             await self._explain(search)
         await past.require_unchanged()
-        self._cold_balances = head.hash, {place: at_head[place] for place in cold}
+        # This reading may yet be tried again, and the node no longer have the anchor's state.
+        self._cold_balances = {anchor.hash: at_anchor} if at_anchor else {}
+        self._cold_balances[head.hash] = {place: at_head[place] for place in cold}
         blocks = search.blocks
         return blocks if blocks and blocks[-1].header == head else [*blocks, Block(head)]
 
@@ -178,8 +181,8 @@ class Watching:
     async def _cold_balances_at(
         self, anchor: Anchor, past: Past, cold: Collection[Place]
     ) -> Balances | None:
-        block_hash, balances = self._cold_balances
-        if block_hash != anchor.hash or balances.keys() != set(cold):
+        balances = self._cold_balances.get(anchor.hash)
+        if balances is None or balances.keys() != set(cold):
             known = await past.balances(anchor.height, cold)
             return known and {place: known[place] for place in cold}
         return balances

@@ -220,6 +220,28 @@ def test_swept_money_is_found_though_the_node_at_first_refuses_its_logs(gateway,
     assert (deposits(shop, payment), refusals) == ([("100", tx_hash)], [])
 
 
+def test_asking_again_for_logs_loses_no_sweep_that_balances_show(gateway, shop, chain, node):
+    in_the_gap, recent = shop.quoted(), shop.quoted()
+    for payment in (in_the_gap, recent):
+        make_old(gateway, shop, payment)
+    chain.mine(1)
+    poll(gateway, chain)
+
+    def without_ranges(method, params, ask):
+        if method == "eth_getLogs" and "fromBlock" in params[0]:
+            raise Fault("pruned history unavailable", 4444)
+        return ask()
+
+    node.state_depth, node.on_call = 8, without_ranges
+    pay(chain, in_the_gap)
+    sweep(gateway, chain, in_the_gap)
+    chain.mine(30)
+    tx_hash = pay(chain, recent)
+    sweep(gateway, chain, recent)
+    poll(gateway, chain)
+    assert deposits(shop, recent) == [("100", tx_hash)]
+
+
 @pytest.mark.parametrize("source", ["balances", "blocks"])
 def test_after_an_outage_that_the_node_has_forgotten_every_payment_is_right(
     gateway, shop, chain, node, source
