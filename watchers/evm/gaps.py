@@ -26,6 +26,8 @@ DEAR_LOOK_SECONDS = 3 * 3600
 INSIST_SECONDS = 5
 
 _TOO_WIDE = re.compile(r"range|too many blocks|limited to", re.IGNORECASE)
+# How geth says that it lags, now and in earlier versions.
+_BEHIND = re.compile(r"beyond current head|invalid block range", re.IGNORECASE)
 
 
 class Gaps:
@@ -118,7 +120,7 @@ class Gaps:
             if not isinstance(logs, RpcFault):
                 yield [height for height in await self._ours(logs) if start <= height <= last]
                 last = start - 1
-            elif _TOO_WIDE.search(str(logs)) and start < last:
+            elif is_too_wide(str(logs)) and start < last:
                 self._range = narrower_range(str(logs), last - start + 1)
             else:
                 self._was_refused = True
@@ -135,6 +137,10 @@ class Gaps:
         ours |= {each.address for each in own if each.role == "hot" or each.may_be_signed_to}
         may_pay = near_to(await self._records.awaited_units())
         return {at for at, each in moved if {each.sender, each.recipient} & ours or may_pay(each)}
+
+
+def is_too_wide(refusal: str) -> bool:
+    return bool(_TOO_WIDE.search(refusal)) and not _BEHIND.search(refusal)
 
 
 def narrower_range(refusal: str, refused: int) -> int:

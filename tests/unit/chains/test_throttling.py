@@ -12,7 +12,7 @@ from gateway.networks import json_rpc, pace
 from gateway.networks.json_rpc import RpcClient
 from gateway.networks.node import QuotaExhausted, Throttled
 from tests.support.nodes.meter import ALCHEMY, INFURA, Meter
-from watchers.evm.gaps import narrower_range
+from watchers.evm.gaps import is_too_wide, narrower_range
 
 BOTH_PLANS = pytest.mark.parametrize("plan", [ALCHEMY, INFURA], ids=lambda plan: plan.name)
 
@@ -89,6 +89,18 @@ def test_an_exhausted_quota_is_not_taken_for_throttling(plan, count, monkeypatch
 )
 def test_the_range_for_logs_is_taken_from_the_refusal(refusal, learnt):
     assert narrower_range(f"eth_getLogs: {refusal} (35)", 10_000) == learnt
+
+
+@pytest.mark.parametrize(
+    ("refusal", "is_a_limit"),
+    [
+        ("exceed maximum block range 5000", True),
+        ("block range extends beyond current head block", False),
+        ("invalid block range params", False),
+    ],
+)
+def test_a_node_that_lags_does_not_narrow_the_range(refusal, is_a_limit):
+    assert is_too_wide(f"eth_getLogs: {refusal} (-32602)") == is_a_limit
 
 
 @pytest.mark.parametrize("reason", ["daily limit exceeded", "over capacity"])
