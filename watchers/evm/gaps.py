@@ -26,7 +26,7 @@ DEAR_LOOK_SECONDS = 3 * 3600
 INSIST_SECONDS = 5
 
 _TOO_WIDE = re.compile(r"range|too many blocks|limited to", re.IGNORECASE)
-# How geth says that it lags, now and in earlier versions.
+# What a node says of a range that reaches past its head.
 _BEHIND = re.compile(r"beyond current head|invalid block range", re.IGNORECASE)
 
 
