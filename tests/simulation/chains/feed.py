@@ -149,7 +149,8 @@ class FeedNode(ABC):
     def misbehave(self, fault):
         self.fault = fault
         if fault in STALE:
-            self.chain.witness.frozen_at.append(time.time() - 2 * BLOCK_SECONDS)
+            now = time.time()
+            self.chain.witness.freezes.append((now, now - 2 * BLOCK_SECONDS))
 
     def _is_stale(self):
         """One that repeats itself is a balancer, with a server behind it that has stopped."""

@@ -21,8 +21,8 @@ class FeedWitness(Witness):
 
     def __init__(self, network):
         super().__init__(network, rpc=None)
-        # When nodes stopped following the chain for a while.
-        self.frozen_at = []
+        # When a node stopped following the chain for a while, and from when it may lack blocks.
+        self.freezes = []
         # What a node has denied while it seemed healthy.
         self.hidden = set()
         # What a wallet has called paid without saying when.
@@ -61,7 +61,8 @@ class FeedWitness(Witness):
 
     def may_have_missed(self, transfer, deadline):
         return transfer.tx_hash in self.hidden or any(
-            deadline - VOUCHED_SECONDS <= at <= transfer.block.seen_at for at in self.frozen_at
+            deadline - VOUCHED_SECONDS <= at and blind_from <= transfer.block.seen_at
+            for at, blind_from in self.freezes
         )
 
     def may_be_backdated(self, transfer):
