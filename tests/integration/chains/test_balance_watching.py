@@ -224,8 +224,12 @@ def test_asking_again_for_logs_loses_no_sweep_that_balances_show(gateway, shop, 
     in_the_gap, recent = shop.quoted(), shop.quoted()
     for payment in (in_the_gap, recent):
         make_old(gateway, shop, payment)
-    chain.mine(1)
-    poll(gateway, chain)
+    # The watcher keeps its wallets' balances only while it gets no further wallet.
+    keyless = "SELECT FROM store WHERE id NOT IN (SELECT store_id FROM signer)"
+    eventually(lambda: not gateway.sql(keyless))
+    for _ in range(2):
+        chain.mine(1)
+        poll(gateway, chain)
 
     def without_ranges(method, params, ask):
         if method == "eth_getLogs" and "fromBlock" in params[0]:
