@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg import errors
-from psycopg_pool import AsyncConnectionPool, PoolTimeout, TooManyRequests
+from psycopg_pool import PoolTimeout, TooManyRequests
 
 from gateway.infra.db import load_shedding
 from gateway.infra.db.batching import Batcher
 from gateway.infra.db.connections import OPTIONS, Connection
 from gateway.infra.db.load_shedding import Turns
+from gateway.infra.db.pool import Pool
 from gateway.infra.db.unit import Load, LostRace, Unit
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ RACE_ATTEMPTS = 10
 class Database:
     def __init__(self, url: str, max_connections: int = 8) -> None:
         self.url = url
-        self._pool = AsyncConnectionPool(
+        self._pool = Pool(
             url,
             min_size=1,
             max_size=max_connections,

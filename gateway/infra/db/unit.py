@@ -6,7 +6,6 @@ are gathered, as those go in one statement. Rows travel as JSON in both directio
 them into typed structs much faster than a row factory would.
 """
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -18,13 +17,12 @@ import msgspec
 import psycopg
 from psycopg import errors
 from psycopg.pq import TransactionStatus
-from psycopg_pool import AsyncConnectionPool
 
 from gateway.core.errors import Refusal
 from gateway.infra.db.connections import Connection
+from gateway.infra.db.pool import Pool
 
 T = TypeVar("T")
-Pool = AsyncConnectionPool[Connection]
 Cursor = psycopg.AsyncCursor[Any]
 Check = Callable[["Unit", list[T]], Awaitable[None]]
 Load = Callable[["Unit", Sequence[str]], Awaitable[Mapping[str, T]]]
@@ -80,11 +78,7 @@ class Unit:
         if self._held is None:
             if self._pool is None:
                 raise RuntimeError("the unit has ended")
-            cancellations = _cancellations()
             self._held = await self._pool.getconn()
-            # On Python 3.11, the pool drops a cancellation that comes together with a connection.
-            if _cancellations() > cancellations:
-                raise asyncio.CancelledError
         return self._held
 
     @property
@@ -291,8 +285,3 @@ def _cached_decoder(shape: Any) -> msgspec.json.Decoder[Any]:
 def _decoder(shape: type[T]) -> msgspec.json.Decoder[list[T]]:
     key: Any = shape
     return _cached_decoder(key)
-
-
-def _cancellations() -> int:
-    task = asyncio.current_task()
-    return task.cancelling() if task else 0

@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import psycopg
-from psycopg_pool import PoolTimeout
 
 from gateway.clearing.sending.signing import Signing
 from gateway.clearing.swaps.swapper import Swapper
@@ -90,28 +89,19 @@ def sabotage(marks, point_of):
     Engine.perform, Engine.record, Signing.sign = crashing_perform, crashing_record, crashing_sign
 
 
-async def live_and_die(runtime):
-    async with asyncio.TaskGroup() as tasks:
-        life = tasks.create_task(worker.work(runtime))
-        await is_dead.wait()
-        life.cancel()
-    is_dead.clear()
-    # The living worker's leases end too, so that the two run the same steps at once.
-    async with runtime.database.unit() as unit:
-        await unit.execute("""
-            UPDATE work SET due_at = now()
-            WHERE id IN (SELECT id FROM work WHERE lease IS NOT NULL FOR UPDATE SKIP LOCKED)
-        """)
-
-
 async def live_again_and_again(runtime):
-    pool = runtime.database._pool
     while True:
-        try:
-            await live_and_die(runtime)
-        except* PoolTimeout:
-            # Earlier lives have kept the connections, which a new process would have afresh.
-            await pool.resize(pool.min_size, 2 * pool.max_size)
+        async with asyncio.TaskGroup() as tasks:
+            life = tasks.create_task(worker.work(runtime))
+            await is_dead.wait()
+            life.cancel()
+        is_dead.clear()
+        # The living worker's leases end too, so that the two run the same steps at once.
+        async with runtime.database.unit() as unit:
+            await unit.execute("""
+                UPDATE work SET due_at = now()
+                WHERE id IN (SELECT id FROM work WHERE lease IS NOT NULL FOR UPDATE SKIP LOCKED)
+            """)
 
 
 def main(config, marks, point_of):

@@ -48,6 +48,25 @@ def test_a_unit_that_is_just_being_handed_a_connection(cluster, turns):
 
 
 @pytest.mark.parametrize("turns", TURNS)
+def test_a_unit_that_is_just_handing_its_connection_on(cluster, turns):
+    async def use(database):
+        async with database.unit():
+            await pass_turns(1)
+
+    async def scenario():
+        async with Database(cluster, max_connections=1) as database:
+            await use(database)
+            first, second = (asyncio.create_task(use(database)) for _ in range(2))
+            await pass_turns(turns)
+            first.cancel()
+            await second
+            async with database.unit() as unit:
+                assert await unit.column(int, "SELECT 1") == [1], "the connection came back"
+
+    uvloop.run(scenario())
+
+
+@pytest.mark.parametrize("turns", TURNS)
 def test_a_watcher_that_is_just_being_woken(turns):
     async def scenario():
         wake = asyncio.Event()
