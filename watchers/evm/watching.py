@@ -141,9 +141,10 @@ class Watching:
         cold = [place for place in cold if place in at_head]
         await search.watch(places)
         await search.find_unreadable()
-        if (at_anchor := await self._cold_balances_at(anchor, past, cold)) is None:
+        at_anchor = await self._cold_balances_at(anchor, past, cold)
+        if len(at_anchor) < len(cold):
             await search.find_sweeps({wallet for wallet, _ in cold})
-        search.watch_cold_wallets(at_anchor or {})
+        search.watch_cold_wallets(at_anchor)
 
         differences = await search.differences()
         await self._take_known_transactions(search, anchor, head, differences, loose)
@@ -180,12 +181,12 @@ class Watching:
 
     async def _cold_balances_at(
         self, anchor: Anchor, past: Past, cold: Collection[Place]
-    ) -> Balances | None:
-        balances = self._cold_balances.get(anchor.hash)
-        if balances is None or balances.keys() != set(cold):
-            known = await past.balances(anchor.height, cold)
-            return known and {place: known[place] for place in cold}
-        return balances
+    ) -> Balances:
+        """Without the places that are new, if the node no longer has the anchor's state."""
+        known = self._cold_balances.get(anchor.hash, {})
+        if new := [place for place in cold if place not in known]:
+            known = (await past.balances(anchor.height, new) or {}) | known
+        return {place: known[place] for place in cold if place in known}
 
     async def _take_known_transactions(
         self,

@@ -224,9 +224,6 @@ def test_asking_again_for_logs_loses_no_sweep_that_balances_show(gateway, shop, 
     in_the_gap, recent = shop.quoted(), shop.quoted()
     for payment in (in_the_gap, recent):
         make_old(gateway, shop, payment)
-    # The watcher keeps its wallets' balances only while it gets no further wallet.
-    keyless = "SELECT FROM store WHERE id NOT IN (SELECT store_id FROM signer)"
-    eventually(lambda: not gateway.sql(keyless))
     for _ in range(2):
         chain.mine(1)
         poll(gateway, chain)
@@ -240,6 +237,8 @@ def test_asking_again_for_logs_loses_no_sweep_that_balances_show(gateway, shop, 
     pay(chain, in_the_gap)
     sweep(gateway, chain, in_the_gap)
     chain.mine(30)
+    # A new wallet, whose earlier balance the node cannot tell, costs none of the others theirs.
+    gateway.add_store({"dev-a": new_address()}, wait=False)
     tx_hash = pay(chain, recent)
     sweep(gateway, chain, recent)
     poll(gateway, chain)
