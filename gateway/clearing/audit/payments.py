@@ -95,7 +95,8 @@ async def _refund_faults(unit: Unit, money: Refundable) -> list[str]:
                 WHERE id = deposit.id AND lost_height IS NOT NULL
             ) AS lost ON true
             WHERE payment_id = %(id)s AND network = %(network)s AND asset = %(asset)s
-              AND rate_is_final
+              -- The rest of such a transfer is in its whole already.
+              AND rate_is_final AND right(deposit.id, 2) <> '_0'
             """,
             id=payment_id,
             network=network,

@@ -56,9 +56,11 @@ def deposits_of(payment: Payment, facts: Facts, now: datetime) -> tuple[Deposit,
     """Worked out afresh from the facts. A final rate, an exclusion and a verdict carry over."""
     earlier = {deposit.id: deposit for deposit in payment.deposits}
     deposits = [
-        _deposit(payment, part, earlier.pop(part.id, None), facts, now)
+        _deposit(payment, part, earlier.get(part.id), _split_from(part, earlier), facts, now)
         for part in fee_bumps.parts(facts.transfers)
     ]
+    for deposit in deposits:
+        earlier.pop(deposit.id, None)
     # What is left was replaced by a transaction that pays less.
     deposits += [
         replace(
@@ -95,8 +97,20 @@ def has_certain_rate(payment: Payment, deposit: Deposit, part: fee_bumps.Part) -
     return deposit.rate_is_final or _rate(payment, part, deposit.time)[1]
 
 
+def _split_from(part: fee_bumps.Part, earlier: dict[str, Deposit]) -> Deposit | None:
+    """The deposit that had this money, should the part be new."""
+    original = part.original.transfer
+    whole = earlier.get(fee_bumps.rest_id(original.id)) or earlier.get(original.id)
+    return whole if whole and whole.first_seen_at == original.first_seen_at else None
+
+
 def _deposit(
-    payment: Payment, part: fee_bumps.Part, before: Deposit | None, facts: Facts, now: datetime
+    payment: Payment,
+    part: fee_bumps.Part,
+    before: Deposit | None,
+    split_from: Deposit | None,
+    facts: Facts,
+    now: datetime,
 ) -> Deposit:
     transfer = part.current.transfer
     network = facts.networks[transfer.network]
@@ -110,8 +124,8 @@ def _deposit(
         status, required = "confirmed", min(required, before.required_confirmations)
         final = final or (before.final and transfer.held_from is None)
 
-    if before and before.rate_is_final:
-        rate, usd_rate, rate_is_final = before.rate, before.usd_rate, True
+    if (priced := before or split_from) and priced.rate_is_final:
+        rate, usd_rate, rate_is_final = priced.rate, priced.usd_rate, True
     else:
         found, certain = _rate(payment, part, time)
         rate, usd_rate = (found.in_currency, found.in_usd) if found else (None, None)

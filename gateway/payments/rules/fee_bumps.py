@@ -55,6 +55,7 @@ def _pass_on(
     # Sendings that were no rivals until a later one replaced them all are different money.
     lines: list[_Line] = []
     first_sent: set[str] = set()
+    standing_as_itself = 0
     for number in family:
         sending, line = sendings[number], _join(lines, number, rivals[number])
         if line.numbers == {number}:
@@ -70,6 +71,7 @@ def _pass_on(
                 if share < left:
                     unclaimed.appendleft((original, left - share, False))
             if units:
+                standing_as_itself += units
                 yield Part(next(ids), units, current, current)
         paid = 0
         for lost in (each for each in sending if each.transfer.id in beaten):
@@ -78,12 +80,22 @@ def _pass_on(
                 unclaimed.append((lost, paid - line.most_paid, True))
                 line.most_paid = paid
     # That a rise in the balance is another transfer's money is a guess, so what is left over may
-    # yet come back. Where no rise stands, a later sending only repeats the money of the first.
+    # yet come back. Where no rise stands, a later sending first repeats the money that does.
     rises = {each.transfer.id for number in family for each in sendings[number] if _is_rise(each)}
     does_rise_stand = not rises <= beaten
-    for original, left, is_untouched in unclaimed:
-        if rises and is_untouched and (does_rise_stand or original.transfer.id in first_sent):
-            yield Part(original.transfer.id, left, original, original)
+    for original, left, is_untouched in unclaimed if rises else ():
+        lost_id, repeated = original.transfer.id, 0
+        if not does_rise_stand and lost_id not in first_sent:
+            repeated = min(left, standing_as_itself)
+            standing_as_itself -= repeated
+        if left > repeated:
+            part_id = lost_id if is_untouched else rest_id(lost_id)
+            yield Part(part_id, left - repeated, original, original)
+
+
+def rest_id(transfer_id: str) -> str:
+    """For what is still missing of a lost transfer, whose own id is with the part that is back."""
+    return f"{transfer_id}_0"
 
 
 def _is_rise(valued: ValuedTransfer) -> bool:

@@ -300,6 +300,53 @@ def test_a_rise_in_the_balance_that_covers_one_lost_deposit_says_nothing_of_the_
     assert (story.payment.status, story.payment.filled) == (status, 100 if returns else 60)
 
 
+def part_of_it_is_back_as_a_rise():
+    story = Story()
+    name = story.pay("100", spends=("x",), tx_hash=None)
+    story.height -= 4 * CONFIRMATIONS
+    story.unmine(name, known=False)
+    story.mine(story.send("60", spends=("x",), tx_hash=None))
+    return story
+
+
+def the_smaller_of_two_is_back_as_a_rise():
+    story, _ = paid_in_two_and_reorged()
+    story.height -= 2 * CONFIRMATIONS
+    story.mine(story.send("40", spends=("x", "y"), tx_hash=None))
+    return story
+
+
+def a_rise_that_brought_more_is_lost_too():
+    story = Story()
+    story.unmine(name := story.pay("60", spends=("x",)), known=False)
+    rise = story.pay("100", spends=("x",), tx_hash=None)
+    story.height -= 4 * CONFIRMATIONS
+    story.unmine(rise, known=False)
+    story.mine(name)
+    return story
+
+
+@pytest.mark.parametrize("returns", [True, False])
+@pytest.mark.parametrize(
+    ("partly_back", "rest"),
+    [
+        (part_of_it_is_back_as_a_rise, 40),
+        (the_smaller_of_two_is_back_as_a_rise, 60),
+        (a_rise_that_brought_more_is_lost_too, 40),
+    ],
+)
+def test_the_rest_of_lost_money_is_waited_for_where_a_rise_is_involved(partly_back, rest, returns):
+    story = partly_back()
+    assert (story.payment.status, story.payment.shipping) == ("FILLED", "hold")
+    assert (story.payment.filled, story.payment.confirming) == (100 - rest, rest)
+    if returns:
+        story.mine(story.send(str(rest), spends=("x", "y"), tx_hash=None), blocks=1)
+    payment = story.mine(blocks=4 * CONFIRMATIONS)
+    expected = ("FILLED", "go", 100) if returns else ("CANCELLED", "stop", 100 - rest)
+    assert (payment.status, payment.shipping, payment.filled) == expected
+    assert payment.confirming == 0
+
+
 def test_sending_with_no_quote_in_force_is_no_free_option_either():
     story = Story(price="100")
     story.wait(minutes=16)
