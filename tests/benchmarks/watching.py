@@ -98,6 +98,8 @@ def watching(folder, cluster, addresses):
             "rpc_url": url,
             "source": "blocks",
             "poll_seconds": 0.1,
+            # The replay has no balances, so every deposit would be searched for as swept.
+            "reconcile_seconds": 3600,
             "confirmations": 12,
             "max_head_age_seconds": 0,
         }
