@@ -149,7 +149,7 @@ def _deposit(
         status=status,
         final=final,
         late=_is_late(payment, part.original.transfer, time, before),
-        excluded=before.excluded if before else _exclusion(part.original),
+        excluded=before.excluded if before else _first_exclusion(part, split_from),
         rate=rate,
         usd_rate=usd_rate,
         rate_is_final=rate_is_final,
@@ -199,6 +199,11 @@ def _is_late(payment: Payment, transfer: Transfer, time: datetime, before: Depos
         return transfer.first_seen_at > payment.closed_at and not was_mined_before
     # Acceptance changes the status, and does not make late money timely.
     return before is not None and before.time == time
+
+
+def _first_exclusion(part: fee_bumps.Part, split_from: Deposit | None) -> Exclusion | None:
+    """Money that counted, perhaps because a person accepted it, counts in parts too."""
+    return None if split_from and not split_from.excluded else _exclusion(part.original)
 
 
 def _exclusion(valued: ValuedTransfer) -> Exclusion | None:

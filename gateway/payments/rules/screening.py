@@ -69,7 +69,7 @@ def screen(
         verdicts[each.id] in (None, "cleared") for each in hastened.deposits if each.fills
     )
     deposits = [
-        _obeying(replace(each, screening=verdicts[each.id]), earlier.get(each.id))
+        _obeying(replace(each, screening=verdicts[each.id]), earlier)
         for each in (hastened if is_all_clear else payment).deposits
     ]
     return replace(payment, deposits=tuple(deposits), screening=screening)
@@ -192,10 +192,21 @@ def _ended(
     return replace(screening, status=status, resolved_at=now, resolved_by=who, note=why)
 
 
-def _obeying(deposit: Deposit, before: Deposit | None) -> Deposit:
+def _obeying(deposit: Deposit, earlier: dict[str, Deposit]) -> Deposit:
     if deposit.screening == "refused":
         return replace(deposit, excluded="refused")
     if deposit.screening == "pending" and deposit.status == "confirmed":
-        was_valued = before is not None and before.rate_is_final
+        was_valued = _was_valued(deposit, earlier)
         return replace(deposit, status="confirming", final=False, rate_is_final=was_valued)
     return deposit
+
+
+def _was_valued(deposit: Deposit, earlier: dict[str, Deposit]) -> bool:
+    if before := earlier.get(deposit.id):
+        return before.rate_is_final
+    # A part that is split off has a new id, and the first sighting of its deposit.
+    return any(
+        each.rate_is_final
+        for each in earlier.values()
+        if (each.place, each.first_seen_at) == (deposit.place, deposit.first_seen_at)
+    )

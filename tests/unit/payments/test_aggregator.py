@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from gateway.core.errors import Conflict
 from gateway.payments.rules.aggregator import Accept, Cancel, Replace
+from gateway.payments.rules.screening import Decide
+from gateway.stores.stores import ScreeningPolicy
 from tests.support.story import CONFIRMATIONS, START, Story
 
 
@@ -389,3 +391,26 @@ def test_a_transfer_dated_too_early_takes_the_quote_whose_amount_it_pays():
     story.quote()
     story.mine(story.send("0.8", sent_at=START + timedelta(minutes=10)))
     assert story.payment.status == "FILLED"
+
+
+def test_the_rest_of_accepted_money_is_waited_for_too():
+    story = Story()
+    rise = {"spends": ("x",), "tx_hash": None, "is_switched_off": True}
+    name = story.pay("100", **rise)
+    story.look(Accept(Decimal(100), frozenset([name])))
+    story.height -= 4 * CONFIRMATIONS
+    story.unmine(name, known=False)
+    story.pay("60", **rise)
+    assert (story.payment.status, story.payment.shipping) == ("FILLED", "hold")
+    story.pay("40", **rise)
+    assert (story.payment.shipping, story.payment.filled) == ("go", 100)
+
+
+def test_a_rest_that_returns_deep_in_the_chain_is_not_reversed_while_it_is_screened():
+    story = part_of_it_is_back_as_a_rise()
+    story.policy = ScreeningPolicy("everything")
+    block = {"block_hash": "b", "block_height": story.height - CONFIRMATIONS}
+    story.send("40", ("x",), tx_hash=None, block_time=story.now, blockless_since=None, **block)
+    assert (story.payment.status, story.payment.shipping) == ("FILLED", "hold")
+    payment = story.look(Decide(story.payment.screening.id, "clear", "owner", "Known payer."))
+    assert (payment.status, payment.shipping, payment.filled) == ("FILLED", "go", 100)
