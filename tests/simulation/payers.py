@@ -251,9 +251,17 @@ class Payer:
         await self._order(self._soon())
         await self._pay(self._share(80, 95))
         await self._wait_for(["CANCELLED"])
-        found = await self._shop.items("/follow-up", reference_id=self._current.reference_id)
-        for follow_up in found[:1]:
-            await self._ask("accept", f"/follow-up/{follow_up['id']}/accept", note="Near enough")
+        while True:
+            restores = len(self._shop.store.lost_times)
+            found = await self._shop.items("/follow-up", reference_id=self._current.reference_id)
+            try:
+                for each in found[:1]:
+                    await self._ask("accept", f"/follow-up/{each['id']}/accept", note="Near enough")
+                return
+            except Refused as refusal:
+                # It was opened after the backup, and a restore has lost it since it was listed.
+                if refusal.status != 404 or len(self._shop.store.lost_times) == restores:
+                    raise
 
     @behaviour(2)
     async def over_and_gets_the_excess_back(self):
