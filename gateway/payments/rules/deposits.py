@@ -10,6 +10,7 @@ from gateway.core.money import from_base_units
 from gateway.payments.rules import fee_bumps
 from gateway.payments.rules.model import (
     Deposit,
+    DepositScreening,
     DepositStatus,
     Exclusion,
     Facts,
@@ -55,8 +56,12 @@ def is_final(transfer: Transfer, tip: Tip) -> bool:
 def deposits_of(payment: Payment, facts: Facts, now: datetime) -> tuple[Deposit, ...]:
     """Worked out afresh from the facts. A final rate, an exclusion and a verdict carry over."""
     earlier = {deposit.id: deposit for deposit in payment.deposits}
+    # Only a reorg splits money that has confirmed. Without one, a new part is money that never
+    # did, and the final rate of a small part would be a free option on the rest.
+    was_reorged = any(each.transfer.lost_height is not None for each in facts.transfers)
+    wholes = earlier if was_reorged else {}
     deposits = [
-        _deposit(payment, part, earlier.get(part.id), _split_from(part, earlier), facts, now)
+        _deposit(payment, part, earlier.get(part.id), _split_from(part, wholes), facts, now)
         for part in fee_bumps.parts(facts.transfers)
     ]
     for deposit in deposits:
@@ -155,7 +160,7 @@ def _deposit(
         rate_is_final=rate_is_final,
         noted=before is not None and before.noted,
         sender=transfer.sender,
-        screening=before.screening if before else None,
+        screening=before.screening if before else _first_verdict(split_from),
     )
 
 
@@ -204,6 +209,11 @@ def _is_late(payment: Payment, transfer: Transfer, time: datetime, before: Depos
 def _first_exclusion(part: fee_bumps.Part, split_from: Deposit | None) -> Exclusion | None:
     """Money that counted, perhaps because a person accepted it, counts in parts too."""
     return None if split_from and not split_from.excluded else _exclusion(part.original)
+
+
+def _first_verdict(split_from: Deposit | None) -> DepositScreening | None:
+    """A refusal holds for every part. A clearance covers only what its decider could see."""
+    return "refused" if split_from and split_from.screening == "refused" else None
 
 
 def _exclusion(valued: ValuedTransfer) -> Exclusion | None:

@@ -358,6 +358,18 @@ def test_sending_with_no_quote_in_force_is_no_free_option_either():
     assert story.mine(name).filled == 50
 
 
+def test_a_small_part_that_confirms_is_no_free_option_on_the_rest():
+    story = Story(price="100")
+    story.send("1", spends=("x", "y"))
+    small = story.send("0.01", spends=("x",))
+    story.send("0.99", spends=("y",))
+    story.mine(small)
+    story.wait(hours=30)
+    story.price = Decimal(50)
+    story.pay("0.99", spends=("y",))
+    assert (story.payment.status, story.payment.filled) == ("CANCELLED", Decimal("50.5"))
+
+
 def test_a_fee_bump_does_not_start_the_72_hours_again():
     story = Story()
     story.send("100", spends=("coin",))

@@ -162,6 +162,18 @@ def test_a_verdict_counts_once_and_not_for_the_next_screening():
         story.look(verdict)
 
 
+@pytest.mark.parametrize("policy", [ScreeningPolicy("nothing"), None])
+def test_refused_money_that_returns_in_parts_stays_refused(policy):
+    story = play("nothing", "bad 100")
+    story.policy = policy
+    story.height -= 12
+    story.unmine("t0", known=False)
+    for amount in ("1", "99"):
+        story.pay(amount, spends=("t0",), tx_hash=None)
+        assert (story.payment.filled, story.payment.confirming) == (0, 0)
+    assert story.follow_ups == [("refused", 100)]
+
+
 def test_refused_money_that_is_being_refunded_cannot_be_accepted():
     story = play("nothing", "bad 100")
     story.holds = [Hold("ref", "pay", "net", "COIN", Decimal(100), story.stored[0].id)]
