@@ -228,6 +228,8 @@ class _Reader:
                     raise Unreadable("it needs an id of its own")
                 flow_names[flow.get("id", "")] = _name(flow)
                 self._read_flow(flow, nodes, elements)
+        for blamed, why in sketches.blank_conditions(nodes, scope):
+            self._complain(elements[blamed], why)
         named = {problem.element for problem in self.problems}
         for node_id, why in structural_faults(nodes):
             if node_id is None or node_id not in named:

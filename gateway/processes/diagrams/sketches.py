@@ -19,6 +19,8 @@ WAY_TAKEN = "way taken"
 
 _AUTOMATED = ("serviceTask", "sendTask", "businessRuleTask")
 _PASSES = "so it passes at once and does nothing"
+# By a modeller's namespace, what it writes for a condition that was left blank.
+_PLACEHOLDERS = {"http://www.itp-commerce.com/BPMN2.0": "_undefined"}
 
 
 def has_settings(element: "Element") -> bool:
@@ -40,6 +42,19 @@ def why_idle(tag: str, element: "Element", is_empty: bool, has_steps: bool) -> s
     if not has_steps and tag == "callActivity" and is_empty:
         return f"it calls nothing that is drawn, {_PASSES}; choose a process"
     return None
+
+
+def blank_conditions(nodes: Mapping[str, Node], scope: "Element") -> Iterator[tuple[str, str]]:
+    """Drops a modeller's placeholders where a flow is then never taken unasked. Else, why not."""
+    placeholders = {_PLACEHOLDERS[each] for each in scope.nsmap.values() if each in _PLACEHOLDERS}
+    for node in nodes.values():
+        blank = [flow for flow in node.flows if flow.condition in placeholders]
+        if node.kind == "exclusive" and len(node.flows) > 1:
+            for flow in blank:
+                flow.condition = None
+        elif blank:
+            ids = ", ".join(flow.id for flow in blank)
+            yield node.id, f"a flow's condition is a placeholder; write one in FEEL: {ids}"
 
 
 def open_choices(nodes: Mapping[str, Node], labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -92,6 +92,36 @@ def test_a_gateway_without_conditions_asks_a_person_each_time():
     assert choose(trial, leave).is_complete
 
 
+def from_itp(xml):
+    return xml.replace("xmlns:tw", 'xmlns:itp="http://www.itp-commerce.com/BPMN2.0" xmlns:tw')
+
+
+@pytest.mark.parametrize("default", [None, "x_b"])
+def test_a_placeholder_for_a_condition_leaves_the_choice_to_a_person(default):
+    arrows = "start -> x -[_undefined]-> a; x -[_undefined]-> b"
+    xml = diagram(arrows, gateway_of("exclusive", "x", default))
+    assert "an operator is asked" in warnings(from_itp(xml))["x"]
+    for way in ("a", "b"):
+        assert choose(Trial(from_itp(xml)), way).waiting == [way]
+    # In any other file it is a variable.
+    assert Trial(xml, _undefined=True).waiting == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("fork", "other"),
+    [
+        (gateway_of("exclusive", "x"), "x -[n > 1]-> b"),
+        (gateway_of("exclusive", "x"), ""),
+        (gateway_of("inclusive", "x"), "x -[_undefined]-> b"),
+        (human("x", decisions="approve, reject"), "x -> b"),
+    ],
+)
+def test_a_placeholder_is_refused_where_nobody_would_be_asked(fork, other):
+    xml = from_itp(diagram(f"start -> x -[_undefined]-> a; {other}", fork))
+    (problem,) = read_model(xml)[1]
+    assert problem.element == "x" and "condition" in problem.why and "x_a" in problem.why
+
+
 def test_a_fork_that_takes_every_flow_for_want_of_conditions_says_so():
     xml = diagram("start -> x -> a; x -> b", gateway_of("inclusive", "x"))
     assert Trial(xml).waiting == ["a", "b"] and "all of them are taken" in warnings(xml)["x"]
