@@ -103,6 +103,8 @@ class Installation:
             "TILLWATCH_WEB__PORT": str(port),
             "TILLWATCH_NETWORKS__DEV_A__RPC_URL": chain.url,
             "TILLWATCH_NETWORKS__DEV_A__WS_URL": chain.url.replace("http", "ws"),
+            # However old the files are, late money is not to wait for the round of all addresses.
+            "TILLWATCH_NETWORKS__DEV_A__RECENT_DAYS": "3650",
             "TILLWATCH_NETWORKS__LITECOIN_REGTEST__RPC_URL": litecoin.url,
         }
 
