@@ -310,8 +310,8 @@ def _next_review(
     if payment.is_open and (now < payment.expires_at or not _awaits_timely_deposit(payment)):
         deadlines.append(payment.expires_at)
     if waiting := {deposit.id for deposit in payment.deposits if deposit.status == "seen"}:
-        parts = [part for part in fee_bumps.parts(facts.transfers) if part.id in waiting]
-        deadlines += filter(None, map(orphan_deadline, parts))
+        parts = fee_bumps.parts(facts.transfers, payment.deposits)
+        deadlines += filter(None, (orphan_deadline(part) for part in parts if part.id in waiting))
     # One that has passed is waiting for a watcher: look again, ever less often.
     times = [
         due if due > now else now + min(max((now - due) / 4, SHORTEST_WAIT), LONGEST_WAIT)

@@ -62,7 +62,7 @@ def deposits_of(payment: Payment, facts: Facts, now: datetime) -> tuple[Deposit,
     wholes = earlier if was_reorged else {}
     deposits = [
         _deposit(payment, part, earlier.get(part.id), _split_from(part, wholes), facts, now)
-        for part in fee_bumps.parts(facts.transfers)
+        for part in fee_bumps.parts(facts.transfers, payment.deposits)
     ]
     for deposit in deposits:
         earlier.pop(deposit.id, None)

@@ -38,7 +38,7 @@ def _lacks_money(payment: Payment) -> bool:
 
 def _candidates(payment: Payment, facts: Facts) -> tuple[list[Deposit], list[Deposit]]:
     """The deposits that a few blocks would do for, and those of them that have their blocks."""
-    parts = {part.id: part for part in fee_bumps.parts(facts.transfers)}
+    parts = {part.id: part for part in fee_bumps.parts(facts.transfers, payment.deposits)}
     expected, ready = [], []
     for deposit in payment.deposits:
         if not deposit.is_on_its_way or deposit.late:

@@ -2,18 +2,21 @@
 
 Transfers to one address whose transactions share a spend are rivals: one of them at most
 can stay on the chain. The one that stands takes over the id and time of those before it,
-up to their amount.
+up to their amount. What is in a block stays the deposits that it is, since a rate and a verdict
+go with an id.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import count
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gateway.chain.model import SPENT_BY
-from gateway.payments.rules.model import ValuedTransfer
+from gateway.chain.model import SPENT_BY, Transfer
+from gateway.core.money import to_base_units
+from gateway.payments.rules.model import Deposit, ValuedTransfer
 
 Sendings = Sequence[Sequence[ValuedTransfer]]
 
@@ -35,7 +38,7 @@ class _Line(Struct, eq=False):
     most_paid: int
 
 
-def parts(transfers: Sequence[ValuedTransfer]) -> Iterator[Part]:
+def parts(transfers: Sequence[ValuedTransfer], deposits: Sequence[Deposit]) -> Iterator[Part]:
     if len(transfers) == 1:
         (only,) = transfers
         yield Part(only.transfer.id, only.transfer.units, only, only)
@@ -43,8 +46,46 @@ def parts(transfers: Sequence[ValuedTransfer]) -> Iterator[Part]:
     sendings = _sendings(sorted(transfers, key=_age))
     rivals = _rivals(sendings)
     beaten = _beaten(sendings, rivals)
+    mined: defaultdict[object, list[Deposit]] = defaultdict(list)
+    for deposit in deposits:
+        if deposit.block_hash:
+            mined[_position(deposit)].append(deposit)
     for family in _families(rivals):
-        yield from _pass_on(family, sendings, rivals, beaten)
+        found = _pass_on(family, sendings, rivals, beaten)
+        members = [each for number in family for each in sendings[number]]
+        # A rise has an id only by a guess, and gives it back if that transfer returns.
+        if len(family) > 1 and not any(map(_is_rise, members)):
+            found = _keeping_what_is_mined(found, members, mined)
+        yield from found
+
+
+def _keeping_what_is_mined(
+    found: Iterator[Part], members: Sequence[ValuedTransfer], mined: Mapping[object, list[Deposit]]
+) -> Iterator[Part]:
+    by_position: defaultdict[object, list[Part]] = defaultdict(list)
+    for part in found:
+        by_position[_position(part.current.transfer)].append(part)
+    kept_ids = {deposit.id for position in by_position for deposit in mined.get(position, ())}
+    taken = kept_ids | {part.id for its_parts in by_position.values() for part in its_parts}
+    first_seen = {each.transfer.first_seen_at: each for each in members}
+    for position, its_parts in by_position.items():
+        current, left = its_parts[0].current, sum(part.units for part in its_parts)
+        others = {(part.id, part.units): part for part in its_parts}
+        for deposit in mined.get(position, ()):
+            if units := min(left, to_base_units(deposit.amount, current.transfer.decimals)):
+                left -= units
+                original = first_seen.get(deposit.first_seen_at, current)
+                yield others.pop((deposit.id, units), Part(deposit.id, units, current, original))
+        for part in others.values():
+            if units := min(left, part.units):
+                left -= units
+                free = (each for each in _ids_from(part.current.transfer.id) if each not in taken)
+                taken.add(part_id := next(free) if part.id in kept_ids else part.id)
+                yield replace(part, id=part_id, units=units)
+
+
+def _position(money: Transfer | Deposit) -> object:
+    return money.network, money.asset, money.tx_hash, money.block_hash
 
 
 def _pass_on(

@@ -370,6 +370,30 @@ def test_a_small_part_that_confirms_is_no_free_option_on_the_rest():
     assert (story.payment.status, story.payment.filled) == ("CANCELLED", Decimal("50.5"))
 
 
+@pytest.mark.parametrize(("small", "filled"), [("0.01", "50.5"), ("1.01", "150.5")])
+def test_a_replaced_transaction_that_is_mined_late_takes_no_other_deposits_rate(small, filled):
+    story = Story("200", price="100")
+    story.send("1", spends=("x", "y"))
+    late = story.send("0.99", spends=("x",))
+    prompt = story.send(small, spends=("y",))
+    story.send("0.99", spends=("x",))
+    story.mine(prompt)
+    story.wait(hours=30)
+    story.price = Decimal(50)
+    assert story.mine(late).filled == Decimal(filled)
+
+
+def test_a_deposit_in_a_block_keeps_its_id_when_another_is_bumped():
+    story = Story()
+    story.send("100", spends=("x", "y"))
+    story.send("60", spends=("x",))
+    story.pay("40", spends=("y",))
+    (confirmed,) = [each for each in story.payment.deposits if each.status == "confirmed"]
+    story.pay("60", spends=("x",))
+    assert confirmed in story.payment.deposits
+    assert (story.payment.status, story.payment.filled) == ("FILLED", 100)
+
+
 def test_a_fee_bump_does_not_start_the_72_hours_again():
     story = Story()
     story.send("100", spends=("coin",))

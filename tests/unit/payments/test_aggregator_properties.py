@@ -113,6 +113,24 @@ def test_what_is_final_is_what_the_chain_holds(history):
             assert story.allowance and payment.paid_at and not payment.is_final
 
 
+inputs = st.lists(st.sampled_from("abc"), min_size=1, unique=True).map(tuple)
+rivalries = st.lists(
+    st.tuples(st.just("send"), amounts, inputs) | st.tuples(st.just("mine"), which, st.just(3)),
+    min_size=8,
+    max_size=14,
+)
+
+
+@settings(max_examples=200)
+@given(rivalries)
+def test_only_a_reorg_changes_a_final_deposit(history):
+    final = set()
+    for story in play(history):
+        deposits = [each for each in story.payment.deposits if each.final]
+        earlier, final = final, {(each.id, each.tx_hash, each.value) for each in deposits}
+        assert earlier <= final
+
+
 @settings(max_examples=300)
 @given(
     amount=st.decimals("0.01", "1000000", places=2),
