@@ -51,12 +51,13 @@ def parts(transfers: Sequence[ValuedTransfer], deposits: Sequence[Deposit]) -> I
         if deposit.block_hash:
             mined[_position(deposit)].append(deposit)
     for family in _families(rivals):
-        found = _pass_on(family, sendings, rivals, beaten)
         members = [each for number in family for each in sendings[number]]
         # A rise has an id only by a guess, and gives it back if that transfer returns.
         if len(family) > 1 and not any(map(_is_rise, members)):
-            found = _keeping_what_is_mined(found, members, mined)
-        yield from found
+            found = _pass_on(family, sendings, rivals, beaten, mined)
+            yield from _keeping_what_is_mined(found, members, mined)
+        else:
+            yield from _pass_on(family, sendings, rivals, beaten, {})
 
 
 def _keeping_what_is_mined(
@@ -89,7 +90,11 @@ def _position(money: Transfer | Deposit) -> object:
 
 
 def _pass_on(
-    family: Sequence[int], sendings: Sendings, rivals: Sequence[set[int]], beaten: set[str]
+    family: Sequence[int],
+    sendings: Sendings,
+    rivals: Sequence[set[int]],
+    beaten: set[str],
+    mined: Mapping[object, list[Deposit]],
 ) -> Iterator[Part]:
     """Each unit dates from the first sending that paid that much."""
     unclaimed: deque[tuple[ValuedTransfer, int, bool]] = deque()
@@ -101,14 +106,16 @@ def _pass_on(
         sending, line = sendings[number], _join(lines, number, rivals[number])
         if line.numbers == {number}:
             first_sent.update(each.transfer.id for each in sending)
-        for current in (each for each in sending if each.transfer.id not in beaten):
+        standing = [each for each in sending if each.transfer.id not in beaten]
+        room = _room_to_take_over(standing, mined)
+        for current in standing:
             units, ids = current.transfer.units, _ids_from(current.transfer.id)
-            while units and unclaimed:
+            while units and unclaimed and room > 0:
                 original, left, is_untouched = unclaimed.popleft()
-                share = min(units, left)
+                share = min(units, left, room)
                 part_id = original.transfer.id if is_untouched else next(ids)
                 yield Part(part_id, share, current, original)
-                units -= share
+                units, room = units - share, room - share
                 if share < left:
                     unclaimed.appendleft((original, left - share, False))
             if units:
@@ -132,6 +139,20 @@ def _pass_on(
         if left > repeated:
             part_id = lost_id if is_untouched else rest_id(lost_id)
             yield Part(part_id, left - repeated, original, original)
+
+
+def _room_to_take_over(
+    standing: Sequence[ValuedTransfer], mined: Mapping[object, list[Deposit]]
+) -> int:
+    """What is in a block under its own time keeps that, and leaves an earlier one to others."""
+    if not standing:
+        return 0
+    transfer = standing[0].transfer
+    return sum(each.transfer.units for each in standing) - sum(
+        to_base_units(deposit.amount, transfer.decimals)
+        for deposit in mined.get(_position(transfer), ())
+        if deposit.first_seen_at == transfer.first_seen_at
+    )
 
 
 def rest_id(transfer_id: str) -> str:

@@ -394,6 +394,26 @@ def test_a_deposit_in_a_block_keeps_its_id_when_another_is_bumped():
     assert (story.payment.status, story.payment.filled) == ("FILLED", 100)
 
 
+@pytest.mark.parametrize("bumped", ["100", "70"])
+def test_a_fee_bump_keeps_its_time_beside_newer_money_in_a_block(bumped):
+    story = Story()
+    story.send("100", spends=("x", "y"))
+    story.send(bumped, spends=("x",))
+    story.wait(minutes=61)
+    story.pay("50", spends=("y",))
+    story.pay(bumped, spends=("x",))
+    assert (story.payment.status, story.payment.filled_in_time) == ("FILLED", 100)
+
+
+def test_a_fee_bump_after_a_reorg_is_no_reversal_beside_newer_money_in_a_block():
+    story = Story()
+    story.unmine(story.pay("100", spends=("x", "y")))
+    story.send("100", spends=("x",))
+    story.mine(story.send("50", spends=("y",)), blocks=1)
+    story.pay("100", spends=("x",))
+    assert (story.payment.status, story.payment.filled) == ("FILLED", 150)
+
+
 def test_a_fee_bump_does_not_start_the_72_hours_again():
     story = Story()
     story.send("100", spends=("coin",))
