@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 # Why a node says that it would not go through.
-Flaw = Literal["already_used", "insufficient_funds", "invalid_signature"]
+Flaw = Literal["already_used", "insufficient_funds", "invalid_signature", "not_yet_valid"]
 
 
 class Domain(Struct, frozen=True):

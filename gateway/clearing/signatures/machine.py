@@ -133,7 +133,8 @@ class Submitting(Machine):
 
     async def _explain(self, submission: Submission, treasury: Treasury) -> Result:
         flaw = await treasury.flaw_of(submission.signed)
-        if not flaw and submission.signed.valid_after > (clock.now() - CLOCK_ERROR).timestamp():
+        is_new = submission.signed.valid_after > (clock.now() - CLOCK_ERROR).timestamp()
+        if is_new and flaw in (None, "not_yet_valid"):
             return Wait(treasury.network.poll_seconds, "It is valid from the next block.")
         flaw = flaw or "invalid_signature"
         # Someone else may have submitted it, which the token's logs will show.

@@ -40,6 +40,7 @@ FLAWS: dict[Flaw, str] = {
     "already_used": "It has been used or cancelled.",
     "insufficient_funds": "The payer holds too little of the token.",
     "invalid_signature": "The token does not take it. Its signature may be wrong.",
+    "not_yet_valid": "It is not valid yet by the chain's clock. Try again after the next block.",
 }
 NOT_OFFERED = "not_offered", "The payment cannot be paid by signature with that token."
 _UNDER_WAY = "deposit_confirming", "All that is owed is on its way."

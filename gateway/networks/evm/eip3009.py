@@ -15,6 +15,8 @@ def _hash(text: str) -> str:
 
 
 USED_TOPIC = _hash("AuthorizationUsed(address,bytes32)")
+# Why Circle's tokens revert until a block is later than `valid_after`.
+TOO_EARLY = "authorization is not yet valid"
 
 _TRANSFER = _hash(
     "transferWithAuthorization(address,address,uint256,uint256,uint256,bytes32,uint8,bytes32,bytes32)"

@@ -123,7 +123,10 @@ class EvmTreasury(EvmNodes):
             if isinstance(held, str) and int(held[2:] or "0", 16) < signed.units:
                 return "insufficient_funds"
             # It may have become valid only since the last block.
-            return "invalid_signature" if isinstance(next_outcome, RpcFault) else None
+            if not isinstance(next_outcome, RpcFault):
+                return None
+            refusal = next_outcome if REVERTED.search(str(next_outcome)) else outcome
+            return "not_yet_valid" if eip3009.TOO_EARLY in str(refusal) else "invalid_signature"
 
         return await self._ask(run)
 

@@ -273,7 +273,12 @@ def test_an_authorization_that_does_not_fit_costs_no_gas(world):
     world.give(agent.address, "USDC", 10)
     last_block = world.chain.web3.eth.get_block("latest")["timestamp"]
     eventually(lambda: time.time() > last_block + 1)
-    assert verdict(present(payment, agent.sign(offer, validAfter=str(last_block)))) == SETTLED
+    fresh = agent.sign(offer, validAfter=str(last_block))
+    world.chain.rpc("evm_setNextBlockTimestamp", last_block)
+    assert verdict(present(payment, fresh)) == (402, f"{PAYLOAD}_authorization_valid_after")
+    world.chain.rpc("evm_setNextBlockTimestamp", last_block + 1)
+    assert verdict(present(payment, fresh)) == SETTLED
+    world.chain.set_clock()
 
 
 def test_in_flight_it_holds_its_payment_and_counts_whoever_submits_it(world):
