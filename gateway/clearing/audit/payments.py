@@ -89,11 +89,16 @@ async def _refund_faults(unit: Unit, money: Refundable) -> list[str]:
             CROSS JOIN LATERAL (
                 SELECT CASE WHEN status = 'orphaned' THEN 0 ELSE amount END AS kept
             ) AS standing
-            -- A replacement that pays less takes over the id of the transfer that was lost.
-            LEFT JOIN LATERAL (
-                SELECT units * ('1e-' || decimals)::numeric AS whole FROM transfer
-                WHERE id = deposit.id AND lost_height IS NOT NULL
-            ) AS lost ON true
+            -- A replacement that pays less takes over the id of the transfer that was lost,
+            -- or the one that this had taken over.
+            CROSS JOIN LATERAL (
+                SELECT max(least(named.units, gone.units) * ('1e-' || decimals)::numeric) AS whole
+                FROM transfer AS named
+                JOIN transfer AS gone USING (payment_id, network, asset, decimals)
+                WHERE named.id = deposit.id AND gone.lost_height IS NOT NULL
+                  AND gone.first_seen_at >= named.first_seen_at
+                  AND (gone.id = named.id OR gone.spends && named.spends)
+            ) AS lost
             WHERE payment_id = %(id)s AND network = %(network)s AND asset = %(asset)s
               -- The rest of such a transfer is in its whole already.
               AND rate_is_final AND right(deposit.id, 2) <> '_0'

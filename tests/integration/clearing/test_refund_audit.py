@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+import pytest
 from msgspec.structs import asdict
 
 from gateway.clearing.audit.payments import _refund_faults
@@ -12,14 +13,27 @@ from tests.support.gateway import in_database
 from tests.support.story import CONFIRMATIONS, Story
 
 
-def test_the_rest_of_a_lost_deposit_excuses_refunds_once(database_url):
+@pytest.mark.parametrize(
+    ("bumped", "replacement", "statuses", "excused", "too_much"),
+    [
+        (None, {"amount": "60", "tx_hash": None}, ["confirmed", "orphaned"], 100, 41),
+        ("100", {"amount": "60"}, ["confirmed"], 100, 41),
+        ("150", {"amount": "60"}, ["confirmed"], 100, 41),
+        (None, {"amount": "120"}, ["confirmed", "confirmed"], 120, 1),
+    ],
+)
+def test_a_lost_deposit_excuses_refunds_of_what_it_was_and_no_more(
+    database_url, bumped, replacement, statuses, excused, too_much
+):
     story = Story()
+    if bumped:
+        story.send(bumped, spends=("x",))
     name = story.pay("100", spends=("x",))
     story.height -= 4 * CONFIRMATIONS
     story.unmine(name, known=False)
-    story.pay("60", spends=("x",), tx_hash=None)
+    story.pay(spends=("x",), **replacement)
     payment = story.mine(blocks=4 * CONFIRMATIONS)
-    assert story.statuses == ["confirmed", "orphaned"]
+    assert story.statuses == statuses
     columns = {"payment_id": payment.id, "asset_key": "", "inferred": False}
     transfers = [asdict(each.transfer) | columns for each in story.transfers.values()]
 
@@ -29,10 +43,11 @@ def test_the_rest_of_a_lost_deposit_excuses_refunds_once(database_url):
                 f"INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, %(r)s)",
                 r=as_json(rows),
             )
-        holds = [Hold("ref", payment.id, "net", "COIN", Decimal(each)) for each in (100, 101)]
+        amounts = map(Decimal, (excused, excused + 1))
+        holds = [Hold("ref", payment.id, "net", "COIN", each) for each in amounts]
         return [await _refund_faults(unit, Refundable(payment, [hold])) for hold in holds]
 
     assert in_database(database_url, faults) == [
         [],
-        ["its refunds are 41 COIN more than its confirmed money."],
+        [f"its refunds are {too_much} COIN more than its confirmed money."],
     ]
