@@ -286,7 +286,8 @@ class Payments:
         if payment_id == money.owner_id:
             raise Conflict("same_payment", "That money came to this very payment.")
         assigning.refuse_if_for_provider(store, money, locked[payment_id].payment)
-        transfer = await assigning.transfer_to_move(unit, store, money, locked.get(money.owner_id))
+        owner = locked.get(money.owner_id)
+        transfer = await assigning.transfer_to_move(unit, store, deposit_id, money, owner)
         await unmatched.refuse_if_anothers(unit, store, transfer.id)
         if not await transfers.assign(unit, transfer.id, payment_id):
             raise Conflict(*assigning.ALREADY_ASSIGNED)

@@ -9,6 +9,7 @@ from gateway.infra.db.unit import Unit
 from gateway.payments.follow_ups.refunds import Refundable, holds_of
 from gateway.payments.records.loading import Dossier
 from gateway.payments.rules.deposits import is_final
+from gateway.payments.rules.fee_bumps import transfer_id_in
 from gateway.payments.rules.model import PAID, Payment
 from gateway.stores.stores import Store
 
@@ -40,7 +41,7 @@ async def find_movable(unit: Unit, store: Store, deposit_id: str) -> Movable:
         )
         WHERE transfer.id = %(id)s
         """,
-        id=deposit_id,
+        id=transfer_id_in(deposit_id),
         store_id=store.id,
     )
     if found is None:
@@ -58,12 +59,12 @@ def refuse_if_for_provider(store: Store, money: Movable, target: Payment) -> Non
 
 
 async def transfer_to_move(
-    unit: Unit, store: Store, money: Movable, owner: Dossier | None
+    unit: Unit, store: Store, deposit_id: str, money: Movable, owner: Dossier | None
 ) -> Transfer:
     """Raises `Conflict` unless it can go. The owner's lock is held."""
     if money.transfer.assigned_to:
         raise Conflict(*ALREADY_ASSIGNED)
-    transfer = await _spared_by(unit, owner, money.transfer) if owner else money.transfer
+    transfer = await _spared_by(unit, owner, deposit_id) if owner else money.transfer
     if not is_final(transfer, money.tip):
         raise Conflict("not_final", "That money does not have the full confirmations yet.")
     if not store.wallet(money.wallet_id).can_receive_on(transfer.network):
@@ -71,9 +72,9 @@ async def transfer_to_move(
     return transfer
 
 
-async def _spared_by(unit: Unit, owner: Dossier, named: Transfer) -> Transfer:
+async def _spared_by(unit: Unit, owner: Dossier, deposit_id: str) -> Transfer:
     payment = owner.payment
-    deposit = next((each for each in payment.deposits if each.id == named.id), None)
+    deposit = next((each for each in payment.deposits if each.id == deposit_id), None)
     if deposit is None or not deposit.final:
         raise Conflict("not_final", "That money does not have the full confirmations yet.")
     value = deposit.value if deposit.fills else 0
@@ -83,7 +84,7 @@ async def _spared_by(unit: Unit, owner: Dossier, named: Transfer) -> Transfer:
     if left.get(deposit.place, deposit.amount) < deposit.amount:
         raise Conflict("money_refunded", "That money is refunded, or reserved for a refund.")
     # After a fee bump, a deposit has the id of the transfer that was replaced.
-    for each in sorted(owner.transfers, key=lambda transfer: transfer.id != named.id):
+    for each in sorted(owner.transfers, key=lambda transfer: transfer.id != deposit_id):
         facts = each.tx_hash, each.block_hash, from_base_units(each.units, each.decimals)
         if facts == (deposit.tx_hash, deposit.block_hash, deposit.amount) and not each.assigned_to:
             return each

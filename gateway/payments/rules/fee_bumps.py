@@ -160,6 +160,11 @@ def rest_id(transfer_id: str) -> str:
     return f"{transfer_id}_0"
 
 
+def transfer_id_in(deposit_id: str) -> str:
+    """The further deposits of a transfer have its id and a number."""
+    return "_".join(deposit_id.split("_")[:2])
+
+
 def _is_rise(valued: ValuedTransfer) -> bool:
     """One whose transaction was found later still has its own id as a spend."""
     return valued.transfer.tx_hash is None or valued.transfer.id in valued.transfer.spends
