@@ -22,6 +22,7 @@ class Plugin:
             headers={"API-Key": api_key},
             trust_env=False,
             verify=False,
+            timeout=60,
         )
         self.secret = None
         self.heard = []

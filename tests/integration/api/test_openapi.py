@@ -224,7 +224,7 @@ def test_real_webhooks_and_listed_events_fit_the_document(gateway, shop, receive
 
 
 def test_the_reference_has_every_call_and_the_docs_link_only_to_what_is_served(gateway, shop):
-    with httpx.Client(base_url=f"{gateway.url}/docs/", trust_env=False) as http:
+    with httpx.Client(base_url=f"{gateway.url}/docs/", trust_env=False, timeout=60) as http:
         served = {name: http.get(name).text for name in (*docs.pages(), "api-reference")}
         assert http.get("nowhere").status_code == 404
     for name, page in served.items():

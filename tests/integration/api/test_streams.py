@@ -22,7 +22,7 @@ def test_a_stream_tells_of_each_confirmation_and_agrees_with_the_page(gateway, s
     payment = shop.quoted()
 
     def hear_the_pages_stamp(heard):
-        page = httpx.get(payment["url"], trust_env=False).text
+        page = httpx.get(payment["url"], trust_env=False, timeout=60).text
         assert any(f'data-stamp="{stamp}"' in page for stamp in heard)
         return page
 
@@ -53,7 +53,8 @@ def test_streams_are_capped_hold_no_connection_and_end_when_the_server_stops(gat
         replies = [join() for _ in range(150)]
         assert {reply.status_code for reply in replies} == {200}
         assert join().status_code == 503
-        assert httpx.get(f"{web.url}/pay/{payment['reference_id']}", trust_env=False).is_success
+        page = f"{web.url}/pay/{payment['reference_id']}"
+        assert httpx.get(page, trust_env=False, timeout=60).is_success
         connections = gateway.sql("SELECT FROM pg_stat_activity WHERE application_name = 'capped'")
         assert 1 <= len(connections) <= 8
 

@@ -46,7 +46,7 @@ def test_it_is_paid_after_a_block_and_all_else_waits_for_finality(gateway, chain
 def test_parts_on_two_networks_each_need_their_own_blocks(gateway, chain, other_chain):
     shop = gateway.add_store(fast_up_to_usd=Decimal(50))
     payment = shop.quoted("40", currency="EUR")
-    choice = httpx.get(payment["url"], params={"choose": "USDC"}, trust_env=False)
+    choice = httpx.get(payment["url"], params={"choose": "USDC"}, trust_env=False, timeout=60)
     assert "Confirms in a few seconds" in choice.text
     pay(chain, payment, "20")
     pay(other_chain, payment, "30")

@@ -70,9 +70,10 @@ def test_the_others_carry_on_when_a_source_fails_and_with_none_left_only_old_quo
             newest = "SELECT sources FROM rate WHERE symbol = 'ETH' ORDER BY since DESC LIMIT 1"
             eventually(lambda: gateway.sql(newest) == [(names,)], lambda: gateway.log)
 
-        def new_quote():
+        def new_quote(**changes):
+            # A price lasts two seconds here, so there may be none for a moment.
             return eventually(
-                lambda: (r := shop.http.post("/payment", json=order)).is_success and r
+                lambda: (r := shop.http.post("/payment", json=order | changes)).is_success and r
             )
 
         def alerts(store):
@@ -98,7 +99,7 @@ def test_the_others_carry_on_when_a_source_fails_and_with_none_left_only_old_quo
             assert new_quote().json()["quote"]["amount"] == "0.05"
             services[name].mend()
 
-        quoted, unquoted = new_quote().json(), shop.quoted(asset="USDC")
+        quoted, unquoted = new_quote().json(), new_quote(asset="USDC").json()
         before = len(alerts(shop))
         fail_all()
         eventually(lambda: len(alerts(shop)) > before)

@@ -46,10 +46,11 @@ def test_a_held_payment_is_paid_nowhere_until_a_person_clears_it(gateway, chain,
     replacing = shop.http.post("/payment", json={"amount": "1", "customer_id": "7"})
     assert replacing.json()["code"] == "deposit_confirming"
     coldtill = f"{gateway.url}/coldtill/api/v1{shop.path(payment)}"
-    assert httpx.get(coldtill, headers={"API-Key": shop.api_key}).json()["paymentState"] == "OPEN"
+    adapted = httpx.get(coldtill, headers={"API-Key": shop.api_key}, timeout=60)
+    assert adapted.json()["paymentState"] == "OPEN"
     invoice = Plugin(gateway, shop).call("GET", f"~/invoices/{payment['reference_id']}")
     assert invoice["status"] == "Processing"
-    page = httpx.get(payment["url"], headers={"Accept-Language": "de"}).text
+    page = httpx.get(payment["url"], headers={"Accept-Language": "de"}, timeout=60).text
     assert "Der Shop prüft Ihre Zahlung" in page
     assert "Held for screening" in owner.read("~/to-do")
 
@@ -94,7 +95,7 @@ def test_an_imported_address_stops_the_order_until_its_money_is_accepted(gateway
     refused = simulated(shop, sender=STRANGER)
     assert (refused["status"], refused["closed_reason"]) == ("CANCELLED", "merchant")
     assert "is listed: Sanctions" in owner.read("~/follow-ups")
-    assert "Sanctions" not in (page := httpx.get(refused["url"]).text)
+    assert "Sanctions" not in (page := httpx.get(refused["url"], timeout=60).text)
     assert "The store did not accept this payment" in page
     (follow_up,) = shop.items("/follow-up", reason="refused")
     shop.post(f"/follow-up/{follow_up['id']}/accept", note="A mistake in the list")

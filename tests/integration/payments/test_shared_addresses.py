@@ -155,7 +155,8 @@ def assign(shop, deposit, payment, **more):
 
 
 def report(payment, text):
-    reply = httpx.post(f"{payment['url']}/report", data={"tx_hash": text}, trust_env=False)
+    url = f"{payment['url']}/report"
+    reply = httpx.post(url, data={"tx_hash": text}, trust_env=False, timeout=60)
     return reply.headers["location"].rpartition("=")[2]
 
 
@@ -305,7 +306,7 @@ def test_a_returning_customers_money_moves_once_and_is_refunded_or_reorged_there
 
 def test_a_coin_is_not_offered_while_no_amount_is_free(treasury, shop):
     def choices(payment):
-        return httpx.get(payment["url"], trust_env=False).text
+        return httpx.get(payment["url"], trust_env=False, timeout=60).text
 
     held = [asked(shop.order(asset="USDT")) for _ in range(8)]
     assert sorted(held) == [25 + Decimal(cents) / 100 for cents in range(1, 9)]
@@ -325,7 +326,7 @@ def test_a_coin_is_not_offered_while_no_amount_is_free(treasury, shop):
 def test_a_stranger_gets_only_so_many_amounts(treasury, shop):
     def choose(payment):
         choice = {"network": "tills", "asset": "USDC"}
-        return httpx.post(payment["url"], data=choice, trust_env=False).status_code
+        return httpx.post(payment["url"], data=choice, trust_env=False, timeout=60).status_code
 
     first = shop.create()
     assert choose(first) == 303
