@@ -38,7 +38,7 @@ def found(person, **query):
 
 def test_a_payment_is_found_by_whatever_the_merchant_has_at_hand(shop, owner, chain):
     payment = shop.quoted(invoice_id="A-1", customer_id="c 7", customer_email="Ann@Example.com")
-    longer = shop.quoted(invoice_id="A-10")["reference_id"]
+    longer = shop.quoted(invoice_id="A-10")
     tx_hash = pay(chain, payment, "1")
     shop.wait_for_deposits(payment, "confirming")
     address, reference = payment["quote"]["address"], payment["reference_id"]
@@ -48,8 +48,8 @@ def test_a_payment_is_found_by_whatever_the_merchant_has_at_hand(shop, owner, ch
     ):
         assert found(owner, q=text) == [reference], text
     assert found(owner, q="A-1", status="FILLED") == found(owner, q="%' OR '1'='1") == []
-    today = payment["created_at"][:10]
-    assert found(owner, q=" A-1 ", **{"from": today, "to": today}) == [longer, reference]
+    days = {"from": payment["created_at"][:10], "to": longer["created_at"][:10]}
+    assert found(owner, q=" A-1 ", **days) == [longer["reference_id"], reference]
     assert "Order A-1 has just this number" in owner.read("~/payments", q="#A-1")
     assert found(owner, to="2001-01-01") == []
 

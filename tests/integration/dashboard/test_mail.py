@@ -182,6 +182,12 @@ def test_a_flood_is_one_message_and_buries_nothing(mailing):
     assert owner.read("~/alerts", kind="step_failed").count("A step_failed.") == 50
     assert shop.items("/event")[0]["link"] == f"/dashboard/{shop.store_id}/links"
 
+    # A mail is recorded after it has gone, and until then its alerts can queue another round.
+    unfinished = """
+        SELECT FROM alert WHERE store_id = %s AND NOT is_mailed
+        UNION ALL SELECT FROM work WHERE id = %s
+    """
+    eventually(lambda: not mailing.sql(unfinished, shop.store_id, f"mail_{shop.store_id}"))
     # More of the flood starts no mail, as a round that mails another store shows. All else does.
     alert(shop, "step_failed")
     other = mailing.add_store()

@@ -139,8 +139,10 @@ def test_a_rejected_task_never_counts_as_done(gateway, shop):
 
 def test_a_task_is_escalated_once_by_its_deadline_or_by_hand(gateway, shop, people):
     owner, ann, *_ = people
-    instance, late = started(shop, deadline="1s", escalateTo="risk")
+    instance, late = started(shop, deadline="1h", escalateTo="risk")
     late.post("take")
+    # Only now, as the key may not take it once it is with the team risk.
+    gateway.sql("UPDATE process_task SET due_at = due_at - interval '1h' WHERE id = %s", late.id)
     _, early = started(shop, deadline="1 day")
     _, theirs = started(shop, team="owners", escalateTo="operators")
     assert theirs.refusal("escalate")["code"] == "forbidden"
