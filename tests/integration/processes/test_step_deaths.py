@@ -172,6 +172,9 @@ def test_a_mail_that_went_as_its_instance_failed_is_not_in_doubt_after_a_retry(w
         task_id = await worker.start(MAIL)
         sql = "UPDATE process_task SET mailed_at_retry = %(mark)s WHERE id = %(id)s RETURNING id"
         await worker.value(sql, id=task_id, mark=TAKEN)
+        assert (await worker.attempt(task_id), worker.server.mails) == ("SUCCESS", [])
+
+    with_worker(work)
 
 
 def test_a_long_call_is_one_piece_of_work_until_it_has_failed_and_is_retried(with_worker):
