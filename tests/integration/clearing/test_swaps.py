@@ -242,7 +242,8 @@ def test_a_sandwich_fails_the_gateways_swap_and_a_reorg_takes_the_next(treasury)
     treasury.node.mend()
     assert Decimal(settlement["swap"]["amount"]) > 1998
     sql = "SELECT failure_code FROM sending JOIN flow USING (id) WHERE flow.store_id = %s"
-    assert ("chain_reverted",) in treasury.gateway.sql(sql, shop.store_id)
+    # The settlement does not wait for the failed swap's own flow to end.
+    eventually(lambda: ("chain_reverted",) in treasury.gateway.sql(sql, shop.store_id))
 
     # On the new branch a stranger swaps, at a worse price.
     with treasury.gateway.killed("worker"):
