@@ -101,6 +101,8 @@ def shoot():
     """Checks a page with axe, and saves a screenshot if $SCREENSHOT_DIR is set."""
 
     def shoot(page, name):
+        # A click returns as the next page begins, when it may still lack its styles and scripts.
+        page.wait_for_load_state()
         if SCREENSHOT_DIR:
             page.screenshot(path=Path(SCREENSHOT_DIR, f"{name}.png"), full_page=True)
         assert page.locator("html").evaluate("page => page.scrollWidth <= innerWidth")

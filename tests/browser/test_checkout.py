@@ -6,6 +6,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.support.shop import pay, pay_and_confirm
+from tests.support.waiting import eventually
 
 
 def scan(page):
@@ -15,6 +16,15 @@ def scan(page):
 
 def heading(page):
     return page.locator("#live h2")
+
+
+def answer_of(page, name):
+    """Presses a button, and gives what it then says, which it does only for a moment."""
+    button = page.get_by_role("button", name=name)
+    button.evaluate("""button => new MutationObserver(() => (window.said ??= button.innerText))
+      .observe(button, { childList: true })""")
+    button.click()
+    return eventually(lambda: page.evaluate("window.said"))
 
 
 def test_from_choosing_a_coin_to_paid(demo, open_page, shoot):
@@ -40,8 +50,7 @@ def test_from_choosing_a_coin_to_paid(demo, open_page, shoot):
         == quote["uri"]
         == f"ethereum:{quote['address']}@31338?value={12 * 10**15}"
     )
-    page.get_by_role("button", name="Copy the address").click()
-    expect(page.get_by_text("Copied")).to_be_visible()
+    assert answer_of(page, "Copy the address") == "Copied"
     assert page.evaluate("navigator.clipboard.readText()") == quote["address"]
     expect(page.get_by_role("timer")).to_have_text(re.compile(r"14:\d\d"))
     assert not re.search("ann@|c-77|v-88", page.content())

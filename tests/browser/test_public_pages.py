@@ -13,7 +13,7 @@ from gateway.infra.db.cache import LIFETIME_SECONDS
 from gateway.infra.db.cluster import PrivateCluster
 from gateway.stores.logos import set_logo
 from gateway.stores.stores import store_ids
-from tests.browser.test_checkout import heading, scan
+from tests.browser.test_checkout import answer_of, heading, scan
 from tests.support.commands import another_web
 from tests.support.gateway import in_database
 from tests.support.outside.proxy import PrefixProxy
@@ -99,8 +99,7 @@ def test_an_open_link_is_paid_in_german_in_the_stores_colours(demo, shop, proxy,
     (payment,) = shop.items("/payment", invoice_id=link["id"])
     assert page.url == payment["url"]
     assert scan(shoot(page, "send-german")) == payment["quote"]["uri"]
-    page.get_by_role("button", name="Betrag kopieren").click()
-    expect(page.get_by_text("Kopiert")).to_be_visible()
+    assert answer_of(page, "Betrag kopieren") == "Kopiert"
     assert page.evaluate("navigator.clipboard.readText()") == "0.0000125"
 
     tx_hash = pay(demo.chain("dev-b"), payment)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -237,7 +238,9 @@ def test_the_demo_runs_from_a_wheel_and_picks_up_where_it_stopped(tmp_path, prog
             lambda: [each["state"] for each in again.shop.items("/settlement")] == 2 * ["SUCCESS"]
         )
         for process in [psutil.Process(again.process.pid), *family_of(again.process, tmp_path)]:
-            process.kill()
+            # The children of a killed demo leave by themselves, and may be the quicker.
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
     # As when the kill comes while anvil saves.
     (tmp_path / "dev-a.json").write_text('{"block": {')

@@ -32,7 +32,12 @@ def test_a_full_disk_fails_the_probe_and_doctor_until_there_is_room(disk, tmp_pa
                 os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free)
             assert shop.http.post("/payment", json={"amount": "5"}).status_code == 503
 
-            probe = http.get(f"{gateway.url}/readyz")
+            def answered():
+                """The probe gives the database only two seconds."""
+                reply = http.get(f"{gateway.url}/readyz")
+                return reply.json()["status"] != "no_database" and reply
+
+            probe = eventually(answered)
             assert (probe.status_code, probe.json()["status"]) == (503, "disk_full")
             doctor = tillwatch(tmp_path, "doctor")
             assert doctor.returncode == 1

@@ -40,6 +40,8 @@ def own(tmp_path_factory, cluster, chain):
         new_database(cluster),
         {"dev-a": section_for(chain)},
         log_format="json",
+        # So that no stall cuts off the request that is under way at a stop.
+        finish_seconds=300,
         monitoring={"port": MONITORING_PORT},
         dashboard={"port": DASHBOARD_PORT},
     )
@@ -57,7 +59,8 @@ def log_lines(gateway):
 
 def test_by_default_there_are_probes_and_no_metrics(gateway):
     assert http.get(f"{gateway.url}/livez").json() == {"status": "alive"}
-    assert http.get(f"{gateway.url}/readyz").json()["status"] == "ready"
+    # The probe gives the database only two seconds.
+    eventually(lambda: http.get(f"{gateway.url}/readyz").json()["status"] == "ready")
     assert status_of(f"{gateway.url}/metrics") == 404
 
 
