@@ -425,7 +425,10 @@ def test_an_exhausted_quota_is_named_and_loses_nothing(gateway, shop, chain, nod
     node.meter.exhaust()
     try:
         pay_and_confirm(chain, payment)
-        network = eventually(lambda: (now := shop.network("dev-a"))["quota_exhausted"] and now)
+        # The count of refusals and the fault are stored apart, in either order.
+        network = eventually(
+            lambda: (now := shop.network("dev-a"))["quota_exhausted"] and now["fault"] and now
+        )
         assert "quota" in network["fault"] and network["calls_a_day"] > 0
         assert "Node 1: the quota" in tillwatch(gateway.config.parent, "doctor").stdout
     finally:

@@ -14,6 +14,8 @@ from tests.support.shop import pay, pay_and_confirm
 from tests.support.waiting import eventually
 
 ONE_PAYMENTS_EVENTS = ["payment.created", "payment.progress", "payment.filled"]
+# Longer than a busy machine stalls. No alert comes before the worker has run for as long.
+LAG_SECONDS = 15
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +38,9 @@ def through(chain, *nodes, **changes):
 
 @pytest.fixture(scope="module")
 def shared_gateway(tmp_path_factory, cluster, chain, node):
-    networks = through(chain, node, lag_after_seconds=3, keep_blocks=50, reconcile_seconds=3600)
+    networks = through(
+        chain, node, lag_after_seconds=LAG_SECONDS, keep_blocks=50, reconcile_seconds=3600
+    )
     with Gateway(tmp_path_factory.mktemp("faulty"), new_database(cluster), networks) as running:
         yield running
 
@@ -225,6 +229,7 @@ def test_a_lagging_network_is_hidden_alerts_once_and_loses_no_timely_payment(
     payment = shop.quoted(customer_id="c1")
     node.on_request = lambda request: (503, b"")
     wait_for_fault(shop, "HTTP 503")
+    gateway.sql("UPDATE tip SET synced_at = synced_at - %s * interval '1 second'", LAG_SECONDS)
     pay_and_confirm(chain, payment)
     gateway.expire_now(payment)
 
@@ -232,8 +237,9 @@ def test_a_lagging_network_is_hidden_alerts_once_and_loses_no_timely_payment(
         return [each for each in shop.items("/event") if each["event"] == "alert.network_lagging"]
 
     assert eventually(alerts)[0]["network"] == "dev-a"
-    network = shop.network("dev-a")
-    assert (network["lagging"], network["offered"]) == (True, False)
+    # The API remembers the tip for a second.
+    network = eventually(lambda: not (now := shop.network("dev-a"))["offered"] and now)
+    assert network["lagging"]
     quote = shop.http.post("/payment", json={"amount": "1", "network": "dev-a", "asset": "ETH"})
     assert (quote.status_code, quote.json()["code"]) == (503, "network_unavailable")
     assert "No network is available" in shop.http.get(shop.create()["url"]).text

@@ -9,6 +9,7 @@ from gateway.infra.db.database import Database
 from gateway.networks import json_rpc
 from gateway.networks.json_rpc import RpcClient
 from gateway.networks.node import NodeError
+from tests.support.waiting import PATIENCE_SECONDS
 from watchers.source import is_woken
 
 TURNS = range(8)
@@ -22,7 +23,7 @@ async def pass_turns(count):
 async def stops_when_cancelled(task):
     """A task that has missed its cancellation goes on for ever."""
     task.cancel()
-    await asyncio.wait([task], timeout=5)
+    await asyncio.wait([task], timeout=PATIENCE_SECONDS)
     has_stopped = task.cancelled()
     task.cancel()
     return has_stopped

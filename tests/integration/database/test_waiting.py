@@ -60,8 +60,6 @@ def test_payments_fill_on_hosts_with_wrong_clocks_and_the_store_is_told(
 
 
 def test_a_frozen_database_is_an_outage_and_is_used_again_afterwards(database_url, monkeypatch):
-    monkeypatch.setattr(Connection, "patience_seconds", 0.5)
-
     async def ask(unit):
         return psutil.Process(*await unit.column(int, "SELECT pg_backend_pid()"))
 
@@ -70,7 +68,9 @@ def test_a_frozen_database_is_an_outage_and_is_used_again_afterwards(database_ur
             server = await database.run(ask)
             server.send_signal(signal.SIGSTOP)
             try:
-                with pytest.raises(OUTAGE):
+                # Only while it is frozen, as a busy server may take as long.
+                with monkeypatch.context() as patch, pytest.raises(OUTAGE):
+                    patch.setattr(Connection, "patience_seconds", 0.5)
                     await database.run(ask)
             finally:
                 server.send_signal(signal.SIGCONT)
