@@ -132,6 +132,8 @@ def shared_gateway(tmp_path_factory, cluster, chain, other_chain):
         "allow": ["127.0.0.0/8"],
         "progress_retry_seconds": [0.1, 0.1],
         "retry_seconds": [0.1, 0.1, 1800, 3600],
+        # An early attempt each minute would add to those that tests count.
+        "early_retry_seconds": 3600,
     }
     folder = tmp_path_factory.mktemp("gateway")
     with Gateway(folder, new_database(cluster), networks, webhooks=webhooks) as running:

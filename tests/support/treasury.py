@@ -177,8 +177,8 @@ class Treasury:
         with self.gateway.killed("worker"):
             self.gateway.settings["rates"]["fixed"][f"{symbol}/USD"] = str(usd)
             self.gateway.save_settings()
-        sql = "SELECT FROM rate WHERE symbol = %s AND usd = %s"
-        eventually(lambda: self.gateway.sql(sql, symbol, usd))
+        sql = "SELECT usd = %s FROM rate WHERE symbol = %s ORDER BY since DESC LIMIT 1"
+        eventually(lambda: self.gateway.sql(sql, usd, symbol) == [(True,)])
 
     def audit(self, *options):
         return tillwatch(self.gateway.config.parent, "audit", "--depth", "10", *options)
