@@ -92,9 +92,18 @@ async def _refund_faults(unit: Unit, money: Refundable) -> list[str]:
             -- A replacement that pays less takes over the id of the transfer that was lost,
             -- or the one that this had taken over.
             CROSS JOIN LATERAL (
-                SELECT max(least(named.units, gone.units) * ('1e-' || decimals)::numeric) AS whole
+                SELECT max(
+                    (least(named.units, gone.units) - before.units) * ('1e-' || decimals)::numeric
+                ) AS whole
                 FROM transfer AS named
                 JOIN transfer AS gone USING (payment_id, network, asset, decimals)
+                -- A replacement that pays more has its own id only for what it adds.
+                CROSS JOIN LATERAL (
+                    SELECT coalesce(max(units), 0) AS units FROM transfer
+                    WHERE payment_id = named.payment_id AND asset = named.asset
+                      AND block_hash IS NULL AND first_seen_at < named.first_seen_at
+                      AND spends && named.spends
+                ) AS before
                 WHERE named.id = deposit.id AND gone.lost_height IS NOT NULL
                   AND gone.first_seen_at >= named.first_seen_at
                   AND (gone.id = named.id OR gone.spends && named.spends)

@@ -14,21 +14,23 @@ from tests.support.story import CONFIRMATIONS, Story
 
 
 @pytest.mark.parametrize(
-    ("bumped", "replacement", "statuses", "excused", "too_much"),
+    ("bumped", "lost", "replacement", "statuses", "too_much"),
     [
-        (None, {"amount": "60", "tx_hash": None}, ["confirmed", "orphaned"], 100, 41),
-        ("100", {"amount": "60"}, ["confirmed"], 100, 41),
-        ("150", {"amount": "60"}, ["confirmed"], 100, 41),
-        (None, {"amount": "120"}, ["confirmed", "confirmed"], 120, 1),
+        (None, 100, {"amount": 60, "tx_hash": None}, ["confirmed", "orphaned"], 41),
+        (100, 100, {"amount": 60}, ["confirmed"], 41),
+        (150, 100, {"amount": 60}, ["confirmed"], 41),
+        (100, 150, {"amount": 60}, ["confirmed", "orphaned"], 91),
+        (100, 150, {"amount": 150}, ["confirmed", "confirmed"], 1),
+        (None, 100, {"amount": 120}, ["confirmed", "confirmed"], 1),
     ],
 )
 def test_a_lost_deposit_excuses_refunds_of_what_it_was_and_no_more(
-    database_url, bumped, replacement, statuses, excused, too_much
+    database_url, bumped, lost, replacement, statuses, too_much
 ):
     story = Story()
     if bumped:
         story.send(bumped, spends=("x",))
-    name = story.pay("100", spends=("x",))
+    name = story.pay(lost, spends=("x",))
     story.height -= 4 * CONFIRMATIONS
     story.unmine(name, known=False)
     story.pay(spends=("x",), **replacement)
@@ -43,6 +45,7 @@ def test_a_lost_deposit_excuses_refunds_of_what_it_was_and_no_more(
                 f"INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, %(r)s)",
                 r=as_json(rows),
             )
+        excused = max(lost, replacement["amount"])
         amounts = map(Decimal, (excused, excused + 1))
         holds = [Hold("ref", payment.id, "net", "COIN", each) for each in amounts]
         return [await _refund_faults(unit, Refundable(payment, [hold])) for hold in holds]
