@@ -84,7 +84,10 @@ async def _spared_by(unit: Unit, owner: Dossier, deposit_id: str) -> Transfer:
     if left.get(deposit.place, deposit.amount) < deposit.amount:
         raise Conflict("money_refunded", "That money is refunded, or reserved for a refund.")
     # After a fee bump, a deposit has the id of the transfer that was replaced.
-    for each in sorted(owner.transfers, key=lambda transfer: transfer.id != deposit_id):
+    # One with a number is always a part of its own.
+    own_id = transfer_id_in(deposit_id)
+    candidates = [each for each in owner.transfers if own_id in (deposit_id, each.id)]
+    for each in sorted(candidates, key=lambda transfer: transfer.id != deposit_id):
         facts = each.tx_hash, each.block_hash, from_base_units(each.units, each.decimals)
         if facts == (deposit.tx_hash, deposit.block_hash, deposit.amount) and not each.assigned_to:
             return each

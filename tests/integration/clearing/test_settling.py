@@ -320,23 +320,22 @@ def test_litecoin_settles_on_confirmation_and_a_fee_bump_is_booked_once(treasury
 
 def test_a_part_of_a_transfer_is_known_and_cannot_be_moved(treasury):
     shop, litecoin = treasury.add_store(gas=None), treasury.litecoin
-    payment = shop.quoted("50", LITECOIN, "LTC")
-    pay(litecoin, payment)
-    treasury.until_settled(shop, payment, chain=litecoin)
-    again = pay(litecoin, payment)
-    shop.wait_for_deposits(payment, "confirmed", "seen")
+    payment = shop.quoted("40", LITECOIN, "LTC")
+    first = pay(litecoin, payment)
+    shop.wait_for_deposits(payment, "seen")
     # The node's own calls refuse to pay one address twice.
-    rival = CMutableTransaction.from_tx(CTransaction.deserialize(x(litecoin.rival_of(again))))
+    rival = CMutableTransaction.from_tx(CTransaction.deserialize(x(litecoin.rival_of(first))))
     script = x(litecoin.rpc("validateaddress", payment["quote"]["address"])["scriptPubKey"])
-    rival.vout += [CMutableTxOut(units, CScript(script)) for units in (3 * 10**7, 4 * 10**7)]
-    rival.vout[0].nValue -= 7 * 10**7
+    rival.vout += [CMutableTxOut(tenths * 10**7, CScript(script)) for tenths in (2, 4)]
+    rival.vout[0].nValue -= 6 * 10**7
     signed = litecoin.rpc("signrawtransactionwithwallet", rival.serialize().hex())
     litecoin.rpc("sendrawtransaction", signed["hex"])
     litecoin.mine(3)
-    parts = shop.wait_for_deposits(payment, *["confirmed"] * 4)["deposits"]
-    assert sorted(each["amount"] for each in parts) == ["0.2", "0.2", "0.3", "0.5"]
+    parts = shop.wait_for_deposits(payment, *["confirmed"] * 3)["deposits"]
+    assert [each["amount"] for each in parts] == ["0.2"] * 3
     (excess,) = shop.items("/follow-up")
-    asked = {"reference_id": shop.create("70")["reference_id"], "note": "x"}
+    # The excess is half of one output, and as much as the other.
+    asked = {"reference_id": shop.create("20")["reference_id"], "note": "x"}
     refusal = shop.http.post(f"/follow-up/{excess['id']}/move", json=asked).json()
     assert refusal["detail"] == "That deposit is only a part of its transfer."
 
