@@ -293,6 +293,19 @@ def test_its_addresses_are_paid_and_swept_and_the_audit_passes(upgraded, chains)
     assert len(paid) == len(set(paid)) == 10
 
 
+def test_every_link_in_its_dashboard_opens(upgraded):
+    installation = upgraded.installation
+    ((store_id,),) = installation.sql("SELECT id FROM store")
+    owner = Person(installation, store_id, FACTS["email"])
+    assert owner.sign_in(FACTS["password"]).status_code == 303
+
+    statuses = owner.follow_every_link(per_kind=len(PAYMENTS) + 5)
+
+    assert set(statuses.values()) == {200}, installation.log
+    pages = {url.path.rpartition("/")[2] for url in statuses}
+    assert pages >= {"ledger", "report", *(each["reference_id"] for each in PAYMENTS.values())}
+
+
 def test_its_list_of_addresses_still_recovers_money(upgraded, tmp_path):
     old = (FIRST / "addresses.csv").read_text().splitlines()
     assert set(old) <= set(upgraded.installation.run("export-addresses", "--ahead", "5").split())

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
 from random import Random
+from types import SimpleNamespace
 
 from tests.simulation.chains.lightning import Lightning
 from tests.simulation.chaos import Chaos, plan_faults
@@ -21,6 +22,7 @@ from tests.simulation.processes import ORDERS_PER_TICK_PROCESS
 from tests.simulation.screener import keep_screening
 from tests.simulation.world import running_world
 from tests.support.commands import tillwatch
+from tests.support.dashboard import add_person
 
 ORDERS_PER_SECOND = 14
 # New orders wait while so many are under way, so that a slow machine is not buried.
@@ -35,6 +37,7 @@ HALT_SECONDS = 600
 PATIENCE_SECONDS = 120
 # Between two verdicts the gateway has the machine for as long as the last one took, up to this.
 LONGEST_REST_SECONDS = 15
+ORDERS_PER_LINK_OF_A_KIND = 200
 
 
 @dataclass
@@ -72,6 +75,7 @@ async def torture(folder, seed, payments, say=print, patience_seconds=PATIENCE_S
             say("The faults are over. Waiting for the gateway to catch up.")
             shown = await _settle(world, say, patience_seconds)
             await _audit(world)
+            await asyncio.to_thread(_browse, world, 1 + payments // ORDERS_PER_LINK_OF_A_KIND)
             _count_what_came_about(world, shown)
         else:
             world.findings.add(Finding("the run goes on", "orders", "they came to a halt"))
@@ -178,6 +182,17 @@ async def _audit(world):
     if audit.returncode:
         said = (audit.stdout + audit.stderr)[-2000:]
         world.findings.add(Finding("the audit passes", "tillwatch audit", said))
+
+
+def _browse(world, links_of_a_kind):
+    """The faults have left states that no test of a page sets up."""
+    web = SimpleNamespace(url=world.deployment.urls[0], run=world.gateway.run)
+    for (store_id,) in world.gateway.sql("SELECT id FROM store"):
+        owner = add_person(web, SimpleNamespace(store_id=store_id))
+        for url, status in owner.follow_every_link(links_of_a_kind).items():
+            world.tally["pages opened"] += 1
+            if status != 200:
+                world.findings.add(Finding("every page opens", str(url), f"status {status}"))
 
 
 async def _judge(world):

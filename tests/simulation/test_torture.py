@@ -19,7 +19,7 @@ def test_a_short_run_under_every_kind_of_fault_breaks_no_rule(tmp_path):
         *("kills", "reorgs", "freezes", "crashes of PostgreSQL", "spells of faulty nodes"),
         *("spells of an exhausted quota", "invented deposits", "restores", "sweeps by strangers"),
         *("transactions lost", "verdicts to clear", "payees paid"),
-        *("messages sent", "calls from processes"),
+        *("messages sent", "calls from processes", "pages opened"),
     ):
         assert result.tally[fault], fault
     for behaviour in ("exactly", "exactly on tron", "exactly on solana"):

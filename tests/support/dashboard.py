@@ -3,6 +3,7 @@
 import html
 import re
 import secrets
+from collections import Counter, deque
 from functools import cache
 
 import httpx
@@ -78,6 +79,19 @@ class Person:
         reply = self.get(path, **params)
         assert reply.status_code == 200, reply.text
         return text_of(reply)
+
+    def follow_every_link(self, per_kind):
+        """The status of each page. Links of a kind differ only in their ids and values."""
+        statuses, seen, links = {}, Counter(), deque([f"/dashboard/{self.store_id}"])
+        while links:
+            url = self.http.base_url.join(links.popleft()).copy_with(fragment=None)
+            kind = re.sub(r"_[0-9a-f]{12,}", "", url.path), frozenset(url.params)
+            if url not in statuses and seen[kind] < per_kind:
+                seen[kind] += 1
+                reply = self.http.get(url, follow_redirects=True)
+                statuses[url] = reply.status_code
+                links += map(html.unescape, re.findall(r'href="(/dashboard/[^"]*)"', reply.text))
+        return statuses
 
     def agree(self, path, **fields):
         """Sends a form, and agrees if it asks."""

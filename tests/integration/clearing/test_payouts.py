@@ -724,6 +724,16 @@ def test_what_someone_asked_for_needs_approval_once_they_may_no_longer_ask(treas
     assert treasury.sent_by(shop.hot) == 0
 
 
+def test_the_ledger_names_the_payee_of_a_payout(treasury, shop):
+    payout = shop.post("/payout", **order(treasury.know(shop, new_address())))
+    treasury.until_state(shop, payout, "SUCCESS")
+    ((label,),) = treasury.gateway.sql("SELECT label FROM payee WHERE store_id = %s", shop.store_id)
+
+    page = add_person(treasury.gateway, shop, "viewer").read("~/ledger", line="payouts")
+
+    assert f"{label} Hot wallet → Payouts 100 USDC" in page
+
+
 def test_removing_a_payee_and_inviting_someone_take_a_password_and_raise_an_alert(treasury):
     shop = treasury.add_store(gas=None)
     owner, address = add_person(treasury.gateway, shop), treasury.know(shop, new_address())
