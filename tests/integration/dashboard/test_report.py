@@ -235,6 +235,13 @@ def test_all_figures_agree_to_the_cent_and_a_closed_month_stays(
         shown = re.findall(r'data-label="Change in USD">\s*(\S+)', rows)
         assert sum(map(Decimal, shown)) == Decimal(figure.replace(",", ""))
 
+    # So does each figure of a period that has no start.
+    page = owner.get("~/report", to=str(days[-1]))
+    links = set(re.findall(r'href="[^"]*(/ledger\?[^"]*)"', page.text))
+    assert {
+        owner.http.get(owner.path(f"~{html.unescape(each)}")).status_code for each in links
+    } == {200}
+
     # A restore as the second month begins may have moved the first one's entries into it.
     gateway.sql("UPDATE installation SET restored_at = %s", edges[1])
     told = ["was restored" in owner.read("~/report", month=each) for each in closed]
