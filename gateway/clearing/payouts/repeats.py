@@ -33,6 +33,11 @@ class Repeat(Struct):
     is_booked: bool
 
 
+class _Repeating(Struct):
+    id: str
+    repeats: str
+
+
 class _Suspect(Struct):
     sending_id: str
     output_id: str
@@ -42,6 +47,12 @@ class _Suspect(Struct):
 def is_near(sending: Sending, output: Output) -> bool:
     asked = sending.units or 0
     return abs(output.units - asked) <= asked * _NEAR
+
+
+async def repeated_by(unit: Unit, ids: list[str]) -> dict[str, str]:
+    """The payout's id, for each of the ids that is a repeat's."""
+    sql = "SELECT id, repeats FROM sending WHERE id = ANY(%(ids)s) AND repeats IS NOT NULL"
+    return {each.id: each.repeats for each in await unit.rows(_Repeating, sql, ids=ids)}
 
 
 async def book_next(unit: Unit, network: Network, now: datetime) -> None:

@@ -384,6 +384,9 @@ def test_a_second_payment_of_nearly_the_amount_is_told_and_offered(refunding, ch
     person.submit(f"{page}/paid", tx_hash=rounded)
     refunding.until_books_have("0.7531")
     refunding.assert_left("0.7531")
+    # The payment lists both, and each leads to the refund's page.
+    listed = person.get(f"~/payments/{refund['reference_id']}").text
+    assert re.findall(r'class="lead" href="[^"]*/payouts/(\w+)', listed) == [refund["id"]] * 2
 
 
 def test_a_second_payment_and_one_of_a_cancelled_refund_are_told_and_booked(refunding, chain):

@@ -366,6 +366,7 @@ def test_the_deposit_template_holds_the_order_and_the_sweep(treasury):
     assert task in owner.get(f"~/payments/{split['reference_id']}").text
     for page in ("~/tasks", f"~/tasks/{task}", "~/instances", f"~/instances/{first.id}"):
         assert "Order 7 · 3,500.00 USD" in owner.read(page)
+    assert "The payout" not in owner.read(f"~/tasks/{task}")
 
     # The second deposit is still held when the first is cleared, and one sweep would take both.
     treasury.give(address, "USDC", "500")

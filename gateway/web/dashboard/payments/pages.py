@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from gateway.chain import checks
 from gateway.clearing import timeline
+from gateway.clearing.payouts.repeats import repeated_by
 from gateway.clearing.providers.view import standing_of
 from gateway.core.errors import NotFound
 from gateway.core.money import unmistakable
@@ -122,6 +123,7 @@ async def payment_page(visit: Visit) -> View:
         and not (money.payment.is_promised_to_payee and not money.excess)
         and any(amount > 0 for amount in money.left.values()),
         refunds=money.holds,
+        repeated=await repeated_by(unit, [each.id for each in money.holds]) if money.holds else {},
         reports=await reports_of(unit, visit.id),
         payment=payment,
         provider=await standing_of(unit, visit.store, money.payment),
