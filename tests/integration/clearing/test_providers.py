@@ -241,6 +241,8 @@ def test_a_code_that_is_paid_in_parts_and_too_much_is_paid_once_and_on_the_provi
     )
     assert refund_refusal(shop, payment, amount="10.01") == "payee_has_it"
     assert refund_refusal(shop, payment, amount="6") is None
+    for url in (payment["url"], f"{payment['url']}/receipt"):
+        assert "<b>Warung</b> 最佳 has been paid." in text_of(shop.http.get(url))
 
 
 def test_each_fault_of_a_provider_ends_in_one_payout_or_in_failure_review(treasury, new_shop):
@@ -275,6 +277,7 @@ def test_each_fault_of_a_provider_ends_in_one_payout_or_in_failure_review(treasu
     until_review(treasury, declined, "not_accepted")
     for shop in (swept_first, bounced, declined):
         assert shop.read(shop.order)["payee"]["status"] == "failed"
+        assert "could not be paid" in shop.http.get(shop.order["url"]).text
         assert (paid_out(shop), refund_refusal(shop, shop.order)) == ([], None)
         assert len(treasury.failures(shop)) == 1
 
@@ -376,7 +379,9 @@ def test_a_payee_is_paid_when_money_returns_that_a_reorg_took_before_it_was_book
     gateway.sql("ALTER TABLE money_change ALTER marked_at SET DEFAULT 'infinity'")
     try:
         send(treasury, payment)
-        treasury.mining_until(lambda: shop.read(payment)["final"])
+        # With one block more, the reorg would orphan the deposit at once.
+        treasury.chain.mine(2)
+        eventually(lambda: shop.read(payment)["final"])
         treasury.chain.reorg_from(height)
         eventually(lambda: not shop.read(payment)["final"])
     finally:
