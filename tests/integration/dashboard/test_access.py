@@ -457,6 +457,7 @@ def test_an_address_that_would_break_the_teams_mail_is_refused(owner, email):
 def test_an_invitation_cannot_take_over_an_existing_account(gateway, owner):
     victim = add_person(gateway, gateway.add_store({}))
     link = invite(owner, victim.email, "viewer")
+    assert f"{victim.email} Invited as viewer" in owner.read("~/settings/team")
     chosen = {"password": "the inviter's choice", "repeated": "the inviter's choice"}
     assert owner.post(link, **chosen).status_code == 401
     victim.submit(link, password=PASSWORD)

@@ -248,6 +248,7 @@ def test_all_figures_agree_to_the_cent_and_a_closed_month_stays(
     gateway.sql("UPDATE installation SET restored_at = NULL")
     assert told == [True, True, False]
 
+    assert f"Those before {days[-1]:%B %Y} are in USD" in owner.read("~/settings")
     owner.submit("~/settings/closed-months")
     restated = csv_rows(owner, "~/report.csv", month=month)[0]
     assert (restated["currency"], restated["time_zone"]) == (next_currency, "Asia/Tokyo")

@@ -170,6 +170,7 @@ def test_the_dashboard_imports_tries_restores_and_exports(gateway, shop):
     tried = owner.get("~/decisions/gebuhr", **{"try": "1", "in:country": " Ö "})
     assert "Match" in tried.text and "<b>" not in tried.text
     assert shop.items("/evaluation") == []
+    assert "None yet" in owner.read("~/decisions/gebuhr/evaluations")
 
     stale = upload("~/decisions/risk/edit?revision=7&publish=1", risk_table(10)).json()
     assert (stale["revision"], stale["published"]) == (None, None)

@@ -400,6 +400,7 @@ def test_a_process_is_taken_over_from_a_publisher_who_has_left(gateway, shop, ow
         each.at("ask").post("complete")
         assert "may no longer" in each.in_review("reject")["progress"]["note"]
 
+    assert f"It acts for {leaver.email}" in owner.read(f"~/instances/{first.id}")
     owner.submit(f"~/instances/{first.id}/take-over")
     first.wait_for()
     assert notes(first) == [f"Taken over from {leaver.email} by {owner.email}"]

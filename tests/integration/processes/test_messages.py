@@ -78,6 +78,9 @@ def test_a_message_and_its_wait_meet_whichever_comes_first(gateway, shop):
 def test_a_message_that_comes_twice_starts_once(gateway, shop):
     xml = diagram("start -> a -> end", message_event("startEvent", "start", "ordered"))
     process = publish(shop, xml)
+    owner = add_person(gateway, shop)
+    assert 'Starts on the message "ordered"' in owner.read("~/processes")
+    assert "The message ordered starts it" in owner.read(f"~/processes/{process.id}")
     body = {"message_id": "m-1", "variables": {"total": 3}}
     with ThreadPoolExecutor(4) as pool:
         sent = list(pool.map(lambda _: send(shop, "ordered", **body), range(4)))

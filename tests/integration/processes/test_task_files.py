@@ -158,6 +158,7 @@ def test_any_other_link_only_adds_files_and_ends_in_every_way(gateway, shop, own
     ]:
         url = secret_in(maker.submit(f"~/tasks/{task.id}/share", message="And the back"))
         assert "And the back" in read(url)
+        assert "Its link works until" in owner.read(f"~/tasks/{task.id}")
         end()
         assert "no longer active" in text_of(hand_in(url, [("answer:proof", ("b", b"b"))]))
     assert len(shop.items("/file", within=task.id)) == 1

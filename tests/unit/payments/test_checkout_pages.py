@@ -1,6 +1,6 @@
 import re
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -11,10 +11,20 @@ from msgspec import structs
 
 from checkout_ui import colours
 from checkout_ui.languages import CATALOGUE_FOLDER, LANGUAGES, read_catalogue
-from checkout_ui.model import Checkout, Deposit, Money, NetworkOption, Quote, Store
+from checkout_ui.model import (
+    Checkout,
+    Deposit,
+    Money,
+    NetworkOption,
+    Payee,
+    Quote,
+    Receipt,
+    Repayment,
+    Store,
+)
 from checkout_ui.qr import qr_code
-from checkout_ui.reader import reader_for
-from checkout_ui.render import STATIC_FOLDER, render_checkout
+from checkout_ui.reader import ENGLISH, reader_for
+from checkout_ui.render import STATIC_FOLDER, render_checkout, render_receipt, render_receipt_mail
 from checkout_ui.situation import situation_of
 from gateway.web.payer.waiting_time import wait_for
 from tests.support.situations import cells
@@ -199,3 +209,17 @@ def test_text_can_be_read_whatever_the_stores_colour(channels):
     backgrounds = re.findall("--(?:page|card|inset): (#[0-9a-f]{6})", styles)
     for accent, theme in zip(accents, (backgrounds[:3], backgrounds[3:]), strict=True):
         assert min(colours.contrast(accent, background) for background in theme) >= 4.5
+
+
+@pytest.mark.parametrize(("status", "words"), [("paid", "has been paid"), ("pending", "not been")])
+def test_a_receipt_shows_its_payee_and_its_refunds(status, words):
+    refunds = [Repayment(QUOTE.due, "Bitcoin", is_sent) for is_sent in (True, False)]
+    paid_at, payee = datetime(2030, 1, 31, tzinfo=UTC), Payee("Stall", status)
+    receipt = Receipt("pay_1", "7", "Green tea", WAITING.total, paid_at, [], refunds, payee)
+
+    page = render_receipt("", WAITING.store, receipt, ENGLISH)
+    mail = render_receipt_mail("https://pay.example/1", WAITING.store, receipt, ENGLISH)
+
+    for text in (page, mail):
+        assert all(each in text for each in (words, "Green tea", WAITING.store.support_url))
+    assert "Refunded" in page and "Refund under way" in page
